@@ -1,0 +1,9 @@
+# All technology lives here, so that pipelines name none.
+stages:
+  synthetic_payments: payment_stages:synthetic_payments
+
+default: dev
+profiles:
+  dev:
+    connections:
+      reports: {type: files, path: out}

@@ -1,0 +1,118 @@
+"""Makes a DAG, or a task group, of a Plan."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import pendulum
+from airflow.sdk import DAG, Asset, TaskGroup
+
+from patternops_airflow.executors import refuse_unshared_disk
+from patternops_airflow.operator import StageOperator
+from patternops_airflow.parameters import form_fields
+from patternops_airflow.timetable import PipelineTimetable
+from patternops_core.compiler.project import compile_file
+from patternops_core.contracts.plan import Plan, StagePlan
+from patternops_core.policy.recovery import retry_delay
+from patternops_core.policy.windows import first_window_end
+
+_COLOURS = {"acquire": "#d6eaf8", "transform": "#e8daef", "use": "#fdebd0", "publish": "#d5f5e3"}
+
+
+def build_dag(path: str | os.PathLike[str], *, profile: str | None = None, **dag_arguments: Any) -> DAG:
+    """The DAG of a pipeline file. A relative path starts at the calling file. Other arguments go to `DAG`."""
+    caller = Path(sys._getframe(1).f_code.co_filename)
+    plan = _load(caller.parent / path, profile)
+    with DAG(**{**_dag_arguments(plan), **dag_arguments}) as dag:
+        _add_stages(plan)
+    dag.fileloc = str(caller)
+    return dag
+
+
+def build_task_group(
+    path: str | os.PathLike[str], *, profile: str | None = None, group_id: str | None = None
+) -> TaskGroup:
+    """A pipeline's stages as a group in the current DAG. That DAG's schedule applies, not the pipeline's."""
+    plan = _load(Path(sys._getframe(1).f_code.co_filename).parent / path, profile)
+    with TaskGroup(group_id=group_id or plan.name, tooltip=plan.definition.description or "") as group:
+        for name, field in form_fields(plan).items():
+            if name not in group.dag.params:
+                group.dag.params[name] = field
+        _add_stages(plan)
+    return group
+
+
+def asset(dataset: str) -> Asset:
+    return Asset(name=dataset, uri=f"patternops://{dataset.replace('.', '/')}")
+
+
+def _load(path: Path, profile: str | None) -> Plan:
+    plan = compile_file(path, profile)
+    refuse_unshared_disk(plan)
+    return plan
+
+
+def _dag_arguments(plan: Plan) -> dict[str, Any]:
+    pipeline, schedule = plan.definition, plan.definition.schedule
+    first = first_window_end(schedule) if schedule.cron else None
+    cron = PipelineTimetable(schedule.cron, timezone=schedule.timezone) if schedule.cron else None
+    return {
+        "dag_id": plan.name,
+        "description": pipeline.description,
+        "doc_md": _documentation(plan),
+        "tags": set(pipeline.tags),
+        "schedule": cron or [asset(dataset) for dataset in schedule.after] or None,
+        "start_date": first and pendulum.instance(first).in_timezone(schedule.timezone),
+        "catchup": False,
+        # Runs may safely overlap, but the last to commit wins a `replace`, and that should be the latest.
+        "max_active_runs": 1,
+        "params": form_fields(plan),
+    }
+
+
+def _add_stages(plan: Plan) -> None:
+    tasks: dict[str, StageOperator] = {}
+    owner = {"owner": plan.definition.owner} if plan.definition.owner else {}
+    may_be_skipped = plan.skippable_stages()
+    for name, stage in plan.stages.items():
+        task = tasks[name] = StageOperator(
+            task_id=name,
+            plan=plan,
+            stage=name,
+            doc_md=_stage_documentation(stage),
+            inlets=[asset(dataset) for dataset in stage.reads],
+            outlets=[] if stage.verb == "publish" else [asset(stage.dataset)],
+            retries=stage.policy.max_retries,
+            retry_delay=retry_delay(stage.policy, 1),  # For a killed task, which can ask nobody.
+            # Fail-soft is a skip. The core then tells those that read it from those that only follow it.
+            trigger_rule="none_failed" if may_be_skipped.intersection(stage.waits_for) else "all_success",
+            **owner,
+        )
+        task.custom_operator_name = stage.verb  # type: ignore[attr-defined]
+        task.ui_color = _COLOURS[stage.verb]
+        task.set_upstream([tasks[earlier] for earlier in stage.waits_for])
+
+
+def _documentation(plan: Plan) -> str:
+    rows = [
+        f"| `{name}` | {stage.verb} | {_cell(stage.definition.description or stage.summary)} |"
+        for name, stage in plan.stages.items()
+    ]
+    return "\n".join(
+        [plan.definition.description or "", "", "| Stage | Verb | Description |", "|---|---|---|", *rows]
+    )
+
+
+def _stage_documentation(stage: StagePlan) -> str:
+    parts = [stage.definition.description or ""]
+    if stage.sql:
+        parts.append("\n".join(f"    {line}" for line in stage.sql.splitlines()))
+    if stage.checks:
+        rows = [f"| `{check.name}` | {_cell(check.description)} |" for check in stage.checks]
+        parts.append("\n".join(["| Check | Passes when |", "|---|---|", *rows]))
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _cell(text: str | None) -> str:
+    return "".join(f"\\{each}" if each in "\\|`*_<>[]" else each for each in " ".join((text or "").split()))

@@ -1,0 +1,109 @@
+"""The operator for one stage. It translates; the core does the work and makes the decisions."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator, Connection, RetryDecision, RetryPolicy
+from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException, AirflowSkipException
+
+from patternops_airflow.parameters import WINDOW_PARAMETER, given_parameters
+from patternops_core.contracts.context import Window
+from patternops_core.contracts.plan import Plan
+from patternops_core.contracts.results import Decision, StageResult, Status
+from patternops_core.definition.problems import UsageError
+from patternops_core.policy.windows import last_complete_window, named_window
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+_CONNECTION_FIELDS = ("host", "port", "login", "password", "schema")
+
+
+class StageRetryError(Exception):
+    """An attempt failed, and the policy engine decided to retry it."""
+
+    def __init__(self, message: str | None, decision: Decision) -> None:
+        super().__init__(message)
+        self.decision = decision
+
+
+class DecidedRetryPolicy(RetryPolicy):
+    """Hands the policy engine's delay and reason to Airflow, which does the waiting and the retrying."""
+
+    def evaluate(
+        self, exception: BaseException, try_number: int, max_tries: int, context: Context | None = None
+    ) -> RetryDecision:
+        if isinstance(exception, StageRetryError):
+            return RetryDecision.retry(exception.decision.delay, exception.decision.reason)
+        return RetryDecision.default()  # A signal, say: the core never saw it.
+
+
+class StageOperator(BaseOperator):
+    def __init__(self, *, plan: Plan, stage: str, **arguments: Any) -> None:
+        super().__init__(retry_policy=DecidedRetryPolicy(), **arguments)
+        self.plan = plan
+        self.stage = stage
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        from patternops_core.runtime.request import RunRequest
+        from patternops_core.runtime.stage import run_stage
+
+        instance, run = context["ti"], context["dag_run"]
+        # Clearing a task does not reset `try_number`; it moves `max_tries` up instead.
+        tries_before = max(0, instance.max_tries - (self.retries or 0))
+        request = RunRequest(
+            # Every DAG's scheduled runs have the same ids, so a host DAG's name must tell them apart.
+            run_id=run.run_id if self.dag_id == self.plan.name else f"{self.dag_id}/{run.run_id}",
+            orchestrator="airflow",
+            attempt=max(1, instance.try_number - tries_before),
+            window=self._window(context["params"].get(WINDOW_PARAMETER), run.logical_date or run.run_after),
+            parameters=given_parameters(self.plan, context["params"]),
+            secret=_connection_secret,
+        )
+        result = run_stage(self.plan, self.stage, request)
+        summary = result.model_dump(mode="json")
+        if not result.delivered:
+            instance.xcom_push("return_value", summary)
+            raise _as_airflow_outcome(result)
+        for outlet in self.outlets:
+            context["outlet_events"][outlet].extra = {key: summary[key] for key in _EVENT_KEYS}
+        return summary
+
+    def _window(self, asked: Any, tick: datetime) -> Window:
+        schedule = self.plan.definition.schedule
+        try:
+            if asked:
+                return named_window(schedule, str(asked))
+        except UsageError as error:
+            raise AirflowFailException(str(error)) from None
+        return last_complete_window(schedule, datetime.fromisoformat(tick.isoformat()))
+
+
+_EVENT_KEYS = ("version", "total_rows", "rows_read", "rows_written", "rows_quarantined", "window")
+
+
+def _as_airflow_outcome(result: StageResult) -> Exception:
+    assert result.decision
+    if result.status is Status.RETRYING:
+        return StageRetryError(result.error, result.decision)
+    message = " | ".join(filter(None, [result.error, result.decision.reason]))
+    return AirflowFailException(message) if result.halts_run else AirflowSkipException(message)
+
+
+def _connection_secret(reference: str) -> str:
+    """`name` is a connection's URI; `name:field` is one of its fields, or a key of its extra."""
+    name, _, field = reference.partition(":")
+    try:
+        connection = Connection.get(name)
+    except AirflowNotFoundException:
+        raise LookupError(f"Airflow has no connection `{name}`; add it") from None
+    if not field:
+        return str(connection.get_uri())
+    value = getattr(connection, field) if field in _CONNECTION_FIELDS else connection.extra_dejson.get(field)
+    if value is None:
+        raise LookupError(
+            f"the Airflow connection `{name}` has no `{field}`; add it, as a field or to its extra"
+        )
+    return str(value)

@@ -1,0 +1,10 @@
+"""The Airflow plugin. The scheduler needs it to rebuild our timetable from a stored DAG."""
+
+from airflow.plugins_manager import AirflowPlugin
+
+from patternops_airflow.timetable import PipelineTimetable
+
+
+class PatternOpsPlugin(AirflowPlugin):
+    name = "patternops"
+    timetables = [PipelineTimetable]  # noqa: RUF012 - Airflow declares it as a list

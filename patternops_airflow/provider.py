@@ -1,0 +1,10 @@
+from patternops_core.contracts.provider import Provider
+
+PROVIDER = Provider(
+    kind="orchestrator",
+    name="airflow",
+    summary="Airflow's scheduler, dag-processor and API server",
+    factory="patternops_airflow.sandbox:AirflowSandbox",
+    requires=("airflow",),
+    install="pip install 'patternops[airflow]'",
+)

@@ -1,0 +1,80 @@
+"""Makes a bare YAML file in the dags folder a DAG. This is the only file that leans on Airflow's internals.
+
+Airflow has a registry of DAG importers, but no public way to add to it in time, and its
+dag-processor does not ask that registry when it lists files. So this module, which Airflow imports
+as it starts, waits for those two modules to be imported and then adds to each. If either is not as
+expected, it says so and leaves Airflow alone.
+"""
+
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from functools import wraps
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+log = logging.getLogger("patternops")
+
+_ADVICE = (
+    "PatternOps cannot make DAGs of bare YAML files in this version of Airflow (%s: %r). Use its bundle instead: "
+    'set [dag_processor] dag_bundle_config_list to [{"name": "dags-folder", '
+    '"classpath": "patternops_airflow.PipelineBundle", "kwargs": {}}], and upgrade PatternOps when you can.'
+)
+
+
+def _register_importer(importers: ModuleType) -> None:
+    from patternops_airflow.importer import PipelineImporter
+
+    importers.get_importer_registry().register(PipelineImporter())
+
+
+def _list_pipelines_too(manager: ModuleType) -> None:
+    list_python_files = manager.list_py_file_paths
+
+    @wraps(list_python_files)
+    def list_files(directory: Any, *arguments: Any, **keywords: Any) -> list[str]:
+        found = list(list_python_files(directory, *arguments, **keywords))
+        try:
+            from patternops_airflow.importer import PipelineImporter
+
+            found += PipelineImporter().list_dag_files(directory)
+        except Exception as error:  # Python DAGs must go on, whatever happens here.
+            log.warning(_ADVICE, manager.__name__, error)
+        return list(dict.fromkeys(found))
+
+    manager.list_py_file_paths = list_files  # type: ignore[attr-defined]
+
+
+_ADDITIONS: dict[str, Callable[[ModuleType], None]] = {
+    "airflow.dag_processing.importers": _register_importer,
+    "airflow.dag_processing.manager": _list_pipelines_too,
+}
+
+
+def _add_to(module: ModuleType) -> None:
+    try:
+        _ADDITIONS[module.__name__](module)
+    except Exception as error:
+        log.warning(_ADVICE, module.__name__, error)
+
+
+class _AfterImport:
+    """Importing those modules here would be circular, and would slow every Airflow command."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in _ADDITIONS else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_then_add(module: ModuleType) -> None:
+                execute(module)
+                _add_to(module)
+
+            spec.loader.exec_module = execute_then_add  # type: ignore[method-assign]
+        return spec
+
+
+sys.meta_path.insert(0, _AfterImport())

@@ -1,0 +1,140 @@
+"""Commands that read datasets and quarantines."""
+
+import json
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.text import Text
+
+from patternops_core.cli import terminal
+from patternops_core.cli.terminal import JsonOption, PathArgument, ProfileOption, out
+from patternops_core.definition.problems import UsageError
+
+if TYPE_CHECKING:
+    from patternops_core.contracts.relation import Rows
+    from patternops_core.services.datasets import Held
+
+_TABLE_ROWS = 200
+
+
+def query(
+    sql: Annotated[
+        str,
+        typer.Argument(
+            metavar="SQL", help="One SELECT over `pipeline.stage` and `pipeline.stage__quarantine`."
+        ),
+    ],
+    project: Annotated[Path, typer.Option(metavar="DIR", help="The project's folder.")] = Path(),
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Read datasets and quarantines."""
+    from patternops_core.services import datasets
+    from patternops_core.services.definitions import open_project
+
+    with terminal.expected_failures(as_json), datasets.query(open_project(project, profile), sql) as rows:
+        if as_json:
+            _print_records(rows)
+        else:
+            _show_rows(rows)
+
+
+def list_quarantine(
+    path: PathArgument,
+    stage: Annotated[str | None, typer.Option(metavar="NAME", help="Only this stage.")] = None,
+    run_id: Annotated[str | None, typer.Option(metavar="ID", help="Only this run's rows.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="How many rows of the newest run to show.")] = 10,
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Count rejected rows by reason, and show the newest."""
+    from patternops_core.services import datasets, definitions
+
+    with terminal.expected_failures(as_json):
+        compiled = definitions.load(path, profile)
+        if compiled.errors:
+            raise compiled.error
+        plans = definitions.with_stage(compiled.plans, stage)
+        found = [held for plan in plans for held in datasets.held_rows(plan, stage, run_id, limit)]
+    if as_json:
+        terminal.print_json({"quarantines": [held.model_dump(mode="json") for held in found]})
+    elif not any(held.rows for held in found):
+        out.print("No rows are in quarantine.")
+    else:
+        for held in (held for held in found if held.rows):
+            _show_held(held)
+
+
+def _values(rows: "Rows") -> Iterator[tuple[Any, ...]]:
+    for batch in rows.open():
+        try:
+            yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        except (OverflowError, ValueError):
+            raise UsageError(
+                "a value, such as an infinite date, cannot be shown as it is; cast it to text"
+            ) from None
+
+
+def _print_records(rows: "Rows") -> None:
+    seen: Counter[str] = Counter()
+    names = []
+    for name in rows.schema.names:
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name}:{seen[name]}")
+    # Held back until the last row, so that a late error does not leave half a document.
+    with tempfile.SpooledTemporaryFile(max_size=64 << 20, mode="w+") as document:
+        document.write("[")
+        for number, row in enumerate(_values(rows)):
+            document.write(
+                ("," if number else "")
+                + "\n  "
+                + json.dumps(dict(zip(names, map(terminal.json_value, row), strict=True)))
+            )
+        document.write("\n]\n")
+        document.seek(0)
+        shutil.copyfileobj(document, sys.stdout)
+
+
+def _show_rows(rows: "Rows") -> None:
+    first = list(islice(_values(rows), _TABLE_ROWS + 1))
+    numeric = [
+        index
+        for index, field in enumerate(rows.schema)
+        if str(field.type).startswith(("int", "dec", "dou", "flo"))
+    ]
+    terminal.print_table(rows.schema.names, first[:_TABLE_ROWS], right=numeric)
+    more = f"the first {_TABLE_ROWS} rows; --json prints all" if len(first) > _TABLE_ROWS else ""
+    terminal.err.print(Text(more or f"{len(first)} row{'s' * (len(first) != 1)}", "dim"))
+
+
+def _show_held(held: "Held") -> None:
+    runs = len({batch.run_id for batch in held.batches})
+    out.print(
+        Text.assemble((held.dataset, "bold"), f" holds {held.rows:,} rows from {runs} run{'s' * (runs > 1)}")
+    )
+    if held.batches[-1].breach:
+        out.print(
+            Text(
+                f"{held.batches[-1].rows:,} are from a rejected batch, and last until the next commit.",
+                "yellow",
+            )
+        )
+    out.print()
+    terminal.print_table(
+        ["Reason", "Rows"], ((reason, f"{rows:,}") for reason, rows in held.reasons.items()), right=[1]
+    )
+    if held.sample:
+        out.print(Text(f"\nFrom the run {held.batches[-1].run_id}:\n", "dim"))
+        rows = (
+            [", ".join(value) if isinstance(value, list) else value for value in row.values()]
+            for row in held.sample
+        )
+        terminal.print_table(list(held.sample[0]), rows)
+    out.print()

@@ -1,0 +1,154 @@
+"""Commands that read definitions and touch no data."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.padding import Padding
+from rich.text import Text
+
+from patternops_core.cli import terminal
+from patternops_core.cli.terminal import JsonOption, PathArgument, ProfileOption, out
+from patternops_core.definition.problems import UsageError, shown_path
+
+if TYPE_CHECKING:
+    from patternops_core.services.explain import Explanation, StageExplanation
+
+
+class Syntax(StrEnum):
+    YAML = "yaml"
+    JSON = "json"
+
+
+class FileKind(StrEnum):
+    PIPELINE = "pipeline"
+    PROFILE = "profile"
+
+
+def validate(path: PathArgument = Path(), profile: ProfileOption = None, as_json: JsonOption = False) -> None:
+    """Check definitions against the profile, touching no data."""
+    from patternops_core.services import definitions
+
+    with terminal.expected_failures(as_json), terminal.stdout_kept_clear():
+        compiled = definitions.validate(path, profile)
+    error = compiled.error
+    if as_json:
+        valid = [{"pipeline": plan.name, "file": shown_path(plan.file)} for plan in compiled.plans]
+        status = "invalid" if error.problems else "valid"
+        terminal.print_json(
+            {"status": status, "pipelines": valid, "problems": terminal.problems_as_json(error)}
+        )
+    for plan in () if as_json else compiled.plans:
+        stages = f"{len(plan.stages)} stage{'s' * (len(plan.stages) > 1)}"
+        out.print(Text.assemble(terminal.styled("ok"), f"  {plan.name}: {stages} ({shown_path(plan.file)})"))
+    terminal.show_problems(error)
+    if error.problems:
+        raise typer.Exit(terminal.EXIT_USAGE)
+
+
+def explain(
+    path: PathArgument = Path(),
+    stage: Annotated[str | None, typer.Option(metavar="NAME", help="Only this stage.")] = None,
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the plan: stages in order, their SQL and policy, and the providers chosen and why."""
+    from patternops_core.services import definitions
+    from patternops_core.services.explain import explain
+
+    with terminal.expected_failures(as_json):
+        compiled = definitions.load(path, profile)
+        if compiled.errors:
+            raise compiled.error
+        explanations = [explain(plan, stage) for plan in definitions.with_stage(compiled.plans, stage)]
+    if as_json:
+        documents = {each.pipeline: each.model_dump(mode="json") for each in explanations}
+        terminal.print_json(
+            documents[explanations[0].pipeline] if len(documents) == 1 else {"pipelines": documents}
+        )
+    for explanation in () if as_json else explanations:
+        _show_explanation(explanation)
+
+
+def print_(
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="A pipeline file.")],
+    syntax: Annotated[Syntax, typer.Option("--as", help="The syntax to print.")] = Syntax.YAML,
+    as_json: Annotated[bool, typer.Option("--json", help="The same as --as json.")] = False,
+) -> None:
+    """Print a pipeline in one uniform layout, with anchors expanded."""
+    from patternops_core.definition import printer
+    from patternops_core.definition.discovery import absolute
+    from patternops_core.definition.reader import read_pipeline
+
+    with terminal.expected_failures(as_json):
+        if not path.is_file():
+            raise UsageError(f"{path} is not a file; give one pipeline file")
+        pipeline = read_pipeline(absolute(path))
+    print(
+        printer.to_json(pipeline) if as_json or syntax is Syntax.JSON else printer.to_yaml(pipeline), end=""
+    )
+
+
+def schema(
+    kind: Annotated[FileKind, typer.Argument(help="Which file's schema.")] = FileKind.PIPELINE,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
+) -> None:
+    """Print the JSON Schema, for completion and hints in editors."""
+    from patternops_core.definition.pipeline import Pipeline
+    from patternops_core.definition.profile import ProfileFile
+    from patternops_core.definition.schema import json_schema
+
+    terminal.print_json(json_schema(Pipeline if kind is FileKind.PIPELINE else ProfileFile))
+
+
+def _show_explanation(explanation: "Explanation") -> None:
+    window = explanation.window
+    out.print(Text(explanation.pipeline, "bold"))
+    out.print(f"profile   {explanation.profile or 'none, so everything is embedded'}")
+    out.print(f"schedule  {explanation.schedule}")
+    out.print(
+        f"window    {window.start:%Y-%m-%d %H:%M} to {window.end:%Y-%m-%d %H:%M} UTC, for a run started now\n"
+    )
+    rows = [(each.role, each.type, each.summary, each.reason) for each in explanation.providers]
+    terminal.print_table(["Role", "Provider", "What it is", "Why"], rows)
+    for number, (name, stage) in enumerate(explanation.stages.items(), start=1):
+        out.print(Text.assemble(f"\n{number}. ", (name, "bold"), f" {terminal.printable(stage.does)}"))
+        for label, text in _stage_facts(stage).items():
+            if text:
+                out.print(Text.assemble((f"   {label:<8}", "dim"), terminal.printable(text)))
+        if stage.sql:
+            sql = Text(terminal.printable(stage.sql.strip(), keep="\n"), "cyan")
+            out.print(Padding(sql, (0, 0, 0, 11), expand=False))
+    out.print()
+
+
+def _stage_facts(stage: "StageExplanation") -> dict[str, str]:
+    policy = stage.policy
+    columns = [
+        " ".join(
+            filter(
+                None,
+                [each.name, each.type, each.mask and f"({each.mask})", *(f"[{c}]" for c in each.classes)],
+            )
+        )
+        for each in stage.columns
+    ]
+    if not stage.columns_complete and stage.verb != "publish":
+        columns.append("and any others that arrive" if columns else "those that arrive")
+    rules = [
+        f"retry after {', '.join(f'{delay:g}s' for delay in stage.retry_delays)}"
+        if stage.retry_delays
+        else "no retry",
+        f"timeout {policy.timeout.total_seconds():g}s" if policy.timeout else "",
+        f"quarantine limit {policy.quarantine_limit}" if stage.verb != "publish" else "",
+        f"on failure {policy.on_failure}",
+    ]
+    return {
+        "reads": ", ".join(stage.reads),
+        "after": ", ".join(stage.after),
+        "columns": ", ".join(columns),
+        "checks": ", ".join(check.name for check in stage.checks),
+        "write": stage.write,
+        "policy": "; ".join(filter(None, rules)),
+    }

@@ -1,0 +1,50 @@
+"""The entry point. Commands import what they need as they run, so that `--help` is instant."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from patternops_core.cli import data, definitions, project, runs
+
+app = typer.Typer(
+    help="Data pipelines in technology-free YAML, for Airflow and Dagster.",
+    epilog="Exit status: 0 done, 1 a run or a check failed, 2 bad definition or usage.",
+    no_args_is_help=True,
+    add_completion=False,
+    # A rich traceback would print local variables, and so row values.
+    pretty_exceptions_enable=False,
+)
+quarantine = typer.Typer(help="Look at rejected rows.", no_args_is_help=True)
+
+app.command()(project.init)
+app.command()(definitions.validate)
+app.command()(runs.run)
+app.command()(data.query)
+app.command()(runs.status)
+app.command()(definitions.explain)
+app.command("print")(definitions.print_)
+app.command()(definitions.schema)
+app.command()(project.doctor)
+app.command()(project.up)
+quarantine.command("list")(data.list_quarantine)
+app.add_typer(quarantine, name="quarantine")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"patternops {version('patternops')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="patternops")

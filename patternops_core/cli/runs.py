@@ -1,0 +1,167 @@
+"""Commands that run pipelines, and show past runs."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from patternops_core.cli import terminal
+from patternops_core.cli.terminal import JsonOption, PathArgument, ProfileOption, out
+from patternops_core.definition.problems import UsageError
+
+if TYPE_CHECKING:
+    from patternops_core.contracts.results import StageResult
+    from patternops_core.echo.history import RunRecord
+
+
+def run(
+    path: PathArgument,
+    run_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="Run this run again. Default: a new id.")
+    ] = None,
+    window: Annotated[
+        str | None,
+        typer.Option(metavar="DATE_OR_TIME", help="The window that starts that day, or holds that time."),
+    ] = None,
+    stage: Annotated[str | None, typer.Option(metavar="NAME", help="Only this stage.")] = None,
+    param: Annotated[
+        list[str] | None, typer.Option(metavar="K=V", help="A parameter's value. Repeatable.")
+    ] = None,
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run pipelines in this process."""
+    from patternops_core.services import definitions, runs
+
+    with terminal.expected_failures(as_json), terminal.stdout_kept_clear(), terminal.logging_to_terminal():
+        compiled = definitions.validate(path, profile)
+        if not compiled.plans:
+            raise compiled.error
+        terminal.show_problems(compiled.error)
+        with _progress() as (on_start, progress):
+            asked: dict[str, Any] = {"run_id": run_id, "window": window, "stage": stage}
+            parameters = _parameters(param or [])
+            reports = list(
+                runs.run_pipelines(
+                    compiled.plans, **asked, parameters=parameters, on_start=on_start, progress=progress
+                )
+            )
+    failed = any(report.status == "failed" for report in reports)
+    documents = {report.pipeline: report.model_dump(mode="json") for report in reports}
+    if as_json and len(reports) == 1 and not compiled.errors:
+        terminal.print_json(documents[reports[0].pipeline])
+    elif as_json:
+        overall = "invalid" if compiled.errors else "failed" if failed else "completed"
+        problems = terminal.problems_as_json(compiled.error)
+        terminal.print_json(
+            {"run_id": reports[0].run_id, "status": overall, "pipelines": documents, "problems": problems}
+        )
+    for report in () if as_json else reports:
+        _show_run(report.pipeline, report.run_id, report.status, report.stages)
+    raise typer.Exit(terminal.EXIT_USAGE if compiled.errors else terminal.EXIT_FAILED if failed else 0)
+
+
+def status(
+    path: Annotated[
+        Path, typer.Argument(metavar="PATH", help="A pipeline file, or a project's folder.")
+    ] = Path(),
+    run_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="Show this run's events and decisions.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many runs to list.")] = 10,
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show recent runs from every orchestrator, with counts, errors and decisions."""
+    from patternops_core.services.runs import past_runs
+
+    with terminal.expected_failures(as_json):
+        runs = past_runs(path, profile, limit, run_id)
+    if as_json:
+        terminal.print_json({"runs": [each.model_dump(mode="json") for each in runs]})
+    elif not runs:
+        out.print("No runs yet.")
+    elif run_id:
+        for record in runs:
+            _show_record(record, all_events=True)
+    else:
+        rows = (
+            (
+                each.pipeline,
+                each.run_id,
+                terminal.styled(each.status),
+                each.orchestrator,
+                f"{each.started_at:%Y-%m-%d %H:%M:%S}",
+            )
+            for each in runs
+        )
+        terminal.print_table(["Pipeline", "Run", "Status", "By", "Started (UTC)"], rows)
+        _show_record(runs[0], all_events=False)
+
+
+def _parameters(pairs: list[str]) -> dict[str, str]:
+    parameters: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals or name in parameters:
+            raise UsageError(f"give the parameter `{name}` once, as `--param {name}=VALUE`")
+        parameters[name] = value
+    return parameters
+
+
+@contextmanager
+def _progress() -> Iterator[tuple[Callable[[str], None], Callable[[int], None]]]:
+    columns = (SpinnerColumn(), TextColumn("{task.description} {task.fields[rows]}"), TimeElapsedColumn())
+    with Progress(
+        *columns, console=terminal.err, transient=True, disable=not terminal.err.is_terminal
+    ) as display:
+        task = display.add_task("", rows="")
+        yield (
+            lambda dataset: display.reset(task, description=dataset, rows=""),
+            lambda rows: display.update(task, rows=f"{rows:,} rows"),
+        )
+
+
+def _show_run(pipeline: str, run_id: str, status: str, stages: Mapping[str, "StageResult"]) -> None:
+    out.print(
+        Text.assemble("\n", (pipeline, "bold"), " ", terminal.styled(status), (f"  run {run_id}\n", "dim"))
+    )
+    rows = (
+        [
+            name,
+            terminal.styled(each.status),
+            *(
+                f"{n:,}"
+                for n in (
+                    each.attempts,
+                    each.rows_read,
+                    each.rows_written,
+                    each.rows_quarantined,
+                    each.rows_skipped,
+                )
+            ),
+            f"{each.seconds:.1f}s",
+        ]
+        for name, each in stages.items()
+    )
+    headers = ["Stage", "Status", "Attempts", "Read", "Written", "Quarantined", "Skipped", "Time"]
+    terminal.print_table(headers, rows, right=range(2, len(headers)))
+
+
+def _show_record(record: "RunRecord", *, all_events: bool) -> None:
+    _show_run(record.pipeline, record.run_id, record.status, record.stages)
+    window = record.window
+    out.print(f"\nWindow: {window.start:%Y-%m-%d %H:%M} to {window.end:%Y-%m-%d %H:%M} UTC")
+    routine = ("started", "completed", "commit")
+    events = [each for each in record.events if all_events or (each.action or each.kind) not in routine]
+    if events:
+        out.print()
+        rows = (
+            (f"{each.at:%H:%M:%S}", each.stage, terminal.styled(each.action or each.kind), each.message)
+            for each in events
+        )
+        terminal.print_table(["UTC", "Stage", "Event", "Why"], rows)

@@ -1,0 +1,1 @@
+"""Turns a pipeline and a profile into a Plan."""

@@ -1,0 +1,81 @@
+"""What the definitions alone tell of a stage's columns."""
+
+from dataclasses import dataclass
+
+from patternops_core.compiler.scope import Report, Scope
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.plan import PlannedColumn
+from patternops_core.definition.pipeline import Column
+from patternops_core.policy.governance import classes_after_mask
+from patternops_core.sql.analysis import ParsedSql
+from patternops_core.sql.lineage import Output, Shape, trace
+from patternops_core.sql.naming import match_columns, refuse_twins
+
+
+@dataclass(frozen=True)
+class KnownColumns:
+    checked: tuple[PlannedColumn, ...]
+    """As checks see them: dropped columns are still there."""
+    complete: bool
+
+    @property
+    def stored(self) -> tuple[PlannedColumn, ...]:
+        return tuple(column for column in self.checked if column.mask != "drop")
+
+
+def known_columns(
+    scope: Scope, name: str, inputs: list[str], sql: ParsedSql | None, report: Report
+) -> KnownColumns:
+    stage = scope.pipeline.stages[name]
+    planned = {dataset: scope.planned[dataset] for dataset in inputs if dataset in scope.planned}
+    upstream = {
+        (dataset, column.name): column for dataset, plan in planned.items() for column in plan.columns
+    }
+    if sql and sql.tree:
+        shapes = {
+            dataset: Shape.of(
+                dataset, (column.name for column in plan.columns), complete=plan.columns_complete
+            )
+            for dataset, plan in planned.items()
+        }
+        shape, issues = trace(sql.tree, shapes)
+        for issue in issues:
+            report(issue.offset, issue.message)
+    else:
+        # User code may put any input into any column.
+        shape = Shape(complete=False, rest=frozenset(upstream))
+    names = [output.name for output in shape.columns]
+    complete = name not in scope.reading.damaged_stages and (shape.complete or stage.other_columns != "keep")
+    try:
+        if shape.complete:
+            refuse_twins(names, "the SQL")
+        matched = match_columns(stage, names, "the SQL", may_lack=() if shape.complete else stage.columns)
+    except TerminalError as error:
+        if name not in scope.reading.damaged_stages:
+            report(0, str(error))
+        matched, complete = {}, False
+    outputs = {target: shape.columns[index] for target, index in matched.items()}
+    for target in stage.columns:
+        # Only a run can tell which input feeds it, and the gate decides then.
+        outputs.setdefault(target, Output(target, shape.rest if stage.use else frozenset()))
+    columns = (
+        _plan(target, output, stage.columns.get(target), upstream) for target, output in outputs.items()
+    )
+    return KnownColumns(tuple(columns), complete)
+
+
+def _plan(
+    name: str, output: Output, declared: Column | None, upstream: dict[tuple[str, str], PlannedColumn]
+) -> PlannedColumn:
+    origins = [upstream[origin] for origin in sorted(output.origins) if origin in upstream]
+    classes = classes_after_mask(declared, {each for origin in origins for each in origin.classes})
+    original = origins[0] if output.copied and len(origins) == 1 else PlannedColumn(name=name)
+    if declared is None:
+        return original.model_copy(update={"name": name, "classes": classes})
+    return PlannedColumn(
+        name=name,
+        type="text" if declared.mask else declared.type,
+        classes=classes,
+        mask=declared.mask or original.mask,
+        description=declared.description or original.description,
+    )

@@ -1,0 +1,153 @@
+"""Picks the active profile, checks it against the installed providers, and fills in its defaults."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from patternops_core.contracts.plan import Binding, Environment
+from patternops_core.contracts.provider import Kind
+from patternops_core.definition.document import Document, Node, Place
+from patternops_core.definition.messages import report_invalid, unsupported_message
+from patternops_core.definition.pipeline import LOCAL_CONNECTION
+from patternops_core.definition.problems import SourceText, UsageError, advice, listed, shown_path
+from patternops_core.definition.profile import (
+    PROFILE_FILE,
+    REFERENCE,
+    Connection,
+    Profile,
+    ProfileFile,
+    ProviderChoice,
+    check_references,
+)
+from patternops_core.definition.reader import read_profiles
+from patternops_core.registry import providers
+from patternops_core.registry.stages import installed_stages
+
+_DEFAULTS = {"engine": "duckdb", "store": "delta"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    environment: Environment
+    stage_code: dict[str, str] = field(default_factory=dict)
+    stage_options: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+def load_settings(root: Path, requested: str | None) -> Settings:
+    path = root / PROFILE_FILE
+    if path.is_file():
+        file, document = read_profiles(path)
+    else:
+        file, document = ProfileFile(), Document(SourceText(path, ""), Node("", 1, 1), [])
+    name = _choose(file, requested or os.environ.get("PATTERNOPS_PROFILE"), document)
+    profile = file.profiles[name] if name else Profile()
+    place: Place = ("profiles", name or "")
+    _review(profile, document, place)
+    environment = Environment(
+        root=root,
+        profile=name,
+        production=profile.production,
+        home=profile.home,
+        shared_disk=profile.shared_disk,
+        state_url=profile.state.url if profile.state else None,
+        mask_key=profile.mask_key,
+        engine=_bind("engine", "engine", profile.engine, document, (*place, "engine")),
+        store=_bind("store", "store", profile.store, document, (*place, "store")),
+        connections={
+            key: _bind("connection", key, choice, document, (*place, "connections", key))
+            for key, choice in profile.connections.items()
+        },
+    )
+    stage_code = installed_stages() | file.stages
+    for key in profile.with_.keys() - stage_code.keys():
+        document.report(
+            (*place, "with", key), f"unknown stage `{key}`; {advice(key, stage_code)}", at_key=True
+        )
+    document.raise_problems()
+    return Settings(environment, stage_code, profile.with_)
+
+
+def local_connection(pipeline_file: Path) -> Binding:
+    return Binding(
+        name=LOCAL_CONNECTION,
+        type="files",
+        options={"path": str(pipeline_file.parent)},
+        reason="built in: the pipeline file's folder",
+    )
+
+
+def _choose(file: ProfileFile, requested: str | None, document: Document) -> str | None:
+    if requested and requested not in file.profiles:
+        mend = advice(requested, file.profiles, "" if file.profiles else "define it there")
+        raise UsageError(f"there is no profile `{requested}` in {shown_path(document.source.path)}; {mend}")
+    if file.default and file.default not in file.profiles:
+        document.report(
+            ("default",), f"unknown profile `{file.default}`; {advice(file.default, file.profiles)}"
+        )
+    elif not (requested or file.default) and len(file.profiles) > 1:
+        document.report(
+            ("profiles",), f"no profile is chosen; add `default:` with one of {listed(file.profiles)}"
+        )
+    document.raise_problems()
+    return requested or file.default or next(iter(file.profiles), None)
+
+
+def _review(profile: Profile, document: Document, place: Place) -> None:
+    if profile.production and not (profile.home or os.environ.get("PATTERNOPS_HOME")):
+        document.report(
+            (*place, "production"),
+            "a production profile cannot keep data in the project's folder, which deployments replace; "
+            "set `home` or PATTERNOPS_HOME",
+        )
+    if profile.state and not profile.state.url.startswith(("sqlite:", "${")):
+        message = (
+            "state in a database other than SQLite is not supported in this release; use a `sqlite:///` URL"
+        )
+        document.report((*place, "state", "url"), message)
+    _review_references(profile.with_, document, (*place, "with"))
+
+
+def _bind(kind: Kind, name: str, choice: ProviderChoice | None, document: Document, place: Place) -> Binding:
+    if choice is None:
+        return Binding(name=name, type=_DEFAULTS[kind], options={}, reason="the embedded default")
+    options = choice.options
+    for key in options.keys() & choice.unsupported:
+        document.report((*place, key), unsupported_message(key), at_key=True)
+        del options[key]
+    _review_references(options, document, place)
+    try:
+        provider = providers.resolve(kind, choice.type)
+        provider.options.model_validate(options)
+    except providers.ProviderUnavailableError as error:
+        document.report((*place, "type"), str(error))
+    except ValidationError as error:
+        # What a reference stands for is checked when it is resolved.
+        details = [
+            detail
+            for detail in error.errors()
+            if detail["type"] == "extra_forbidden"
+            or not (isinstance(detail["input"], str) and REFERENCE.search(detail["input"]))
+        ]
+        report_invalid(document, provider.options, details, place)
+    cleared = choice.cleared if isinstance(choice, Connection) else ()
+    return Binding(
+        name=name,
+        type=choice.type,
+        options=options,
+        reason=f"set in the profile `{place[1]}`",
+        cleared=cleared,
+    )
+
+
+def _review_references(value: Any, document: Document, place: Place) -> None:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _review_references(item, document, (*place, key))
+    elif isinstance(value, str):
+        try:
+            check_references(value)
+        except ValueError as error:
+            document.report(place, str(error))

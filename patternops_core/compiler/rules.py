@@ -1,0 +1,176 @@
+"""Reviews a stage's constraints and checks."""
+
+import re
+from collections.abc import Iterator
+
+from sqlglot import exp
+
+from patternops_core.compiler.columns import KnownColumns
+from patternops_core.compiler.scope import Scope
+from patternops_core.contracts.plan import PlannedCheck
+from patternops_core.definition.document import Place
+from patternops_core.definition.pipeline import Check, Column, References, Stage
+from patternops_core.definition.problems import advice, listed
+from patternops_core.definition.types import parse_value
+from patternops_core.sql.analysis import offset_of, parse_predicate
+from patternops_core.sql.constraints import constraints_of
+
+_KINDS = ("expect", "unique", "references", "row_count", "freshness")
+_UNORDERED = ("boolean", "json", "binary")
+_TEMPORAL = ("timestamp", "datetime", "date")
+# Engines use RE2 or its like, which has neither look-around nor back-references.
+_NOT_PORTABLE = re.compile(r"\(\?(<?[=!]|P=|>)|\\[1-9Z]")
+_UNICODE_CLASS = re.compile(r"\\[pP](\{\^?\w+\}|\w)|\\x\{[0-9a-fA-F]+\}|\\z|\[:\^?[a-z]+:\]")
+
+
+def planned_checks(stage: Stage) -> tuple[PlannedCheck, ...]:
+    described = {}
+    for name, column in stage.columns.items():
+        if column.type not in ("text", "binary"):
+            described[f"{name}.type"] = f"{name} is of type {column.type}"
+        for constraint in constraints_of(column):
+            bound = getattr(column, constraint)
+            shown = ", ".join(bound) if isinstance(bound, tuple) else bound
+            described[f"{name}.{constraint}"] = (
+                f"{name} is {constraint}" if bound is True else f"{name} has {constraint} {shown}"
+            )
+    for name, check in stage.checks.items():
+        described[name] = _describe(check)
+    return tuple(PlannedCheck(name=name, description=text) for name, text in described.items())
+
+
+def referenced_datasets(scope: Scope, name: str) -> Iterator[str]:
+    for check_name, check in scope.pipeline.stages[name].checks.items():
+        if check.references:
+            place = ("stages", name, "checks", check_name, "references", "in")
+            stage, _, column = check.references.in_.rpartition(".")
+            if not (stage and column):
+                scope.document.report(place, "`in` names a column of another stage; write `stage.column`")
+            elif dataset := scope.dataset_at(stage, place):
+                yield dataset
+
+
+def review_columns(scope: Scope, name: str) -> None:
+    for column_name, column in scope.pipeline.stages[name].columns.items():
+        for place, message in _column_problems(column, scope.pipeline.schedule.timezone):
+            scope.document.report(("stages", name, "columns", column_name, *place), message)
+
+
+def review_checks(scope: Scope, name: str, known: KnownColumns) -> None:
+    stage = scope.pipeline.stages[name]
+    for check_name, check in stage.checks.items():
+        place: Place = ("stages", name, "checks", check_name)
+        if check_name == "malformed":
+            scope.document.report(place, "`malformed` is a reserved reason; choose another name", at_key=True)
+        for key, message in [*_check_problems(check, stage), *_unknown_columns(check, known)]:
+            scope.document.report((*place, *key), message)
+        if check.expect is not None:
+            _review_predicate(scope, check.expect, (*place, "expect"), known)
+        if check.references and (problem := _target_problem(scope, check.references)):
+            scope.document.report((*place, "references", "in"), problem)
+
+
+def _column_problems(column: Column, zone: str) -> Iterator[tuple[Place, str]]:
+    texts: dict[Place, str | None] = {("min",): column.min, ("max",): column.max}
+    texts |= {("values", index): text for index, text in enumerate(column.values or ())}
+    values = {}
+    for place, text in texts.items():
+        if text is not None and place[0] != "values" and column.type in _UNORDERED:
+            yield place, f"{column.type} values have no order, so no `{place[0]}`; remove it"
+        elif text is not None:
+            try:
+                values[place[0]] = parse_value(text, column.type, zone)
+            except ValueError as error:
+                yield place, str(error)
+    if "min" in values and "max" in values and values["min"] > values["max"]:  # type: ignore[operator]
+        yield ("min",), "`min` is above `max`, so no value can pass; swap them"
+    if (column.min_length or 0) > (column.max_length if column.max_length is not None else 10**18):
+        yield ("min_length",), "`min_length` is above `max_length`, so no value can pass; swap them"
+    if column.pattern is not None and (problem := _pattern_problem(column.pattern)):
+        yield ("pattern",), problem
+
+
+def _pattern_problem(pattern: str) -> str | None:
+    unescaped = pattern.replace("\\\\", "x")
+    if _NOT_PORTABLE.search(unescaped):
+        return "look-around and back-references do not run on every engine; write the pattern without them"
+    try:
+        re.compile(_UNICODE_CLASS.sub("x", unescaped))
+    except (re.error, RecursionError, OverflowError) as error:
+        return f"this is not a valid regular expression ({error}); mend it"
+    return None
+
+
+def _check_problems(check: Check, stage: Stage) -> Iterator[tuple[Place, str]]:
+    kinds = [kind for kind in _KINDS if getattr(check, kind) not in (None, ())]
+    if len(kinds) != 1:
+        yield (), f"a check has exactly one of {listed(_KINDS)}; {'split it' if kinds else 'add one'}"
+    if check.judges_batch and check.on_fail == "quarantine":
+        yield (
+            ("on_fail",),
+            "this check judges the whole batch, so it has no rows to hold; use `halt` or `warn`",
+        )
+    if check.judges_batch and check.nulls:
+        yield ("nulls",), "`nulls` has no meaning for a check of the whole batch; remove it"
+    if count := check.row_count:
+        if count.min is None and count.max is None:
+            yield ("row_count",), "`row_count` needs `min`, `max` or both; add one"
+        elif count.max is not None and (count.min or 0) > count.max:
+            yield ("row_count", "min"), "`min` is above `max`, so no batch can pass; swap them"
+    column = stage.columns.get(check.freshness.column) if check.freshness else None
+    if column and (column.mask or column.type not in _TEMPORAL):
+        yield (
+            ("freshness", "column"),
+            f"`freshness` needs an unmasked column of type {listed(_TEMPORAL)}; choose one",
+        )
+
+
+def _unknown_columns(check: Check, known: KnownColumns) -> Iterator[tuple[Place, str]]:
+    named: dict[Place, str] = {("unique", index): name for index, name in enumerate(check.unique)}
+    for key, part in (("references", check.references), ("freshness", check.freshness)):
+        if part:
+            named[key, "column"] = part.column
+    for place, name in named.items():
+        if problem := _unknown(name, known):
+            yield place, problem
+
+
+def _review_predicate(scope: Scope, text: str, place: Place, known: KnownColumns) -> None:
+    sql, report = parse_predicate(text), scope.within(place)
+    scope.review_sql(sql, report)
+    for column in sql.tree.find_all(exp.Column) if sql.tree else ():
+        name = column.parts[0].name.lower()
+        if not column.find_ancestor(exp.Lambda, exp.Comprehension) and (problem := _unknown(name, known)):
+            report(offset_of(column), problem)
+
+
+def _unknown(name: str, known: KnownColumns) -> str | None:
+    names = [column.name for column in known.checked]
+    return f"unknown column `{name}`; {advice(name, names)}" if known.complete and name not in names else None
+
+
+def _target_problem(scope: Scope, references: References) -> str | None:
+    stage, _, name = references.in_.rpartition(".")
+    target = scope.planned.get(scope.dataset(stage, lambda _already_reported: None) or "")
+    if target is None:
+        return None
+    declared = target.definition.columns.get(name)
+    mask = next((column.mask for column in target.columns if column.name == name), declared and declared.mask)
+    if mask and mask != "hash":
+        return f"`{name}` is masked with `{mask}`, so nothing can be looked up in it; mask it with `hash`"
+    return _unknown(name, KnownColumns(target.columns, target.columns_complete))
+
+
+def _describe(check: Check) -> str:
+    if check.references:
+        return f"{check.references.column} is in {check.references.in_}"
+    if check.freshness:
+        return f"the newest {check.freshness.column} is within {check.freshness.within}"
+    if count := check.row_count:
+        bounds = [
+            f"{word} {bound:,}"
+            for word, bound in (("at least", count.min), ("at most", count.max))
+            if bound is not None
+        ]
+        return f"the batch has {' and '.join(bounds)} rows"
+    return check.expect or f"({', '.join(check.unique)}) is unique"

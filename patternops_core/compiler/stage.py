@@ -1,0 +1,202 @@
+"""Compiles one stage: first what it reads, then, once those are planned, what it yields."""
+
+import hashlib
+import os
+from fnmatch import fnmatch
+from functools import partial
+
+from patternops_core.compiler import columns, rules
+from patternops_core.compiler.environment import local_connection
+from patternops_core.compiler.policies import resolve_policy
+from patternops_core.compiler.scope import Report, Scope
+from patternops_core.contracts.plan import Binding, StagePlan, Verb
+from patternops_core.contracts.relation import QUARANTINE_SUFFIX
+from patternops_core.contracts.results import Action
+from patternops_core.definition.document import Place, read_source
+from patternops_core.definition.pipeline import LOCAL_CONNECTION, VERBS, Acquire, Publish, Transform
+from patternops_core.definition.problems import DefinitionError, advice, listed
+from patternops_core.policy.governance import decide_publication
+from patternops_core.registry import providers
+from patternops_core.sql.analysis import WINDOW_PARAMETERS, ParsedSql, parse_predicate, parse_query
+
+_DATASET_KEYS = ("columns", "other_columns", "checks", "write")
+
+
+class StageCompiler:
+    def __init__(self, scope: Scope, name: str) -> None:
+        self.scope = scope
+        self.name = name
+        self.stage = scope.pipeline.stages[name]
+        self.place: Place = ("stages", name)
+        self.damaged = name in scope.reading.damaged_stages
+        self.sql: ParsedSql | None = None
+        self.report_sql: Report = scope.within((*self.place, "transform", "sql"))
+        self._review_keys()
+        self.inputs = list(dict.fromkeys(filter(None, self._inputs())))
+        self.reads = list(dict.fromkeys([*self.inputs, *rules.referenced_datasets(scope, name)]))
+
+    def waits_for(self) -> list[str]:
+        stages, own = self.scope.pipeline.stages, f"{self.scope.pipeline.pipeline}."
+        for index, name in enumerate(self.stage.after):
+            if name not in stages:
+                self._report(("after", index), f"unknown stage `{name}`; {advice(name, stages)}")
+        read = [dataset.removeprefix(own) for dataset in self.reads if dataset.startswith(own)]
+        return [name for name in dict.fromkeys([*read, *self.stage.after]) if name in stages]
+
+    def plan(self) -> StagePlan | None:
+        """None if too little of the stage could be read to say what it yields."""
+        stage, scope = self.stage, self.scope
+        known = columns.known_columns(scope, self.name, self.inputs, self.sql, self.report_sql)
+        rules.review_columns(scope, self.name)
+        rules.review_checks(scope, self.name, known)
+        connection = self._connection(stage.acquire or stage.publish)
+        code = self._code()
+        self._review_mask_key()
+        if stage.publish and connection:
+            self._review_publication(stage.publish, connection)
+        if self.damaged or len(stage.verbs) != 1:
+            return None
+        verb: Verb = stage.verbs[0]  # type: ignore[assignment]
+        text = self.sql.text if self.sql else None
+        predicates = [parse_predicate(check.expect) for check in stage.checks.values() if check.expect]
+        parameters = {name for sql in [self.sql, *predicates] if sql for name in sql.parameters}
+        meaning = stage.model_dump_json(
+            exclude={"description", "tags", "policy", "after"}, exclude_defaults=True
+        )
+        return StagePlan(
+            name=self.name,
+            dataset=f"{scope.pipeline.pipeline}.{self.name}",
+            verb=verb,
+            definition=stage,
+            fingerprint=hashlib.sha256(f"{meaning}\0{text}\0{code}".encode()).hexdigest()[:16],
+            policy=resolve_policy(scope, self.name, self.inputs),
+            inputs=tuple(self.inputs),
+            reads=tuple(self.reads),
+            sql=text,
+            connection=connection,
+            code=code,
+            profile_options=scope.settings.stage_options.get(stage.use or "", {}),
+            columns=known.stored,
+            columns_complete=known.complete,
+            checks=rules.planned_checks(stage),
+            uses_window=not parameters.isdisjoint(WINDOW_PARAMETERS),
+        )
+
+    def _review_keys(self) -> None:
+        stage, verbs = self.stage, self.stage.verbs
+        if self.name.endswith(QUARANTINE_SUFFIX):
+            self._report(
+                (), f"names that end in `{QUARANTINE_SUFFIX}` are reserved; choose another", at_key=True
+            )
+        if len(verbs) > 1:
+            self._report((verbs[1],), f"a stage has one verb, not {listed(verbs)}; split it", at_key=True)
+        if not verbs and not self.damaged:
+            self._report((), f"the stage `{self.name}` has no verb; add one of {listed(VERBS)}", at_key=True)
+        for key in stage.model_fields_set:
+            if key in ("inputs", "with_") and verbs and not stage.use:
+                self._report(
+                    (key.rstrip("_"),),
+                    f"only a `use` stage takes `{key.rstrip('_')}`; remove it",
+                    at_key=True,
+                )
+            if key in _DATASET_KEYS and stage.publish:
+                mend = (
+                    "put it inside `publish`" if key == "write" else "move it to the stage that it publishes"
+                )
+                self._report((key,), f"a `publish` stage has no dataset, so no `{key}`; {mend}", at_key=True)
+
+    def _inputs(self) -> list[str | None]:
+        stage, scope = self.stage, self.scope
+        if stage.publish:
+            return [scope.dataset_at(stage.publish.dataset, (*self.place, "publish", "dataset"))]
+        if stage.transform and (text := self._sql_text(stage.transform)) is not None:
+            self.sql = parse_query(text, scope.pipeline.pipeline)
+            scope.review_sql(self.sql, self.report_sql)
+            return [
+                scope.dataset(name, partial(self.report_sql, at)) for name, at in self.sql.datasets.items()
+            ]
+        return [
+            scope.dataset_at(name, (*self.place, "inputs", index)) for index, name in enumerate(stage.inputs)
+        ]
+
+    def _sql_text(self, transform: Transform) -> str | None:
+        if (transform.sql is None) == (transform.sql_file is None):
+            self._report(("transform",), "a transform needs either `sql` or `sql_file`; give exactly one")
+        if transform.sql_file is None:
+            return transform.sql
+        document = self.scope.document
+        path = document.source.path.parent / transform.sql_file
+        if not path.is_file():
+            self._report(
+                ("transform", "sql_file"),
+                f"there is no file `{transform.sql_file}` beside the pipeline; add it",
+            )
+            return None
+        try:
+            source = read_source(path)
+        except DefinitionError as error:
+            document.problems.extend(error.problems)
+            return None
+        self.report_sql = lambda offset, message: document.problems.append(source.problem_at(offset, message))
+        return source.text
+
+    def _connection(self, use: Acquire | Publish | None) -> Binding | None:
+        if use is None:
+            return None
+        verb, key, name = (
+            ("acquire", "from", use.from_) if isinstance(use, Acquire) else ("publish", "to", use.to)
+        )
+        local = local_connection(self.scope.document.source.path)
+        known = {LOCAL_CONNECTION: local, **self.scope.settings.environment.connections}
+        if name not in known:
+            mend = advice(name, known, "add it under `connections` in the profile (patternops.yaml)")
+            self._report((verb, key), f"unknown connection `{name}`; {mend}")
+            return None
+        provider = providers.resolve("connection", known[name].type)
+        if verb not in provider.verbs:
+            self._report((verb, key), f"a `{provider.name}` connection cannot {verb}; use another")
+        for place, message in provider.review(use):
+            self._report((verb, *place), message)
+        return known[name]
+
+    def _code(self) -> str | None:
+        name, registered = self.stage.use, self.scope.settings.stage_code
+        if name and name not in registered:
+            mend = f"install its package, or add `{name}: module:function` under `stages` in patternops.yaml"
+            self._report(("use",), f"no stage is registered as `{name}`; {advice(name, registered, mend)}")
+        return registered.get(name or "")
+
+    def _review_mask_key(self) -> None:
+        environment = self.scope.settings.environment
+        if environment.production and not (environment.mask_key or os.environ.get("PATTERNOPS_MASK_KEY")):
+            for name in (name for name, column in self.stage.columns.items() if column.mask == "hash"):
+                message = "a production profile uses no generated mask key; set its `mask_key`, or PATTERNOPS_MASK_KEY"
+                self._report(("columns", name, "mask"), message)
+
+    def _review_publication(self, publish: Publish, connection: Binding) -> None:
+        for dataset in self.inputs:
+            if source := self.scope.planned.get(dataset):
+                decision = decide_publication(
+                    {each.name: each.classes for each in source.columns}, connection
+                )
+                if decision.action is Action.DENY:
+                    self._report(("publish", "to"), decision.reason)
+        for name, other in self.scope.pipeline.stages.items():
+            if (
+                other.acquire
+                and other.acquire.from_ == publish.to
+                and _matches(publish.object, other.acquire.object)
+            ):
+                message = f"this would overwrite or join what `{name}` acquires; publish to another place"
+                self._report(("publish", "object"), message)
+            if name == self.name:
+                continue
+            if other.publish and (other.publish.to, other.publish.object) == (publish.to, publish.object):
+                self._report(("publish", "object"), f"`{name}` publishes to the same place; choose another")
+
+    def _report(self, place: Place, message: str, *, at_key: bool = False) -> None:
+        self.scope.document.report((*self.place, *place), message, at_key=at_key)
+
+
+def _matches(path: str, pattern: str) -> bool:
+    return fnmatch(path, pattern) and ("**" in pattern or path.count("/") == pattern.count("/"))

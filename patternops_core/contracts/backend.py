@@ -1,0 +1,129 @@
+"""The back end: an engine and the place where it keeps datasets.
+
+The same calls fit engines that own their tables, and engines that write files into a store:
+
+| Call | DuckDB or Spark, with a FileStore | A warehouse |
+|---|---|---|
+| `head`, `find` | the table's log, then its manifest | a row of a ledger table |
+| `load` | a registered Arrow stream | a bulk load into a temporary table |
+| `stage` | a private table | a temporary table |
+| `commit` | write files, then one fenced log entry | DDL, then DML and a ledger row in one transaction |
+
+Every error that leaves a back end is a StageError whose message holds no row value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from patternops_core.contracts.manifest import Manifest
+from patternops_core.contracts.relation import Relation, Rows
+from patternops_core.definition.types import Value
+
+if TYPE_CHECKING:
+    from sqlglot import exp
+
+TypedValues = Mapping[str, tuple[Value | None, str]]
+"""Values by name, each with its neutral type."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A dataset at one commit. It stays the same while others commit."""
+
+    dataset: str
+    manifest: Manifest | None
+    """None if nothing was ever committed."""
+    handle: Any = field(default=None, repr=False, compare=False)
+
+
+class Ledger(Protocol):
+    """The commits of every dataset."""
+
+    def datasets(self) -> list[str]: ...
+
+    def head(self, dataset: str) -> Snapshot:
+        """The latest commit."""
+
+    def find(self, dataset: str, run_id: str) -> Snapshot | None:
+        """The last commit in which this run wrote data, however long ago."""
+
+
+class Backend(Protocol):
+    """One session, used by one attempt."""
+
+    @property
+    def ledger(self) -> Ledger: ...
+
+    def bind(self, values: TypedValues) -> None:
+        """Give values to `$name` placeholders, without putting them into any SQL text."""
+
+    def read(self, snapshot: Snapshot) -> Relation:
+        """The dataset's columns, then `_run_id` and, if it has one, `_source`."""
+
+    def read_quarantine(self, snapshot: Snapshot) -> Relation: ...
+
+    def load(self, rows: Rows) -> Relation:
+        """Make outside rows queryable. They are read when a query is, and never written to disk."""
+
+    def describe(self, query: exp.Query) -> list[tuple[str, str]]:
+        """The names of a query's columns, duplicates included, each with the nearest neutral type."""
+
+    def view(self, query: exp.Query, names: Sequence[str | None]) -> Relation:
+        """A query, not yet run, with its columns renamed (or left out) and brought to neutral types."""
+
+    def stage(self, query: exp.Query) -> Relation:
+        """Run a query once, and keep its rows where no reader can see them."""
+
+    def fetch(self, query: exp.Query) -> tuple[Any, ...]:
+        """The one row of a query that measures."""
+
+    def stream(self, query: exp.Query) -> Rows:
+        """The rows of a query over committed datasets."""
+
+    def commit(self, manifest: Manifest, rows: exp.Query | None, quarantined: exp.Query | None) -> None:
+        """Make rows, quarantined rows and manifest visible together, or none of them.
+
+        Raises CommitConflictError unless the dataset's head is still the manifest's parent, and
+        UnknownOutcomeError if it cannot tell whether the commit landed.
+        """
+
+    def interrupt(self) -> None:
+        """Stop the running query. Called from another thread."""
+
+    def close(self) -> None: ...
+
+
+class FileStore(Ledger, Protocol):
+    """Keeps datasets as Parquet files, which an engine reads and writes itself."""
+
+    @property
+    def location(self) -> str: ...
+
+    def stored_type(self, type_: str) -> str:
+        """The neutral type in which files hold values of this one."""
+
+    def data_files(self, snapshot: Snapshot) -> list[str]: ...
+
+    def quarantine_files(self, snapshot: Snapshot) -> list[str]: ...
+
+    def reserve(self, manifest: Manifest) -> tuple[str, str]:
+        """Where to write this commit's rows, and its quarantined rows. No reader looks there yet."""
+
+    def commit(self, manifest: Manifest) -> None:
+        """As Backend.commit, for the files at the reserved places."""
+
+    def discard(self, manifest: Manifest) -> None:
+        """Remove what was written for a commit that certainly did not land."""
+
+    def check(self) -> str: ...
+
+
+class Engine(Protocol):
+    def open(self, store: FileStore, scratch: Path, zone: str) -> Backend:
+        """Start a session in a time zone. `scratch` is private, and removed afterwards."""
+
+    def check(self) -> str: ...

@@ -1,0 +1,40 @@
+"""Connections: where rows come from, and where they are published."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from patternops_core.contracts.relation import Rows
+from patternops_core.definition.pipeline import Acquire, Publish
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Part(Protocol):
+    """A piece of a source with one set of columns, such as a file."""
+
+    @property
+    def name(self) -> str:
+        """Its name within the connection."""
+
+    @property
+    def columns(self) -> Sequence[tuple[str, pa.DataType | str]]:
+        """Names as the source spells them, each with an Arrow type or, for text, UNTYPED, QUOTED or `json`."""
+
+    def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
+        """Yield the wanted columns, then `_source` and `_malformed`.
+
+        `wanted` maps a column's index to its declared type, if it has one.
+        """
+
+
+class Source(Protocol):
+    def parts(self, acquire: Acquire) -> Sequence[Part]:
+        """What the stage's `object` stands for. Raises if that is nothing."""
+
+
+class Destination(Protocol):
+    def publish(self, publish: Publish, rows: Rows, types: Mapping[str, str]) -> int:
+        """Deliver all rows or none, and return their number."""

@@ -1,0 +1,62 @@
+"""How a stage can fail. Providers and stages classify; only the policy engine decides what follows."""
+
+import errno
+from enum import StrEnum
+from typing import ClassVar
+
+
+class ErrorKind(StrEnum):
+    TRANSIENT = "transient"
+    TIMEOUT = "timeout"
+    UNKNOWN_OUTCOME = "unknown_outcome"
+    TERMINAL = "terminal"
+    QUALITY = "quality"
+    DENIAL = "denial"
+
+
+class StageError(Exception):
+    """Its message is logged and recorded, so it must hold no row value and no secret."""
+
+    kind: ClassVar[ErrorKind] = ErrorKind.TERMINAL
+
+
+class TerminalError(StageError):
+    """Trying again cannot help. The message is shown, so keep row values out of it."""
+
+
+class TransientError(StageError):
+    """Trying again may help. The message is shown, so keep row values out of it."""
+
+    kind = ErrorKind.TRANSIENT
+
+
+class CommitConflictError(TransientError):
+    """Another writer committed first. Nothing of ours became visible."""
+
+
+class UnknownOutcomeError(StageError):
+    """A commit may or may not have landed. It must be looked up before anything is done again."""
+
+    kind = ErrorKind.UNKNOWN_OUTCOME
+
+
+class StageTimeoutError(StageError):
+    kind = ErrorKind.TIMEOUT
+
+
+class QualityBreachError(StageError):
+    kind = ErrorKind.QUALITY
+
+
+class GovernanceDenialError(StageError):
+    kind = ErrorKind.DENIAL
+
+
+_LASTING = frozenset(
+    {errno.EACCES, errno.EPERM, errno.EROFS, errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG}
+)
+
+
+def classify_os_error(error: OSError, doing: str) -> StageError:
+    message = f"cannot {doing}: {error.strerror or type(error).__name__}"
+    return TerminalError(message) if error.errno in _LASTING else TransientError(message)

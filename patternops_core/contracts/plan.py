@@ -1,0 +1,147 @@
+"""The Plan: all that a runner needs, as plain data. It holds references to secrets, never their values."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Literal
+
+from patternops_core.contracts.data import Data
+from patternops_core.definition.pipeline import Backoff, OnFailure, Pipeline, Stage
+
+Verb = Literal["acquire", "transform", "publish", "use"]
+
+
+class Binding(Data):
+    """A provider, chosen and configured."""
+
+    name: str
+    type: str
+    options: dict[str, Any]
+    reason: str
+    cleared: tuple[str, ...] = ()
+
+
+class Environment(Data):
+    """The active profile, with its defaults filled in."""
+
+    root: Path
+    profile: str | None
+    production: bool
+    home: str | None
+    shared_disk: bool
+    state_url: str | None
+    mask_key: str | None
+    engine: Binding
+    store: Binding
+    connections: dict[str, Binding]
+
+
+class StagePolicy(Data):
+    max_retries: int = 3
+    backoff: Backoff = "exponential"
+    delay: timedelta = timedelta(seconds=2)
+    max_delay: timedelta = timedelta(minutes=10)
+    timeout: timedelta | None = None
+    quarantine_limit: str = "50%"
+    on_failure: OnFailure = "halt"
+
+
+class PlannedColumn(Data):
+    """An output column, as far as the definitions tell."""
+
+    name: str
+    type: str | None = None
+    classes: tuple[str, ...] = ()
+    mask: str | None = None
+    description: str | None = None
+
+
+class PlannedCheck(Data):
+    name: str
+    """A check's own name, or `column.constraint`."""
+    description: str
+
+
+class StagePlan(Data):
+    name: str
+    dataset: str
+    """`pipeline.stage`. A `publish` stage has the name, but no data."""
+    verb: Verb
+    definition: Stage
+    fingerprint: str
+    """Changes when the stage's definition or its SQL does."""
+    policy: StagePolicy
+    inputs: tuple[str, ...] = ()
+    """The datasets that its rows come from."""
+    reads: tuple[str, ...] = ()
+    """Its inputs, and the datasets that its checks refer to."""
+    sql: str | None = None
+    connection: Binding | None = None
+    code: str | None = None
+    """A `use` stage's function, as `module:function`."""
+    profile_options: dict[str, Any] = {}
+    """What the profile adds to a `use` stage's `with`."""
+    columns: tuple[PlannedColumn, ...] = ()
+    columns_complete: bool = False
+    checks: tuple[PlannedCheck, ...] = ()
+    uses_window: bool = False
+
+    @property
+    def pipeline(self) -> str:
+        return self.dataset.partition(".")[0]
+
+    @property
+    def summary(self) -> str:
+        if acquire := self.definition.acquire:
+            return f"acquires {acquire.object} from {acquire.from_}"
+        if publish := self.definition.publish:
+            return f"publishes {self.inputs[0]} to {publish.to} as {publish.object}"
+        if self.code:
+            return f"runs {self.definition.use} ({self.code})"
+        return f"transforms {', '.join(self.inputs)}" if self.inputs else "runs SQL"
+
+    @property
+    def stages_read(self) -> list[str]:
+        """The stages of this pipeline whose datasets it reads."""
+        prefix = f"{self.pipeline}."
+        return [dataset.removeprefix(prefix) for dataset in self.reads if dataset.startswith(prefix)]
+
+    @property
+    def waits_for(self) -> list[str]:
+        return list(dict.fromkeys([*self.stages_read, *self.definition.after]))
+
+
+class Plan(Data):
+    file: Path
+    definition: Pipeline
+    environment: Environment
+    stages: dict[str, StagePlan]
+    """Each stage comes after all that it waits for."""
+
+    @property
+    def name(self) -> str:
+        return self.definition.pipeline
+
+    @property
+    def sees_window(self) -> bool:
+        """Whether the window can change any result. User code is always given it."""
+        return any(stage.uses_window or stage.verb == "use" for stage in self.stages.values())
+
+    def skippable_stages(self) -> set[str]:
+        """Those that may yield nothing while the run goes on: fail-soft stages, and all that read them."""
+        found: set[str] = set()
+        for stage in self.stages.values():
+            if stage.policy.on_failure != "halt" or found.intersection(stage.stages_read):
+                found.add(stage.name)
+        return found
+
+    def ancestors(self, stage: str) -> set[str]:
+        found = set(self.stages[stage].waits_for)
+        for earlier in reversed(self.stages.values()):
+            if earlier.name in found:
+                found.update(earlier.waits_for)
+        return found
+
+
+def dataset_name(reference: str, pipeline: str) -> str:
+    """`stage` or `pipeline.stage`, as the latter."""
+    return reference if "." in reference else f"{pipeline}.{reference}"

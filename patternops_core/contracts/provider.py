@@ -1,0 +1,49 @@
+"""How a provider describes itself, in a module light enough to import while DAGs are parsed."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from patternops_core.definition.document import Place
+from patternops_core.definition.model import Model
+from patternops_core.definition.pipeline import Acquire, Publish
+
+Kind = Literal["engine", "store", "connection", "orchestrator"]
+
+
+class NoOptions(Model):
+    """For a provider that takes none."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a project lives."""
+
+    root: Path
+    home: Path
+
+    def folder(self, path: str) -> Path:
+        """A folder that the profile names."""
+        return (self.root / Path(path).expanduser()).resolve()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provider:
+    kind: Kind
+    name: str
+    summary: str
+    factory: str
+    """`module:callable`, imported on first use and called with the options and the Site.
+
+    What it returns has a method `check() -> str`, which raises a StageError if it is unhealthy.
+    """
+    options: type[Model] = NoOptions
+    verbs: tuple[str, ...] = ()
+    """What a connection can do: `acquire`, `publish`. What is not listed is refused."""
+    review: Callable[[Acquire | Publish], Iterable[tuple[Place, str]]] = lambda use: ()
+    """Says what a connection cannot do of one stage's request: the key at fault, and why."""
+    requires: tuple[str, ...] = ()
+    """Top-level modules that must be installed."""
+    install: str = ""
+    """The command that installs them."""

@@ -1,0 +1,76 @@
+"""Rows, as the core sees them: by handle, or as a stream on their way between systems."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+RUN_ID = "_run_id"
+SOURCE = "_source"
+REASONS = "_reasons"
+MALFORMED = "_malformed"
+HIDDEN_COLUMNS = (RUN_ID, SOURCE)
+QUARANTINE_SUFFIX = "__quarantine"
+
+# Two kinds of source text whose type is still to be settled.
+UNTYPED = "untyped"
+"""A CSV cell or a JSON number: it may turn out to be of any type."""
+QUOTED = "quoted"
+"""A JSON string: text, unless it spells a date or a time."""
+
+
+@dataclass(frozen=True)
+class Relation:
+    """Rows that a back end holds. The core can only name them in a query."""
+
+    name: str
+    columns: Mapping[str, str]
+    """Each column's neutral type."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Arrow batches. Each call of `open` starts again from the first."""
+
+    schema: pa.Schema
+    open: Callable[[], Iterable[pa.RecordBatch]]
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """What a column takes over from the columns that it is derived from."""
+
+    classes: frozenset[str] = frozenset()
+    mask: str | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A stage's rows before the gate: under their final names, but not yet typed, checked or masked.
+
+    An acquired batch also has the columns `_source` and `_malformed`.
+    """
+
+    relation: Relation
+    zone: str
+    """The zone of times that name none."""
+    source_types: Mapping[str, str] = field(default_factory=dict)
+    """Where the source says more of a text column than the relation can: UNTYPED, QUOTED or `json`."""
+    inherited: Mapping[str, Inheritance] = field(default_factory=dict)
+
+    @property
+    def acquired(self) -> bool:
+        return MALFORMED in self.relation.columns
+
+    @property
+    def types(self) -> dict[str, str]:
+        columns = self.relation.columns.items()
+        return {
+            name: self.source_types.get(name, type_)
+            for name, type_ in columns
+            if name not in (SOURCE, MALFORMED)
+        }

@@ -1,0 +1,108 @@
+"""What comes of running a stage. None of it holds a row value."""
+
+from datetime import timedelta
+from enum import StrEnum
+
+from patternops_core.contracts.context import Window
+from patternops_core.contracts.data import Data
+from patternops_core.definition.pipeline import OnFail
+
+
+class Status(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    RETRYING = "retrying"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+class Action(StrEnum):
+    # On a batch:
+    COMMIT = "commit"
+    REJECT = "reject"
+    DENY = "deny"
+    # On an error:
+    RETRY = "retry"
+    HALT = "halt"
+    CONTINUE = "continue"
+    PASS_THROUGH = "pass_through"
+    # On a stage whose input is missing:
+    SKIP = "skip"
+
+
+class Decision(Data):
+    action: Action
+    reason: str
+    delay: timedelta | None = None
+
+
+class Counts(Data):
+    read: int = 0
+    written: int = 0
+    quarantined: int = 0
+    skipped: int = 0
+
+
+class CheckResult(Data):
+    name: str
+    passed: bool
+    on_fail: OnFail
+    failed_rows: int | None = None
+    """None for a check of the whole batch."""
+    detail: str
+
+
+class StoredColumn(Data):
+    name: str
+    type: str
+    classes: tuple[str, ...] = ()
+    mask: str | None = None
+    """The mask that its values went through, here or in the column that it copies."""
+    settled: bool = True
+    """False while an undeclared column has shown no value to infer a type from."""
+
+
+class StageResult(Data):
+    """Small enough for XCom and for asset metadata."""
+
+    pipeline: str
+    stage: str
+    run_id: str
+    status: Status
+    attempts: int = 0
+    rows_read: int = 0
+    rows_written: int = 0
+    rows_quarantined: int = 0
+    rows_skipped: int = 0
+    error: str | None = None
+    decision: Decision | None = None
+    """What the policy engine decided about a failure or a skip."""
+    window: Window | None = None
+    version: int | None = None
+    """The version of its dataset that holds its rows. None if it committed none."""
+    total_rows: int | None = None
+    already_committed: bool = False
+    inputs: dict[str, int] = {}
+    """The version of each dataset that it read."""
+    columns: tuple[StoredColumn, ...] = ()
+    checks: tuple[CheckResult, ...] = ()
+    warnings: tuple[str, ...] = ()
+    seconds: float = 0
+
+    @property
+    def tally(self) -> str:
+        counts = (
+            f"{self.rows_read:,} read, {self.rows_written:,} written, {self.rows_quarantined:,} quarantined"
+        )
+        skipped = f", {self.rows_skipped:,} skipped" if self.rows_skipped else ""
+        return f"{'already committed: ' if self.already_committed else ''}{counts}{skipped}"
+
+    @property
+    def halts_run(self) -> bool:
+        return self.decision is not None and self.decision.action is Action.HALT
+
+    @property
+    def delivered(self) -> bool:
+        """Whether its output is there for later stages: it completed, or its input passed through."""
+        return self.status is Status.COMPLETED or self.version is not None

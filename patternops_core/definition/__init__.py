@@ -1,0 +1,1 @@
+"""The pipeline and profile formats: models, strict reader, printer and JSON Schema."""

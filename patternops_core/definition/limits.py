@@ -1,0 +1,9 @@
+"""The stated limits. Past them a definition is refused at once."""
+
+MAX_FILE_BYTES = 1_000_000
+MAX_DEPTH = 32
+MAX_VALUES = 100_000  # After aliases are expanded.
+MAX_EXPANDED_CHARACTERS = 4_000_000
+MAX_STAGES = 500
+MAX_NAME_LENGTH = 63
+MAX_SQL_CHARACTERS = 100_000

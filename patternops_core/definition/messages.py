@@ -1,0 +1,97 @@
+"""Puts pydantic's findings into our words, at their place in the file."""
+
+import re
+from typing import Any, get_args, get_origin
+
+from pydantic_core import ErrorDetails
+
+from patternops_core.definition.document import Document, Place
+from patternops_core.definition.model import Model
+from patternops_core.definition.problems import advice, listed
+from patternops_core.definition.technology import technology_key_message
+
+# What is left of `decimal(12,2)` once YAML has split it. The first half gets the message.
+_DECIMAL_TAIL = re.compile(r"[0-9]+\s*\)")
+
+_EXPECTED = {
+    "string_type": "text; quote it if it starts with a bracket",
+    "int_parsing": "a whole number",
+    "int_parsing_size": "a smaller number",
+    "int_type": "a whole number",
+    "float_parsing": "a number",
+    "bool_parsing": "`true` or `false`",
+    "bool_type": "`true` or `false`",
+    "tuple_type": "a list, like [a, b]",
+    "dict_type": "a mapping of names to their definitions",
+    "too_short": "at least one entry",
+}
+
+
+def unsupported_message(what: str) -> str:
+    return f"`{what}` is not supported in this release; remove it"
+
+
+def report_invalid(
+    document: Document, model: type[Model], details: list[ErrorDetails], base: Place = ()
+) -> None:
+    split_decimal = any("splits `decimal" in detail["msg"] for detail in details)
+    for detail in details:
+        steps = detail["loc"]
+        if split_decimal and any(_DECIMAL_TAIL.fullmatch(str(step)) for step in steps):
+            continue
+        place = tuple(step for step in steps if step != "[key]")
+        at_key = steps[-1:] == ("[key]",) or detail["type"] == "extra_forbidden"
+        message = _message(detail, model, place, in_pipeline=not document.source.may_hold_secrets)
+        document.report((*base, *place), message, at_key=at_key)
+
+
+def _message(detail: ErrorDetails, model: type[Model], place: Place, in_pipeline: bool) -> str:
+    key = next((step for step in reversed(place) if isinstance(step, str)), "the file")
+    kind, given, context = detail["type"], detail["input"], detail.get("ctx", {})
+    owner = _model_at(model, place[:-1])
+    if kind == "extra_forbidden":
+        return _unknown_key(key, given, owner, in_pipeline)
+    if kind == "missing":
+        return f"`{key}` is missing here; add it"
+    if given in ("", None) and detail["loc"][-1:] != ("[key]",):
+        return f"`{key}` has no value; give it one, or remove it"
+    if kind == "value_error":
+        return str(context["error"])
+    if kind == "literal_error":
+        choices = re.findall("'(.*?)'", context["expected"])
+        if f"{key}: {given}" in owner.unsupported:
+            return f"`{key}: {given}` is not supported in this release; use one of {listed(choices)}"
+        return f"`{key}` cannot be `{given}`; {advice(str(given), choices)}"
+    if kind == "less_than_equal":
+        return f"`{key}` is at most {context['le']}; lower it"
+    if kind == "greater_than_equal":
+        return f"`{key}` is at least {context['ge']}; raise it"
+    if kind == "model_type":
+        keys = ", ".join(_model_at(model, place).keys())
+        return f"`{key}` must be a mapping, with keys such as: {keys}"
+    return f"`{key}` must be {_EXPECTED[kind]}" if kind in _EXPECTED else f"`{key}`: {detail['msg']}"
+
+
+def _unknown_key(key: str, value: Any, owner: type[Model], in_pipeline: bool) -> str:
+    if key in owner.unsupported:
+        return unsupported_message(key)
+    if in_pipeline and (message := technology_key_message(key)):
+        return message
+    if value == "" and not key.isidentifier():
+        return "this is read as a key; inside braces, quote text with a comma and put a space after a colon"
+    return f"unknown key `{key}`; {advice(key, owner.keys())}"
+
+
+def _model_at(model: type[Model], place: Place) -> type[Model]:
+    """The innermost model on the way to a place."""
+    annotation: Any = model
+    for step in place:
+        annotation = (
+            get_args(annotation)[1] if get_origin(annotation) is dict else model.keys().get(str(step))
+        )
+        for member in (
+            (annotation,) if get_origin(annotation) is dict else (annotation, *get_args(annotation))
+        ):
+            if isinstance(member, type) and issubclass(member, Model):
+                annotation = model = member
+    return model

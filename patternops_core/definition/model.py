@@ -1,0 +1,54 @@
+"""The base of every part of a definition."""
+
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, GetJsonSchemaHandler, model_validator
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema
+
+
+class Model(BaseModel):
+    """Immutable, and strict about keys. Rules that span several keys belong to the compiler."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, serialize_by_alias=True, defer_build=True
+    )
+
+    shorthand: ClassVar[str | None] = None
+    """The key that a bare scalar stands for."""
+    unsupported: ClassVar[tuple[str, ...]] = ()
+    """Keys, and `key: value` choices, that the format reserves and this release does not build."""
+
+    @classmethod
+    def keys(cls) -> dict[str, Any]:
+        """Each key as users write it, with its annotation."""
+        return {field.alias or name: field.annotation for name, field in cls.model_fields.items()}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, given: Any) -> Any:
+        if isinstance(given, str) and given and cls.shorthand:
+            return {cls.shorthand: given}
+        if isinstance(given, dict):
+            return {key: value for key, value in given.items() if not cls._stands_for_absent(key, value)}
+        return given
+
+    @classmethod
+    def _stands_for_absent(cls, key: str, value: Any) -> bool:
+        if value not in (None, ""):
+            return False
+        for name, field in cls.model_fields.items():
+            if key == (field.alias or name):
+                # An empty `checks:` is harmless. An empty `mask:` is a slip that must not pass.
+                return value is None or field.get_default(call_default_factory=True) in ((), {})
+        return False
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        reference = handler(core)
+        schema = handler.resolve_ref_schema(reference)
+        if cls.shorthand and "properties" in schema:
+            long_form = dict(schema)
+            schema.clear()
+            schema["anyOf"] = [long_form["properties"][cls.shorthand], long_form]
+        return reference

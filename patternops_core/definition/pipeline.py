@@ -1,0 +1,268 @@
+"""The pipeline file. Docstrings here become the hints that editors show."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from patternops_core.definition.model import Model
+from patternops_core.definition.scalars import (
+    Cron,
+    Delimiter,
+    Duration,
+    Encoding,
+    Labels,
+    Moment,
+    Name,
+    Names,
+    QuarantineLimit,
+    RelativeName,
+    Text,
+    Texts,
+    TypeName,
+    Zone,
+)
+
+FORMAT_VERSION = 1
+LOCAL_CONNECTION = "local"
+VERBS = ("acquire", "transform", "publish", "use")
+
+Count = Annotated[int, Field(ge=0, le=10**18)]
+Mask = Literal["hash", "redact", "partial", "drop"]
+OnFail = Literal["quarantine", "warn", "halt"]
+OnFailure = Literal["halt", "continue", "pass_through"]
+Backoff = Literal["fixed", "linear", "exponential"]
+Period = Literal["hour", "day", "week", "month"]
+WriteMode = Literal["replace", "append"]
+
+
+class Schedule(Model):
+    """When the pipeline runs, and which stretch of time each run covers."""
+
+    unsupported = ("catch_up",)
+
+    cron: Cron | None = None
+    """Minute, hour, day, month and weekday, in `timezone`."""
+    after: Texts = ()
+    """Datasets of other pipelines, as `pipeline.stage`. A run starts when all have been updated."""
+    timezone: Zone = "UTC"
+    """The zone of the cron expression, of windows, and of SQL."""
+    window: Period | None = None
+    """Cover the last such calendar period before the tick, not the time since the last tick."""
+    lookback: Duration | None = None
+    """Moves the start of each window back, for late data."""
+    start: Moment | None = None
+    """No scheduled window starts before this."""
+
+
+class Parameter(Model):
+    """A typed value that SQL reads as `$name`."""
+
+    shorthand = "type"
+
+    type: TypeName
+    default: Text | None = None
+    """Without a default, every run must give a value."""
+    description: Text | None = None
+
+
+class Retry(Model):
+    """How transient errors are retried."""
+
+    max: Annotated[int, Field(ge=0, le=10)] | None = None
+    """Retries after the first attempt. Default 3."""
+    backoff: Backoff | None = None
+    """Default `exponential`."""
+    delay: Duration | None = None
+    """The wait before the first retry. Default 2s."""
+    max_delay: Duration | None = None
+    """No wait is longer. Default 10m, or `delay` if that is longer."""
+
+
+class Quarantine(Model):
+    limit: QuarantineLimit | None = None
+    """A count or a share of rejected rows above which the stage fails. Default 50%."""
+
+
+class Policy(Model):
+    """A stage's policy overrides the pipeline's, key by key."""
+
+    retry: Retry = Retry()
+    timeout: Duration | None = None
+    """The longest that one attempt may take."""
+    quarantine: Quarantine = Quarantine()
+    on_failure: OnFailure | None = None
+    """What the run does once the stage has failed for good. Default `halt`."""
+
+
+class Column(Model):
+    shorthand = "type"
+    unsupported = ("path", "mask: scrub")
+
+    type: TypeName
+    source: Text | None = None
+    """The column's name in the source, where that differs."""
+    description: Text | None = None
+    term: Text | None = None
+    """The business term."""
+    required: bool = False
+    unique: bool = False
+    """Fails every copy of a value in the batch."""
+    values: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
+    min: Text | None = None
+    max: Text | None = None
+    pattern: Text | None = None
+    """A regular expression to search for. Anchor it to match the whole value."""
+    min_length: Count | None = None
+    max_length: Count | None = None
+    class_: Name | None = Field(None, alias="class")
+    """A classification, such as `pii`. It follows the column through SQL."""
+    mask: Mask | None = None
+    """Applied after the checks, and before anything is stored."""
+
+
+class References(Model):
+    column: Name
+    in_: str = Field(alias="in")
+    """`stage.column`, or `pipeline.stage.column`."""
+
+
+class RowCount(Model):
+    min: Count | None = None
+    max: Count | None = None
+
+
+class Freshness(Model):
+    column: Name
+    within: Duration
+
+
+class Check(Model):
+    shorthand = "expect"
+    unsupported = ("suite",)
+
+    expect: Text | None = None
+    """A SQL predicate that every row must meet."""
+    unique: Names = ()
+    """Columns whose values occur together only once in the batch."""
+    references: References | None = None
+    row_count: RowCount | None = None
+    freshness: Freshness | None = None
+    on_fail: OnFail | None = None
+    """Default `quarantine` for row checks, `halt` for batch checks."""
+    nulls: Literal["pass", "fail"] | None = None
+    """By default NULL fails `expect`, and passes `unique` and `references`."""
+
+    @property
+    def judges_batch(self) -> bool:
+        return self.row_count is not None or self.freshness is not None
+
+    @property
+    def action(self) -> OnFail:
+        return self.on_fail or ("halt" if self.judges_batch else "quarantine")
+
+
+class Write(Model):
+    shorthand = "mode"
+    unsupported = ("key", "order_by", "delete_when", "column", "mode: merge", "mode: window", "mode: history")
+
+    mode: WriteMode = "replace"
+    allow_empty: bool = False
+    """Let an empty acquired batch replace stored rows."""
+
+
+class Read(Model):
+    """Overrides what is detected in files."""
+
+    unsupported = ("header_row", "sheet", "decimal", "date_order", "records", "format: json", "format: xlsx")
+
+    format: Literal["csv", "tsv", "jsonl", "parquet"] | None = None
+    encoding: Encoding | None = None
+    delimiter: Delimiter | None = None
+    nulls: Texts = ()
+    """Texts that stand for NULL, besides an empty cell."""
+    timezone: Zone = "UTC"
+    """The zone of times that name none."""
+
+
+class Acquire(Model):
+    """Read rows from a connection."""
+
+    unsupported = ("incremental", "where", "partition", "ready", "query", "copy")
+
+    from_: Name = Field(LOCAL_CONNECTION, alias="from")
+    """A connection in the profile. `local` is the pipeline file's folder."""
+    object: RelativeName
+    """A path or a glob within the connection."""
+    read: Read = Read()
+
+
+class Transform(Model):
+    """Derive rows from other stages with one SELECT."""
+
+    shorthand = "sql"
+    unsupported = ("dataframe", "incremental", "project", "select")
+
+    sql: Text | None = None
+    sql_file: RelativeName | None = None
+    """A file beside or below the pipeline file."""
+
+
+class Publish(Model):
+    """Send a dataset to a connection."""
+
+    unsupported = ("key", "changes")
+
+    dataset: str
+    """`stage`, or `pipeline.stage`."""
+    to: Name = LOCAL_CONNECTION
+    object: RelativeName
+    write: Write = Write()
+
+
+class Stage(Model):
+    """One step, with exactly one of `acquire`, `transform`, `publish` and `use`."""
+
+    unsupported = ("tests",)
+
+    description: Text | None = None
+    tags: Labels = ()
+    acquire: Acquire | None = None
+    transform: Transform | None = None
+    publish: Publish | None = None
+    use: Name | None = None
+    """The name of a registered stage."""
+    inputs: Texts = ()
+    """The datasets that a `use` stage reads."""
+    with_: dict[str, Any] = Field({}, alias="with")
+    """The options of a `use` stage."""
+    after: Names = ()
+    """Stages that must have ended first, though this one does not read them."""
+    columns: dict[Name, Column] = Field({})
+    other_columns: Literal["keep", "drop", "fail"] = "keep"
+    """What becomes of undeclared columns."""
+    checks: dict[Name, Check] = Field({})
+    write: Write = Write()
+    policy: Policy = Policy()
+
+    @property
+    def verbs(self) -> list[str]:
+        return [verb for verb in VERBS if getattr(self, verb) is not None]
+
+    @property
+    def protects_values(self) -> bool:
+        return any(column.mask or column.class_ for column in self.columns.values())
+
+
+class Pipeline(Model):
+    """A PatternOps pipeline."""
+
+    version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
+    pipeline: Name
+    """The name: Airflow's DAG id, and the first part of each Dagster asset key."""
+    description: Text | None = None
+    owner: Text | None = None
+    tags: Labels = ()
+    schedule: Schedule = Schedule()
+    parameters: dict[Name, Parameter] = Field({})
+    policy: Policy = Policy()
+    stages: Annotated[dict[Name, Stage], Field(min_length=1)]

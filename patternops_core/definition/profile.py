@@ -1,0 +1,93 @@
+"""The profile file, `patternops.yaml`, where all technology lives."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, ConfigDict, Field
+
+from patternops_core.definition.model import Model
+from patternops_core.definition.pipeline import FORMAT_VERSION
+from patternops_core.definition.scalars import CodeReference, Name, Names
+
+PROFILE_FILE = "patternops.yaml"
+REFERENCE = re.compile(r"\$\{(env|file|orchestrator):([^{}]+)\}")
+
+
+def check_references(text: str) -> str:
+    if "${" in REFERENCE.sub("", text):
+        raise ValueError("a reference is `${env:NAME}`, `${file:PATH}` or `${orchestrator:NAME}`")
+    return text
+
+
+def _only_a_reference(text: str) -> str:
+    if not REFERENCE.fullmatch(text):
+        raise ValueError("keep the key out of this file; write `${env:NAME}` or `${file:PATH}` instead")
+    return text
+
+
+def _on_disk(text: str) -> str:
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]*://|dbfs:/", text):
+        raise ValueError("remote storage is not supported in this release; use a local or mounted folder")
+    return text
+
+
+Setting = Annotated[str, Field(min_length=1), AfterValidator(check_references)]
+"""Text that may hold references, which are resolved when a stage runs."""
+FolderPath = Annotated[str, Field(min_length=1), AfterValidator(_on_disk)]
+"""Absolute, or relative to the project's root."""
+
+
+class ProviderChoice(Model):
+    """A provider's `type`. The other keys are that provider's own options."""
+
+    model_config = ConfigDict(extra="allow")
+    shorthand = "type"
+
+    type: Name
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Connection(ProviderChoice):
+    """A place that pipelines read from or publish to."""
+
+    unsupported = ("max_concurrent",)
+
+    cleared: Names = ()
+    """The classes of column that may be published here."""
+
+
+class State(Model):
+    url: Setting
+    """The SQLAlchemy URL of the database that records runs."""
+
+
+class Profile(Model):
+    unsupported = ("zones", "policies", "samples")
+
+    production: bool = False
+    """Refuses the generated mask key, the default home, and an unstated quarantine limit."""
+    home: Annotated[Setting, AfterValidator(_on_disk)] | None = None
+    """The folder for data and state."""
+    shared_disk: bool = False
+    """Says that every worker sees the same home folder."""
+    engine: ProviderChoice | None = None
+    store: ProviderChoice | None = None
+    state: State | None = None
+    mask_key: Annotated[str, AfterValidator(_only_a_reference)] | None = None
+    connections: dict[Name, Connection] = Field({})
+    with_: dict[Name, dict[str, Any]] = Field({}, alias="with")
+    """Options for registered stages, by their name: the place for their locations and secrets."""
+
+
+class ProfileFile(Model):
+    """A PatternOps project's profiles."""
+
+    version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
+    default: str | None = None
+    """The profile to use when none is asked for."""
+    profiles: dict[str, Profile] = Field({})
+    stages: dict[Name, CodeReference] = Field({})
+    """The project's own `use` stages, each as `module:function`."""

@@ -1,0 +1,137 @@
+"""The neutral column types, and what text stands for in each."""
+
+import json
+import math
+import re
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+from patternops_core.definition.problems import advice
+
+Value = str | int | Decimal | float | bool | date | datetime | time | bytes
+
+PLAIN_TYPES = (
+    "text",
+    "integer",
+    "float",
+    "boolean",
+    "date",
+    "timestamp",
+    "datetime",
+    "time",
+    "binary",
+    "json",
+)
+MAX_PRECISION = 38
+TRUE_WORDS = ("true", "t", "yes", "y", "1")
+FALSE_WORDS = ("false", "f", "no", "n", "0")
+
+# The engine and Python both use these, so a value means the same in a file, a constraint and a parameter.
+INTEGER = r"[+-]?[0-9]+(\.0*)?"
+NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?"
+DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+TIME = r"([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9](\.[0-9]{1,6}0*)?)?"
+DATETIME = rf"{DATE}([T ]{TIME})?"
+OFFSET = r" ?(Z|UTC|[+-](0[0-9]|1[0-5])(:?[0-5][0-9])?)"
+INSTANT = rf"{DATE}[T ]{TIME}{OFFSET}"
+
+_DECIMAL = re.compile(r"decimal\(\s*([0-9]{1,3})\s*,\s*([0-9]{1,3})\s*\)")
+_OTHER_NAMES = {
+    **dict.fromkeys(("string", "str", "varchar", "char", "uuid"), "text"),
+    **dict.fromkeys(("int", "bigint", "long", "smallint"), "integer"),
+    **dict.fromkeys(("double", "real"), "float"),
+    **dict.fromkeys(("decimal", "numeric", "number", "money"), '"decimal(12,2)"'),
+    **dict.fromkeys(("bytes", "blob"), "binary"),
+    "bool": "boolean",
+    "timestamptz": "timestamp",
+}
+_EXAMPLES = {
+    "integer": "42",
+    "float": "1.5",
+    "boolean": "true",
+    "date": "2026-01-31",
+    "timestamp": "2026-01-31T08:00:00Z",
+    "datetime": "2026-01-31T08:00:00",
+    "time": "08:00:00",
+    "json": '{"a": 1}',
+}
+
+
+def canonical_type(text: str) -> str:
+    if text in PLAIN_TYPES:
+        return text
+    if match := _DECIMAL.fullmatch(text):
+        precision, scale = int(match[1]), int(match[2])
+        if not (1 <= precision <= MAX_PRECISION and scale <= precision):
+            raise ValueError(f"in `decimal(p,s)`, p is 1 to {MAX_PRECISION} and s is at most p")
+        return f"decimal({precision},{scale})"
+    if re.fullmatch(r"decimal\(\s*[0-9]+", text):
+        raise ValueError('inside braces YAML splits `decimal(p,s)` at its comma; quote it: "decimal(12,2)"')
+    usual = _OTHER_NAMES.get(text.lower().partition("(")[0])
+    mend = f"write `{usual}`" if usual else advice(text, (*PLAIN_TYPES, "decimal(p,s)"))
+    raise ValueError(f"unknown type `{text}`; {mend}")
+
+
+def family(type_: str) -> str:
+    """The type without its precision: `decimal` for `decimal(12,2)`."""
+    return type_.partition("(")[0]
+
+
+def precision_and_scale(type_: str) -> tuple[int, int]:
+    precision, scale = type_.removeprefix("decimal(").removesuffix(")").split(",")
+    return int(precision), int(scale)
+
+
+def parse_value(text: str, type_: str, zone: str = "UTC") -> Value:
+    """Read text as a type, without rounding or guessing. `zone` is for a timestamp that names none."""
+    if type_ == "text":
+        return text
+    if type_ == "binary":
+        return text.encode()
+    try:
+        return _parse(text.strip(), type_, zone)
+    except (ValueError, OverflowError):
+        if family(type_) == "decimal":
+            precision, scale = precision_and_scale(type_)
+            mend = (
+                f"write a number with at most {precision - scale} digits before the point and {scale} after"
+            )
+        else:
+            mend = f"write it like {_EXAMPLES[type_]}"
+        raise ValueError(f"`{text}` is not of type {type_}; {mend}") from None
+
+
+def _parse(text: str, type_: str, zone: str) -> Value:
+    def spelt(pattern: str) -> bool:
+        return re.fullmatch(pattern, text) is not None
+
+    match family(type_):
+        case "integer" if spelt(INTEGER) and -(2**63) <= int(Decimal(text)) < 2**63:
+            return int(Decimal(text))
+        case "decimal" if spelt(NUMBER):
+            return _exact_decimal(text, *precision_and_scale(type_))
+        case "float" if spelt(NUMBER) and math.isfinite(float(text)):
+            return float(text)
+        case "boolean" if text.lower() in TRUE_WORDS + FALSE_WORDS:
+            return text.lower() in TRUE_WORDS
+        case "date" if spelt(DATE):
+            return date.fromisoformat(text)
+        case "time" if spelt(TIME):
+            return time.fromisoformat(text)
+        case "datetime" if spelt(DATETIME):
+            return datetime.fromisoformat(text)
+        case "timestamp" if spelt(DATETIME) or spelt(INSTANT):
+            moment = datetime.fromisoformat(re.sub(r" (?=[Z+-])", "", text.replace("UTC", "Z")))
+            return moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone)).astimezone(UTC)
+        case "json":
+            json.loads(text)
+            return text
+    raise ValueError(text)
+
+
+def _exact_decimal(text: str, precision: int, scale: int) -> Decimal:
+    fixed = Decimal(f"{Decimal(text):.{scale}f}")
+    if fixed != Decimal(text) or fixed.copy_abs() >= 10 ** (precision - scale):
+        raise ValueError(text)
+    return fixed

@@ -1,0 +1,1 @@
+"""The record of runs: state, counts, decisions and events."""

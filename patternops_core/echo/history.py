@@ -1,0 +1,78 @@
+"""Reads the record of runs."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from patternops_core.contracts.context import Window
+from patternops_core.contracts.data import Data
+from patternops_core.contracts.results import Action, StageResult
+from patternops_core.echo import tables
+from patternops_core.echo.database import Database
+from patternops_core.echo.states import RunStatus, run_status
+
+
+class Event(Data):
+    at: datetime
+    stage: str
+    attempt: int
+    kind: str
+    message: str
+    action: Action | None
+    delay_seconds: float | None
+
+
+class RunRecord(Data):
+    pipeline: str
+    run_id: str
+    status: RunStatus
+    orchestrator: str
+    started_at: datetime
+    window: Window
+    parameters: dict[str, str]
+    stages: dict[str, StageResult]
+    events: tuple[Event, ...]
+
+
+def recent_runs(
+    database: Database, limit: int, pipelines: Collection[str] | None = None, run_id: str | None = None
+) -> list[RunRecord]:
+    """The newest first."""
+    runs = tables.runs
+    query = runs.select().order_by(runs.c.started_at.desc()).limit(limit)
+    if pipelines is not None:
+        query = query.where(runs.c.pipeline.in_(pipelines))
+    if run_id is not None:
+        query = query.where(runs.c.run_id == run_id)
+    with database.transaction() as connection:
+        return [_record(connection, row) for row in connection.execute(query).all()]
+
+
+def expired_attempts(database: Database) -> list[tuple[str, StageResult]]:
+    """Each attempt whose lease ran out: its id, and its stage's state."""
+    query = tables.stages.select().where(tables.stages.c.lease_until < datetime.now(UTC))
+    with database.transaction() as connection:
+        return [(row.attempt_id, StageResult.model_validate(row.result)) for row in connection.execute(query)]
+
+
+def _record(connection: Connection, run: Row[Any]) -> RunRecord:
+    key = {"pipeline": run.pipeline, "run_id": run.run_id}
+    stage_rows = connection.execute(
+        tables.stages.select().filter_by(**key).order_by(tables.stages.c.position)
+    )
+    stages = {row.stage: StageResult.model_validate(row.result) for row in stage_rows}
+    events = connection.execute(
+        tables.events.select().filter_by(**key).order_by(tables.events.c.id)
+    ).mappings()
+    return RunRecord(
+        **key,
+        status=run_status(stages.values()),
+        orchestrator=run.orchestrator,
+        started_at=run.started_at,
+        window=Window(run.window_start, run.window_end),
+        parameters=run.parameters,
+        stages=stages,
+        events=tuple(Event.model_validate(dict(event)) for event in events),
+    )

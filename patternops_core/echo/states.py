@@ -1,0 +1,42 @@
+"""The state machine of a stage within a run, and the status of a run as derived from its stages."""
+
+from collections.abc import Collection
+from typing import Literal
+
+from patternops_core.contracts.results import StageResult, Status
+
+RunStatus = Literal["running", "waiting", "completed", "failed"]
+
+_MOVES = {
+    Status.PENDING: {Status.RUNNING, Status.SKIPPED},
+    # Running again supersedes an attempt that was killed before its lease ran out.
+    Status.RUNNING: {Status.RUNNING, Status.RETRYING, Status.COMPLETED, Status.FAILED},
+    Status.RETRYING: {Status.RUNNING, Status.FAILED, Status.SKIPPED},
+    # A stage that has ended can be cleared and run again.
+    Status.COMPLETED: {Status.RUNNING, Status.SKIPPED},
+    # A stopped attempt may turn out to have committed, or only to have been slow.
+    Status.FAILED: {Status.RUNNING, Status.SKIPPED, Status.COMPLETED, Status.RETRYING, Status.FAILED},
+    Status.SKIPPED: {Status.RUNNING, Status.SKIPPED, Status.PENDING},
+}
+
+
+class IllegalMoveError(Exception):
+    """A bug: the runtime asked for a change of state that cannot happen."""
+
+
+def can_move(old: Status, new: Status) -> bool:
+    return new in _MOVES[old]
+
+
+def check_move(stage: str, old: Status, new: Status) -> None:
+    if not can_move(old, new):
+        raise IllegalMoveError(f"the stage `{stage}` cannot go from {old} to {new}")
+
+
+def run_status(stages: Collection[StageResult]) -> RunStatus:
+    statuses = {stage.status for stage in stages}
+    if statuses & {Status.RUNNING, Status.RETRYING}:
+        return "running"
+    if any(stage.halts_run for stage in stages):
+        return "failed"
+    return "waiting" if Status.PENDING in statuses else "completed"

@@ -1,0 +1,79 @@
+"""Echo's tables, in the current format. Changing one needs a migration."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import (
+    JSON,
+    Column,
+    DateTime,
+    Dialect,
+    Float,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+
+class Instant(TypeDecorator[datetime]):
+    """Stored as UTC, since SQLite keeps no zones."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+metadata = MetaData()
+
+format_version = Table("patternops_format", metadata, Column("version", Integer, nullable=False))
+
+runs = Table(
+    "patternops_runs",
+    metadata,
+    Column("pipeline", Text, primary_key=True),
+    Column("run_id", Text, primary_key=True),
+    Column("orchestrator", Text, nullable=False),
+    Column("started_at", Instant, nullable=False, index=True),
+    Column("window_start", Instant, nullable=False),
+    Column("window_end", Instant, nullable=False),
+    Column("parameters", JSON, nullable=False),
+)
+
+stages = Table(
+    "patternops_stages",
+    metadata,
+    Column("pipeline", Text, primary_key=True),
+    Column("run_id", Text, primary_key=True),
+    Column("stage", Text, primary_key=True),
+    Column("position", Integer, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("result", JSON, nullable=False),
+    Column("notes", JSON, nullable=False),
+    Column("attempt_id", Text),
+    Column("lease_until", Instant, index=True),
+    Column("skipped_for", Text),
+)
+
+events = Table(
+    "patternops_events",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=True),
+    Column("at", Instant, nullable=False),
+    Column("pipeline", Text, nullable=False),
+    Column("run_id", Text, nullable=False),
+    Column("stage", Text, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    # For events of the kind `decision`, whose message is the reason.
+    Column("action", Text),
+    Column("delay_seconds", Float),
+    Index("patternops_events_of_run", "pipeline", "run_id"),
+)

@@ -1,0 +1,1 @@
+"""Takes any batch through staging, judgement and commit."""

@@ -1,0 +1,102 @@
+"""Infers the types of undeclared text columns, from all of their values and without loss."""
+
+from collections.abc import Mapping
+from enum import IntFlag, auto
+
+from sqlglot import exp
+
+from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.relation import MALFORMED, QUOTED, Batch
+from patternops_core.definition import types
+from patternops_core.sql.build import column, fill, select
+from patternops_core.sql.conversion import from_text
+
+_MIN_SCALE = 2  # So that a first batch of 1.5 does not shut out 1.25.
+_MAX_WRITTEN_SCALE = 9  # More digits than this were printed from a float.
+_FLOAT_DIGITS = 15
+
+
+class _Seen(IntFlag):
+    INTEGER = auto()
+    DECIMAL = auto()
+    LONG_DECIMAL = auto()
+    """More digits than a float holds."""
+    SCIENTIFIC = auto()
+    BOOLEAN = auto()
+    DATE = auto()
+    DATETIME = auto()
+    TIMESTAMP = auto()
+    TEXT = auto()
+
+
+_NUMBERS = _Seen.INTEGER | _Seen.DECIMAL | _Seen.LONG_DECIMAL | _Seen.SCIENTIFIC
+_FRACTION = r"-?(0|[1-9][0-9]*)?\.[0-9]+"
+# Stricter than the declared types: a spelling that would be lost, as in 007 or +1, makes the column text.
+_SPELLINGS = {
+    _Seen.INTEGER: ("0|-?[1-9][0-9]*", "integer"),
+    _Seen.SCIENTIFIC: (r"-?[0-9](\.[0-9]{1,16}[eE][+-]?|[eE][+-])[0-9]{1,3}", "float"),
+    _Seen.BOOLEAN: ("(?i)true|false", "boolean"),
+    _Seen.DATE: (types.DATE, "date"),
+    _Seen.DATETIME: (types.DATETIME, "datetime"),
+    _Seen.TIMESTAMP: (types.INSTANT, "timestamp"),
+}
+
+
+def infer_types(attempt: Attempt, batch: Batch, kinds: Mapping[str, str]) -> dict[str, str]:
+    """One scan of the source, for new columns only. Those that show no value are left out."""
+    if not kinds:
+        return {}
+    measures = [measure for name in kinds for measure in _measures(column(name))]
+    row = attempt.backend.fetch(select(measures, batch.relation).where(exp.not_(column(MALFORMED))))
+    inferred = {}
+    for index, (name, kind) in enumerate(kinds.items()):
+        seen, whole_digits, scale = row[3 * index : 3 * index + 3]
+        if seen:
+            spelt_as_text = kind == QUOTED and seen & (_NUMBERS | _Seen.BOOLEAN)
+            inferred[name] = "text" if spelt_as_text else _narrowest(_Seen(seen), whole_digits, scale)
+    return inferred
+
+
+def _measures(text: exp.Expr) -> list[exp.Expr]:
+    kind = exp.Case().when(fill("$text is null", text=text), exp.convert(0))
+    fraction = fill(
+        "case when length($text) <= $digits or cast(try_cast($text as double) as text) = $text then $short else $long end",
+        text=text,
+        digits=_FLOAT_DIGITS,
+        short=_Seen.DECIMAL.value,
+        long=_Seen.LONG_DECIMAL.value,
+    )
+    kind = kind.when(
+        fill("regexp_full_match($text, $pattern)", text=text, pattern=_FRACTION), fraction, copy=False
+    )
+    for seen, (pattern, type_) in _SPELLINGS.items():
+        valid = fill(
+            "case when $value is null then $no else $yes end",
+            value=from_text(text, type_, "UTC"),
+            no=_Seen.TEXT.value,
+            yes=seen.value,
+        )
+        kind = kind.when(
+            fill("regexp_full_match($text, $pattern)", text=text, pattern=pattern), valid, copy=False
+        )
+    return [
+        fill("bit_or($kind)", kind=kind.else_(exp.convert(_Seen.TEXT.value), copy=False)),
+        fill("max(length(split_part($text, '.', 1)))", text=text),
+        fill("max(length(split_part($text, '.', 2)))", text=text),
+    ]
+
+
+def _narrowest(seen: _Seen, whole_digits: int, scale: int) -> str:
+    if seen in (_Seen.INTEGER, _Seen.BOOLEAN, _Seen.DATE, _Seen.DATETIME, _Seen.TIMESTAMP):
+        return _SPELLINGS[seen][1]
+    if seen == _Seen.DATE | _Seen.DATETIME:
+        return "datetime"
+    if seen & ~_NUMBERS:
+        return "text"
+    fits_float = _Seen.LONG_DECIMAL not in seen and whole_digits <= _FLOAT_DIGITS
+    if _Seen.SCIENTIFIC in seen or (scale > _MAX_WRITTEN_SCALE and fits_float):
+        return "float" if fits_float else "text"
+    scale = max(scale, _MIN_SCALE)
+    if whole_digits + scale > types.MAX_PRECISION:
+        return "text"
+    return f"decimal({18 if scale <= 4 and whole_digits <= 12 else types.MAX_PRECISION},{scale})"

@@ -1,0 +1,1 @@
+"""Brings rows from outside into the engine."""

@@ -1,0 +1,1 @@
+"""Derives rows from datasets, by SQL or by user code."""

@@ -1,0 +1,74 @@
+"""Batches derived from datasets in the engine: by SQL, or by passing an input through."""
+
+from collections.abc import Mapping, Sequence
+
+from sqlglot import exp
+
+from patternops_core.contracts.attempt import Attempt, Input
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.relation import Batch, Inheritance
+from patternops_core.sql.analysis import parse_query
+from patternops_core.sql.binding import bind_query
+from patternops_core.sql.build import cast, named, select
+from patternops_core.sql.lineage import Output, Shape, trace
+from patternops_core.sql.naming import match_columns, refuse_twins
+
+
+def transform_batch(attempt: Attempt, sql: str) -> Batch:
+    tree = parse_query(sql, attempt.stage.pipeline).tree
+    assert tree is not None
+    query = bind_query(tree, {name: attempt.inputs[name].relation for name in attempt.stage.inputs})
+    try:
+        found = [name for name, _ in attempt.backend.describe(query)]
+    except TerminalError as error:
+        raise TerminalError(f"the SQL cannot run: {error}") from None
+    refuse_twins(found, "the SQL")
+    shape, _ = trace(tree, input_shapes(attempt))
+    return derived_batch(attempt, query, "the SQL", found, shape.outputs_for(found))
+
+
+def pass_through_batch(attempt: Attempt) -> Batch:
+    """The stage's one input in its place. Declared columns that only the stage would have made are NULL."""
+    ((dataset, shape),) = input_shapes(attempt).items()
+    stage, names = attempt.stage.definition, [output.name for output in shape.columns]
+    # If a masked column is missing, the input may hold its values under another name, in the clear.
+    unmasked = {name for name, column in stage.columns.items() if not column.mask}
+    matched = match_columns(stage, names, f"the input {dataset}", may_lack=unmasked)
+    lacking = {
+        column.source or name: column.type for name, column in stage.columns.items() if name not in matched
+    }
+    nulls = [named(cast(exp.null(), type_), name) for name, type_ in lacking.items()]
+    query = select([*names, *nulls], attempt.inputs[dataset].relation)
+    return derived_batch(
+        attempt, query, f"the input {dataset}", [*names, *lacking], [*shape.columns, *map(Output, lacking)]
+    )
+
+
+def input_shapes(attempt: Attempt) -> dict[str, Shape]:
+    return {
+        name: Shape.of(name, (each.name for each in attempt.inputs[name].columns))
+        for name in attempt.stage.inputs
+    }
+
+
+def derived_batch(
+    attempt: Attempt, query: exp.Query, where: str, found: Sequence[str], lineage: Sequence[Output]
+) -> Batch:
+    matched = match_columns(attempt.stage.definition, found, where)
+    if not matched:
+        raise TerminalError(f"{where} gives no column to store; declare the stage's `columns`")
+    positional = attempt.backend.view(query, [f"c{index}" for index in range(len(found))])
+    relation = attempt.backend.view(
+        select((f"c{index}" for index in matched.values()), positional), list(matched)
+    )
+    inherited = {name: _inheritance(lineage[index], attempt.inputs) for name, index in matched.items()}
+    return Batch(relation, attempt.zone, inherited=inherited)
+
+
+def _inheritance(output: Output, inputs: Mapping[str, Input]) -> Inheritance:
+    origins = [
+        each for dataset, name in output.origins for each in inputs[dataset].columns if each.name == name
+    ]
+    masks = {origin.mask for origin in origins}
+    mask = masks.pop() if output.copied and len(masks) == 1 else None
+    return Inheritance(frozenset(name for origin in origins for name in origin.classes), mask)

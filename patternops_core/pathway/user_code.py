@@ -1,0 +1,153 @@
+"""Runs a `use` stage's function, and hands its rows to the engine as they come."""
+
+import contextvars
+import itertools
+import queue
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.context import StageContext, StageInput
+from patternops_core.contracts.errors import StageError, TerminalError, TransientError
+from patternops_core.contracts.plan import dataset_name
+from patternops_core.contracts.relation import RUN_ID, Batch, Rows
+from patternops_core.pathway.returned_rows import returned_batches
+from patternops_core.pathway.transform import derived_batch, input_shapes
+from patternops_core.sql.build import select
+from patternops_core.sql.lineage import Output
+from patternops_core.sql.naming import refuse_twins
+
+_POLL_SECONDS = 0.05
+
+
+def stage_context(attempt: Attempt, notes: Mapping[str, Mapping[str, Any]]) -> StageContext:
+    inputs = {}
+    for name in attempt.stage.definition.inputs:
+        source = attempt.inputs[dataset_name(name, attempt.stage.pipeline)]
+        rows = attempt.backend.stream(
+            select([each.name for each in source.columns] or [RUN_ID], source.relation)
+        )
+        inputs[name] = StageInput(rows.schema, rows.open)
+    return StageContext(
+        pipeline=attempt.stage.pipeline,
+        stage=attempt.stage.name,
+        run_id=attempt.run.id,
+        attempt=attempt.number,
+        window=attempt.run.window,
+        now=attempt.run.now,
+        parameters=attempt.parameters,
+        inputs=inputs,
+        notes=notes,
+    )
+
+
+@contextmanager
+def user_batch(attempt: Attempt, call: Callable[[], Any]) -> Iterator[Batch]:
+    """The batch can be scanned once. On exit the function is asked for no more rows."""
+    worker = _Worker(call, attempt)
+    try:
+        batches = worker.batches()
+        first = next(batches)
+        if not first.num_columns:
+            first = pa.RecordBatch.from_pylist([], _schema_of_no_rows(attempt))
+        refuse_twins(first.schema.names, "the stage's function")
+        # The engine sees neutral names, as it may change those that it cannot hold.
+        names = [f"c{index}" for index in range(first.num_columns)]
+        renamed = (batch.rename_columns(names) for batch in itertools.chain([first], batches))
+        loaded = attempt.backend.load(Rows(first.rename_columns(names).schema, lambda: renamed))
+        # Nothing is known of what the code did, so each column may hold anything that it was given.
+        everything = frozenset().union(*(shape.origins for shape in input_shapes(attempt).values()))
+        lineage = [Output(name, everything) for name in first.schema.names]
+        yield derived_batch(
+            attempt, select(names, loaded), "the stage's function", first.schema.names, lineage
+        )
+    finally:
+        worker.stop()
+
+
+def _schema_of_no_rows(attempt: Attempt) -> pa.Schema:
+    declared = attempt.stage.definition.columns
+    stored = attempt.head.manifest.columns if attempt.head.manifest else ()
+    names = [column.source or name for name, column in declared.items()]
+    if not names and not stored:
+        raise TerminalError("the stage's function gave no rows and no columns; declare the stage's `columns`")
+    return pa.schema(dict.fromkeys(names or [column.name for column in stored], pa.string()))
+
+
+class _Worker:
+    """User code gets one thread of its own, so that a timeout need not wait for it.
+
+    Python cannot stop a thread. One that is left behind holds nothing with which it could commit.
+    """
+
+    def __init__(self, call: Callable[[], Any], attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._handed: queue.Queue[pa.RecordBatch | StageError | None] = queue.Queue(maxsize=2)
+        self._stopped = threading.Event()
+        run = contextvars.copy_context().run
+        threading.Thread(target=run, args=(self._produce, call), name="patternops-stage", daemon=True).start()
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        rows = 0
+        while not self._stopped.is_set():
+            self._attempt.check_deadline()
+            try:
+                item = self._handed.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                continue
+            if isinstance(item, StageError):
+                raise item
+            if item is None:
+                return
+            self._attempt.progress(rows := rows + len(item))
+            yield item
+        raise TerminalError("the stage was stopped")
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _produce(self, call: Callable[[], Any]) -> None:
+        try:
+            for batch in returned_batches(call()):
+                if not self._hand(batch):
+                    return
+            self._hand(None)
+        except StageError as error:
+            self._hand(error)
+        except BaseException as error:
+            self._hand(self._classified(error))
+
+    def _hand(self, item: pa.RecordBatch | StageError | None) -> bool:
+        while not self._stopped.is_set():
+            with suppress(queue.Full):
+                self._handed.put(item, timeout=_POLL_SECONDS)
+                return True
+        return False
+
+    def _classified(self, error: BaseException) -> StageError:
+        stage = self._attempt.stage
+        sees_classes = any(
+            column.classes for each in self._attempt.inputs.values() for column in each.columns
+        )
+        if stage.definition.protects_values or sees_classes:
+            said = " (its message is withheld, since this stage handles protected values)"
+        else:
+            said = f": {str(error)[:500]}" if str(error) else ""
+        frames = [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if Path(frame.filename).parent != _HERE
+        ]
+        own = [frame for frame in frames if frame.filename == frames[0].filename]
+        where = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
+        kind = TransientError if isinstance(error, ConnectionError | TimeoutError) else TerminalError
+        return kind(f"`{stage.definition.use}` raised {type(error).__name__}{where}{said}")
+
+
+_HERE = Path(__file__).parent

@@ -1,0 +1,1 @@
+"""Every decision, as a pure function from facts to an action with its reason."""

@@ -1,0 +1,49 @@
+"""Whether a staged batch may be committed."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from patternops_core.contracts.plan import StagePlan
+from patternops_core.contracts.results import Action, CheckResult, Counts, Decision
+
+
+@dataclass(frozen=True)
+class BatchFacts:
+    counts: Counts
+    checks: tuple[CheckResult, ...]
+    stored_rows: int
+
+
+def decide_batch(stage: StagePlan, facts: BatchFacts) -> Decision:
+    counts, limit, write = facts.counts, stage.policy.quarantine_limit, stage.definition.write
+    judged = counts.read - counts.skipped
+    tally = f"{counts.quarantined:,} of {judged:,} rows were quarantined"
+    objections = []
+    if counts.quarantined > _allowed(limit, judged):
+        worst = sorted((each for each in facts.checks if each.on_fail == "quarantine"), key=_most_rows_first)
+        causes = ", ".join(f"{each.name}: {each.failed_rows:,}" for each in worst[:3] if each.failed_rows)
+        objections.append(
+            f"{tally} ({causes}), over the limit of {limit}; mend the source, or raise `policy.quarantine.limit`"
+        )
+    objections += [
+        f"the check `{check.name}` failed: {check.detail}"
+        for check in facts.checks
+        if check.on_fail == "halt" and not check.passed
+    ]
+    wipes = stage.verb == "acquire" and write.mode == "replace" and not counts.written and facts.stored_rows
+    if wipes and not write.allow_empty and not objections:
+        objections.append(
+            f"the batch is empty and would wipe {facts.stored_rows:,} stored rows; "
+            "if that is meant, set `write.allow_empty: true`"
+        )
+    if objections:
+        return Decision(action=Action.REJECT, reason="; ".join(objections))
+    return Decision(action=Action.COMMIT, reason=f"{tally}, within the limit of {limit}, and no check halts")
+
+
+def _allowed(limit: str, rows: int) -> Fraction:
+    return Fraction(limit[:-1]) * rows / 100 if limit.endswith("%") else Fraction(limit)
+
+
+def _most_rows_first(check: CheckResult) -> int:
+    return -(check.failed_rows or 0)

@@ -1,0 +1,73 @@
+"""The window of a run, the same under every orchestrator."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from patternops_core.contracts.context import Window
+from patternops_core.definition.pipeline import Schedule
+from patternops_core.definition.problems import UsageError
+from patternops_core.definition.scalars import parse_duration
+from patternops_core.definition.types import DATE, parse_value
+from patternops_core.policy.ticks import Ticks
+
+_PERIODS = {"hour": "0 * * * *", "day": "0 0 * * *", "week": "0 0 * * 1", "month": "0 0 1 * *"}
+
+
+def boundaries(schedule: Schedule) -> Ticks:
+    """Where one window ends and the next begins."""
+    cron = _PERIODS[schedule.window] if schedule.window else schedule.cron or _PERIODS["day"]
+    return Ticks(cron, schedule.timezone)
+
+
+def last_complete_window(schedule: Schedule, moment: datetime) -> Window:
+    """The window of a run that a tick starts, or that is given none."""
+    edges = boundaries(schedule)
+    end = edges.at_or_before(moment.astimezone(UTC))
+    return _with_lookback(schedule, edges.before(end), end)
+
+
+def window_holding(schedule: Schedule, moment: datetime) -> Window:
+    edges = boundaries(schedule)
+    start = edges.at_or_before(moment.astimezone(UTC))
+    return _with_lookback(schedule, start, edges.after(start))
+
+
+def named_window(schedule: Schedule, text: str) -> Window:
+    """For a date, the window that starts that day; for a time, the one that holds it."""
+    try:
+        moment = read_moment(schedule, text)
+        if not re.fullmatch(DATE, text.strip()):
+            return window_holding(schedule, moment)
+        start = boundaries(schedule).at_or_after(moment)
+    except (ValueError, OverflowError):
+        raise UsageError(
+            f"`{text}` names no window; write a date like 2026-01-31, or 2026-01-31T08:00"
+        ) from None
+    first_day = start.astimezone(ZoneInfo(schedule.timezone)).date().isoformat()
+    if first_day != text.strip():
+        raise UsageError(f"no window starts on {text}; the next one starts on {first_day}")
+    return window_holding(schedule, start)
+
+
+def first_window_start(schedule: Schedule) -> datetime | None:
+    return boundaries(schedule).at_or_after(read_moment(schedule, schedule.start)) if schedule.start else None
+
+
+def first_window_end(schedule: Schedule) -> datetime | None:
+    """No tick before this starts a run, since its window would begin before `start`."""
+    start = first_window_start(schedule)
+    return start and boundaries(schedule).after(start)
+
+
+def read_moment(schedule: Schedule, text: str) -> datetime:
+    moment = parse_value(text, "timestamp", schedule.timezone)
+    assert isinstance(moment, datetime)
+    return moment
+
+
+def _with_lookback(schedule: Schedule, start: datetime, end: datetime) -> Window:
+    lookback = parse_duration(schedule.lookback or "0")
+    # Whole days go back on the calendar, so that a window still starts at its usual time of day.
+    zone = UTC if lookback % timedelta(days=1) or not lookback else ZoneInfo(schedule.timezone)
+    return Window((start.astimezone(zone) - lookback).astimezone(UTC), end)

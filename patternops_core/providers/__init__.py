@@ -1,0 +1,1 @@
+"""One folder per technology. Nothing imports these except through the registry."""

@@ -1,0 +1,1 @@
+"""Delta Lake on a local or mounted disk as the store."""

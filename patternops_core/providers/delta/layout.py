@@ -1,0 +1,73 @@
+"""Where a dataset's files lie, and how its manifests are stored.
+
+    <pipeline>/<stage>/
+        _delta_log/                       its transaction `patternops` holds the head manifest's id
+        part-<id>.parquet
+        _patternops/manifests/<id>.json
+        _patternops/quarantine/<id>.parquet
+        _patternops/runs/<run>/<id>       says that this run tried that commit
+
+Delta readers pass over `_patternops`. A file there counts only if the head manifest leads to it.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from patternops_core import disk
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.manifest import MANIFEST_FORMAT, Manifest
+
+
+@dataclass(frozen=True)
+class DatasetFolder:
+    path: Path
+
+    def rows_file(self, manifest_id: int) -> Path:
+        return self.path / f"part-{manifest_id}.parquet"
+
+    def quarantine_file(self, manifest_id: int) -> Path:
+        return self.path / "_patternops" / "quarantine" / f"{manifest_id}.parquet"
+
+    def manifest_file(self, manifest_id: int) -> Path:
+        return self.path / "_patternops" / "manifests" / f"{manifest_id}.json"
+
+    def run_folder(self, run_id: str) -> Path:
+        return self.path / "_patternops" / "runs" / hashlib.sha256(run_id.encode()).hexdigest()[:32]
+
+    def files_of(self, manifest: Manifest) -> list[Path]:
+        return [
+            self.rows_file(manifest.id),
+            self.quarantine_file(manifest.id),
+            self.manifest_file(manifest.id),
+            self.run_folder(manifest.run_id) / str(manifest.id),
+        ]
+
+    def tried_by(self, run_id: str) -> set[int]:
+        return {int(marker.name) for marker in self.run_folder(run_id).glob("[0-9]*")}
+
+    def write_manifest(self, manifest: Manifest, table_version: int) -> None:
+        """Also makes the commit's other files durable: the log must never name a file that a power cut lost."""
+        _, _, file, marker = files = self.files_of(manifest)
+        file.write_text(json.dumps({"table_version": table_version, **manifest.model_dump(mode="json")}))
+        if manifest.mode:
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+            disk.flush(marker.parent.parent)
+        for path in filter(Path.exists, files):
+            disk.flush(path)
+            disk.flush(path.parent)
+
+    def read_manifest(self, manifest_id: int) -> tuple[Manifest, int]:
+        """A manifest, and the version of the Delta table that it was committed as."""
+        file = self.manifest_file(manifest_id)
+        try:
+            stored = json.loads(file.read_bytes())
+            if stored["format"] > MANIFEST_FORMAT:
+                raise TerminalError(f"{self.path} was written by a newer PatternOps; upgrade to read it")
+            return Manifest.model_validate(stored), stored["table_version"]
+        except (FileNotFoundError, KeyError, ValueError):
+            raise TerminalError(
+                f"the manifest {file} is missing or damaged; restore it from a backup"
+            ) from None

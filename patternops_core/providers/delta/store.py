@@ -1,0 +1,229 @@
+"""Delta Lake tables as the store: one a dataset, with no catalog."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+import deltalake
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Transaction
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from deltalake.transaction import AddAction, RemoveAction
+
+from patternops_core import disk
+from patternops_core.contracts.backend import Snapshot
+from patternops_core.contracts.errors import (
+    CommitConflictError,
+    TerminalError,
+    TransientError,
+    UnknownOutcomeError,
+    classify_os_error,
+)
+from patternops_core.contracts.manifest import Manifest, version_of
+from patternops_core.contracts.provider import Site
+from patternops_core.contracts.relation import RUN_ID
+from patternops_core.providers.delta.layout import DatasetFolder
+from patternops_core.providers.delta.provider import Options
+
+_TRANSACTION = "patternops"
+# The log outlives deleted rows, so it gets no column minima or maxima.
+_CONFIGURATION = {"delta.dataSkippingNumIndexedCols": "0"}
+# Old log entries stay, since a run that is cleared months later reads its own versions again.
+_KEEP_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
+
+
+class DeltaStore:
+    def __init__(self, options: Options, site: Site) -> None:
+        self._root = site.folder(options.path) if options.path else site.home / "store"
+
+    @property
+    def location(self) -> str:
+        return str(self._root)
+
+    def stored_type(self, type_: str) -> str:
+        return "text" if type_ in ("time", "json") else type_
+
+    def datasets(self) -> list[str]:
+        return sorted(".".join(log.parts[-3:-1]) for log in self._root.glob("*/*/_delta_log"))
+
+    def head(self, dataset: str) -> Snapshot:
+        folder = self._folder(dataset)
+        with _reading(dataset):
+            table = _open(folder.path)
+            manifest_id = table.transaction_version(_TRANSACTION) if table else None
+            return Snapshot(dataset, folder.read_manifest(manifest_id)[0] if manifest_id else None, table)
+
+    def find(self, dataset: str, run_id: str) -> Snapshot | None:
+        folder = self._folder(dataset)
+        with _reading(dataset):
+            tried = folder.tried_by(run_id)
+            head = self.head(dataset) if tried else None
+            manifest_id = head.manifest.id if head and head.manifest else None
+            while head and manifest_id and version_of(manifest_id) >= version_of(min(tried)):
+                manifest, table_version = folder.read_manifest(manifest_id)
+                if manifest_id in tried:
+                    return head if manifest == head.manifest else Snapshot(dataset, manifest, table_version)
+                manifest_id = manifest.parent
+        return None
+
+    def data_files(self, snapshot: Snapshot) -> list[str]:
+        path = self._folder(snapshot.dataset).path
+        with _reading(snapshot.dataset):
+            table = snapshot.handle
+            if isinstance(table, int):
+                table = DeltaTable(path.as_uri(), version=table)
+            files = pa.table(table.get_add_actions()).select(["modification_time", "path"]).to_pylist()
+        return [
+            str(path / unquote(file["path"])) for file in sorted(files, key=lambda file: [*file.values()])
+        ]
+
+    def quarantine_files(self, snapshot: Snapshot) -> list[str]:
+        batches = snapshot.manifest.quarantine if snapshot.manifest else ()
+        return [str(self._folder(snapshot.dataset).quarantine_file(batch.id)) for batch in batches]
+
+    def reserve(self, manifest: Manifest) -> tuple[str, str]:
+        rows, quarantine, manifest_file, _ = self._folder(manifest.dataset).files_of(manifest)
+        disk.make_folder(self._root)
+        for file in (quarantine, manifest_file):
+            file.parent.mkdir(parents=True, exist_ok=True)
+        return str(rows), str(quarantine)
+
+    def commit(self, manifest: Manifest) -> None:
+        folder = self._folder(manifest.dataset)
+        try:
+            with _reading(manifest.dataset):
+                table = self._fenced_table(folder, manifest)
+                folder.write_manifest(manifest, table.version() + 1)
+        except BaseException:
+            self.discard(manifest)
+            raise
+        version = table.version() + 1
+        try:
+            _write_log_entry(table, folder.rows_file(manifest.id), manifest)
+            disk.flush(folder.path / "_delta_log" / f"{version:020}.json")
+            disk.flush(folder.path / "_delta_log")
+        except CommitFailedError:
+            # Also raised by the clean-up that follows a commit, so look before removing anything.
+            if _manifest_at(folder, version) != manifest.id:
+                self.discard(manifest)
+                raise _conflict(manifest) from None
+        except Exception as error:
+            raise UnknownOutcomeError(
+                f"the commit to {manifest.dataset} ended in {_summary(error)}"
+            ) from None
+
+    def discard(self, manifest: Manifest) -> None:
+        for file in self._folder(manifest.dataset).files_of(manifest):
+            with suppress(OSError):
+                file.unlink()
+
+    def check(self) -> str:
+        existing = next(folder for folder in (self._root, *self._root.parents) if folder.exists())
+        if not (existing.is_dir() and os.access(existing, os.W_OK)):
+            raise TerminalError(f"{existing} is not a folder that can be written to")
+        return f"deltalake {deltalake.__version__}, {len(self.datasets())} datasets in {self._root}"
+
+    def _folder(self, dataset: str) -> DatasetFolder:
+        return DatasetFolder(self._root.joinpath(*dataset.split(".")))
+
+    def _fenced_table(self, folder: DatasetFolder, manifest: Manifest) -> DeltaTable:
+        """A handle at the manifest's parent. A write through it fails if anything was committed since."""
+        table = _open(folder.path)
+        if table is None:
+            with suppress(DeltaError):  # A racing writer may create it first.
+                DeltaTable.create(
+                    folder.path.as_uri(), pa.schema({RUN_ID: pa.string()}), configuration=_CONFIGURATION
+                )
+            table = DeltaTable(folder.path.as_uri())
+        # Committing such a column without the feature succeeds, and leaves a table that nothing can open.
+        zoneless = any(column.type == "datetime" for column in manifest.columns)
+        if zoneless and "timestampNtz" not in (table.protocol().reader_features or ()):
+            try:
+                table.alter.add_feature(
+                    deltalake.TableFeatures.TimestampWithoutTimezone,
+                    allow_protocol_versions_increase=True,
+                    post_commithook_properties=_KEEP_LOG,
+                )
+            except CommitFailedError:
+                raise _conflict(manifest) from None
+        if table.transaction_version(_TRANSACTION) != manifest.parent:
+            raise _conflict(manifest)
+        return table
+
+
+def _write_log_entry(table: DeltaTable, rows_file: Path, manifest: Manifest) -> None:
+    fence = CommitProperties(app_transactions=[Transaction(_TRANSACTION, manifest.id)], max_commit_retries=0)
+    schema = table.schema()
+    actions: list[AddAction | RemoveAction] = []
+    mode = "append"
+    if manifest.mode:
+        rows = pq.ParquetFile(rows_file)
+        stored = {field.name for field in schema.fields}
+        if manifest.mode == "replace" or manifest.total_rows == manifest.counts.written:
+            schema, mode = deltalake.Schema.from_arrow(rows.schema_arrow), "overwrite"
+        elif not stored.issuperset(rows.schema_arrow.names):
+            # Only Delta's own writer can add columns and rows in one commit.
+            batches = pa.RecordBatchReader.from_batches(rows.schema_arrow, rows.iter_batches())
+            deltalake.write_deltalake(
+                table,
+                batches,
+                mode="append",
+                schema_mode="merge",
+                commit_properties=fence,
+                post_commithook_properties=_KEEP_LOG,
+            )
+            rows_file.unlink()
+            return
+        statistics = f'{{"numRecords": {manifest.counts.written}}}'
+        if manifest.counts.written:
+            size, now = rows_file.stat().st_size, int(time.time() * 1000)
+            actions.append(AddAction(rows_file.name, size, {}, now, True, statistics))
+        else:
+            rows_file.unlink()
+    table.create_write_transaction(
+        actions, mode, schema, commit_properties=fence, post_commithook_properties=_KEEP_LOG
+    )
+
+
+def _open(path: Path) -> DeltaTable | None:
+    if not (path / "_delta_log").is_dir():
+        return None
+    try:
+        return DeltaTable(path.as_uri())
+    except TableNotFoundError:
+        return None
+
+
+def _manifest_at(folder: DatasetFolder, version: int) -> int | None:
+    try:
+        table = DeltaTable(folder.path.as_uri())
+        if table.version() > version:
+            table.load_as_version(version)
+        return table.transaction_version(_TRANSACTION)
+    except (DeltaError, OSError) as error:
+        raise UnknownOutcomeError(f"a commit could not be looked up: {_summary(error)}") from None
+
+
+def _conflict(manifest: Manifest) -> CommitConflictError:
+    return CommitConflictError(f"another run committed to {manifest.dataset} first")
+
+
+def _summary(error: Exception) -> str:
+    # A message about storage names files; any other might quote data.
+    return " ".join(str(error).split())[:300] if isinstance(error, OSError) else type(error).__name__
+
+
+@contextmanager
+def _reading(dataset: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise TransientError(f"cannot reach the table of {dataset}: {_summary(error)}") from None
+        raise classify_os_error(error, f"use the table of {dataset}") from None
+    except DeltaError as error:
+        raise TerminalError(f"the table of {dataset} cannot be used: {str(error).splitlines()[0]}") from None

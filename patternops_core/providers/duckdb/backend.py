@@ -1,0 +1,225 @@
+"""A DuckDB session over a file store."""
+
+import glob
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+from sqlglot import exp
+
+from patternops_core.contracts.backend import FileStore, Ledger, Snapshot, TypedValues
+from patternops_core.contracts.errors import StageError, TerminalError
+from patternops_core.contracts.manifest import Manifest
+from patternops_core.contracts.relation import REASONS, RUN_ID, SOURCE, Relation, Rows
+from patternops_core.providers.duckdb.errors import translate, translated_errors
+from patternops_core.providers.duckdb.types import neutral_type
+from patternops_core.sql.build import DIALECT, cast, column, fill, named, select, sql_type, value_text
+
+_BATCH_ROWS = 100_000
+
+
+class DuckDBBackend:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, store: FileStore) -> None:
+        self._connection = connection
+        self._store = store
+        self._cursors: list[duckdb.DuckDBPyConnection] = []
+        self._values: TypedValues = {}
+        self._names = (f"_relation_{number}" for number in itertools.count())
+        self._source_errors: list[BaseException] = []
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._store
+
+    def bind(self, values: TypedValues) -> None:
+        self._values = {**self._values, **values}
+        with self._errors():
+            _set_variables(self._connection, values)
+
+    def read(self, snapshot: Snapshot) -> Relation:
+        assert snapshot.manifest
+        types = {each.name: each.type for each in snapshot.manifest.columns}
+        types |= {RUN_ID: "text"} | ({SOURCE: "text"} if snapshot.manifest.has_source else {})
+        files = self._files(self._store.data_files(snapshot))
+        # Files written before a column was added lack it.
+        items = [
+            cast(column(name) if name in files.columns else exp.null(), type_)
+            for name, type_ in types.items()
+        ]
+        return self._create("view", _render(select(map(named, items, types), files)))
+
+    def read_quarantine(self, snapshot: Snapshot) -> Relation:
+        assert snapshot.manifest
+        files = self._files(self._store.quarantine_files(snapshot))
+        own = [name for name in files.columns if name[0] != "_"] or [
+            each.name for each in snapshot.manifest.columns
+        ]
+        empty = {REASONS: fill("cast(null as text[])")}
+        items = (
+            column(name)
+            if name in files.columns
+            else named(empty.get(name) or cast(exp.null(), "text"), name)
+            for name in [*own, REASONS, RUN_ID, SOURCE]
+        )
+        return self._create("view", _render(select(items, files)))
+
+    def load(self, rows: Rows) -> Relation:
+        name = next(self._names)
+        with self._errors():
+            self._connection.register(name, _ArrowSource(rows, self._source_errors))
+        return Relation(name, dict(self._describe(name)))
+
+    def describe(self, query: exp.Query) -> list[tuple[str, str]]:
+        return self._describe(_render(query))
+
+    def view(self, query: exp.Query, names: Sequence[str | None]) -> Relation:
+        sql = _render(query)
+        items = []
+        for index, (name, (_, native)) in enumerate(zip(names, self._native_types(sql), strict=True)):
+            value, type_ = column(f"c{index}"), neutral_type(native)
+            # A 32-bit 0.1 would widen to 0.10000000149.
+            exact = cast(value, "text") if native == "FLOAT" else value
+            if name is not None:
+                items.append(_render(named(cast(exact, type_), name)))
+        positions = ", ".join(f"c{index}" for index in range(len(names)))
+        return self._create("view", f"select {', '.join(items)} from ({sql}) as t({positions})")
+
+    def stage(self, query: exp.Query) -> Relation:
+        return self._create("table", _render(query))
+
+    def fetch(self, query: exp.Query) -> tuple[Any, ...]:
+        with self._errors():
+            ((*row,),) = self._connection.execute(_render(query)).fetchall()
+        return tuple(row)
+
+    def stream(self, query: exp.Query) -> Rows:
+        sql = _render(query)
+
+        def open_reader(text: str) -> pa.RecordBatchReader:
+            cursor = self._connection.cursor()
+            self._cursors.append(cursor)
+            cursor.execute("set session TimeZone = 'UTC'; set enable_progress_bar = false")
+            _set_variables(cursor, self._values)
+            return cursor.sql(text).to_arrow_reader(_BATCH_ROWS)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            with translated_errors():
+                try:
+                    yield from open_reader(sql)
+                except (OSError, pa.ArrowException) as error:  # The engine's, as text through Arrow.
+                    raise translate(error) from None
+
+        with self._errors():
+            return Rows(open_reader(f"select * from ({sql}) limit 0").read_all().schema, batches)
+
+    def commit(self, manifest: Manifest, rows: exp.Query | None, quarantined: exp.Query | None) -> None:
+        rows_file, quarantine_file = self._store.reserve(manifest)
+        try:
+            if rows is not None:
+                self._write(self._in_stored_types(rows), rows_file, manifest.counts.written)
+            if quarantined is not None:
+                self._write(quarantined, quarantine_file, manifest.counts.quarantined)
+        except BaseException:
+            self._store.discard(manifest)
+            raise
+        self._store.commit(manifest)
+
+    def interrupt(self) -> None:
+        for connection in (self._connection, *self._cursors):
+            with suppress(duckdb.Error):
+                connection.interrupt()
+
+    def close(self) -> None:
+        self.interrupt()
+        self._connection.close()
+
+    def _in_stored_types(self, query: exp.Query) -> exp.Query:
+        items = (
+            named(cast(column(name), self._store.stored_type(type_)), name)
+            for name, type_ in self.describe(query)
+        )
+        return select(items, query)
+
+    def _write(self, query: exp.Query, path: str, expected: int) -> None:
+        target = _render(exp.Literal.string(path))
+        with self._errors():
+            sql = f"copy ({_render(query)}) to {target} (format parquet, use_tmp_file false)"
+            ((written,),) = self._connection.execute(sql).fetchall()
+        if written != expected:
+            raise TerminalError(
+                f"{expected:,} rows were judged but {written:,} written, so none were committed"
+            )
+
+    def _files(self, paths: list[str]) -> Relation:
+        if not paths:
+            return self._create("view", "select null as _nothing where false")
+        listing = ", ".join(_render(exp.Literal.string(glob.escape(path))) for path in paths)
+        return self._create(
+            "view", f"from read_parquet([{listing}], union_by_name = true, hive_partitioning = false)"
+        )
+
+    def _create(self, kind: str, sql: str) -> Relation:
+        name = next(self._names)
+        with self._errors():
+            self._connection.execute(f"create {kind} {name} as {sql}")
+        return Relation(name, dict(self._describe(name)))
+
+    def _describe(self, sql: str) -> list[tuple[str, str]]:
+        return [(name, neutral_type(native)) for name, native in self._native_types(sql)]
+
+    def _native_types(self, sql: str) -> list[tuple[str, str]]:
+        with self._errors():
+            return [(row[0], row[1]) for row in self._connection.execute(f"describe {sql}").fetchall()]
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            with translated_errors():
+                yield
+        except StageError:
+            if self._source_errors:  # DuckDB only knows that a stream broke; we know why.
+                raise self._source_errors.pop() from None
+            raise
+
+
+class _ArrowSource:
+    """Rows by the Arrow C interface, which DuckDB pulls from a batch at a time, with no read-ahead."""
+
+    def __init__(self, rows: Rows, errors: list[BaseException]) -> None:
+        self._rows = rows
+        self._errors = errors
+
+    def __arrow_c_schema__(self) -> object:
+        return self._rows.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.RecordBatchReader.from_batches(self._rows.schema, self._batches()).__arrow_c_stream__()
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from self._rows.open()
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self._errors.append(error)
+            raise
+
+
+def _set_variables(connection: duckdb.DuckDBPyConnection, values: TypedValues) -> None:
+    for name, (value, type_) in values.items():
+        given = value if value is None or isinstance(value, bytes) else value_text(value)
+        connection.execute(
+            f"set variable {_render(column(name))} = cast(? as {_render(sql_type(type_))})", [given]
+        )
+
+
+def _render(tree: exp.Expr) -> str:
+    def with_variables(node: exp.Expr) -> exp.Expr:
+        if isinstance(node, exp.Placeholder):
+            return exp.Anonymous(this="getvariable", expressions=[exp.Literal.string(node.name)])
+        return node
+
+    return tree.transform(with_variables).sql(DIALECT, comments=False, copy=False)

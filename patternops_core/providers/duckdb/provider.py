@@ -1,0 +1,31 @@
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from patternops_core.contracts.provider import Provider
+from patternops_core.definition.model import Model
+
+
+def _size(text: str) -> str:
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)? ?[MGT]i?B", text):
+        raise ValueError("write a size, like 512MB or 4GB")
+    return text
+
+
+class Options(Model):
+    memory_limit: Annotated[str, AfterValidator(_size)] | None = None
+    """Past this, work spills to the home folder. Default 256MB a thread, and at least 1GB."""
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Default: one for each core."""
+
+
+PROVIDER = Provider(
+    kind="engine",
+    name="duckdb",
+    summary="DuckDB, in memory, one for each attempt",
+    factory="patternops_core.providers.duckdb.engine:DuckDBEngine",
+    options=Options,
+    requires=("duckdb",),
+    install="pip install duckdb",
+)

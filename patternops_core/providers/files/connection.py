@@ -1,0 +1,73 @@
+"""A folder as a source and a destination."""
+
+import glob
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from patternops_core import disk
+from patternops_core.contracts.connection import Part
+from patternops_core.contracts.errors import TerminalError, TransientError, classify_os_error
+from patternops_core.contracts.provider import Site
+from patternops_core.contracts.relation import Rows
+from patternops_core.definition.pipeline import Acquire, Publish, Read
+from patternops_core.providers.files.delimited import DelimitedFile
+from patternops_core.providers.files.json_lines import JsonLinesFile
+from patternops_core.providers.files.parquet import ParquetFile
+from patternops_core.providers.files.provider import FORMATS, Options, suffixes
+from patternops_core.providers.files.text import TextFile
+from patternops_core.providers.files.writer import write_file
+
+
+class FilesConnection:
+    def __init__(self, options: Options, site: Site) -> None:
+        self._folder = site.folder(options.path)
+        self._home = site.home
+        self._default_format = options.format
+
+    def parts(self, acquire: Acquire) -> Sequence[Part]:
+        pattern = acquire.object
+        if (self._folder / pattern).is_dir():
+            raise TerminalError(
+                f"`{pattern}` is a folder; name its files, like `{pattern.rstrip('/')}/*.csv`"
+            )
+        if (self._folder / pattern).is_file():
+            return [self._part(pattern, acquire.read)]
+        matches = glob.glob(pattern, root_dir=self._folder, recursive=True)  # noqa: PTH207 - skips hidden files
+        names = sorted(name for name in set(matches) if self._holds_data(self._folder / name))
+        if not names:
+            # The commonest cause in production is a file that is late.
+            raise TransientError(f"no file matches `{pattern}` in the connection `{acquire.from_}`")
+        return [self._part(name, acquire.read) for name in names]
+
+    def publish(self, publish: Publish, rows: Rows, types: Mapping[str, str]) -> int:
+        suffix, compression = suffixes(publish.object)
+        name = publish.object if suffix in FORMATS else f"{publish.object}.{self._default_format}"
+        try:
+            with disk.replacing(self._folder / name) as draft:
+                return write_file(draft, FORMATS.get(suffix, self._default_format), compression, rows, types)
+        except OSError as error:
+            raise classify_os_error(error, f"write `{name}` in the connection `{publish.to}`") from None
+
+    def check(self) -> str:
+        if not self._folder.exists():
+            return f"{self._folder} does not exist yet"
+        return f"{self._folder}, {sum(1 for _ in self._folder.iterdir())} entries"
+
+    def _holds_data(self, path: Path) -> bool:
+        marker = path.name.startswith("_") and suffixes(path.name)[0] not in FORMATS
+        ours = path.is_relative_to(self._home) and not self._folder.is_relative_to(self._home)
+        return path.is_file() and not marker and not ours
+
+    def _part(self, name: str, read: Read) -> Part:
+        suffix, compression = suffixes(name)
+        path, format_ = self._folder / name, read.format or FORMATS.get(suffix)
+        if format_ is None:
+            raise TerminalError(
+                f"the format of `{name}` is unknown; narrow the pattern, or set `read.format`"
+            )
+        if format_ == "parquet":
+            return ParquetFile(path, name)
+        text = TextFile(path, name, read.encoding, compression)
+        if format_ == "jsonl":
+            return JsonLinesFile(text)
+        return DelimitedFile(text, read.delimiter or ("\t" if format_ == "tsv" else None))

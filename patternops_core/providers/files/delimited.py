@@ -1,0 +1,193 @@
+"""CSV and its kin. Every record is yielded with its line, whatever its width: none is dropped unseen."""
+
+import csv
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.relation import MALFORMED, SOURCE, UNTYPED
+from patternops_core.providers.files.text import MAX_RECORD_BYTES, TextFile
+
+MAX_COLUMNS = 2000
+
+_DELIMITERS = ",;\t|"
+_END_MARK = secrets.token_hex(16)
+
+
+@dataclass(frozen=True)
+class _Header:
+    names: list[str]
+    delimiter: str
+    lines: int
+    size: int
+
+
+class DelimitedFile:
+    def __init__(self, file: TextFile, delimiter: str | None) -> None:
+        self._file = file
+        self._delimiter = delimiter
+
+    @property
+    def name(self) -> str:
+        return self._file.name
+
+    @property
+    def columns(self) -> Sequence[tuple[str, str]]:
+        return [(name, UNTYPED) for name in self._header.names]
+
+    def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
+        short_rows, first_short = 0, None
+        for records in self._records():
+            short = records["line"].filter(records["short"])
+            if len(short):
+                short_rows, first_short = short_rows + len(short), first_short or short[0].as_py()
+            columns = {str(index): records[str(index)] for index in wanted}
+            columns |= {SOURCE: self._file.positions(records["line"]), MALFORMED: records["long"]}
+            yield from pa.table(columns).to_batches()
+        if short_rows:
+            warn(
+                f"`{self.name}` has {short_rows:,} short rows, from line {first_short}; the cells they lack are NULL"
+            )
+
+    @cached_property
+    def _header(self) -> _Header:
+        blocks = self._file.blocks()
+        lines = next(blocks, b"").splitlines(keepends=True)
+        try:
+            headers = [_first_record(lines, delimiter) for delimiter in self._delimiter or _DELIMITERS]
+        except csv.Error:
+            raise TerminalError(
+                f"the header of `{self.name}` cannot be read; look for an open quote"
+            ) from None
+        header = max(headers, key=lambda each: len(each.names))
+        if not header.names and next(blocks, None):
+            raise TerminalError(f"`{self.name}` starts with megabytes of blank lines; remove them")
+        if len(header.names) > MAX_COLUMNS:
+            raise TerminalError(
+                f"`{self.name}` is over the limit of {MAX_COLUMNS:,} columns; check `read.delimiter`"
+            )
+        if any("\n" in name or "\r" in name for name in header.names) and header.lines == len(lines) > 2:
+            raise TerminalError(f"a quote in the header of `{self.name}` is never closed; mend the file")
+        return header
+
+    def _records(self) -> Iterator[pa.Table]:
+        header = self._header
+        line, skip, unfinished = header.lines + 1, header.size, b""
+        for block in self._file.blocks():
+            block, skip = unfinished + block[skip:], 0
+            if not block:
+                continue
+            records, finished = _parse_block(block, len(header.names), header.delimiter)
+            ends = pc.cumulative_sum(records["lines"])
+            yield _without_blanks(
+                records.append_column("line", pc.add(pc.subtract(ends, records["lines"]), line))
+            )
+            lines_read = ends[-1].as_py() if len(ends) else 0
+            line += lines_read
+            unfinished = b"" if finished else b"".join(block.splitlines(keepends=True)[lines_read:])
+            if len(unfinished) > MAX_RECORD_BYTES:
+                break
+        if unfinished:
+            raise TerminalError(
+                f"a quote that opens at `{self.name}:{line}` is never closed, which hides the rows after it; "
+                "mend the file"
+            )
+
+
+def _first_record(lines: list[bytes], delimiter: str) -> _Header:
+    reader = csv.reader((line.decode() for line in lines), delimiter=delimiter)
+    names = next((cells for cells in reader if "".join(cells).strip(_DELIMITERS + " ")), [])
+    return _Header(names, delimiter, reader.line_num, sum(map(len, lines[: reader.line_num])))
+
+
+def _parse_block(block: bytes, width: int, delimiter: str) -> tuple[pa.Table, bool]:
+    """A block's records in order, and whether it ends outside a quoted cell. If not, its last is left out."""
+    # The parser takes an open quote at the end in silence. A mark that it swallows gives that away.
+    mark = _END_MARK + delimiter * width
+    regular, odd = _parse(block + mark.encode(), width, delimiter)
+    finished = bool(odd) and odd[-1].text == mark
+    count = regular.num_rows + len(odd)
+    numbers = pa.arange(1, count + 1)
+    if len(odd) > finished:
+        numbers = numbers.filter(pc.invert(pc.is_in(numbers, pa.array(row.number for row in odd))))
+    by_width = defaultdict(list)
+    for row in odd:
+        if row.number < count:
+            by_width[row.actual_columns].append(row)
+    quoted = b'"' in block
+    tables = [_to_width(regular, width, numbers[: regular.num_rows], quoted)]
+    for actual, rows in by_width.items():
+        cells, _ = _parse("".join(f"{row.text}\n" for row in rows).encode(), actual, delimiter)
+        tables.append(_to_width(cells, width, pa.array(row.number for row in rows), quoted))
+    records = pa.concat_tables(tables).sort_by("number") if by_width else tables[0]
+    return records.slice(0, count - 1), finished
+
+
+def _parse(text: bytes, width: int, delimiter: str) -> tuple[pa.Table, list[arrow_csv.InvalidRow]]:
+    names = [str(index) for index in range(width)]
+    odd: list[arrow_csv.InvalidRow] = []
+
+    def set_aside(row: arrow_csv.InvalidRow) -> str:
+        odd.append(row)
+        return "skip"
+
+    table = arrow_csv.read_csv(
+        pa.BufferReader(text),
+        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+        arrow_csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            check_utf8=False,
+        ),
+    )
+    return table.combine_chunks(), odd
+
+
+def _to_width(cells: pa.Table, width: int, numbers: pa.Array, quoted: bool) -> pa.Table:
+    rows = cells.num_rows
+    lines = pa.repeat(1, rows)
+    for column in cells.columns if quoted else ():
+        if _may_hold_line_ends(column):
+            lines = pc.add(lines, pc.count_substring_regex(column, "\r\n|\r|\n").fill_null(0))
+    padded = [*cells.columns, *(pa.nulls(rows, pa.string()) for _ in range(cells.num_columns, width))]
+    return pa.table(
+        {
+            **{str(index): padded[index] for index in range(width)},
+            "number": numbers,
+            "lines": lines,
+            "short": pa.repeat(cells.num_columns < width, rows),
+            "long": reduce(pc.or_, map(_is_filled, cells.columns[width:]), pa.repeat(False, rows)),
+        }
+    )
+
+
+def _may_hold_line_ends(column: pa.ChunkedArray) -> bool:
+    texts = (chunk.buffers()[2].to_pybytes() for chunk in column.chunks if chunk.buffers()[2])
+    return any(b"\n" in text or b"\r" in text for text in texts)
+
+
+def _is_filled(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.invert(pc.utf8_is_space(column)).fill_null(False)
+
+
+def _without_blanks(records: pa.Table) -> pa.Table:
+    filled = records["long"]
+    for name in filter(str.isdigit, records.column_names):
+        filled = pc.or_(filled, _is_filled(records[name]))
+        if pc.all(filled).as_py():
+            return records
+    return records.filter(filled)

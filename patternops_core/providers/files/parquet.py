@@ -1,0 +1,43 @@
+"""Parquet files, read a batch at a time with their own types."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from patternops_core.contracts.errors import TerminalError, classify_os_error
+from patternops_core.contracts.relation import MALFORMED, SOURCE
+
+
+class ParquetFile:
+    def __init__(self, path: Path, name: str) -> None:
+        self._path = path
+        self.name = name
+
+    @cached_property
+    def columns(self) -> Sequence[tuple[str, pa.DataType]]:
+        with self._opened() as file:
+            return [(field.name, field.type) for field in file.schema_arrow]
+
+    def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
+        with self._opened() as file:
+            for batch in file.iter_batches():
+                columns = {str(index): batch.column(index) for index in wanted}
+                marks = {SOURCE: pa.repeat(self.name, len(batch)), MALFORMED: pa.repeat(False, len(batch))}
+                yield pa.record_batch(columns | marks)
+
+    @contextmanager
+    def _opened(self) -> Iterator[pq.ParquetFile]:
+        try:
+            # Old writers' 96-bit timestamps overflow as nanoseconds, as in the year 9999.
+            with pq.ParquetFile(self._path, coerce_int96_timestamp_unit="us", pre_buffer=False) as file:
+                yield file
+        except (OSError, pa.ArrowException) as error:
+            if isinstance(error, OSError) and error.errno:
+                raise classify_os_error(error, f"read `{self.name}`") from None
+            raise TerminalError(
+                f"`{self.name}` is damaged, or is not Parquet; replace it, or set `read.format`"
+            ) from None

@@ -1,0 +1,61 @@
+"""Writes rows as one file, in spellings that `acquire` reads back equal."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from patternops_core.contracts.errors import StageError
+from patternops_core.contracts.relation import Rows
+from patternops_core.providers.files.codec import open_codec
+from patternops_core.sql.build import DIALECT, cast, column, fill, named
+from patternops_core.sql.conversion import as_text
+
+_OPTIONS = {"csv": "format csv, header", "tsv": "format csv, header, delimiter '\t'", "jsonl": "format json"}
+
+
+def write_file(
+    path: Path, format_: str, compression: str | None, rows: Rows, types: Mapping[str, str]
+) -> int:
+    if format_ == "parquet":
+        return _write_parquet(path, rows)
+    failures: list[StageError] = []
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        try:
+            yield from rows.open()
+        except StageError as error:
+            failures.append(error)
+            raise
+
+    items = ", ".join(_spelling(name, type_, format_) for name, type_ in types.items())
+    try:
+        with open_codec() as codec:
+            stream = pa.RecordBatchReader.from_batches(rows.schema, batches())
+            codec.from_arrow(stream.__arrow_c_stream__()).create_view("published")
+            options = f"{_OPTIONS[format_]}, compression {compression or 'none'}, use_tmp_file false"
+            ((written,),) = codec.execute(
+                f"copy (select {items} from published) to ? ({options})", [str(path)]
+            ).fetchall()
+    except StageError as error:
+        raise (failures[0] if failures else error) from None
+    return int(written)
+
+
+def _write_parquet(path: Path, rows: Rows) -> int:
+    written = 0
+    with pq.ParquetWriter(path, rows.schema) as writer:
+        for batch in rows.open():
+            writer.write_batch(batch)
+            written += len(batch)
+    return written
+
+
+def _spelling(name: str, type_: str, format_: str) -> str:
+    value = as_text(column(name), type_) if type_ in ("timestamp", "datetime", "binary") else column(name)
+    if format_ == "jsonl" and type_ == "json":
+        value = cast(value, "json")
+    if format_ == "jsonl" and type_ == "float":  # JSON has no NaN and no infinity.
+        value = fill("case when isfinite($value) then $value end", value=value)
+    return named(value, name).sql(DIALECT)

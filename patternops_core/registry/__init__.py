@@ -1,0 +1,1 @@
+"""Finds providers and `use` stages, and loads them on first use."""

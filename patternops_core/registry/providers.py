@@ -1,0 +1,93 @@
+"""Providers, by kind and name. Packages add them through the entry point group `patternops.providers`."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+from pkgutil import resolve_name
+from typing import Any
+
+from pydantic import ValidationError
+
+from patternops_core.contracts.errors import StageError, TerminalError, classify_os_error
+from patternops_core.contracts.provider import Kind, Provider, Site
+from patternops_core.definition.problems import listed
+
+_registered: dict[str, Provider] = {}
+
+
+class ProviderUnavailableError(TerminalError):
+    pass
+
+
+@dataclass(frozen=True)
+class Health:
+    healthy: bool
+    detail: str
+
+
+def register(provider: Provider) -> None:
+    """Add a provider to this process, or replace one. Packages use the entry point instead."""
+    _registered[f"{provider.kind}.{provider.name}"] = provider
+
+
+def names(kind: Kind) -> list[str]:
+    keys = {*_registered, *advertised("patternops.providers")}
+    return sorted(key.removeprefix(f"{kind}.") for key in keys if key.startswith(f"{kind}."))
+
+
+def resolve(kind: Kind, name: str) -> Provider:
+    """A provider's description. This imports its light module, and nothing that it requires."""
+    key = f"{kind}.{name}"
+    provider = _registered.get(key) or _load(kind, name)
+    if missing := [module for module in provider.requires if find_spec(module) is None]:
+        mend = f"run: {provider.install}" if provider.install else "install it"
+        raise ProviderUnavailableError(
+            f"the {kind} `{name}` needs {listed(missing)}, which is missing; {mend}"
+        )
+    return provider
+
+
+def create(kind: Kind, name: str, options: dict[str, Any], site: Site) -> Any:
+    """A provider, ready for use. References in its options have been resolved."""
+    provider = resolve(kind, name)
+    try:
+        valid = provider.options.model_validate(options)
+    except ValidationError as error:
+        keys = listed(".".join(map(str, detail["loc"])) for detail in error.errors())
+        raise TerminalError(f"the {kind} `{name}` cannot use the value of {keys}; mend the profile") from None
+    return resolve_name(provider.factory)(valid, site)
+
+
+def health(kind: Kind, name: str, options: dict[str, Any], site: Site) -> Health:
+    try:
+        return Health(True, create(kind, name, options, site).check())
+    except StageError as error:
+        return Health(False, str(error))
+    except OSError as error:
+        return Health(False, str(classify_os_error(error, f"reach the {kind}")))
+    except Exception as error:  # One broken provider must not hide the state of the others.
+        return Health(False, f"its health check raised {type(error).__name__}")
+
+
+@cache
+def advertised(group: str) -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=group)}
+
+
+def _load(kind: Kind, name: str) -> Provider:
+    entry = advertised("patternops.providers").get(f"{kind}.{name}")
+    if entry is None:
+        raise ProviderUnavailableError(
+            f"the {kind} type `{name}` is not supported by any installed package; "
+            f"use one of {listed(names(kind))}, or install a package that provides it"
+        )
+    try:
+        provider = entry.load()
+    except Exception as error:
+        raise ProviderUnavailableError(
+            f"the {kind} `{name}` does not load ({error!r}); reinstall it"
+        ) from None
+    if not isinstance(provider, Provider):
+        raise ProviderUnavailableError(f"`{entry.value}` is not a Provider; mend that package's entry point")
+    return provider

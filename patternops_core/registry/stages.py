@@ -1,0 +1,86 @@
+"""`use` stages: named in the profile file, or added through the entry point group `patternops.stages`."""
+
+import hashlib
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.definition.problems import advice
+from patternops_core.registry.providers import advertised
+
+StageFunction = Callable[..., Any]
+
+
+def installed_stages() -> dict[str, str]:
+    """Each stage's `module:function`, by name. Nothing is imported."""
+    return {name: entry.value for name, entry in advertised("patternops.stages").items()}
+
+
+def load_stage(code: str, root: Path) -> StageFunction:
+    module, _, name = code.partition(":")
+    try:
+        function = getattr(importlib.import_module(_importable_name(module, root)), name)
+    except Exception as error:
+        raise TerminalError(f"cannot load `{code}` ({type(error).__name__}: {error})") from None
+    if not callable(function) or not inspect.signature(function).parameters:
+        raise TerminalError(f"`{code}` must be a function whose first argument is the stage's context")
+    loaded: StageFunction = function
+    return loaded
+
+
+def read_options(function: StageFunction, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Type a stage's `with` by the function's signature. Returns the values, and what is wrong by key."""
+    arguments = list(inspect.signature(function).parameters.values())[1:]
+    named = {
+        each.name: each for each in arguments if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+    }
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in arguments)
+    values = {key: value for key, value in given.items() if key not in named}
+    wrong = {} if takes_any else {key: f"unknown option `{key}`; {advice(key, named)}" for key in values}
+    for key, argument in named.items():
+        if key in given:
+            adapter: TypeAdapter[Any] = TypeAdapter(tuple[_type_of(argument, function)], config=_ANY_CLASS)  # type: ignore[misc]
+            try:
+                (values[key],) = adapter.validate_python((given[key],))
+            except ValidationError as error:
+                wrong[key] = f"the option `{key}` is wrong: {error.errors()[0]['msg'].lower()}"
+        elif argument.default is argument.empty:
+            wrong[key] = f"the option `{key}` is missing; add it under `with`"
+    return values, wrong
+
+
+_ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)
+
+
+def _type_of(argument: inspect.Parameter, function: StageFunction) -> Any:
+    if argument.annotation is argument.empty:
+        return type(argument.default) if isinstance(argument.default, int | float) else Any
+    # One annotation at a time, since others may name types that are imported for type checkers only.
+    holder = type("Option", (), {"__annotations__": {"value": argument.annotation}})
+    names = getattr(inspect.unwrap(function), "__globals__", {})
+    try:
+        return get_type_hints(holder, names, include_extras=True)["value"]
+    except NameError as error:
+        raise TerminalError(f"the type of the option `{argument.name}` cannot be resolved: {error}") from None
+
+
+def _importable_name(module: str, root: Path) -> str:
+    """A project's own modules go under a package of its own, so that two projects can use one name."""
+    top = root / module.partition(".")[0]
+    if not (top.with_suffix(".py").is_file() or (top.is_dir() and any(top.rglob("*.py")))):
+        return module
+    package = f"patternops_project_{hashlib.sha256(bytes(root)).hexdigest()[:12]}"
+    if package not in sys.modules:
+        spec = ModuleSpec(package, None, is_package=True)
+        spec.submodule_search_locations = [str(root)]
+        sys.modules[package] = module_from_spec(spec)
+        sys.path.append(str(root))  # So that they can import each other by their plain names.
+    return f"{package}.{module}"

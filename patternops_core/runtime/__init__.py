@@ -1,0 +1,1 @@
+"""The stage lifecycle, and the local runner."""

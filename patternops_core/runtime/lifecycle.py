@@ -1,0 +1,152 @@
+"""One pass of one stage: configure, initialise, execute, observe, persist. `run_stage` then emits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+from patternops_core.contracts.attempt import Attempt, Input, Run
+from patternops_core.contracts.backend import Backend
+from patternops_core.contracts.errors import QualityBreachError, TerminalError
+from patternops_core.contracts.manifest import Manifest
+from patternops_core.contracts.plan import Plan, StagePlan
+from patternops_core.contracts.results import CheckResult, Counts
+from patternops_core.echo.journal import Journal
+from patternops_core.gate.committing import commit, earlier_append
+from patternops_core.gate.describing import Candidate
+from patternops_core.gate.judging import measure
+from patternops_core.gate.publishing import publish_dataset
+from patternops_core.gate.staging import Staged, stage_batch
+from patternops_core.intake.acquire import acquire_batch
+from patternops_core.pathway.transform import pass_through_batch, transform_batch
+from patternops_core.pathway.user_code import stage_context, user_batch
+from patternops_core.registry.stages import load_stage, read_options
+from patternops_core.runtime.clocks import Deadline
+from patternops_core.runtime.request import RunRequest, typed_parameters
+from patternops_core.runtime.workspace import Workspace
+from patternops_core.sql.binding import NOW
+from patternops_core.sql.masks import key_id, key_values
+
+
+@dataclass
+class Findings:
+    """What is known of an attempt so far. It outlives an error, so that a failure can be reported with it."""
+
+    counts: Counts = field(default_factory=Counts)
+    checks: tuple[CheckResult, ...] = ()
+    inputs: dict[str, int] = field(default_factory=dict)
+    warnings: dict[str, None] = field(default_factory=dict)
+    manifest: Manifest | None = None
+
+    def warn(self, message: str) -> None:
+        self.warnings[message] = None
+
+
+@dataclass(frozen=True)
+class Lifecycle:
+    plan: Plan
+    stage: StagePlan
+    run: Run
+    request: RunRequest
+    attempt_id: str
+    workspace: Workspace
+    journal: Journal
+    findings: Findings
+
+    def carry_out(self, *, pass_through: bool = False) -> None:
+        deadline = Deadline(self.stage.policy.timeout)
+        doer = None if pass_through else self._configure()
+        with self._initialise(deadline) as attempt:
+            if publish := self.stage.definition.publish:
+                self.findings.counts = publish_dataset(attempt, publish, doer)
+            elif earlier := earlier_append(attempt):
+                self.findings.manifest = earlier
+            else:
+                staged, notes = self._execute(attempt, doer)
+                candidate = Candidate(staged, measure(attempt, staged), notes, pass_through)
+                self._observe(candidate)
+                self._persist(attempt, candidate)
+
+    def _configure(self) -> Any:
+        """What does the stage's own work: its connection, or its function with its options."""
+        stage = self.stage
+        if stage.connection:
+            return self.workspace.create("connection", stage.connection)
+        if stage.code is None:
+            return stage.sql
+        function = load_stage(stage.code, self.plan.environment.root)
+        given = stage.definition.with_ | self.workspace.secrets.resolve(stage.profile_options)
+        options, wrong = read_options(function, given)
+        if wrong:
+            raise TerminalError(f"`{stage.definition.use}` cannot start: {'; '.join(wrong.values())}")
+        return partial(function, **options)
+
+    @contextmanager
+    def _initialise(self, deadline: Deadline) -> Iterator[Attempt]:
+        run, zone = self.run, self.plan.definition.schedule.timezone
+        parameters = typed_parameters(self.plan, {**self.request.parameters, **run.parameters})
+        with self.workspace.backend(zone) as backend, deadline.enforced_by(backend.interrupt):
+            times = {"window_start": run.window.start, "window_end": run.window.end, NOW: run.now}
+            backend.bind({**parameters, **{name: (time, "timestamp") for name, time in times.items()}})
+            inputs = {dataset: self._open_input(backend, dataset) for dataset in self.stage.reads}
+            self.findings.inputs = {dataset: each.version for dataset, each in inputs.items()}
+
+            @cache
+            def bind_mask_key() -> str:
+                key = self.workspace.mask_key()
+                backend.bind(key_values(key))
+                return key_id(key)
+
+            yield Attempt(
+                id=self.attempt_id,
+                number=self.request.attempt,
+                stage=self.stage,
+                run=run,
+                zone=zone,
+                parameters={name: value for name, (value, _) in parameters.items()},
+                backend=backend,
+                head=backend.ledger.head(self.stage.dataset),
+                inputs=inputs,
+                bind_mask_key=bind_mask_key,
+                warn=self.findings.warn,
+                record=partial(self.journal.decided, self.stage.name, self.request.attempt),
+                progress=self.request.progress,
+                check_deadline=deadline.check,
+            )
+
+    def _open_input(self, backend: Backend, dataset: str) -> Input:
+        # Run ids belong to one pipeline: Airflow gives every DAG's scheduled runs the same ones.
+        own = backend.ledger.find(dataset, self.run.id) if dataset.startswith(f"{self.plan.name}.") else None
+        snapshot = own or backend.ledger.head(dataset)
+        manifest = snapshot.manifest
+        if manifest is None or manifest.total_rows is None:
+            raise TerminalError(f"it reads {dataset}, which has no data yet; run that stage first")
+        return Input(backend.read(snapshot), manifest.columns, manifest.version, manifest.mask_key_id)
+
+    def _execute(self, attempt: Attempt, doer: Any) -> tuple[Staged, dict[str, Any]]:
+        if doer is None:
+            return stage_batch(attempt, pass_through_batch(attempt)), {}
+        if acquire := self.stage.definition.acquire:
+            return stage_batch(attempt, acquire_batch(attempt, acquire, doer)), {}
+        if self.stage.sql:
+            return stage_batch(attempt, transform_batch(attempt, self.stage.sql)), {}
+        noted = self.journal.notes()
+        context = stage_context(
+            attempt, {name: noted.get(name, {}) for name in self.plan.ancestors(self.stage.name)}
+        )
+        with user_batch(attempt, partial(doer, context)) as batch:
+            return stage_batch(attempt, batch), context.noted
+
+    def _observe(self, candidate: Candidate) -> None:
+        self.findings.checks = candidate.measured.checks
+        for check in candidate.measured.checks:
+            if check.on_fail == "warn" and not check.passed:
+                self.findings.warn(f"the check `{check.name}` failed: {check.detail}")
+
+    def _persist(self, attempt: Attempt, candidate: Candidate) -> None:
+        try:
+            self.findings.manifest = commit(attempt, candidate)
+        except QualityBreachError:
+            self.findings.counts = candidate.counts_if_rejected
+            raise

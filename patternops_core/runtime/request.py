@@ -1,0 +1,74 @@
+"""What a runner tells the core about the run that a stage is part of."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from patternops_core.contracts.attempt import Run
+from patternops_core.contracts.backend import TypedValues
+from patternops_core.contracts.context import Window
+from patternops_core.contracts.plan import Plan
+from patternops_core.definition.problems import UsageError, advice
+from patternops_core.definition.types import Value, parse_value
+from patternops_core.policy.windows import last_complete_window
+
+MAX_RUN_ID_LENGTH = 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRequest:
+    run_id: str
+    orchestrator: str = "local"
+    attempt: int = 1
+    """Counts from 1, and from 1 again when a stage is cleared."""
+    window: Window | None = None
+    """Default: the last complete one."""
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    stages: Collection[str] | None = None
+    """The stages that this run is to execute. Default: all."""
+    secret: Callable[[str], str] | None = None
+    """Resolves `${orchestrator:…}`. Raises LookupError for a name that it does not know."""
+    progress: Callable[[int], None] = lambda rows: None
+
+
+def proposed_run(plan: Plan, request: RunRequest) -> Run:
+    """The run as it will be, if this stage is the first to start."""
+    if not (
+        request.run_id.strip() and request.run_id.isprintable() and len(request.run_id) <= MAX_RUN_ID_LENGTH
+    ):
+        raise UsageError(f"a run id is printable text of 1 to {MAX_RUN_ID_LENGTH} characters")
+    declared = plan.definition.parameters
+    for name in request.parameters:
+        if name not in declared:
+            raise UsageError(f"`{plan.name}` has no parameter `{name}`; {advice(name, declared)}")
+    texts = {name: each.default for name, each in declared.items() if each.default is not None} | dict(
+        request.parameters
+    )
+    typed_parameters(plan, texts)
+    now = datetime.now(UTC)
+    window = request.window or last_complete_window(plan.definition.schedule, now)
+    return Run(plan.name, request.run_id, window, now, texts)
+
+
+def typed_parameters(plan: Plan, texts: Mapping[str, str]) -> TypedValues:
+    values: dict[str, tuple[Value | None, str]] = {}
+    for name, parameter in plan.definition.parameters.items():
+        text = texts.get(name, parameter.default)
+        if text is None:
+            raise UsageError(f"the parameter `{name}` has no default; give it a value")
+        try:
+            values[name] = (
+                parse_value(text, parameter.type, plan.definition.schedule.timezone),
+                parameter.type,
+            )
+        except ValueError as error:
+            raise UsageError(f"the parameter `{name}` is wrong: {error}") from None
+    return values
+
+
+def overruled(plan: Plan, request: RunRequest, run: Run) -> list[str]:
+    """What the request asks for, but an earlier start of the run fixed otherwise."""
+    asked = typed_parameters(plan, {**run.parameters, **request.parameters})
+    fixed = typed_parameters(plan, {**request.parameters, **run.parameters})
+    names = [f"the parameter `{name}`" for name in asked if asked[name] != fixed[name]]
+    return ["the window", *names] if request.window not in (None, run.window) else names

@@ -1,0 +1,143 @@
+"""`run_stage`: the one function that every runner calls."""
+
+import logging
+import secrets
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from patternops_core.contracts.errors import StageError, TerminalError, classify_os_error
+from patternops_core.contracts.plan import Plan
+from patternops_core.contracts.results import Action, Decision, StageResult, Status
+from patternops_core.definition.problems import UsageError
+from patternops_core.echo.journal import LEASE, Journal
+from patternops_core.policy import recovery
+from patternops_core.runtime.clocks import repeating
+from patternops_core.runtime.lifecycle import Findings, Lifecycle
+from patternops_core.runtime.outcomes import stopped, with_commit, with_counts
+from patternops_core.runtime.request import RunRequest, overruled, proposed_run
+from patternops_core.runtime.workspace import Workspace
+
+log = logging.getLogger("patternops")
+
+
+def run_stage(plan: Plan, stage: str, request: RunRequest) -> StageResult:
+    """Make one attempt. It never waits or retries: the result's decision tells the runner what to do.
+
+    Failures are returned, not raised, so no exception chain can carry a value into a runner's logs.
+    """
+    workspace = Workspace(plan.environment, request.secret)
+    result = StageResult(
+        pipeline=plan.name,
+        stage=stage,
+        run_id=request.run_id,
+        status=Status.RUNNING,
+        attempts=request.attempt,
+    )
+    try:
+        result = _recorded_attempt(plan, request, workspace, result)
+    except Exception as error:
+        # Later stages learn of fail-soft through Echo, so a failure that Echo lacks cannot be soft.
+        policy = plan.stages[stage].policy.model_copy(update={"on_failure": "halt"})
+        failure = _as_stage_error(error)
+        decision = recovery.decide_failure(failure.kind, request.attempt, policy)
+        result = _failed(result, workspace.secrets.redact(str(failure)), decision)
+    _log(result)
+    return result
+
+
+def _recorded_attempt(
+    plan: Plan, request: RunRequest, workspace: Workspace, started: StageResult
+) -> StageResult:
+    stage = plan.stages[started.stage]
+    wanted = {stage.name, *(plan.stages if request.stages is None else request.stages)}
+    positions = {name: position for position, name in enumerate(plan.stages) if name in wanted}
+    proposed = proposed_run(plan, request)
+    journal = Journal(workspace.state, plan.name, request.run_id)
+    run = journal.join(proposed, request.orchestrator, positions)
+    if skip := recovery.decide_start(plan, stage.name, journal.results()):
+        return journal.skip(stage.name, skip)
+    findings = Findings()
+    for what in overruled(plan, request, run):
+        findings.warn(f"{what} stays as it was when this run first started")
+    lifecycle = Lifecycle(plan, stage, run, request, secrets.token_hex(8), workspace, journal, findings)
+    started = started.model_copy(update={"window": run.window})
+    journal.start(stage.name, request.attempt, lifecycle.attempt_id)
+    heartbeat = LEASE.total_seconds() / 3
+    try:
+        with repeating(lambda: journal.renew(lifecycle.attempt_id), first=heartbeat, every=heartbeat):
+            result = _attempt(lifecycle, started)
+    except BaseException:  # A signal. The attempt need not wait for its lease to be seen as over.
+        with suppress(StageError):
+            journal.finish(lifecycle.attempt_id, stopped(started, "the attempt was interrupted"), {})
+        raise
+    notes = findings.manifest.notes if findings.manifest else {}
+    journal.finish(lifecycle.attempt_id, result, notes, recovery.decide_downstream(plan, result))
+    return result
+
+
+def _attempt(lifecycle: Lifecycle, started: StageResult) -> StageResult:
+    policy, number, began = lifecycle.stage.policy, started.attempts, time.monotonic()
+    redact = lifecycle.workspace.secrets.redact
+    result = started.model_copy(update={"status": Status.COMPLETED})
+    if failure := _failure_of(lifecycle):
+        message, decision = str(failure), recovery.decide_failure(failure.kind, number, policy)
+        if decision.action is Action.PASS_THROUGH and (second := _failure_of(lifecycle, pass_through=True)):
+            message += f". Passing its input through failed too: {second}"
+            decision = recovery.decide_failed_pass_through(second.kind, number, policy)
+        result = _failed(started, redact(message), decision)
+    findings = lifecycle.findings
+    result = with_counts(result, findings.counts).model_copy(
+        update={"checks": findings.checks, "inputs": findings.inputs}
+    )
+    if manifest := findings.manifest:
+        earlier = manifest.attempt_id != lifecycle.attempt_id
+        result = with_commit(result, manifest).model_copy(update={"already_committed": earlier})
+        if earlier and manifest.definition != lifecycle.stage.fingerprint:
+            findings.warn("the definition has changed since this run committed; use a new run id to apply it")
+        if earlier and manifest.passed_through:
+            findings.warn("what this run appended is the stage's input, which passed through when it failed")
+    warnings = tuple(map(redact, findings.warnings))
+    return result.model_copy(update={"warnings": warnings, "seconds": round(time.monotonic() - began, 3)})
+
+
+def _failure_of(lifecycle: Lifecycle, *, pass_through: bool = False) -> StageError | None:
+    try:
+        lifecycle.carry_out(pass_through=pass_through)
+    except Exception as error:
+        # Once the commit has landed, trouble in tidying up does not undo it.
+        return None if lifecycle.findings.manifest else _as_stage_error(error)
+    return None
+
+
+def _as_stage_error(error: Exception) -> StageError:
+    if isinstance(error, StageError):
+        return error
+    if isinstance(error, UsageError):
+        return TerminalError(str(error))
+    if isinstance(error, OSError):
+        return classify_os_error(error, f"use {error.filename}" if error.filename else "go on")
+    # Nobody classified it, so nobody cleaned its message either.
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = "/".join(Path(frame.filename).parts[-2:])
+    return TerminalError(
+        f"unexpected {type(error).__name__} at {place}:{frame.lineno} (its message is withheld)"
+    )
+
+
+def _failed(result: StageResult, message: str, decision: Decision) -> StageResult:
+    status = Status.RETRYING if decision.action is Action.RETRY else Status.FAILED
+    return result.model_copy(update={"status": status, "error": message, "decision": decision})
+
+
+def _log(result: StageResult) -> None:
+    name = f"{result.pipeline}.{result.stage}"
+    for warning in result.warnings:
+        log.warning("%s: %s", name, warning)
+    if result.error:
+        log.log(logging.ERROR if result.halts_run else logging.WARNING, "%s: %s", name, result.error)
+    if result.decision:
+        log.info("%s: %s: %s", name, result.decision.action, result.decision.reason)
+    if result.delivered:
+        log.info("%s: %s", name, result.tally)

@@ -1,0 +1,87 @@
+"""A project's profile, come to life: its home, its state and its providers."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from patternops_core import disk
+from patternops_core.contracts.backend import Backend, Engine, FileStore
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.plan import Binding, Environment
+from patternops_core.contracts.provider import Kind, Site
+from patternops_core.echo.database import Database, state_file
+from patternops_core.registry import providers
+from patternops_core.runtime.secrets import Secrets
+
+
+class Workspace:
+    """Nothing is resolved, opened or created until it is first used."""
+
+    def __init__(self, environment: Environment, orchestrator: Callable[[str], str] | None = None) -> None:
+        self.environment = environment
+        self.secrets = Secrets(environment.root, orchestrator)
+
+    @cached_property
+    def site(self) -> Site:
+        root = self.environment.root
+        if given := os.environ.get("PATTERNOPS_HOME"):
+            return Site(root, Path(given).expanduser().resolve())
+        return Site(
+            root, Site(root, root).folder(self.secrets.resolve(self.environment.home or ".patternops"))
+        )
+
+    @cached_property
+    def state_file(self) -> Path:
+        return state_file(self.secrets.resolve(self.environment.state_url), self.site.root, self.site.home)
+
+    @cached_property
+    def state(self) -> Database:
+        disk.make_folder(self.site.home)
+        return Database(self.state_file)
+
+    @cached_property
+    def store(self) -> FileStore:
+        store: FileStore = self.create("store", self.environment.store)
+        return store
+
+    def create(self, kind: Kind, binding: Binding) -> Any:
+        return providers.create(kind, binding.type, self.secrets.resolve(binding.options), self.site)
+
+    @contextmanager
+    def backend(self, zone: str = "UTC") -> Iterator[Backend]:
+        engine: Engine = self.create("engine", self.environment.engine)
+        disk.make_folder(self.site.home)
+        with (
+            disk.scratch_folder(self.site.home / "scratch") as scratch,
+            closing(engine.open(self.store, scratch, zone)) as backend,
+        ):
+            yield backend
+
+    def given_mask_key(self) -> str | None:
+        """The key that the profile or the environment gives."""
+        if self.environment.mask_key:
+            key: str = self.secrets.resolve(self.environment.mask_key)
+            if not key:
+                raise TerminalError(
+                    f"the mask key `{self.environment.mask_key}` is empty; give it a long random value"
+                )
+            return key
+        if self.environment.production and not os.environ.get("PATTERNOPS_MASK_KEY"):
+            raise TerminalError(
+                "a production profile uses no generated mask key; set `mask_key` or PATTERNOPS_MASK_KEY"
+            )
+        return os.environ.get("PATTERNOPS_MASK_KEY") or None
+
+    def mask_key(self) -> bytes:
+        key = (
+            self.given_mask_key()
+            or disk.create_once(self.site.home / "mask.key", secrets.token_hex(32)).strip()
+        )
+        if not key:
+            raise TerminalError(f"{self.site.home / 'mask.key'} is empty; restore it from a backup")
+        self.secrets.hide(key, "[mask key]")
+        return os.fsencode(key)

@@ -1,0 +1,83 @@
+"""Checks that a project can run here."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from patternops_core.compiler.project import compile_path
+from patternops_core.contracts.data import Data
+from patternops_core.contracts.errors import StageError, TerminalError, classify_os_error
+from patternops_core.contracts.plan import Binding
+from patternops_core.contracts.provider import Kind
+from patternops_core.definition.problems import listed, shown_path
+from patternops_core.echo.history import recent_runs
+from patternops_core.registry import providers
+from patternops_core.runtime.workspace import Workspace
+from patternops_core.services.definitions import open_project
+
+
+class Finding(Data):
+    subject: str
+    state: Literal["ok", "absent", "failed"]
+    """`absent` is for what is optional."""
+    detail: str
+
+
+def diagnose(path: Path, profile: str | None) -> Iterator[Finding]:
+    workspace = open_project(path, profile)
+    environment = workspace.environment
+    checks: dict[str, Callable[[], str]] = {
+        "profile": lambda: (
+            f"{environment.profile or 'none, so everything is embedded'}; home is {workspace.site.home}"
+        ),
+        "pipelines": partial(_pipelines, path, profile),
+        "engine": partial(_provider, workspace, "engine", environment.engine),
+        "store": partial(_provider, workspace, "store", environment.store),
+        "state": partial(_state, workspace),
+        "mask key": lambda: (
+            "given" if workspace.given_mask_key() else "generated in the home folder on first use"
+        ),
+    }
+    for name, binding in environment.connections.items():
+        checks[f"connection {name}"] = partial(_provider, workspace, "connection", binding)
+    for subject, check in checks.items():
+        yield _finding(subject, check, workspace, "failed")
+    for name in providers.names("orchestrator"):
+        binding = Binding(name=name, type=name, options={}, reason="")
+        yield _finding(name, partial(_provider, workspace, "orchestrator", binding), workspace, "absent")
+
+
+def _finding(
+    subject: str, check: Callable[[], str], workspace: Workspace, otherwise: Literal["absent", "failed"]
+) -> Finding:
+    try:
+        return Finding(subject=subject, state="ok", detail=workspace.secrets.redact(check()))
+    except (StageError, OSError) as error:
+        cause = classify_os_error(error, f"use {error.filename}") if isinstance(error, OSError) else error
+        return Finding(subject=subject, state=otherwise, detail=workspace.secrets.redact(str(cause)))
+
+
+def _provider(workspace: Workspace, kind: Kind, binding: Binding) -> str:
+    health = providers.health(kind, binding.type, workspace.secrets.resolve(binding.options), workspace.site)
+    if not health.healthy:
+        raise TerminalError(health.detail)
+    return health.detail
+
+
+def _pipelines(path: Path, profile: str | None) -> str:
+    compiled = compile_path(path, profile)
+    if compiled.errors:
+        raise TerminalError(
+            f"broken: {listed(map(shown_path, compiled.errors))}; `patternops validate` says why"
+        )
+    return f"{len(compiled.plans)} found, none broken"
+
+
+def _state(workspace: Workspace) -> str:
+    if not workspace.state_file.exists():
+        return f"SQLite, to be created at {workspace.state_file}"
+    last = recent_runs(workspace.state, 1)
+    return f"SQLite at {workspace.state_file}" + (
+        f", last run {last[0].started_at:%Y-%m-%d %H:%M} UTC" if last else ""
+    )

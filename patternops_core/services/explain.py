@@ -1,0 +1,87 @@
+"""What a pipeline will do, and with what. Nothing is resolved or opened."""
+
+from datetime import UTC, datetime
+
+from patternops_core.contracts.context import Window
+from patternops_core.contracts.data import Data
+from patternops_core.contracts.plan import Binding, Plan, PlannedCheck, PlannedColumn, StagePlan, StagePolicy
+from patternops_core.contracts.provider import Kind
+from patternops_core.policy.recovery import retry_delay
+from patternops_core.policy.windows import last_complete_window
+from patternops_core.registry import providers
+
+
+class ProviderChoice(Data):
+    role: str
+    type: str
+    summary: str
+    reason: str
+
+
+class StageExplanation(Data):
+    verb: str
+    does: str
+    reads: tuple[str, ...]
+    after: tuple[str, ...]
+    sql: str | None
+    write: str
+    columns: tuple[PlannedColumn, ...]
+    columns_complete: bool
+    checks: tuple[PlannedCheck, ...]
+    policy: StagePolicy
+    retry_delays: tuple[float, ...]
+    """In seconds."""
+    uses_window: bool
+
+
+class Explanation(Data):
+    pipeline: str
+    profile: str | None
+    schedule: str
+    window: Window
+    """That of a run started now."""
+    providers: tuple[ProviderChoice, ...]
+    stages: dict[str, StageExplanation]
+
+
+def explain(plan: Plan, only: str | None = None) -> Explanation:
+    environment, schedule = plan.environment, plan.definition.schedule
+    connections = {
+        stage.connection.name: stage.connection for stage in plan.stages.values() if stage.connection
+    }
+    when = f"{schedule.cron} in {schedule.timezone}" if schedule.cron else "on request"
+    return Explanation(
+        pipeline=plan.name,
+        profile=environment.profile,
+        schedule=f"after {', '.join(schedule.after)}" if schedule.after else when,
+        window=last_complete_window(schedule, datetime.now(UTC)),
+        providers=(
+            _choice("engine", "engine", environment.engine),
+            _choice("store", "store", environment.store),
+            *(_choice("connection", f"connection {name}", binding) for name, binding in connections.items()),
+        ),
+        stages={name: _stage(stage) for name, stage in plan.stages.items() if only in (None, name)},
+    )
+
+
+def _choice(kind: Kind, role: str, binding: Binding) -> ProviderChoice:
+    summary = providers.resolve(kind, binding.type).summary
+    return ProviderChoice(role=role, type=binding.type, summary=summary, reason=binding.reason)
+
+
+def _stage(stage: StagePlan) -> StageExplanation:
+    policy = stage.policy
+    return StageExplanation(
+        verb=stage.verb,
+        does=stage.summary,
+        reads=stage.reads,
+        after=stage.definition.after,
+        sql=stage.sql,
+        write=(stage.definition.publish or stage.definition).write.mode,
+        columns=stage.columns,
+        columns_complete=stage.columns_complete,
+        checks=stage.checks,
+        policy=policy,
+        retry_delays=tuple(retry_delay(policy, n).total_seconds() for n in range(1, policy.max_retries + 1)),
+        uses_window=stage.uses_window,
+    )

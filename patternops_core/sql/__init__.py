@@ -1,0 +1,1 @@
+"""Portable SQL: analysis, column lineage, and types, checks and masks as expressions."""

@@ -1,0 +1,221 @@
+"""Reads a user's SQL: what it refers to, and whether it stays within what is portable and repeatable."""
+
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import ParseError, SqlglotError
+
+from patternops_core.contracts.plan import dataset_name
+from patternops_core.definition.limits import MAX_SQL_CHARACTERS
+from patternops_core.sql.build import DIALECT
+
+WINDOW_PARAMETERS = ("window_start", "window_end")
+
+_TABLE_FUNCTIONS = frozenset({"json_each", "json_tree", "unnest"})
+_RANDOM = re.compile(r"random|rand|setseed|uuid|uuidv[47]|gen_random_uuid|nextval|currval|setval")
+_ENVIRONMENT = re.compile(
+    r"get(variable|env)|current_(?!date$|time$|timestamp$|localtime).*|session_user|user|version|in_search_path"
+    r"|(pg|duckdb|txid|has)_.*|json_(de)?serialize_.*|stats|sleep_ms|write_log|vector_type"
+)
+_ONE_SELECT = "write exactly one SELECT"
+
+# sqlglot logs the statements that it cannot parse; we report them ourselves.
+logging.getLogger("sqlglot").addFilter(lambda record: "Falling back to parsing" not in record.getMessage())
+
+
+@dataclass(frozen=True)
+class SqlIssue:
+    offset: int
+    message: str
+
+
+@dataclass(frozen=True)
+class ParsedSql:
+    text: str
+    tree: exp.Expr | None
+    """Shared through a cache, so copy it before changing it. None if the text does not parse."""
+    issues: tuple[SqlIssue, ...]
+    datasets: dict[str, int]
+    """Each dataset that it reads, with the offset of its first mention."""
+    parameters: dict[str, int]
+
+
+@lru_cache(maxsize=2048)
+def parse_query(text: str, pipeline: str, *, repeatable: bool = True) -> ParsedSql:
+    """Parse a SELECT. Bare table names are stages of `pipeline`."""
+    tree, issue = _parse(text)
+    if tree is not None and not isinstance(tree, exp.Query):
+        tree, issue = None, SqlIssue(0, f"this is not a SELECT; {_ONE_SELECT}")
+    if tree is None:
+        return ParsedSql(text, None, (issue,) if issue else (), {}, {})
+    issues = list(_common_issues(tree, text, repeatable))
+    datasets: dict[str, int] = {}
+    for source in sorted(tree.find_all(exp.Table, exp.Lateral), key=offset_of):
+        if message := _source_issue(source):
+            issues.append(SqlIssue(offset_of(source), message))
+        elif (
+            isinstance(source, exp.Table) and isinstance(source.this, exp.Identifier) and not _is_cte(source)
+        ):
+            source.meta["dataset"] = dataset_name(
+                ".".join(part.name for part in source.parts).lower(), pipeline
+            )
+            datasets.setdefault(source.meta["dataset"], offset_of(source))
+    return ParsedSql(text, tree, tuple(issues), datasets, _parameters(tree, text))
+
+
+@lru_cache(maxsize=2048)
+def parse_predicate(text: str) -> ParsedSql:
+    """Parse a condition on one row."""
+    tree, issue = _parse(text)
+    if tree is not None:
+        # Besides their meaning, these could make the engine spill values that are still to be masked.
+        beyond_row = tree.find(exp.Query, exp.AggFunc, exp.Window, exp.Star, exp.Columns, exp.Explode)
+        if beyond_row or not isinstance(tree, exp.Condition | exp.Dot):
+            message = "a check is a condition on one row; for more, use `unique`, `references` or `row_count`"
+            tree, issue = None, SqlIssue(offset_of(beyond_row) if beyond_row else 0, message)
+    if tree is None:
+        return ParsedSql(text, None, (issue,) if issue else (), {}, {})
+    return ParsedSql(text, tree, tuple(_common_issues(tree, text, True)), {}, _parameters(tree, text))
+
+
+def dataset_of(node: exp.Expr) -> str | None:
+    """The dataset that a table in a parsed query stands for."""
+    return node.meta.get("dataset") if isinstance(node, exp.Table) else None
+
+
+def sources_of(select: exp.Expr) -> Iterator[exp.Expr]:
+    """What a SELECT reads from, with bracketed joins flattened."""
+    origin = select.args.get("from_")
+    pending = [origin.this] if origin else []
+    pending += [join.this for join in select.args.get("joins") or []] + (select.args.get("laterals") or [])
+    while pending:
+        source = pending.pop(0)
+        pending[:0] = [join.this for join in source.args.get("joins") or []]
+        if isinstance(source, exp.Subquery) and not source.alias and isinstance(source.unnest(), exp.Table):
+            pending.insert(0, source.this)
+        else:
+            yield source
+
+
+def function_name(node: exp.Expr) -> str:
+    if isinstance(node, exp.Anonymous | exp.AnonymousAggFunc):
+        return node.name.lower()
+    return node.sql_name().lower() if isinstance(node, exp.Func) else ""
+
+
+def offset_of(node: exp.Expr) -> int:
+    return min((part.meta["start"] for part in node.walk() if "start" in part.meta), default=0)
+
+
+def _parse(text: str) -> tuple[exp.Expr | None, SqlIssue | None]:
+    if len(text) > MAX_SQL_CHARACTERS:
+        return None, SqlIssue(0, f"the SQL is over the limit of {MAX_SQL_CHARACTERS:,} characters; split it")
+    try:
+        parsed = sqlglot.parse(text, dialect=DIALECT)
+    except ParseError as error:
+        return None, _syntax_issue(text, error)
+    except SqlglotError:
+        return None, SqlIssue(0, "the SQL does not parse; look for a quote or a comment that is left open")
+    except RecursionError:
+        return None, SqlIssue(0, "the SQL is nested too deeply; split it into CTEs or stages")
+    statements = [each for each in parsed if each is not None and not isinstance(each, exp.Semicolon)]
+    if not statements:
+        return None, SqlIssue(0, "there is no SQL here; write it, or remove the key")
+    if len(statements) > 1:
+        return None, SqlIssue(offset_of(statements[1]), f"this is a second statement; {_ONE_SELECT}")
+    return statements[0], None
+
+
+def _syntax_issue(text: str, error: ParseError) -> SqlIssue:
+    first = error.errors[0] if error.errors else {}
+    near = first.get("highlight") or ""
+    line_start = sum(len(line) + 1 for line in text.split("\n")[: (first.get("line") or 1) - 1])
+    what = re.split(r" but got| for <class|\. Line", first.get("description") or "invalid SQL")[0]
+    return SqlIssue(
+        max(0, line_start + (first.get("col") or 0) - len(near)),
+        f"the SQL does not parse near `{near[:40]}` ({what.lower()}); "
+        "mend it, and put double quotes round a name that is a SQL keyword",
+    )
+
+
+def _common_issues(tree: exp.Expr, text: str, repeatable: bool) -> Iterator[SqlIssue]:
+    for node in tree.walk():
+        name = function_name(node)
+        if isinstance(
+            node, exp.DDL | exp.DML | exp.Command | exp.Into | exp.Describe | exp.Summarize | exp.Show
+        ):
+            yield SqlIssue(offset_of(node), f"SQL here can only read rows; {_ONE_SELECT}")
+        elif _ENVIRONMENT.fullmatch(name):
+            yield SqlIssue(offset_of(node), f"`{name}()` depends on the engine; use a parameter instead")
+        elif isinstance(node, exp.Placeholder) and not node.name[:1].isalpha():
+            yield SqlIssue(_find(r"\?|\$[\d_]", text), "a parameter needs a name; write `$name`")
+        elif repeatable and (issue := _unrepeatable(node, name, text)):
+            yield issue
+
+
+def _unrepeatable(node: exp.Expr, name: str, text: str) -> SqlIssue | None:
+    varies = "gives other rows each time"
+    if _RANDOM.fullmatch(name):
+        spelt = re.match(r"\w*", text[offset_of(node) :])
+        return SqlIssue(
+            offset_of(node), f"`{spelt[0] if spelt else name}()` {varies}; hash a key with md5() instead"
+        )
+    if isinstance(node, exp.TableSample):
+        return SqlIssue(_find(r"\b(table)?sample\b", text), f"sampling {varies}; filter on a key instead")
+    if isinstance(node, exp.Limit | exp.Fetch | exp.Offset) and not _is_ordered(node.parent):
+        keyword = [
+            m.start() for m in re.finditer(r"(?i)\b(limit|offset|fetch)\b", text[: offset_of(node) or None])
+        ]
+        return SqlIssue(keyword[-1] if keyword else 0, f"LIMIT without ORDER BY {varies}; add an ORDER BY")
+    if isinstance(node, exp.Distinct) and node.args.get("on") and not _is_ordered(node.parent):
+        return SqlIssue(offset_of(node), f"DISTINCT ON without ORDER BY {varies}; add an ORDER BY")
+    return None
+
+
+def _is_ordered(query: exp.Expr | None) -> bool:
+    return query is not None and bool(query.args.get("order"))
+
+
+def _source_issue(source: exp.Table | exp.Lateral) -> str | None:
+    inner = source.this
+    if isinstance(inner, exp.Subquery | exp.Unnest | exp.Values) or function_name(inner) in _TABLE_FUNCTIONS:
+        return None
+    mend = "SQL reads stages by name, so bring files in with an `acquire` stage"
+    if not isinstance(source, exp.Table) or not isinstance(inner, exp.Identifier):
+        return f"the only table functions allowed are unnest, json_each and json_tree; {mend}"
+    if re.search(r"[./\\:*]", inner.name) and not _is_cte(source):
+        return f"`{inner.name}` is a file name; {mend}"
+    if source.catalog or source.args.get("when"):
+        return "a table is `stage` or `pipeline.stage`, with nothing more"
+    return None
+
+
+def _is_cte(source: exp.Table) -> bool:
+    if source.db:
+        return False
+    node: exp.Expr = source
+    while parent := node.parent:
+        visible = []
+        if isinstance(parent, exp.With):
+            visible = parent.expressions[: (node.index or 0) + bool(parent.args.get("recursive"))]
+        elif (ctes := parent.args.get("with_")) and ctes is not node:
+            visible = ctes.expressions
+        if any(cte.alias.lower() == source.name.lower() for cte in visible):
+            return True
+        node = parent
+    return False
+
+
+def _parameters(tree: exp.Expr, text: str) -> dict[str, int]:
+    names = (node.name for node in tree.find_all(exp.Placeholder) if node.name[:1].isalpha())
+    return {name: _find(rf"[$:]{re.escape(name)}\b", text) for name in names}
+
+
+def _find(pattern: str, text: str) -> int:
+    match = re.search(pattern, text, re.IGNORECASE)
+    return match.start() if match else 0

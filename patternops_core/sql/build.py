@@ -1,0 +1,96 @@
+"""Small helpers for composing SQL as trees. Names and values go in as nodes, never as text."""
+
+from collections.abc import Iterable
+from functools import cache
+
+import sqlglot
+from sqlglot import exp
+
+from patternops_core.contracts.relation import Relation
+from patternops_core.definition.types import Value, family
+
+DIALECT = "duckdb"
+
+_SQL_TYPES = {
+    "text": "TEXT",
+    "integer": "BIGINT",
+    "float": "DOUBLE",
+    "boolean": "BOOLEAN",
+    "date": "DATE",
+    "timestamp": "TIMESTAMPTZ",
+    "datetime": "TIMESTAMP",
+    "time": "TIME",
+    "binary": "BLOB",
+    "json": "JSON",
+}
+
+
+def fill(template: str, **parts: exp.Expr | str | int) -> exp.Expr:
+    """An expression of ours with its `$name` holes filled. Text and numbers become literals."""
+    tree = exp.Paren(this=_parse(template).copy())
+    for hole in list(tree.find_all(exp.Placeholder)):
+        if (part := parts.get(hole.name)) is not None:
+            node = exp.convert(part, copy=True)
+            hole.replace(
+                exp.Paren(this=node) if isinstance(node, exp.Binary | exp.Unary | exp.Predicate) else node
+            )
+    filled: exp.Expr = tree.this.pop()
+    return filled
+
+
+def column(name: str) -> exp.Column:
+    return exp.column(name, quoted=True)
+
+
+def named(expression: exp.Expr, name: str) -> exp.Expr:
+    return exp.Alias(this=expression, alias=exp.to_identifier(name, quoted=True))
+
+
+def table(relation: Relation) -> exp.Table:
+    return exp.table_(relation.name, quoted=True)
+
+
+def select(columns: Iterable[exp.Expr | str], source: Relation | exp.Query) -> exp.Select:
+    items = [column(item) if isinstance(item, str) else item for item in columns]
+    origin = table(source) if isinstance(source, Relation) else source.subquery("t")
+    return exp.Select(expressions=items).from_(origin, copy=False)
+
+
+def sql_type(type_: str) -> exp.DataType:
+    return exp.DataType.build(type_ if family(type_) == "decimal" else _SQL_TYPES[type_], dialect=DIALECT)
+
+
+def cast(expression: exp.Expr, type_: str) -> exp.Expr:
+    return exp.Cast(this=expression.copy(), to=sql_type(type_))
+
+
+def try_cast(expression: exp.Expr, type_: str) -> exp.Expr:
+    return exp.TryCast(this=expression.copy(), to=sql_type(type_))
+
+
+def literal(value: Value, type_: str) -> exp.Expr:
+    if isinstance(value, bytes):
+        return fill("unhex($digits)", digits=value.hex())
+    return cast(exp.Literal.string(value_text(value)), type_)
+
+
+def value_text(value: Value) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def any_of(conditions: Iterable[exp.Expr]) -> exp.Expr:
+    """OR, as a balanced tree: hundreds of checks must not make it hundreds of levels deep."""
+    terms = list(conditions)
+    if len(terms) <= 1:
+        return terms[0].copy() if terms else exp.false()
+    half = len(terms) // 2
+    return exp.Or(this=exp.Paren(this=any_of(terms[:half])), expression=exp.Paren(this=any_of(terms[half:])))
+
+
+def count_where(condition: exp.Expr) -> exp.Expr:
+    return fill("count(case when $condition then 1 end)", condition=condition)
+
+
+@cache
+def _parse(template: str) -> exp.Expr:
+    return sqlglot.parse_one(template, dialect=DIALECT)

@@ -1,0 +1,36 @@
+"""Masks as expressions over text."""
+
+import hashlib
+import hmac
+
+from sqlglot import exp
+
+from patternops_core.contracts.backend import TypedValues
+from patternops_core.sql.build import fill
+
+_BLOCK_SIZE = 64
+
+_MASKS = {
+    # HMAC, spelt out, since engines have SHA-256 but few have HMAC.
+    "hash": "sha256($_key_outer || unhex(sha256($_key_inner || encode($text))))",
+    "redact": "case when $text is not null then '[REDACTED]' end",
+    "partial": """case when length($text) > 4 then repeat('*', length($text) - 4) || right($text, 4)
+                       else repeat('*', length($text)) end""",
+}
+
+
+def masked(text: exp.Expr, mask: str) -> exp.Expr:
+    return fill(_MASKS[mask], text=text)
+
+
+def key_values(key: bytes) -> TypedValues:
+    """The values to bind for `hash`. The key itself never enters SQL text."""
+    block = (hashlib.sha256(key).digest() if len(key) > _BLOCK_SIZE else key).ljust(_BLOCK_SIZE, b"\0")
+    return {
+        "_key_inner": (bytes(byte ^ 0x36 for byte in block), "binary"),
+        "_key_outer": (bytes(byte ^ 0x5C for byte in block), "binary"),
+    }
+
+
+def key_id(key: bytes) -> str:
+    return hmac.new(key, b"\xffpatternops key id", "sha256").hexdigest()[:12]

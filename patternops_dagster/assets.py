@@ -1,0 +1,97 @@
+"""One asset for each stage."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import dagster as dg
+
+from patternops_core.contracts.plan import Plan, StagePlan
+from patternops_core.policy.recovery import retry_delay
+from patternops_dagster import names
+from patternops_dagster.execution import execute_stage
+from patternops_dagster.metadata import column_schema
+from patternops_dagster.parameters import resource_key
+
+_KINDS = {"acquire": "file", "transform": "sql", "use": "python", "publish": "file"}
+
+
+def stage_asset(
+    plan: Plan,
+    stage: StagePlan,
+    partitions: dg.TimeWindowPartitionsDefinition | None,
+    adjust_spec: Callable[[dg.AssetSpec, StagePlan], dg.AssetSpec],
+) -> dg.AssetsDefinition:
+    key, own_partitions = names.asset_key(stage.dataset), partitions if stage.uses_window else None
+    soft = plan.skippable_stages()
+    after = [name for name in stage.definition.after if name not in stage.stages_read]
+    ordering = [_ended(plan, name) if name in soft else dg.AssetKey([plan.name, name]) for name in after]
+    spec = dg.AssetSpec(
+        key,
+        deps=[*(_dependency(plan, dataset) for dataset in stage.reads), *ordering],
+        description=_description(stage),
+        group_name=names.definition_name(plan.name),
+        owners=names.owners(plan.definition.owner),
+        tags={names.tag(label): "" for label in (*plan.definition.tags, *stage.definition.tags)},
+        kinds={_KINDS[stage.verb]},
+        code_version=stage.fingerprint,
+        metadata={"dagster/column_schema": column_schema(stage, stage.columns)} if stage.columns else {},
+        partitions_def=own_partitions,
+    )
+    spec = adjust_spec(spec, stage)
+    if spec.key != key:
+        raise dg.DagsterInvalidDefinitionError(f"`adjust_spec` must keep the key of {stage.dataset}")
+
+    @dg.multi_asset(
+        name=stage.dataset.replace(".", "__"),
+        specs=[spec],
+        check_specs=[
+            dg.AssetCheckSpec(names.check_name(check.name), asset=key, description=check.description)
+            for check in stage.checks
+        ],
+        can_subset=True,  # Makes the outputs optional: fail-soft leaves them out.
+        required_resource_keys=set(filter(None, [resource_key(plan)])),
+        # Dagster retries a killed step only under a static policy. Other retries carry their own delay.
+        retry_policy=dg.RetryPolicy(stage.policy.max_retries, retry_delay(stage.policy, 1).total_seconds()),
+    )
+    def asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        yield from execute_stage(context, plan, stage, partitions)
+
+    return asset
+
+
+def ordering_assets(plan: Plan) -> list[dg.AssetSpec]:
+    """Dagster skips what depends on a missing output, but only waits for what lies behind a virtual asset.
+
+    So `after` points at one of these wherever the earlier stage may fail softly or be skipped.
+    """
+    followed = {
+        name
+        for stage in plan.stages.values()
+        for name in stage.definition.after
+        if name not in stage.stages_read
+    }
+    return [
+        dg.AssetSpec(
+            _ended(plan, name),
+            deps=[dg.AssetKey([plan.name, name])],
+            description=f"Orders stages after `{name}`, whether or not it succeeds. It holds no data.",
+            group_name=names.definition_name(plan.name),
+            is_virtual=True,
+        )
+        for name in sorted(followed & plan.skippable_stages())
+    ]
+
+
+def _ended(plan: Plan, stage: str) -> dg.AssetKey:
+    return dg.AssetKey([plan.name, stage, "ended"])
+
+
+def _dependency(plan: Plan, dataset: str) -> dg.AssetDep:
+    # Another pipeline's windows need not line up with ours, and a stage sees the whole dataset anyway.
+    mapping = None if dataset.startswith(f"{plan.name}.") else dg.AllPartitionMapping()
+    return dg.AssetDep(names.asset_key(dataset), partition_mapping=mapping)
+
+
+def _description(stage: StagePlan) -> str:
+    sql = "\n".join(f"    {line}" for line in (stage.sql or "").splitlines())
+    return "\n\n".join(filter(None, [stage.definition.description or stage.summary, sql]))

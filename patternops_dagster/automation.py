@@ -1,0 +1,78 @@
+"""A pipeline's job, and the schedule or sensor that starts it."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import dagster as dg
+
+from patternops_core.contracts.plan import Plan
+from patternops_core.policy.ticks import Ticks
+from patternops_core.policy.windows import first_window_end, last_complete_window
+from patternops_dagster import names
+from patternops_dagster.execution import TICK_TAG
+from patternops_dagster.partitions import partition_of
+
+_Partitions = dg.TimeWindowPartitionsDefinition | None
+
+
+def pipeline_job(plan: Plan) -> Any:
+    selection = dg.AssetSelection.assets(*(names.asset_key(stage.dataset) for stage in plan.stages.values()))
+    return dg.define_asset_job(
+        names.definition_name(plan.name), selection, description=plan.definition.description
+    )
+
+
+def pipeline_schedule(plan: Plan, job: str, partitions: _Partitions, running: bool) -> dg.ScheduleDefinition:
+    schedule = plan.definition.schedule
+    assert schedule.cron
+    ticks = Ticks(schedule.cron, schedule.timezone)
+
+    def request(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        # Round a clock change Dagster fires later than the tick, or twice for it; the run key makes that once.
+        tick = ticks.at_or_before(datetime.fromtimestamp(context.scheduled_execution_time.timestamp(), UTC))
+        return _run_for(plan, partitions, tick, run_key=tick.isoformat())
+
+    return dg.ScheduleDefinition(
+        name=f"{plan.name}_schedule",
+        job_name=job,
+        cron_schedule=schedule.cron,
+        execution_timezone=schedule.timezone,
+        execution_fn=request,
+        default_status=dg.DefaultScheduleStatus.RUNNING if running else dg.DefaultScheduleStatus.STOPPED,
+    )
+
+
+def pipeline_sensor(plan: Plan, job: str, partitions: _Partitions, running: bool) -> dg.SensorDefinition:
+    """Starts a run once every dataset in `schedule.after` has been updated, as Airflow's assets do."""
+    after = plan.definition.schedule.after
+
+    def request(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        seen = dict(pair.split("=") for pair in (context.cursor or "").split())
+        latest = {}
+        for dataset in after:
+            records = context.instance.fetch_materializations(names.asset_key(dataset), limit=1).records
+            if not records or str(records[0].storage_id) == seen.get(dataset):
+                return dg.SkipReason(f"{dataset} has not been updated")
+            latest[dataset] = records[0].storage_id
+        cursor = " ".join(f"{dataset}={event}" for dataset, event in latest.items())
+        context.update_cursor(cursor)
+        return _run_for(plan, partitions, datetime.now(UTC), run_key=cursor)
+
+    return dg.SensorDefinition(
+        name=f"{plan.name}_after",
+        job_name=job,
+        evaluation_fn=request,
+        description=f"Runs {plan.name} after {', '.join(after)}.",
+        minimum_interval_seconds=15,
+        default_status=dg.DefaultSensorStatus.RUNNING if running else dg.DefaultSensorStatus.STOPPED,
+    )
+
+
+def _run_for(
+    plan: Plan, partitions: _Partitions, tick: datetime, run_key: str
+) -> dg.RunRequest | dg.SkipReason:
+    schedule = plan.definition.schedule
+    if (first := first_window_end(schedule)) and tick < first:
+        return dg.SkipReason("its window begins before the schedule's start")
+    partition = partition_of(partitions, last_complete_window(schedule, tick)) if partitions else None
+    return dg.RunRequest(run_key=run_key, partition_key=partition, tags={TICK_TAG: tick.isoformat()})

@@ -1,0 +1,72 @@
+"""Makes Dagster definitions of a file or a folder of pipelines."""
+
+import logging
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import dagster as dg
+
+from patternops_core.compiler.project import compile_path
+from patternops_core.contracts.plan import StagePlan
+from patternops_core.definition.discovery import absolute
+from patternops_core.definition.problems import DefinitionError
+from patternops_dagster.assets import ordering_assets, stage_asset
+from patternops_dagster.automation import pipeline_job, pipeline_schedule, pipeline_sensor
+from patternops_dagster.parameters import parameter_resources
+from patternops_dagster.partitions import window_partitions
+
+log = logging.getLogger("patternops")
+
+BROKEN = "broken_pipelines"
+
+
+def load_definitions(
+    path: str | os.PathLike[str],
+    *,
+    profile: str | None = None,
+    start_schedules: bool = False,
+    adjust_spec: Callable[[dg.AssetSpec, StagePlan], dg.AssetSpec] = lambda spec, stage: spec,
+) -> dg.Definitions:
+    """Assets, checks, a job, and a schedule or sensor for each pipeline at `path`.
+
+    `adjust_spec` may change each asset's group, owners, tags or metadata, but not its key.
+    """
+    place = absolute(path)
+    compiled = compile_path(place, profile)
+    if not compiled.plans and not compiled.errors:
+        log.warning("PatternOps found no pipelines in %s", place)
+    assets: list[dg.AssetsDefinition | dg.AssetSpec] = []
+    jobs, schedules, sensors, resources = [], [], [], {}
+    for plan in compiled.plans:
+        partitions = window_partitions(plan)
+        assets += [stage_asset(plan, stage, partitions, adjust_spec) for stage in plan.stages.values()]
+        assets += ordering_assets(plan)
+        resources |= parameter_resources(plan)
+        jobs.append(job := pipeline_job(plan))
+        if plan.definition.schedule.cron:
+            schedules.append(pipeline_schedule(plan, job.name, partitions, start_schedules))
+        if plan.definition.schedule.after:
+            sensors.append(pipeline_sensor(plan, job.name, partitions, start_schedules))
+    assets += _broken_assets(compiled.errors, place if place.is_dir() else place.parent)
+    return dg.Definitions(assets=assets, jobs=jobs, schedules=schedules, sensors=sensors, resources=resources)
+
+
+def _broken_assets(errors: dict[Path, DefinitionError], folder: Path) -> list[dg.AssetSpec]:
+    """Raising would take the whole code location down, so each broken file is shown as an asset instead."""
+    specs: dict[str, dg.AssetSpec] = {}
+    for file, error in errors.items():
+        log.error("PatternOps cannot load %s:\n%s", file, error)
+        name = re.sub(r"[^A-Za-z0-9]+", "_", str(file.relative_to(folder)))
+        while name in specs:
+            name += "_"
+        problems = "\n".join(f"    {line}" for line in str(error).splitlines())
+        specs[name] = dg.AssetSpec(
+            [BROKEN, name],
+            group_name=BROKEN,
+            description=f"This pipeline file is broken. Mend it, then reload.\n\n{problems}",
+            metadata={"file": dg.MetadataValue.path(file), "problems": len(error.problems)},
+            kinds={"yaml"},
+        )
+    return list(specs.values())

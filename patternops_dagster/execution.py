@@ -1,0 +1,120 @@
+"""The body of every asset. It translates; the core does the work and makes the decisions."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import dagster as dg
+
+from patternops_core.contracts.context import Window
+from patternops_core.contracts.plan import Plan, StagePlan
+from patternops_core.contracts.results import CheckResult, Status
+from patternops_core.definition.problems import UsageError
+from patternops_core.policy.windows import last_complete_window, named_window, read_moment
+from patternops_dagster import names
+from patternops_dagster.metadata import check_result, result_metadata
+from patternops_dagster.parameters import WINDOW_PARAMETER, given_parameters, resource_key
+from patternops_dagster.partitions import window_of
+
+TICK_TAG = "patternops/tick"
+
+
+def execute_stage(
+    context: dg.AssetExecutionContext,
+    plan: Plan,
+    stage: StagePlan,
+    partitions: dg.TimeWindowPartitionsDefinition | None,
+) -> Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]:
+    from patternops_core.runtime.request import RunRequest
+    from patternops_core.runtime.stage import run_stage
+    from patternops_core.services.datasets import last_commit
+
+    key = names.asset_key(stage.dataset)
+    if key not in context.selected_asset_keys:
+        # Checks run only as part of a commit. Asked for alone, they give the last commit's verdicts.
+        if manifest := last_commit(plan, stage.name):
+            yield from _checks(context, stage, manifest.checks, committed=manifest.mode is not None)
+        return
+    resource = resource_key(plan)
+    config = getattr(context.resources, resource) if resource else {}
+    request = RunRequest(
+        run_id=context.run.root_run_id or context.run.run_id,  # A re-execution is the same run.
+        orchestrator="dagster",
+        attempt=context.retry_number + 1,
+        window=_window(context.run.tags, config, plan, partitions),
+        parameters=given_parameters(plan, config),
+        stages=_selected_stages(context, plan),
+    )
+    with _logging_to(context.log):
+        result = run_stage(plan, stage.name, request)
+    if result.status is Status.RETRYING and result.decision and result.decision.delay is not None:
+        wait = result.decision.delay.total_seconds()
+        raise dg.RetryRequested(stage.policy.max_retries, wait) from dg.Failure(result.error)
+    metadata = result_metadata(stage, result)
+    if result.delivered:
+        yield dg.MaterializeResult(asset_key=key, metadata=metadata)
+    yield from _checks(context, stage, result.checks, committed=result.delivered)
+    if result.halts_run:
+        raise dg.Failure(result.error, metadata, allow_retries=False)
+    if not result.delivered:
+        context.log_event(dg.AssetObservation(key, "Not materialized; the run goes on.", metadata=metadata))
+
+
+def _checks(
+    context: dg.AssetExecutionContext, stage: StagePlan, checks: Iterable[CheckResult], *, committed: bool
+) -> Iterator[dg.AssetCheckResult]:
+    selected = {key.name for key in context.selected_asset_check_keys}
+    return (
+        check_result(stage, each, committed=committed)
+        for each in checks
+        if names.check_name(each.name) in selected
+    )
+
+
+def _window(
+    tags: Mapping[str, str],
+    config: Mapping[str, Any],
+    plan: Plan,
+    partitions: dg.TimeWindowPartitionsDefinition | None,
+) -> Window | None:
+    """From the run, not the asset, so that stages with no partitions agree with those that have them."""
+    schedule, partition = plan.definition.schedule, tags.get("dagster/partition")
+    first, last = (
+        tags.get("dagster/asset_partition_range_start"),
+        tags.get("dagster/asset_partition_range_end"),
+    )
+    try:
+        if partitions and first != last:
+            raise UsageError("a run covers one window; launch the backfill with one run for each partition")
+        if partitions and (key := partition or first):
+            return window_of(plan, partitions, key)
+        if asked := config.get(WINDOW_PARAMETER):
+            return named_window(schedule, asked)
+        return (
+            last_complete_window(schedule, read_moment(schedule, tags[TICK_TAG]))
+            if TICK_TAG in tags
+            else None
+        )
+    except (UsageError, ValueError) as error:
+        raise dg.Failure(str(error), allow_retries=False) from None
+
+
+def _selected_stages(context: dg.AssetExecutionContext, plan: Plan) -> list[str]:
+    selected = context.run.asset_selection or context.job_def.asset_layer.executable_asset_keys
+    return [name for name, stage in plan.stages.items() if names.asset_key(stage.dataset) in selected]
+
+
+@contextmanager
+def _logging_to(run_log: logging.Logger) -> Iterator[None]:
+    class Forward(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            run_log.log(record.levelno, record.getMessage())
+
+    logger, handler = logging.getLogger("patternops"), Forward()
+    logger.setLevel(logger.level or logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,40 @@
+"""Our names, as Dagster accepts them."""
+
+import keyword
+import re
+
+import dagster as dg
+
+_RESERVED = frozenset(
+    {"context", "conf", "config", "meta", "arg_dict", "dict", "input_arg_dict", "output_arg_dict"}
+    | {"int", "str", "float", "bool", "input", "output", "type"}
+)
+
+
+def asset_key(dataset: str) -> dg.AssetKey:
+    return dg.AssetKey(dataset.split("."))
+
+
+def definition_name(pipeline: str) -> str:
+    """For the pipeline's job and group."""
+    return f"{pipeline}_pipeline" if pipeline in _RESERVED or keyword.iskeyword(pipeline) else pipeline
+
+
+def check_name(name: str) -> str:
+    """`amount.min` and a check called `amount_min` must stay apart, and Dagster reads the dot as `_`."""
+    return name.replace(".", "__")
+
+
+def tag(label: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", label)
+
+
+def owners(owner: str | None) -> list[str]:
+    """An e-mail address as it is, anything else as a team."""
+    if not owner:
+        return []
+    return [
+        owner
+        if re.fullmatch(r"[\w.%+-]+@[\w.-]+\.[A-Za-z]{2,}", owner)
+        else f"team:{tag(owner.removeprefix('team:'))}"
+    ]

@@ -1,0 +1,10 @@
+from patternops_core.contracts.provider import Provider
+
+PROVIDER = Provider(
+    kind="orchestrator",
+    name="dagster",
+    summary="Dagster's web server and daemon",
+    factory="patternops_dagster.sandbox:DagsterSandbox",
+    requires=("dagster", "dagster_webserver"),
+    install="pip install 'patternops[dagster]'",
+)
