@@ -89,7 +89,7 @@ def _add_stages(plan: Plan) -> None:
             trigger_rule="none_failed" if may_be_skipped.intersection(stage.waits_for) else "all_success",
             **owner,
         )
-        task.custom_operator_name = stage.verb  # type: ignore[attr-defined]
+        task.custom_operator_name = stage.verb
         task.ui_color = _COLOURS[stage.verb]
         task.set_upstream([tasks[earlier] for earlier in stage.waits_for])
 

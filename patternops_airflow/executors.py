@@ -14,7 +14,7 @@ def refuse_unshared_disk(plan: Plan) -> None:
     name = default.rpartition("=")[2].rpartition(":")[2].rpartition(".")[2]
     if name not in _ONE_MACHINE and not plan.environment.shared_disk:
         raise UsageError(
-            f"{plan.file.name}: {name} runs tasks on several machines, but the store and the state are on local "
-            "disk, so one stage would not see another's rows. Put `home` on a disk that every worker mounts, "
-            "and say so with `shared_disk: true` in the profile (patternops.yaml)."
+            f"{plan.file.name}: {name} runs tasks on several machines, but the store and the state are "
+            "on local disk, so one stage would not see another's rows. Put `home` on a disk that every "
+            "worker mounts, and say so with `shared_disk: true` in the profile (patternops.yaml)."
         )

@@ -7,4 +7,4 @@ from patternops_airflow.timetable import PipelineTimetable
 
 class PatternOpsPlugin(AirflowPlugin):
     name = "patternops"
-    timetables = [PipelineTimetable]  # noqa: RUF012 - Airflow declares it as a list
+    timetables = [PipelineTimetable]

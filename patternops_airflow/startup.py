@@ -17,9 +17,9 @@ from typing import Any
 log = logging.getLogger("patternops")
 
 _ADVICE = (
-    "PatternOps cannot make DAGs of bare YAML files in this version of Airflow (%s: %r). Use its bundle instead: "
-    'set [dag_processor] dag_bundle_config_list to [{"name": "dags-folder", '
-    '"classpath": "patternops_airflow.PipelineBundle", "kwargs": {}}], and upgrade PatternOps when you can.'
+    "PatternOps cannot make DAGs of bare YAML files in this version of Airflow (%s: %r). "
+    "Use its bundle instead: add this to [dag_processor] dag_bundle_config_list: "
+    '{"name": "pipelines", "classpath": "patternops_airflow.PipelineBundle", "kwargs": {}}'
 )
 
 

@@ -25,8 +25,8 @@ def make_folder(folder: Path) -> None:
     if not folder.is_dir():
         folder.mkdir(parents=True, exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
-        # One pattern that means "everything" both as a glob and as a regular expression.
-        (folder / ".airflowignore").write_text("[^/]*\n")
+        # Together these mean "everything", whether Airflow reads globs or regular expressions.
+        (folder / ".airflowignore").write_text(".*\n[^.]*\n")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """One asset for each stage."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -70,16 +71,17 @@ def ordering_assets(plan: Plan) -> list[dg.AssetSpec]:
         for name in stage.definition.after
         if name not in stage.stages_read
     }
-    return [
-        dg.AssetSpec(
-            _ended(plan, name),
-            deps=[dg.AssetKey([plan.name, name])],
-            description=f"Orders stages after `{name}`, whether or not it succeeds. It holds no data.",
-            group_name=names.definition_name(plan.name),
-            is_virtual=True,
-        )
-        for name in sorted(followed & plan.skippable_stages())
-    ]
+    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+        return [
+            dg.AssetSpec(
+                _ended(plan, name),
+                deps=[dg.AssetKey([plan.name, name])],
+                description=f"Orders stages after `{name}`, whether or not it succeeds. It holds no data.",
+                group_name=names.definition_name(plan.name),
+                is_virtual=True,
+            )
+            for name in sorted(followed & plan.skippable_stages())
+        ]
 
 
 def _ended(plan: Plan, stage: str) -> dg.AssetKey:

@@ -28,7 +28,7 @@ def pipeline_schedule(plan: Plan, job: str, partitions: _Partitions, running: bo
     ticks = Ticks(schedule.cron, schedule.timezone)
 
     def request(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        # Round a clock change Dagster fires later than the tick, or twice for it; the run key makes that once.
+        # Round a clock change Dagster may fire late, or twice for one tick; the run key makes that once.
         tick = ticks.at_or_before(datetime.fromtimestamp(context.scheduled_execution_time.timestamp(), UTC))
         return _run_for(plan, partitions, tick, run_key=tick.isoformat())
 

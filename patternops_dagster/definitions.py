@@ -38,7 +38,8 @@ def load_definitions(
     if not compiled.plans and not compiled.errors:
         log.warning("PatternOps found no pipelines in %s", place)
     assets: list[dg.AssetsDefinition | dg.AssetSpec] = []
-    jobs, schedules, sensors, resources = [], [], [], {}
+    resources: dict[str, dg.ResourceDefinition] = {}
+    jobs, schedules, sensors = [], [], []
     for plan in compiled.plans:
         partitions = window_partitions(plan)
         assets += [stage_asset(plan, stage, partitions, adjust_spec) for stage in plan.stages.values()]

@@ -30,7 +30,7 @@ def compile_pipeline(reading: Reading, settings: Settings, upstream: Callable[[s
 
 def _in_order(scope: Scope, waits_for: dict[str, list[str]]) -> list[str]:
     for _ in range(_MAX_CYCLES_REPORTED):
-        sorter: TopologicalSorter[str] = TopologicalSorter({name: () for name in waits_for})
+        sorter: TopologicalSorter[str] = TopologicalSorter(dict.fromkeys(waits_for, ()))
         for name, earlier in waits_for.items():
             sorter.add(name, *earlier)
         try:

@@ -170,7 +170,7 @@ class StageCompiler:
         environment = self.scope.settings.environment
         if environment.production and not (environment.mask_key or os.environ.get("PATTERNOPS_MASK_KEY")):
             for name in (name for name, column in self.stage.columns.items() if column.mask == "hash"):
-                message = "a production profile uses no generated mask key; set its `mask_key`, or PATTERNOPS_MASK_KEY"
+                message = "a production profile generates no mask key; set `mask_key` or PATTERNOPS_MASK_KEY"
                 self._report(("columns", name, "mask"), message)
 
     def _review_publication(self, publish: Publish, connection: Binding) -> None:

@@ -21,7 +21,7 @@ class Part(Protocol):
 
     @property
     def columns(self) -> Sequence[tuple[str, pa.DataType | str]]:
-        """Names as the source spells them, each with an Arrow type or, for text, UNTYPED, QUOTED or `json`."""
+        """Each name as the source spells it, with an Arrow type or, for text, UNTYPED, QUOTED or `json`."""
 
     def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
         """Yield the wanted columns, then `_source` and `_malformed`.

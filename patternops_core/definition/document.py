@@ -27,7 +27,7 @@ _NULLS = frozenset({"null", "Null", "NULL", "~"})
 _SURROGATE_PAIR = re.compile(r"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _SYNTAX_ADVICE = {
-    "cannot start any token": "indent with spaces, not tabs, and quote text that starts with `@`, `%` or a backtick",
+    "cannot start any token": "indent with spaces, not tabs, and quote text that starts with a sign",
     "tab character": "indent with spaces, not tabs",
     "mapping values are not allowed": "check the indentation, and quote text that holds `: `",
     "expected ',' or": "close the bracket, and quote text that holds brackets or commas",

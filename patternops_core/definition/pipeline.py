@@ -114,7 +114,7 @@ class Column(Model):
     """A regular expression to search for. Anchor it to match the whole value."""
     min_length: Count | None = None
     max_length: Count | None = None
-    class_: Name | None = Field(None, alias="class")
+    class_: Name | None = Field(default=None, alias="class")
     """A classification, such as `pii`. It follows the column through SQL."""
     mask: Mask | None = None
     """Applied after the checks, and before anything is stored."""
@@ -189,7 +189,7 @@ class Acquire(Model):
 
     unsupported = ("incremental", "where", "partition", "ready", "query", "copy")
 
-    from_: Name = Field(LOCAL_CONNECTION, alias="from")
+    from_: Name = Field(default=LOCAL_CONNECTION, alias="from")
     """A connection in the profile. `local` is the pipeline file's folder."""
     object: RelativeName
     """A path or a glob within the connection."""
@@ -233,14 +233,14 @@ class Stage(Model):
     """The name of a registered stage."""
     inputs: Texts = ()
     """The datasets that a `use` stage reads."""
-    with_: dict[str, Any] = Field({}, alias="with")
+    with_: dict[str, Any] = Field(default={}, alias="with")
     """The options of a `use` stage."""
     after: Names = ()
     """Stages that must have ended first, though this one does not read them."""
-    columns: dict[Name, Column] = Field({})
+    columns: dict[Name, Column] = {}
     other_columns: Literal["keep", "drop", "fail"] = "keep"
     """What becomes of undeclared columns."""
-    checks: dict[Name, Check] = Field({})
+    checks: dict[Name, Check] = {}
     write: Write = Write()
     policy: Policy = Policy()
 
@@ -263,6 +263,6 @@ class Pipeline(Model):
     owner: Text | None = None
     tags: Labels = ()
     schedule: Schedule = Schedule()
-    parameters: dict[Name, Parameter] = Field({})
+    parameters: dict[Name, Parameter] = {}
     policy: Policy = Policy()
     stages: Annotated[dict[Name, Stage], Field(min_length=1)]

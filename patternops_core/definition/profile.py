@@ -77,8 +77,8 @@ class Profile(Model):
     store: ProviderChoice | None = None
     state: State | None = None
     mask_key: Annotated[str, AfterValidator(_only_a_reference)] | None = None
-    connections: dict[Name, Connection] = Field({})
-    with_: dict[Name, dict[str, Any]] = Field({}, alias="with")
+    connections: dict[Name, Connection] = {}
+    with_: dict[Name, dict[str, Any]] = Field(default={}, alias="with")
     """Options for registered stages, by their name: the place for their locations and secrets."""
 
 
@@ -88,6 +88,6 @@ class ProfileFile(Model):
     version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     default: str | None = None
     """The profile to use when none is asked for."""
-    profiles: dict[str, Profile] = Field({})
-    stages: dict[Name, CodeReference] = Field({})
+    profiles: dict[str, Profile] = {}
+    stages: dict[Name, CodeReference] = {}
     """The project's own `use` stages, each as `module:function`."""

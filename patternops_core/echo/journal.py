@@ -24,7 +24,7 @@ class Journal:
         self._key = {"pipeline": pipeline, "run_id": run_id}
 
     def join(self, proposed: Run, orchestrator: str, stages: Mapping[str, int]) -> Run:
-        """Begin the run as proposed, unless it has begun. `stages` are those it is to run, with their positions."""
+        """Begin the run as proposed, unless it has begun. `stages` gives the position of each one to run."""
         with self._database.transaction() as connection:
             row = connection.execute(tables.runs.select().where(self._in(tables.runs))).one_or_none()
             if row is None:
@@ -166,7 +166,7 @@ class Journal:
         return {row.stage: row for row in connection.execute(query)}
 
     def _result(self, stage: str, status: Status, **values: Any) -> StageResult:
-        return StageResult(**self._key, stage=stage, status=status, **values)
+        return StageResult.model_validate({**self._key, "stage": stage, "status": status, **values})
 
     def _in(self, table: Table) -> ColumnElement[bool]:
         return and_(*(table.c[name] == value for name, value in self._key.items()))

@@ -1,5 +1,6 @@
 """Step 3 of the commit: the manifest that follows a dataset's head."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -75,28 +76,10 @@ def describe(attempt: Attempt, candidate: Candidate, head: Manifest | None, *, a
 
 
 def _appended(attempt: Attempt, manifest: Manifest, head: Manifest) -> Manifest:
-    declared = attempt.stage.definition.columns
+    if clash := next(_clashes(attempt, manifest, head), None):
+        raise TerminalError(f"{clash}, or write to a stage with a new name")
     columns = {each.name: each for each in head.columns}
-    start_anew = "or write to a stage with a new name"
-    for name in columns.keys() & declared.keys():
-        if declared[name].mask == "drop":
-            raise TerminalError(f"`{name}` is now dropped, but stored rows hold it; keep it, {start_anew}")
-    for new in manifest.columns:
-        old = columns.get(new.name, new)
-        if old.mask != new.mask:
-            before, after = (f"`mask: {each.mask}`" if each.mask else "no mask" for each in (old, new))
-            raise TerminalError(
-                f"`{new.name}` now has {after}, but stored rows have {before}; change it back, {start_anew}"
-            )
-        if old.mask == "hash" and old is not new and head.mask_key_id != manifest.mask_key_id:
-            raise TerminalError(
-                f"stored values of `{new.name}` were hashed under another mask key; use that key, {start_anew}"
-            )
-        if old.type != new.type:
-            raise TerminalError(
-                f"`{new.name}` is now {new.type}, but is stored as {old.type}; declare it as {old.type}, {start_anew}"
-            )
-        columns[new.name] = _widened(old, new)
+    columns |= {new.name: _widened(columns.get(new.name, new), new) for new in manifest.columns}
     return manifest.model_copy(
         update={
             "total_rows": (head.total_rows or 0) + manifest.counts.written,
@@ -105,6 +88,23 @@ def _appended(attempt: Attempt, manifest: Manifest, head: Manifest) -> Manifest:
             "mask_key_id": manifest.mask_key_id or head.mask_key_id,
         }
     )
+
+
+def _clashes(attempt: Attempt, manifest: Manifest, head: Manifest) -> Iterator[str]:
+    """Why these rows cannot lie beside the stored ones, each with one way to mend it."""
+    declared, arriving = attempt.stage.definition.columns, {each.name: each for each in manifest.columns}
+    for old in head.columns:
+        if old.name in declared and declared[old.name].mask == "drop":
+            yield f"`{old.name}` is now dropped, but stored rows hold it; keep it"
+        if (new := arriving.get(old.name)) is None:
+            continue
+        if old.mask != new.mask:
+            before, after = (f"`mask: {each.mask}`" if each.mask else "no mask" for each in (old, new))
+            yield f"`{new.name}` now has {after}, but stored rows have {before}; change it back"
+        if old.mask == "hash" and head.mask_key_id != manifest.mask_key_id:
+            yield f"stored values of `{new.name}` were hashed under another mask key; use that key"
+        if old.type != new.type:
+            yield f"`{new.name}` is now {new.type}, but is stored as {old.type}; declare it as {old.type}"
 
 
 def _widened(old: StoredColumn, new: StoredColumn) -> StoredColumn:

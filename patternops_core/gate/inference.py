@@ -60,7 +60,8 @@ def infer_types(attempt: Attempt, batch: Batch, kinds: Mapping[str, str]) -> dic
 def _measures(text: exp.Expr) -> list[exp.Expr]:
     kind = exp.Case().when(fill("$text is null", text=text), exp.convert(0))
     fraction = fill(
-        "case when length($text) <= $digits or cast(try_cast($text as double) as text) = $text then $short else $long end",
+        """case when length($text) <= $digits or cast(try_cast($text as double) as text) = $text
+           then $short else $long end""",
         text=text,
         digits=_FLOAT_DIGITS,
         short=_Seen.DECIMAL.value,

@@ -38,8 +38,8 @@ def measure(attempt: Attempt, staged: Staged) -> Measured:
     for rule in staged.rules:
         if errors := found.get(("unevaluated", rule.name)):
             raise TerminalError(
-                f"the check `{rule.name}` cannot be evaluated: it raises an error on {errors:,} of {read:,} rows "
-                "(values are never shown); guard it, for example with try_cast()"
+                f"the check `{rule.name}` cannot be evaluated: it raises an error on "
+                f"{errors:,} of {read:,} rows (values are never shown); guard it, for example with try_cast()"
             )
         broken = found["broken", rule.name]
         if broken or rule.name in checks or rule.name.partition(".")[0] in attempt.stage.definition.columns:
@@ -54,7 +54,7 @@ def measure(attempt: Attempt, staged: Staged) -> Measured:
             results.append(_row_count(name, check, check.row_count, read - held))
         elif check.freshness:
             fresh = found["fresh", name]
-            detail = f"{fresh:,} rows have a {check.freshness.column} within {check.freshness.within} of the run's time"
+            detail = f"{fresh:,} rows have a {check.freshness.column} of the last {check.freshness.within}"
             results.append(CheckResult(name=name, passed=fresh > 0, on_fail=check.action, detail=detail))
     return Measured(Counts(read=read, written=read - held, quarantined=held), tuple(results))
 

@@ -41,8 +41,8 @@ class Staged:
         return _flag(rule)
 
     def accepted(self, run_id: str) -> exp.Query:
-        items = [*(each.name for each in self.stored), named(exp.Literal.string(run_id), RUN_ID)]
-        return select([*items, *([SOURCE] if self.acquired else [])], self.relation).where(
+        items = [*(column(each.name) for each in self.stored), named(exp.Literal.string(run_id), RUN_ID)]
+        return select([*items, *([column(SOURCE)] if self.acquired else [])], self.relation).where(
             exp.not_(self.held)
         )
 

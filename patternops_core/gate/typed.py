@@ -1,4 +1,4 @@
-"""A batch with its columns in their types, and the source text of each still at hand. Nothing is masked yet."""
+"""A batch with its columns typed, and the source text of each still at hand. Nothing is masked yet."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

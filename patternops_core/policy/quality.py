@@ -23,7 +23,8 @@ def decide_batch(stage: StagePlan, facts: BatchFacts) -> Decision:
         worst = sorted((each for each in facts.checks if each.on_fail == "quarantine"), key=_most_rows_first)
         causes = ", ".join(f"{each.name}: {each.failed_rows:,}" for each in worst[:3] if each.failed_rows)
         objections.append(
-            f"{tally} ({causes}), over the limit of {limit}; mend the source, or raise `policy.quarantine.limit`"
+            f"{tally} ({causes}), over the limit of {limit}; "
+            "mend the source, or raise `policy.quarantine.limit`"
         )
     objections += [
         f"the check `{check.name}` failed: {check.detail}"

@@ -37,7 +37,8 @@ def decide_failure(kind: ErrorKind, attempt: int, policy: StagePolicy) -> Decisi
         )
     if kind in _RETRIED and attempt <= policy.max_retries:
         delay = retry_delay(policy, attempt)
-        plan = f"retry {attempt} of {policy.max_retries} in {delay.total_seconds():g}s ({policy.backoff} backoff)"
+        wait = f"{delay.total_seconds():g}s ({policy.backoff} backoff)"
+        plan = f"retry {attempt} of {policy.max_retries} in {wait}"
         return Decision(action=Action.RETRY, reason=f"{_RETRIED[kind]}; {plan}", delay=delay)
     cause = (
         _FINAL.get(kind) or f"{_RETRIED[kind]}, but no retry is left (`retry.max` is {policy.max_retries})"

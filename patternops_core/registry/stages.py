@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
+from types import GenericAlias
 from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -17,6 +18,8 @@ from patternops_core.definition.problems import advice
 from patternops_core.registry.providers import advertised
 
 StageFunction = Callable[..., Any]
+
+_ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)
 
 
 def installed_stages() -> dict[str, str]:
@@ -47,17 +50,15 @@ def read_options(function: StageFunction, given: Mapping[str, Any]) -> tuple[dic
     wrong = {} if takes_any else {key: f"unknown option `{key}`; {advice(key, named)}" for key in values}
     for key, argument in named.items():
         if key in given:
-            adapter: TypeAdapter[Any] = TypeAdapter(tuple[_type_of(argument, function)], config=_ANY_CLASS)  # type: ignore[misc]
+            # In a tuple, since pydantic takes no config for a type that has its own.
+            wrapped: Any = GenericAlias(tuple, _type_of(argument, function))
             try:
-                (values[key],) = adapter.validate_python((given[key],))
+                (values[key],) = TypeAdapter(wrapped, config=_ANY_CLASS).validate_python((given[key],))
             except ValidationError as error:
                 wrong[key] = f"the option `{key}` is wrong: {error.errors()[0]['msg'].lower()}"
         elif argument.default is argument.empty:
             wrong[key] = f"the option `{key}` is missing; add it under `with`"
     return values, wrong
-
-
-_ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)
 
 
 def _type_of(argument: inspect.Parameter, function: StageFunction) -> Any:

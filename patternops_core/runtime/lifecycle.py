@@ -56,7 +56,7 @@ class Lifecycle:
 
     def carry_out(self, *, pass_through: bool = False) -> None:
         deadline = Deadline(self.stage.policy.timeout)
-        doer = None if pass_through else self._configure()
+        doer: Any = None if pass_through else self._configure()
         with self._initialise(deadline) as attempt:
             if publish := self.stage.definition.publish:
                 self.findings.counts = publish_dataset(attempt, publish, doer)

@@ -1,4 +1,4 @@
-"""The local runner: one stage after another, in this process. It is the only runner that waits for a retry."""
+"""The local runner: one stage after another, in this process. Only this runner waits for a retry."""
 
 import secrets
 import time

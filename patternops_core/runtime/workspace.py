@@ -72,7 +72,7 @@ class Workspace:
             return key
         if self.environment.production and not os.environ.get("PATTERNOPS_MASK_KEY"):
             raise TerminalError(
-                "a production profile uses no generated mask key; set `mask_key` or PATTERNOPS_MASK_KEY"
+                "a production profile generates no mask key; set `mask_key` or PATTERNOPS_MASK_KEY"
             )
         return os.environ.get("PATTERNOPS_MASK_KEY") or None
 

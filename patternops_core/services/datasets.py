@@ -106,7 +106,8 @@ def _held(backend: Backend, stage: StagePlan, run_id: str | None, sample: int) -
         backend, select([REASONS, fill("count(*)").as_("n")], held).where(chosen).group_by(REASONS)
     ):
         reasons.update(dict.fromkeys(group[REASONS], group["n"]))
-    classified = {each.name for each in (*stage.columns, *manifest.columns) if each.classes}
+    classified = {each.name for each in stage.columns if each.classes}
+    classified |= {each.name for each in manifest.columns if each.classes}
     visible = [SOURCE, REASONS, *(name for name in held.columns if name[0] != "_" and name not in classified)]
     newest = select(visible, held).where(column(RUN_ID).eq(batches[-1].run_id)).limit(sample)
     return Held(

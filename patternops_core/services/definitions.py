@@ -7,6 +7,7 @@ from patternops_core.compiler.project import Compiled, compile_path
 from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.plan import Plan
 from patternops_core.definition.discovery import absolute, project_root
+from patternops_core.definition.document import Place
 from patternops_core.definition.problems import DefinitionError, UsageError, advice, shown_path
 from patternops_core.definition.profile import REFERENCE
 from patternops_core.definition.reader import read_leniently
@@ -56,7 +57,7 @@ def with_stage(plans: list[Plan], stage: str | None) -> list[Plan]:
 
 
 def _review_user_stages(plan: Plan) -> None:
-    problems = []
+    problems: list[tuple[Place, str]] = []
     for name, stage in plan.stages.items():
         if stage.code is None:
             continue

@@ -55,6 +55,7 @@ def start_sandbox(
         raise UsageError(str(error)) from None
     disk.make_folder(workspace.site.home)
     folder = workspace.site.home / ".up" / name
+    disk.make_folder(folder.parent)  # Airflow must not scan its own logs for DAGs.
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     port = _free_port(port, orchestrator.usual_port)
     launch = orchestrator.prepare(absolute(path), folder, port)
@@ -77,7 +78,8 @@ def start_sandbox(
             service: stack.enter_context(_running(service, command, environment, folder))
             for service, command in launch.services.items()
         }
-        stack.callback(lambda: [process.terminate() for process in processes.values()])  # All at once.
+        for process in processes.values():
+            stack.callback(process.terminate)  # All are told to stop before any is waited for.
         sandbox = Sandbox(f"http://127.0.0.1:{port}", launch.login, folder, environment, processes)
         deadline = time.monotonic() + _START_SECONDS
         while not orchestrator.is_ready(sandbox.url):

@@ -55,7 +55,8 @@ def parse_query(text: str, pipeline: str, *, repeatable: bool = True) -> ParsedS
         return ParsedSql(text, None, (issue,) if issue else (), {}, {})
     issues = list(_common_issues(tree, text, repeatable))
     datasets: dict[str, int] = {}
-    for source in sorted(tree.find_all(exp.Table, exp.Lateral), key=offset_of):
+    sources = (node for node in tree.walk() if isinstance(node, exp.Table | exp.Lateral))
+    for source in sorted(sources, key=offset_of):
         if message := _source_issue(source):
             issues.append(SqlIssue(offset_of(source), message))
         elif (

@@ -77,8 +77,8 @@ def _decimal(text: exp.Expr, type_: str) -> exp.Expr:
     _, scale = precision_and_scale(type_)
     return fill(
         """case when regexp_full_match($text, $plain) then $value
-                when regexp_full_match($text, $scientific) and cast($value as double) = try_cast($text as double)
-                then $value end""",
+                when regexp_full_match($text, $scientific)
+                 and cast($value as double) = try_cast($text as double) then $value end""",
         text=text,
         plain=rf"[+-]?([0-9]+(\.[0-9]{{0,{scale}}}0*)?|\.[0-9]{{0,{scale}}}0*)",
         # With more digits than this, comparing as floats would not prove that nothing was rounded.

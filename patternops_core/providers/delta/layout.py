@@ -48,7 +48,7 @@ class DatasetFolder:
         return {int(marker.name) for marker in self.run_folder(run_id).glob("[0-9]*")}
 
     def write_manifest(self, manifest: Manifest, table_version: int) -> None:
-        """Also makes the commit's other files durable: the log must never name a file that a power cut lost."""
+        """Flushes the commit's other files too: the log must never name a file that a power cut lost."""
         _, _, file, marker = files = self.files_of(manifest)
         file.write_text(json.dumps({"table_version": table_version, **manifest.model_dump(mode="json")}))
         if manifest.mode:

@@ -16,7 +16,7 @@ _ABOUT_THE_QUERY = (
     duckdb.SyntaxException,
     duckdb.PermissionException,
 )
-_TYPE = r"U?INT(?:8|16|32|64|128)|INTEGER|BIGINT|DOUBLE|FLOAT|BOOL(?:EAN)?|DATE|TIME(?:STAMP)?|UUID|DECIMAL\(\d\d?,\d\d?\)"
+_TYPE = r"U?INT(?:8|16|32|64|128)|INTEGER|BIGINT|DOUBLE|FLOAT|BOOL(?:EAN)?|DATE|TIME(?:STAMP)?|UUID|DECIMAL"
 _CONVERSION = re.compile(rf"(?: to (?:the destination type )?|invalid )({_TYPE})\b", re.IGNORECASE)
 # A message about data is never passed on, not even in part: it is recognised, and one of ours is given.
 _CAUSES = {

@@ -52,9 +52,7 @@ class DelimitedFile:
             columns |= {SOURCE: self._file.positions(records["line"]), MALFORMED: records["long"]}
             yield from pa.table(columns).to_batches()
         if short_rows:
-            warn(
-                f"`{self.name}` has {short_rows:,} short rows, from line {first_short}; the cells they lack are NULL"
-            )
+            warn(f"`{self.name}` has {short_rows:,} short rows from line {first_short} on, padded with NULL")
 
     @cached_property
     def _header(self) -> _Header:

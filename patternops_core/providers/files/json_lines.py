@@ -28,12 +28,13 @@ _SOUND = f"""
                  with ordinality as brackets(sign, position)
               )) <= {MAX_DEPTH} end"""
 _STRING = r'"(?:[^"\\]|\\.)*"'
-# The parser reads 0.10 and 1e400 as floats. So numbers are first made into marked strings, and keep their digits.
+# The parser would round a number to a float. So numbers are first made into marked strings.
 _NUMBER_MARK = secrets.token_hex(8)
 _WITH_NUMBERS_AS_TEXT = f"""
     case when regexp_matches(text, '[0-9][.eE]|[0-9]{{19}}') then
         replace(replace(replace(
-            regexp_replace(text, '(' || $string || ')|(-?[0-9][0-9.eE+-]*)', '\\1' || chr(1) || '\\2' || chr(2), 'g'),
+            regexp_replace(
+                text, '(' || $string || ')|(-?[0-9][0-9.eE+-]*)', '\\1' || chr(1) || '\\2' || chr(2), 'g'),
             chr(1) || chr(2), ''), chr(1), '"{_NUMBER_MARK}'), chr(2), '"')
     else text end"""
 
@@ -86,7 +87,8 @@ class JsonLinesFile:
             )
         sql = f"""
             select {", ".join([*items, "line", "not sound"])} from (
-                select line, sound, case when sound then json_extract({_WITH_NUMBERS_AS_TEXT}, $pointers) end as cells
+                select line, sound,
+                       case when sound then json_extract({_WITH_NUMBERS_AS_TEXT}, $pointers) end as cells
                 from (select line, text, {_SOUND} as sound from lines)
             ) order by line"""
         with open_codec() as codec:

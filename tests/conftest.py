@@ -1,0 +1,45 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.project import MASK_KEY, Project
+
+# Set before any orchestrator is imported: nothing may call out, or touch the developer's own set-up.
+for name in [name for name in os.environ if name.startswith(("PATTERNOPS_", "AIRFLOW", "DAGSTER_"))]:
+    del os.environ[name]
+_airflow_home = tempfile.TemporaryDirectory(prefix="patternops-airflow-")
+os.environ |= {
+    "AIRFLOW_HOME": _airflow_home.name,
+    "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+    "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",
+    "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH": _airflow_home.name,
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "DAGSTER_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
+    "SCARF_NO_ANALYTICS": "true",
+    "PATTERNOPS_MASK_KEY": MASK_KEY,
+}
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Fail a test that lacks what it needs.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"A skip counts as a failure here: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project")

@@ -1,0 +1,147 @@
+"""Against a real scheduler, dag-processor and API server, started as `patternops up airflow` starts them."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from patternops_core.services.sandbox import start_sandbox
+from tests.support import scenarios
+from tests.support.airflow import Airflow
+from tests.support.project import eventually
+
+pytestmark = [pytest.mark.airflow, pytest.mark.xdist_group("airflow")]
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory):
+    project = scenarios.scenario_project(tmp_path_factory.mktemp("dags"))
+    with start_sandbox("airflow", project.root, port=0) as sandbox:
+        airflow = Airflow(sandbox, project)
+        extra = json.dumps({"path": str(project.root / "sent")})
+        connection = {"connection_id": "outbox", "conn_type": "generic", "extra": extra}
+        airflow.call("connections", connection | {"password": scenarios.SECRET_PASSWORD})
+        # Started together, since most of a run is waiting.
+        for dag in ("transient", "terminal", "soft", "leaky", "killed"):
+            airflow.trigger(dag, dag)
+        yield airflow
+
+
+def test_a_yaml_dropped_in_is_scheduled_and_triggers_those_that_come_after(airflow):
+    project = airflow.project
+    project.write("broken.yaml", "pipeline: broken\nstages:\n  s: {acquire: {object: a.csv}, colums: {}}\n")
+    project.write("dbt_project.yml", "name: other\nmodels: {{ not_yaml\n")
+    source = "numbers: {transform: 'select unnest([1, 2, 3]) as n'}\n"
+    project.pipeline(source, name="dropped", header='schedule: {cron: "0 2 * * *", start: 2024-01-01}')
+    project.pipeline(
+        """
+        total: {transform: select sum(n) as total from dropped.numbers}
+        sent: {publish: {dataset: total, to: outbox, object: total.csv}}
+        """,
+        name="follower",
+        header="schedule: {after: [dropped.numbers]}",
+    )
+
+    assert airflow.ended("dropped", run_type="scheduled")["state"] == "success"
+    eventually(lambda: airflow.find("dags/follower"))
+    airflow.run("dropped", "once_the_follower_is_known")
+    assert airflow.ended("follower", run_type="asset_triggered")["state"] == "success"
+    assert (project.root / "sent" / "total.csv").read_text() == "total\n6\n"
+
+    (error,) = eventually(lambda: airflow.call("importErrors")["import_errors"])
+    assert error["filename"] == "broken.yaml"
+    assert "broken.yaml:3:33: unknown key `colums`; did you mean `columns`?" in error["stack_trace"]
+    assert "unnest([1, 2, 3])" in airflow.call("dagSources/dropped")["content"]
+
+
+def test_a_transient_error_is_retried_by_airflow_with_the_policys_delays(airflow):
+    assert airflow.ended("transient")["state"] == "success"
+
+    assert airflow.tasks("transient", "transient")["wobbly"]["try_number"] == 3
+    waits = scenarios.retry_waits(airflow.project.history("transient")[0])
+    assert [decided for decided, _ in waits] == [2, 4]
+    assert all(passed >= decided for decided, passed in waits)
+    assert airflow.project.column("select noted from transient.later") == [3]
+
+
+def test_a_terminal_error_is_not_retried(airflow):
+    assert airflow.ended("terminal")["state"] == "failed"
+
+    tasks = airflow.tasks("terminal", "terminal")
+    assert (tasks["doomed"]["state"], tasks["doomed"]["try_number"]) == ("failed", 1)
+    assert tasks["reader"]["state"] == "upstream_failed"
+    (record,) = airflow.project.history("terminal")
+    assert (record.status, scenarios.statuses(record)) == (
+        "failed",
+        {"doomed": "failed", "reader": "skipped"},
+    )
+
+
+def test_fail_soft_behaves_as_it_does_locally(airflow):
+    assert airflow.ended("soft")["state"] == "success"
+
+    (record,) = airflow.project.history("soft")
+    assert (record.status, scenarios.statuses(record)) == ("completed", scenarios.FAIL_SOFT_OUTCOME)
+    skipped = {name for name, task in airflow.tasks("soft", "soft").items() if task["state"] == "skipped"}
+    assert skipped == {"extra", "reads_extra"}
+    assert airflow.project.rows("select * from soft.reads_enriched") == [(1, "[REDACTED]", None)]
+
+
+def test_a_killed_task_is_retried(airflow):
+    assert airflow.ended("killed")["state"] == "success"
+    assert airflow.project.column("select attempt from killed.s") == [2]
+
+
+def test_same_rows_everywhere_as_under_the_local_runner(airflow, tmp_path):
+    local = scenarios.scenario_project(tmp_path)
+    local.complete("parity", window=scenarios.PARITY_DAY, factor="1.5")
+
+    run = airflow.run("parity", "parity", logical_date="2024-03-31T01:00:00Z", factor=1.5)
+
+    assert run["state"] == "success"
+    (record,) = airflow.project.history("parity")
+    assert record.window == local.history()[0].window
+    expected, stored = scenarios.parity_state(local), scenarios.parity_state(airflow.project)
+    assert stored == expected
+    assert [len(rows) for rows in stored.values()] == [4, 3, 2, 1, 0]
+
+
+def test_a_backfill_runs_each_window_and_a_cleared_task_doubles_nothing(airflow):
+    airflow.project.pipeline(
+        "s: {transform: select $window_start as opens, write: append}",
+        name="refilled",
+        header='schedule: {cron: "30 2 1 4,5 *", timezone: Europe/Berlin}',
+    )
+    eventually(lambda: airflow.find("dags/refilled"))
+    span = {"from_date": "2024-03-01T00:00:00Z", "to_date": "2024-06-01T00:00:00Z"}
+    airflow.call("backfills", {"dag_id": "refilled", **span})
+    runs = [airflow.ended("refilled", logical_date=f"2024-0{month}-01T00:30:00Z") for month in (4, 5)]
+    assert [run["state"] for run in runs] == ["success", "success"]
+
+    run_id = runs[0]["dag_run_id"]
+    clearing = {"dag_run_id": run_id, "dry_run": False, "only_failed": False, "task_ids": ["s"]}
+    airflow.call("dags/refilled/clearTaskInstances", clearing)
+    eventually(
+        lambda: (
+            (task := airflow.tasks("refilled", run_id)["s"])["try_number"] == 2 and task["state"] == "success"
+        )
+    )
+
+    stored = airflow.project.column("select opens from refilled.s where _run_id like 'backfill%' order by 1")
+    assert stored == [datetime(2023, 5, 1, 0, 30, tzinfo=UTC), datetime(2024, 4, 1, 0, 30, tzinfo=UTC)]
+    result = airflow.project.history(run_id)[0].stages["s"]
+    assert (result.already_committed, result.attempts) == (True, 1)
+
+
+def test_protected_values_do_not_leak_into_airflows_logs_or_database(airflow):
+    assert airflow.ended("leaky")["state"] == "failed"
+
+    errors = {name: stage.error for name, stage in airflow.project.history("leaky")[0].stages.items()}
+    assert "login refused for ${orchestrator:outbox:password}" in errors["login"]
+    assert "cannot be evaluated" in errors["odd"]
+    assert airflow.project.files_holding(["cannot be evaluated"]), (
+        "Airflow's logs are among the files searched"
+    )
+    assert airflow.project.files_holding([scenarios.SECRET_VALUE], inputs=["visits.csv"]) == []
+    own_database = ["airflow.db", "airflow.db-wal"]  # It keeps the connection itself.
+    assert airflow.project.files_holding([scenarios.SECRET_PASSWORD], inputs=own_database) == []

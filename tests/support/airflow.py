@@ -1,0 +1,57 @@
+"""A client for a running Airflow's REST API."""
+
+from urllib.error import HTTPError
+from urllib.parse import quote
+
+from patternops_core.contracts.sandbox import ask
+from tests.support.project import eventually
+
+
+class Airflow:
+    def __init__(self, sandbox, project):
+        self.sandbox = sandbox
+        self.project = project
+        user, password = sandbox.login
+        self.token = ask(f"{sandbox.url}/auth/token", {"username": user, "password": password})[
+            "access_token"
+        ]
+
+    def call(self, path, body=None):
+        self.sandbox.check_alive()
+        return ask(f"{self.sandbox.url}/api/v2/{path}", body, self.token)
+
+    def find(self, path):
+        try:
+            return self.call(path)
+        except HTTPError as error:
+            if error.code != 404:
+                raise
+            return None
+
+    def trigger(self, dag, run_id, logical_date=None, **conf):
+        eventually(lambda: self.find(f"dags/{dag}"))
+        self.call(f"dags/{dag}/dagRuns", {"dag_run_id": run_id, "logical_date": logical_date, "conf": conf})
+
+    def runs(self, dag):
+        return (self.find(f"dags/{dag}/dagRuns") or {"dag_runs": []})["dag_runs"]
+
+    def ended(self, dag, **wanted):
+        """Wait for a run with these fields to end."""
+        return eventually(
+            lambda: next(
+                (
+                    run
+                    for run in self.runs(dag)
+                    if run["state"] in ("success", "failed") and wanted.items() <= run.items()
+                ),
+                None,
+            )
+        )
+
+    def run(self, dag, run_id, **arguments):
+        self.trigger(dag, run_id, **arguments)
+        return self.ended(dag, dag_run_id=run_id)
+
+    def tasks(self, dag, run_id):
+        instances = self.call(f"dags/{dag}/dagRuns/{quote(run_id)}/taskInstances")["task_instances"]
+        return {each["task_id"]: each for each in instances}
