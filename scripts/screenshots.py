@@ -30,11 +30,12 @@ def main() -> None:
             page.wait_for_timeout(_SETTLE_MS)
             page.screenshot(path=IMAGES / "airflow.png")
             page.get_by_role("button", name="Trigger").first.click()
+            page.get_by_role("menuitem", name="Trigger", exact=True).click()
             page.wait_for_timeout(_SETTLE_MS / 2)
             page.screenshot(path=IMAGES / "airflow-trigger.png")
         copy_examples(dagster.root)
         with start_sandbox("dagster", dagster.root, port=0) as sandbox:
-            materialise_in_dagster(page, sandbox, "payments")
+            materialise_in_dagster(page, sandbox.url, "payments")
             eventually(lambda: completed_run(dagster))
             page.wait_for_timeout(_SETTLE_MS)
             page.reload()

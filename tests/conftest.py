@@ -4,7 +4,9 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.project import MASK_KEY, Project
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.project import MASK_KEY, Project  # noqa: E402
 
 # Set before any orchestrator is imported: nothing may call out, or touch the developer's own set-up.
 for name in [name for name in os.environ if name.startswith(("PATTERNOPS_", "AIRFLOW", "DAGSTER_"))]:

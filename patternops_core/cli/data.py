@@ -4,7 +4,6 @@ import json
 import shutil
 import sys
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -83,11 +82,7 @@ def _values(rows: "Rows") -> Iterator[tuple[Any, ...]]:
 
 
 def _print_records(rows: "Rows") -> None:
-    seen: Counter[str] = Counter()
-    names = []
-    for name in rows.schema.names:
-        seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name}:{seen[name]}")
+    names = rows.schema.names  # The engine has already set twins apart.
     # Held back until the last row, so that a late error does not leave half a document.
     with tempfile.SpooledTemporaryFile(max_size=64 << 20, mode="w+") as document:
         document.write("[")

@@ -31,6 +31,8 @@ _SYNTAX_ADVICE = {
     "tab character": "indent with spaces, not tabs",
     "mapping values are not allowed": "check the indentation, and quote text that holds `: `",
     "expected ',' or": "close the bracket, and quote text that holds brackets or commas",
+    "alphabetic or numeric": "quote text that starts with `*` or `&`",
+    "nesting depth": f"the limit is {limits.MAX_DEPTH} levels, so flatten it",
     "unknown escape": "put text with backslashes in single quotes",
     "end of stream": "close the quote",
 }

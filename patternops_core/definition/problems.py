@@ -83,7 +83,7 @@ def listed(names: Iterable[object], most: int = 20) -> str:
 def advice(name: str, known: Iterable[str], otherwise: str = "") -> str:
     """The end of a message about an unknown name: the nearest known one, else all of them."""
     choices = list(known)
-    close = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.7)
+    close = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.65)
     if close:
         return f"did you mean `{close[0]}`?"
     return otherwise or (f"use one of {listed(choices)}" if choices else "there are none")

@@ -126,6 +126,8 @@ def _cron(text: str) -> str:
 def _moment(text: str) -> str:
     try:
         parse_value(text, "timestamp")
+        if not "1900" <= text.strip() < "3000":
+            raise ValueError
     except ValueError:
         raise ValueError(f"`{text}` is not a date or time; write it like 2026-01-31") from None
     return text

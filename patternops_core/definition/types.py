@@ -123,7 +123,9 @@ def _parse(text: str, type_: str, zone: str) -> Value:
             return datetime.fromisoformat(text)
         case "timestamp" if spelt(DATETIME) or spelt(INSTANT):
             moment = datetime.fromisoformat(re.sub(r" (?=[Z+-])", "", text.replace("UTC", "Z")))
-            return moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone)).astimezone(UTC)
+            # Of a time that the clock repeats, engines take the later.
+            zoned = (moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone), fold=fold) for fold in (0, 1))
+            return max(each.astimezone(UTC) for each in zoned)
         case "json":
             json.loads(text)
             return text

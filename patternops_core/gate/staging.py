@@ -82,27 +82,21 @@ def stage_batch(attempt: Attempt, batch: Batch) -> Staged:
 
 
 def _scan(typed: Typed, rules: Sequence[Rule]) -> exp.Query:
-    stored = [each for each in typed.columns.values() if each.stored]
-    values = [
-        named(masked(typed.text(each.name), each.mask), each.name) if each.mask else column(each.name)
-        for each in stored
-    ]
-    values.append(column(SOURCE))
+    values: list[exp.Expr] = [column(SOURCE)]
+    texts = {}
+    for name, each in typed.columns.items():
+        if each.stored:
+            values.append(named(masked(typed.text(name), each.mask), name) if each.mask else column(name))
+        if each.converted and not each.mask:
+            texts[f"_held_{name}"] = typed.source_text(name)
     values += [named(rule.broken, _flag(rule).name) for rule in rules]
     values += [named(rule.key, _key(rule).name) for rule in rules if rule.key]
-    texts = {
-        f"_held_{each.name}": typed.source_text(each.name)
-        for each in stored
-        if each.converted and not each.mask
-    }
+    judged = select([*values, *(text.copy() for text in texts.values())], typed.relation)
     # The source's spelling is kept only for rows that can still end in quarantine.
     may_be_held = exp.true() if any(rule.compare for rule in rules) else _any_quarantining(rules)
-    kept = [
-        named(fill("case when $held then $text end", held=may_be_held, text=text), name)
-        for name, text in texts.items()
-    ]
-    inner = select([*values, *(text.copy() for text in texts.values())], typed.relation)
-    return select([*(value.alias_or_name for value in values), *kept], inner)
+    marked = select([exp.Star(), named(may_be_held, "_may_be_held")], judged)
+    kept = [named(fill("case when _may_be_held then $text end", text=texts[name]), name) for name in texts]
+    return select([*(value.alias_or_name for value in values), *kept], marked)
 
 
 def _with_comparisons(attempt: Attempt, staged: Relation, rules: Sequence[Rule]) -> Relation:

@@ -8,7 +8,7 @@ from patternops_core.contracts.context import Window
 from patternops_core.definition.pipeline import Schedule
 from patternops_core.definition.problems import UsageError
 from patternops_core.definition.scalars import parse_duration
-from patternops_core.definition.types import DATE, parse_value
+from patternops_core.definition.types import DATE, DATETIME, parse_value
 from patternops_core.policy.ticks import Ticks
 
 _PERIODS = {"hour": "0 * * * *", "day": "0 0 * * *", "week": "0 0 * * 1", "month": "0 0 1 * *"}
@@ -37,17 +37,16 @@ def named_window(schedule: Schedule, text: str) -> Window:
     """For a date, the window that starts that day; for a time, the one that holds it."""
     try:
         moment = read_moment(schedule, text)
-        if not re.fullmatch(DATE, text.strip()):
-            return window_holding(schedule, moment)
-        start = boundaries(schedule).at_or_after(moment)
+        if re.fullmatch(DATE, text.strip()):
+            moment = boundaries(schedule).at_or_after(moment)
+            first_day = moment.astimezone(ZoneInfo(schedule.timezone)).date().isoformat()
+            if first_day != text.strip():
+                raise UsageError(f"no window starts on {text}; the next one starts on {first_day}")
+        return window_holding(schedule, moment)
     except (ValueError, OverflowError):
         raise UsageError(
             f"`{text}` names no window; write a date like 2026-01-31, or 2026-01-31T08:00"
         ) from None
-    first_day = start.astimezone(ZoneInfo(schedule.timezone)).date().isoformat()
-    if first_day != text.strip():
-        raise UsageError(f"no window starts on {text}; the next one starts on {first_day}")
-    return window_holding(schedule, start)
 
 
 def first_window_start(schedule: Schedule) -> datetime | None:
@@ -61,9 +60,10 @@ def first_window_end(schedule: Schedule) -> datetime | None:
 
 
 def read_moment(schedule: Schedule, text: str) -> datetime:
-    moment = parse_value(text, "timestamp", schedule.timezone)
+    """With no zone it is in the schedule's and, like a tick, the first of two if the clock repeats it."""
+    moment = parse_value(text, "datetime" if re.fullmatch(DATETIME, text.strip()) else "timestamp")
     assert isinstance(moment, datetime)
-    return moment
+    return moment.replace(tzinfo=moment.tzinfo or ZoneInfo(schedule.timezone)).astimezone(UTC)
 
 
 def _with_lookback(schedule: Schedule, start: datetime, end: datetime) -> Window:

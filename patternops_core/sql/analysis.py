@@ -34,6 +34,9 @@ class SqlIssue:
     message: str
 
 
+_TOO_DEEP = SqlIssue(0, "the SQL is nested too deeply; split it into CTEs or stages")
+
+
 @dataclass(frozen=True)
 class ParsedSql:
     text: str
@@ -57,6 +60,8 @@ def parse_query(text: str, pipeline: str, *, repeatable: bool = True) -> ParsedS
     datasets: dict[str, int] = {}
     sources = (node for node in tree.walk() if isinstance(node, exp.Table | exp.Lateral))
     for source in sorted(sources, key=offset_of):
+        if isinstance(source.parent, exp.Into):  # Refused above.
+            continue
         if message := _source_issue(source):
             issues.append(SqlIssue(offset_of(source), message))
         elif (
@@ -123,7 +128,7 @@ def _parse(text: str) -> tuple[exp.Expr | None, SqlIssue | None]:
     except SqlglotError:
         return None, SqlIssue(0, "the SQL does not parse; look for a quote or a comment that is left open")
     except RecursionError:
-        return None, SqlIssue(0, "the SQL is nested too deeply; split it into CTEs or stages")
+        return None, _TOO_DEEP
     statements = [each for each in parsed if each is not None and not isinstance(each, exp.Semicolon)]
     if not statements:
         return None, SqlIssue(0, "there is no SQL here; write it, or remove the key")
@@ -134,6 +139,8 @@ def _parse(text: str) -> tuple[exp.Expr | None, SqlIssue | None]:
 
 def _syntax_issue(text: str, error: ParseError) -> SqlIssue:
     first = error.errors[0] if error.errors else {}
+    if "recursion" in str(error):
+        return _TOO_DEEP
     near = first.get("highlight") or ""
     line_start = sum(len(line) + 1 for line in text.split("\n")[: (first.get("line") or 1) - 1])
     what = re.split(r" but got| for <class|\. Line", first.get("description") or "invalid SQL")[0]

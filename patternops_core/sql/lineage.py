@@ -196,11 +196,11 @@ class _Tracer:
         if name and isinstance(value, exp.Column) and not value.is_star:
             return Shape((replace(self._resolve(value, scope), name=name),))
         origins = self._origins(item, scope)
-        # Unnesting a struct gives a column for each field, whatever the alias says.
-        if name is None or (isinstance(value, exp.Explode | exp.Unnest) and not value.find(exp.Column)):
+        if name is None:
             return _opaque(also=origins)
         if isinstance(value, exp.Explode | exp.Unnest):
-            return Shape((Output(name, origins),), complete=False, rest=origins)
+            # Unnesting a struct gives a column for each field, whatever the alias says.
+            return Shape((Output(name, origins),) if item.alias else (), complete=False, rest=origins)
         return Shape((Output(name, origins),))
 
     def _star(self, item: exp.Expr, select: exp.Select, scope: _Scope) -> Shape:

@@ -39,6 +39,6 @@ def log_in_to_airflow(page, sandbox):
     page.get_by_role("link", name="Dags").first.wait_for()
 
 
-def materialise_in_dagster(page, sandbox, group):
-    page.goto(f"{sandbox.url}/locations/patternops_pipelines.py/asset-groups/{group}")
+def materialise_in_dagster(page, url, group):
+    page.goto(f"{url}/locations/patternops_pipelines.py/asset-groups/{group}")
     page.get_by_role("button", name="Materialize all").click()

@@ -39,6 +39,10 @@ _KEEP_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
 class DeltaStore:
     def __init__(self, options: Options, site: Site) -> None:
         self._root = site.folder(options.path) if options.path else site.home / "store"
+        if unquote(str(self._root)) != str(self._root):
+            raise TerminalError(
+                f"deltalake misreads the `%` in {self._root}; set `home` to a path without one"
+            )
 
     @property
     def location(self) -> str:
@@ -162,15 +166,17 @@ def _write_log_entry(table: DeltaTable, rows_file: Path, manifest: Manifest) -> 
     mode = "append"
     if manifest.mode:
         rows = pq.ParquetFile(rows_file)
+        # An engine may mark a column as required because this batch happens to have no NULL in it.
+        arriving = pa.schema(field.with_nullable(True) for field in rows.schema_arrow)
         stored = {field.name for field in schema.fields}
         if manifest.mode == "replace" or manifest.total_rows == manifest.counts.written:
-            schema, mode = deltalake.Schema.from_arrow(rows.schema_arrow), "overwrite"
-        elif not stored.issuperset(rows.schema_arrow.names):
+            schema, mode = deltalake.Schema.from_arrow(arriving), "overwrite"
+        elif not stored.issuperset(arriving.names):
             # Only Delta's own writer can add columns and rows in one commit.
-            batches = pa.RecordBatchReader.from_batches(rows.schema_arrow, rows.iter_batches())
+            batches = (batch.cast(arriving) for batch in rows.iter_batches())
             deltalake.write_deltalake(
                 table,
-                batches,
+                pa.RecordBatchReader.from_batches(arriving, batches),
                 mode="append",
                 schema_mode="merge",
                 commit_properties=fence,

@@ -1,5 +1,6 @@
 """Opens DuckDB sessions that can reach the store and their own scratch folder, and nothing else."""
 
+import glob
 import os
 from pathlib import Path
 
@@ -24,7 +25,9 @@ class DuckDBEngine:
             connection.execute("set global TimeZone = ?", [zone])
             connection.execute("set global Calendar = 'gregorian'")  # Else the locale decides.
             connection.execute("set enable_progress_bar = false")
-            connection.execute("set allowed_directories = ?", [[store.location, str(scratch)]])
+            # Files are read by escaped patterns, and those are checked as they are spelt.
+            folders = [store.location, glob.escape(store.location), str(scratch)]
+            connection.execute("set allowed_directories = ?", [folders])
             connection.execute("set enable_external_access = false")
         return DuckDBBackend(connection, store)
 

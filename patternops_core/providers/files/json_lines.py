@@ -1,10 +1,12 @@
 """JSON Lines: one object a line. A line that is anything else is a malformed row."""
 
 import json
+import re
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,16 +19,7 @@ from patternops_core.providers.files.text import TextFile
 
 MAX_DEPTH = 200
 
-_IS_RECORD = "(starts_with(text, '{') and json_valid(text))"
-# Counting brackets is a cheap bound on depth; only a line with very many is looked at closely.
-_SOUND = f"""
-    case when not {_IS_RECORD} then false
-         when length(text) - length(translate(text, '[{{', '')) <= {MAX_DEPTH} then true
-         else (select max(depth) from (
-                 select sum(if(sign in ('[', '{{'), 1, -1)) over (order by position) as depth
-                 from unnest(regexp_extract_all(regexp_replace(text, $string, '', 'g'), '[][{{}}]'))
-                 with ordinality as brackets(sign, position)
-              )) <= {MAX_DEPTH} end"""
+_SOUND = "(shallow and starts_with(text, '{') and json_valid(text))"
 _STRING = r'"(?:[^"\\]|\\.)*"'
 # The parser would round a number to a float. So numbers are first made into marked strings.
 _NUMBER_MARK = secrets.token_hex(8)
@@ -57,7 +50,7 @@ class JsonLinesFile:
             for block in self._blocks():
                 lines += block.num_rows
                 codec.register("lines", block)
-                for (structure,) in codec.execute(sql, {"string": _STRING}).fetchall():
+                for (structure,) in codec.execute(sql).fetchall():
                     record = json.loads(structure)
                     for key, kind in record.items() if isinstance(record, dict) else ():
                         kinds[key].add(kind if isinstance(kind, str) else "JSON")
@@ -108,4 +101,16 @@ class JsonLinesFile:
             )
             lines = pa.table({"line": pa.arange(first, first + len(texts)), "text": texts})
             first += len(texts)
-            yield lines.filter(pc.not_equal(texts, ""))
+            yield lines.append_column("shallow", _shallow(texts)).filter(pc.not_equal(texts, ""))
+
+
+def _shallow(texts: pa.Array) -> pa.Array:
+    """Counting brackets is a cheap bound on depth, so only a line with very many is looked at closely."""
+    crowded = pc.greater(pc.add(pc.count_substring(texts, "["), pc.count_substring(texts, "{")), MAX_DEPTH)
+    verdicts = [_depth(text) <= MAX_DEPTH for text in texts.filter(crowded).to_pylist()]
+    return pc.replace_with_mask(pc.invert(crowded), crowded, pa.array(verdicts, pa.bool_()))
+
+
+def _depth(text: str) -> int:
+    signs = re.findall(r"[][{}]", re.sub(_STRING + "?", "", text))
+    return max(accumulate(1 if sign in "[{" else -1 for sign in signs), default=0)

@@ -1,0 +1,138 @@
+import signal
+import subprocess
+import sys
+
+import pytest
+from deltalake import DeltaTable
+
+from patternops_core.contracts.errors import CommitConflictError
+from patternops_core.providers.delta import store
+from tests.support import kill_at
+
+BACKEND = "patternops_core.providers.duckdb.backend:DuckDBBackend"
+STORE = "patternops_core.providers.delta.store"
+STEPS = [
+    (f"{BACKEND}.stage", "after", False),
+    (f"{BACKEND}._write", "after", False),
+    (f"{STORE}:DeltaStore._fenced_table", "after", False),
+    (f"{STORE}:_write_log_entry", "before", False),
+    (f"{STORE}:_write_log_entry", "after", True),
+    ("patternops_core.echo.journal:Journal.finish", "before", True),
+]
+
+
+def killed(project, target, when, *arguments):
+    command = [
+        sys.executable,
+        kill_at.__file__,
+        target,
+        when,
+        "run",
+        project.root,
+        "--run-id",
+        "r",
+        *arguments,
+    ]
+    assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
+
+
+def visible(project):
+    rows = project.column("select id from p.s order by id")
+    outside = DeltaTable(project.root / ".patternops/store/p/s").to_pyarrow_table(engine="datafusion")
+    assert sorted(outside["id"].to_pylist()) == rows
+    return rows, project.column("select id from p.s__quarantine")
+
+
+@pytest.fixture(params=["replace", "append"])
+def states(project, request):
+    """A project with one run done and the next batch waiting: what is visible now, and what must be after it."""
+    project.pipeline(f"s: {{acquire: {{object: a.csv}}, checks: {{c: id > 0}}, write: {request.param}}}")
+    project.write("a.csv", "id\n1\n-1\n")
+    project.complete()
+    project.write("a.csv", "id\n2\n3\n-2\n")
+    return ([1], ["-1"]), ([2, 3] if request.param == "replace" else [1, 2, 3], ["-1", "-2"])
+
+
+@pytest.mark.parametrize(("target", "when", "landed"), STEPS, ids=lambda value: str(value).rpartition(":")[2])
+def test_kill_it_anywhere_and_run_it_again(project, states, target, when, landed):
+    before, after = states
+
+    killed(project, target, when)
+
+    assert visible(project) == (after if landed else before)
+    assert project.history("r")[0].status == ("completed" if landed else "failed")
+    assert project.complete(run_id="r")["s"].rows_written == 2
+    assert visible(project) == after
+    assert list((project.root / ".patternops/scratch").iterdir()) == []
+
+
+def test_a_kill_before_the_first_commit_leaves_nothing_in_the_way(project):
+    project.pipeline("s: {transform: select 1 as id, write: append}")
+
+    killed(project, f"{STORE}:_write_log_entry", "before")
+    project.complete(run_id="r")
+
+    assert visible(project) == ([1], [])
+
+
+def test_a_killed_publish_leaves_the_old_file_whole(project):
+    project.pipeline(
+        "s: {transform: select $n as n}\nout: {publish: {dataset: s, object: out/a.csv}}",
+        header="parameters: {n: integer}",
+    )
+    project.complete(n="1")
+
+    killed(project, "patternops_core.providers.files.connection:write_file", "after", "--param", "n=2")
+
+    assert (project.root / "out/a.csv").read_text() == "n\n1\n"
+    project.complete(run_id="r", n="2")
+    assert [path.read_text() for path in (project.root / "out").iterdir()] == ["n\n2\n"]
+
+
+@pytest.mark.parametrize("lands", [True, False])
+def test_a_commit_of_unknown_outcome_is_looked_up_before_anything_is_done_again(
+    project, states, monkeypatch, lands
+):
+    write = store._write_log_entry
+
+    def unsure(*arguments):
+        monkeypatch.setattr(store, "_write_log_entry", write)
+        if lands:
+            write(*arguments)
+        raise OSError("the connection was lost")
+
+    monkeypatch.setattr(store, "_write_log_entry", unsure)
+
+    assert project.complete()["s"].attempts == (1 if lands else 2)
+    assert visible(project) == states[1]
+
+
+@pytest.mark.parametrize("rival", ["r", "other"])
+@pytest.mark.parametrize("step", ["DeltaStore.reserve", "_write_log_entry"])
+def test_a_rival_that_commits_first_is_neither_lost_nor_doubled(project, monkeypatch, rival, step):
+    project.pipeline("s: {transform: select 1 as id, write: append, policy: {retry: {max: 0}}}")
+    owner, name = (store.DeltaStore, "reserve") if "." in step else (store, step)
+    original = getattr(owner, name)
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(owner, name, original)
+        project.complete(run_id=rival)
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, overtaken)
+    project.complete(run_id="r")
+
+    assert sorted(project.column("select _run_id from p.s")) == sorted({"r", rival})
+    assert len(list(project.root.rglob("*.parquet"))) == len({"r", rival})
+
+
+def test_endless_conflicts_become_a_retry(project, monkeypatch):
+    def lose(self, manifest):
+        self.discard(manifest)
+        raise CommitConflictError("lost")
+
+    monkeypatch.setattr(store.DeltaStore, "commit", lose)
+    project.pipeline("s: {transform: select 1 as id, policy: {retry: {max: 1}}}")
+
+    assert "committed to p.s first" in project.error()
+    assert project.waits == [2]

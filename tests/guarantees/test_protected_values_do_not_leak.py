@@ -1,0 +1,124 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import kill_at
+from tests.support.project import MASK_KEY
+
+SECRET = "marked.person@example.com"
+MASKED = "columns: {email: {type: text, mask: hash, unique: true, pattern: '^x'}}"
+CLASSIFIED = "s: {acquire: {object: a.csv}, columns: {email: {type: text, class: pii}}}\n"
+
+
+def assert_not_shown(project, *outputs, stored_anyway=False):
+    for done in outputs:
+        assert "marked" not in (done.stdout + done.stderr).lower()
+        assert MASK_KEY not in done.stdout + done.stderr
+    found = project.files_holding([SECRET, MASK_KEY], inputs=["a.csv"])
+    assert [path for path, _ in found if not (stored_anyway and path.endswith(".parquet"))] == []
+
+
+@pytest.mark.parametrize(
+    ("content", "rules"),
+    [
+        pytest.param(f"id,email\n1,{SECRET}\n2,{SECRET}\n", MASKED, id="rejected"),
+        pytest.param(f"id,email\n1,x\n{SECRET},2,{SECRET}\n", MASKED, id="shifted"),
+        pytest.param(f"1,{SECRET}\n2,x\n", MASKED, id="no header"),
+        pytest.param(f"email,E-Mail\nx,{SECRET}\n", MASKED, id="twin column"),
+        pytest.param(f'id,email\n1,"{SECRET}\n', MASKED, id="open quote"),
+        pytest.param(
+            f"email\n{SECRET}\n", "columns: {email: {type: integer, mask: redact}}", id="wrong type"
+        ),
+        pytest.param(f"email\n{SECRET}\n", MASKED + ", checks: {c: email::int > 0}", id="check raises"),
+    ],
+)
+def test_the_source_value_of_a_masked_column_is_nowhere(project, content, rules):
+    project.write("a.csv", content)
+    project.pipeline(f"s: {{acquire: {{object: a.csv}}, {rules}, policy: {{quarantine: {{limit: 0}}}}}}")
+
+    assert_not_shown(project, project.cli("run", ".", "--json", status=1))
+
+
+def test_no_engine_error_quotes_a_value(project):
+    expressions = [
+        "email::int",
+        "email::date",
+        "email::json",
+        "error(email)",
+        "strptime(email, '%Y')",
+        "regexp_matches('a', '(' || email)",
+        "now() at time zone email",
+        "date_part(email, now())",
+        "map([email, email], [1, 2])",
+    ]
+    project.write("a.csv", f"email\n{SECRET}\n")
+    project.pipeline(
+        CLASSIFIED
+        + "".join(f't{n}: {{transform: "select {each} as v from s"}}\n' for n, each in enumerate(expressions))
+    )
+
+    done = project.cli("run", ".", "--json", status=1)
+
+    assert done.stderr.count("values are never shown") == len(expressions)
+    assert_not_shown(
+        project, done, project.cli("query", "select email::int from p.s", status=1), stored_anyway=True
+    )
+
+
+def test_classified_values_are_not_sampled_or_logged(project):
+    project.code("def own(context): raise ValueError(context.inputs['s'].table().to_pylist())")
+    project.write("a.csv", f"id,email\n1,{SECRET}\nx,{SECRET}\n")
+    project.pipeline(CLASSIFIED.replace("{email", "{id: integer, email") + "t: {use: own, inputs: [s]}")
+
+    outputs = (
+        project.cli("run", ".", status=1),
+        project.cli("quarantine", "list", "."),
+        project.cli("status", "--json"),
+    )
+
+    assert "id.type" in outputs[1].stdout
+    assert_not_shown(project, *outputs, stored_anyway=True)
+
+
+def test_a_secret_is_shown_as_its_reference(project):
+    project.write(
+        "patternops.yaml", "profiles: {dev: {connections: {c: {type: files, path: 'a.csv/${env:FOLDER}'}}}}"
+    )
+    project.write("a.csv", "")
+    project.pipeline("s: {transform: select 1}\nout: {publish: {dataset: s, to: c, object: b.csv}}")
+
+    outputs = [
+        project.cli(*command, status=status, FOLDER=SECRET)
+        for *command, status in (("run", ".", 1), ("doctor", 0), ("explain", 0))
+    ]
+
+    assert "${env:FOLDER}" in outputs[1].stdout
+    assert_not_shown(project, *outputs)
+
+
+def test_spill_files_that_outlive_a_kill_hold_no_masked_value(project):
+    project.write(
+        "patternops.yaml", "profiles: {dev: {engine: {type: duckdb, memory_limit: 100MB, threads: 1}}}"
+    )
+    project.write("a.csv", "id,email\n" + "".join(f"kept-{n},{n}.{SECRET}\n" for n in range(700_000)))
+    project.pipeline(
+        "s: {acquire: {object: a.csv}, columns: {id: text, email: {type: text, mask: hash, unique: true}}}"
+    )
+
+    subprocess.run(
+        [
+            sys.executable,
+            kill_at.__file__,
+            "patternops_core.runtime.lifecycle:measure",
+            "before",
+            "run",
+            project.root,
+        ]
+    )
+
+    assert sum(path.stat().st_size for path in project.root.rglob("spill/*")) > 1_000_000, (
+        "the engine did spill"
+    )
+    assert project.files_holding(["kept-"], inputs=["a.csv"]), "what it spills can be read"
+    assert project.files_holding(["marked", MASK_KEY], inputs=["a.csv"]) == []

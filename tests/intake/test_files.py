@@ -1,0 +1,227 @@
+import csv
+import gzip
+import io
+import json
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from patternops_core.providers.files import text
+from patternops_core.providers.files.delimited import DelimitedFile
+
+
+def acquire(project, object_, more=""):
+    project.pipeline(
+        f"s:\n  acquire: {{object: '{object_}'{more}}}\n  policy: {{quarantine: {{limit: 100%}}}}"
+    )
+    return project.complete()["s"]
+
+
+cells = st.sampled_from(["", "a", " ", 'say "hi"', "two\nlines", "crlf\r\nhere", "cr\r", "a,b", "é😀", '"'])
+
+
+@settings(max_examples=200)
+@given(
+    rows=st.lists(st.lists(cells, max_size=5), max_size=12),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    block=st.integers(8, 60),
+    ended=st.booleans(),
+)
+def test_csv_records_and_lines_match_pythons_reader_wherever_blocks_are_cut(
+    tmp_path_factory, rows, newline, block, ended
+):
+    def spelt(cell):
+        return '"' + cell.replace('"', '""') + '"' if set(cell) & set('",\r\n') else cell
+
+    content = newline.join(",".join(map(spelt, row)) for row in [list("abc"), *rows]) + newline * ended
+    path = tmp_path_factory.getbasetemp() / "cut.csv"
+    path.write_bytes(content.encode())
+    reader, expected, line = csv.reader(io.StringIO(content, newline="")), [], 1
+    for row in reader:
+        if "".join(row).strip() and line > 1:
+            padded = [cell or None for cell in [*row, "", "", ""][:3]]
+            expected.append((*padded, f"f:{line}", bool("".join(row[3:]).strip())))
+        line = reader.line_num + 1
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "BLOCK_BYTES", block)
+        batches = list(
+            DelimitedFile(text.TextFile(path, "f", None, None), ",").read(dict.fromkeys(range(3)), print)
+        )
+
+    assert [tuple(record.values()) for batch in batches for record in batch.to_pylist()] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("a.csv", b"ID,Full Name\r\n1,Zo\xc3\xab\n2,\r\n", ""),
+        ("a.csv", '\n id ;full-name\n1;Zoë\n\n;\n2;""'.encode("utf-8-sig"), ""),
+        ("a.tsv", "id\tfullName\n1\tZoë\n2\t\n".encode("utf-16"), ""),
+        (
+            "a.dat",
+            "id:full_name\n1:Zoë\n2:-\n".encode("cp1252"),
+            ", read: {format: csv, delimiter: ':', encoding: cp1252, nulls: '-'}",
+        ),
+        ("a.CSV.gz", gzip.compress("id|full_name\n1|Zoë\n2\n".encode()), ""),
+        ("a[1].jsonl", b'{"id": 1, "Full Name": "Zo\\u00eb"}\r\n\n{"id": 2}', ""),
+    ],
+)
+def test_spellings_of_one_table_read_alike(project, name, content, options):
+    project.write(name, content)
+
+    acquire(project, name, options)
+
+    assert project.records("from p.s") == [{"id": 1, "full_name": "Zoë"}, {"id": 2, "full_name": None}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.csv", b'id,note\n1,ok\n2,"open\n3,hidden\n', "opens at `a.csv:3` is never closed"),
+        ("a.csv", b"id,note\n1,ok\n2,caf\xe9\n", "not UTF-8 at line 3"),
+        ("a.csv.gz", gzip.compress(b"id\n" + b"12345\n" * 1000)[:-20], "cut short"),
+        ("a.parquet", b"id\n1\n", "is not Parquet"),
+        ("a.jsonl", b'[\n{"id": 1},\n{"id": 2},\n]', "no line"),
+        ("a.bin", b"id\n1\n", "`read.format`"),
+    ],
+)
+def test_a_file_that_cannot_be_read_whole_fails_at_once_with_the_cause(project, name, content, expected):
+    project.write(name, content)
+    project.pipeline(f"s: {{acquire: {{object: {name}}}}}")
+
+    assert expected in project.error()
+    assert project.waits == []
+
+
+def test_a_missing_file_is_waited_for_and_then_named(project):
+    project.pipeline("s: {acquire: {object: 'in/*.csv'}}")
+
+    assert "no file matches `in/*.csv`" in project.error()
+    assert project.waits == [2, 4, 8]
+
+
+def test_a_missing_column_names_itself_the_file_and_what_was_found(project):
+    project.write("a.csv", "id,paid\n1,2\n")
+    project.pipeline("s: {acquire: {object: a.csv}, columns: {id: integer, paid_on: date}}")
+
+    assert "`a.csv` lacks the declared column `paid_on`; it has `id`, `paid`" in project.error()
+
+
+def test_other_columns_are_kept_under_distinct_names_dropped_or_refused(project):
+    project.write("a.csv", "id,Größe (cm),,2024,x,X,_run_id,VendorID\n1,2,3,4,5,6,7,8\n")
+    stage = "s: {acquire: {object: a.csv}, columns: {key: {type: integer, source: ID}}, other_columns: %s}"
+
+    project.pipeline(stage % "keep")
+    names = [each.name for each in project.complete()["s"].columns]
+    assert names == ["key", "grosse_cm", "column_3", "column_2024", "x", "x_2", "run_id", "vendor_id"]
+    project.pipeline(stage % "drop")
+    assert [each.name for each in project.complete()["s"].columns] == ["key"]
+    project.pipeline(stage % "fail")
+    assert "has undeclared columns" in project.error()
+
+
+def test_files_of_one_batch_may_differ_in_format_and_columns(project):
+    project.write("in/1.csv", "id,day\n1,2024-01-01\n")
+    project.write("in/2.jsonl", '{"day": "2024-01-02", "ID": 2, "extra": true}\n')
+    pq.write_table(
+        pa.table({"id": pa.array([3], pa.int16()), "day": [date(2024, 1, 3)]}), project.root / "in/3.parquet"
+    )
+    project.write("in/4.csv", "")
+    project.write("in/_SUCCESS", "")
+    project.write("in/.5.csv", "id\n5\n")
+
+    result = acquire(project, "in/*")
+
+    assert project.rows("select *, _source from p.s order by id") == [
+        (1, date(2024, 1, 1), None, "in/1.csv:2"),
+        (2, date(2024, 1, 2), True, "in/2.jsonl:1"),
+        (3, date(2024, 1, 3), None, "in/3.parquet"),
+    ]
+    assert result.warnings == ("`in/4.csv` is empty",)
+
+
+def test_json_lines_keep_their_digits_and_hold_what_is_no_record(project):
+    first = '{"n": 12345678901234567890.10, "zip": "007", "a/b": {"x": [0.10, "1.5"]}, "t": "say \\"2.50\\""}'
+    project.write(
+        "a.jsonl",
+        "\n".join(
+            [
+                first,
+                "[1]",
+                '{"n": ',
+                '{"n": 1, "zip": "12", "a/b": "x"}',
+                '{"t": ' + "[" * 9999 + "]" * 9999 + "}",
+            ]
+        ),
+    )
+
+    acquire(project, "a.jsonl")
+
+    assert project.rows("from p.s") == [
+        (Decimal("12345678901234567890.10"), "007", '{"x":[0.10,"1.5"]}', 'say "2.50"'),
+        (1, "12", '"x"', None),
+    ]
+    assert project.rows("select _source, _reasons from p.s__quarantine") == [
+        (f"a.jsonl:{n}", ["malformed"]) for n in (2, 3, 5)
+    ]
+
+
+def test_parquet_keeps_its_types_and_is_not_rounded_into_declared_ones(project):
+    table = pa.table(
+        {
+            "n": [1.0, 1.5],
+            "code": pa.array(["12", "13"]).dictionary_encode(),
+            "at": pa.array([0, 0], pa.timestamp("ns", "Asia/Tokyo")),
+            "nested": [{"a": [1]}, None],
+            "raw": [b"text", b"text"],
+        }
+    )
+    pq.write_table(table, project.root / "a.parquet")
+    project.pipeline("s: {acquire: {object: a.parquet}, columns: {n: integer, raw: text}}")
+
+    project.complete()
+
+    assert project.rows("from p.s") == [(1, "12", datetime(1970, 1, 1, tzinfo=UTC), '{"a":[1]}', "text")]
+    assert project.rows("select n, _reasons from p.s__quarantine") == [("1.5", ["n.type"])]
+
+
+@pytest.mark.parametrize(
+    "name", ["a.csv", "a.tsv", "a.jsonl", "a.parquet", "a.csv.gz", "a.jsonl.zst", "finance.daily"]
+)
+def test_what_is_published_is_acquired_back_equal(project, name):
+    columns = (
+        "{t: text, d: 'decimal(30,2)', f: float, b: boolean, i: timestamp, l: datetime, j: json, n: integer}"
+    )
+    project.pipeline(
+        f"""
+        s:
+          transform: |
+            select 'a,"b"\t' || chr(10) || 'é' as t, 1234567890123456789012.10 as d, 0.1::double as f, true as b,
+                   timestamptz '2024-01-01 08:00:00.5+02' as i, timestamp '2024-01-01' as l, [1] as j, null::int as n
+        out: {{publish: {{dataset: s, object: out/{name}}}}}
+        back: {{acquire: {{object: "./out/*"}}, after: out, columns: {columns}}}
+        """,
+        header="schedule: {timezone: Asia/Tokyo}",
+    )
+
+    project.complete()
+
+    assert project.records("from p.back") == project.records("from p.s")
+    assert len(list((project.root / "out").iterdir())) == 1
+
+
+def test_a_published_file_keeps_the_order_of_its_sql(project):
+    project.pipeline("""
+        s: {transform: "select unnest(range(300000)) as n order by n desc"}
+        out: {publish: {dataset: s, object: a.jsonl}}
+    """)
+
+    assert project.complete()["out"].rows_written == 300_000
+    lines = (project.root / "a.jsonl").read_text().splitlines()
+    assert [json.loads(line)["n"] for line in lines] == list(reversed(range(300_000)))

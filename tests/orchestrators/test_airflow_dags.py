@@ -1,0 +1,180 @@
+"""What Airflow makes of pipeline files, through a real DagBag and Airflow's own command line."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+from datetime import UTC, datetime
+from types import ModuleType
+
+import pendulum
+import pytest
+from airflow.dag_processing.dagbag import DagBag
+from airflow.timetables.base import TimeRestriction
+from airflow.utils.file import list_py_file_paths
+
+from patternops_airflow import build_dag, startup
+from patternops_core import disk
+from tests.support import scenarios
+from tests.support.project import REPOSITORY, Project
+
+pytestmark = pytest.mark.airflow
+
+
+def test_the_examples_become_dags_with_assets_owner_tags_docs_and_parameters():
+    bag = DagBag(REPOSITORY / "example_dags")
+
+    assert (bag.import_errors, set(bag.dags)) == ({}, {"first", "payments"})
+    dag = bag.dags["payments"]
+    daily = dag.get_task("daily")
+    assert (dag.owner, dag.tags, dag.timetable.summary) == ("finance", {"daily", "example"}, "0 2 * * *")
+    assert (daily.upstream_task_ids, daily.retries) == ({"received", "merchants"}, 3)
+    assert [asset.name for asset in daily.inlets + daily.outlets] == [
+        "payments.received",
+        "payments.merchants",
+        "payments.daily",
+    ]
+    assert dag.get_task("report").outlets == []
+    assert dag.params.dump() == {"min_amount": "0", "window_start": None}
+    assert "Card payments" in dag.doc_md
+    assert "group by all" in daily.doc_md
+
+
+def test_a_broken_file_is_its_own_import_error_and_others_are_left_alone(project):
+    project.pipeline(
+        "s: {transform: select $n as n}", header="description: see notes.md\nparameters: {n: integer}"
+    )
+    project.pipeline("s: {transform: select nope()), }", name="broken")
+    project.write(".airflowignore", "ignored*")
+    for name in ("ignored.yaml", ".hidden/p.yaml"):
+        project.write(name, "pipeline: [")
+    project.write("data.json", "{}")
+
+    bag = DagBag(project.root, bundle_path=project.root)
+
+    assert (list(bag.dags), list(bag.import_errors)) == (["p"], ["broken.yaml"])
+
+
+@pytest.mark.parametrize("syntax", ["glob", "regexp"])
+def test_airflow_does_not_scan_the_home_folder(project, monkeypatch, syntax):
+    monkeypatch.setenv("AIRFLOW__CORE__DAG_IGNORE_FILE_SYNTAX", syntax)
+    disk.make_folder(project.root / "home")
+    for name in ("dag.py", "home/a/dag.py", "home/.up/dag.py"):
+        project.write(name, "# an airflow dag")
+
+    assert list_py_file_paths(project.root) == [str(project.root / "dag.py")]
+
+
+@pytest.mark.parametrize("executor", ["CeleryExecutor", "far:my.module.KubernetesExecutor,LocalExecutor"])
+def test_local_disk_under_a_multi_machine_executor_is_refused_unless_shared(project, monkeypatch, executor):
+    path = project.pipeline("s: {transform: select 1}")
+    monkeypatch.setenv("AIRFLOW__CORE__EXECUTOR", executor)
+
+    assert "`shared_disk: true`" in next(iter(DagBag(project.root).import_errors.values()))
+    project.write("patternops.yaml", "profiles: {prod: {shared_disk: true}}")
+    assert build_dag(path).dag_id == "p"
+
+
+def test_the_timetable_fires_at_the_cores_ticks_from_the_first_whole_window(project):
+    header = 'schedule: {cron: "30 2,3 * * *", timezone: Europe/Berlin, start: 2024-03-30}'
+    dag = build_dag(project.pipeline("s: {transform: select 1}", header=header))
+
+    fired, last = [], None
+    for _ in range(4):
+        info = dag.timetable.next_dagrun_info(
+            last_automated_data_interval=last, restriction=TimeRestriction(dag.start_date, None, True)
+        )
+        fired.append(f"{info.run_after.in_timezone(pendulum.UTC):%d %H:%M}")
+        last = info.data_interval
+
+    assert fired == ["30 02:30", "31 01:00", "31 01:30", "01 00:30"]
+
+
+def test_an_airflow_that_is_not_as_expected_gets_advice_and_is_left_alone(caplog):
+    with caplog.at_level(logging.WARNING, "patternops"):
+        startup._add_to(ModuleType("airflow.dag_processing.manager"))
+
+    assert "patternops_airflow.PipelineBundle" in caplog.text
+
+
+def test_parsing_imports_no_engine_and_no_runtime():
+    script = f"""
+import sys
+from airflow.dag_processing.dagbag import DagBag
+assert len(DagBag({str(REPOSITORY / "example_dags")!r}).dags) == 2
+heavy = ("duckdb", "deltalake", "pyarrow", "dagster", "patternops_core.runtime", "patternops_core.echo")
+sys.exit(" ".join(name for name in heavy if name in sys.modules) or 0)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.xdist_group("airflow_cli")
+class TestAirflowsCommandLine:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def airflow(tmp_path_factory):
+        home = tmp_path_factory.mktemp("airflow")
+
+        def command(*arguments, **environment):
+            done = subprocess.run(
+                [sys.executable, "-m", "airflow", *arguments],
+                env=os.environ | {"AIRFLOW_HOME": str(home)} | environment,
+                capture_output=True,
+                text=True,
+            )
+            assert done.returncode == 0, done.stdout + done.stderr
+
+        command("db", "migrate")
+        return command
+
+    def test_dags_test_runs_a_bare_yaml(self, airflow, tmp_path):
+        project = scenarios.scenario_project(tmp_path)
+        conf = json.dumps({"factor": "2", "window_start": scenarios.PARITY_DAY})
+
+        airflow("dags", "test", "parity", "--conf", conf, AIRFLOW__CORE__DAGS_FOLDER=str(tmp_path))
+
+        assert project.column("select spent from parity.in_window order by id") == [5, 8]
+
+    def test_the_bundle_runs_pipelines_from_any_folder(self, airflow, project):
+        project.pipeline("s: {transform: select $window_end as closes}", name="bundled")
+        project.write("broken.yaml", "pipeline: [")
+        bundle = {
+            "name": "pipelines",
+            "classpath": "patternops_airflow.PipelineBundle",
+            "kwargs": {"path": str(project.root)},
+        }
+
+        airflow(
+            "dags",
+            "test",
+            "bundled",
+            "2024-05-05",
+            AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST=json.dumps([bundle]),
+        )
+
+        assert project.column("from bundled.s") == [datetime(2024, 5, 5, tzinfo=UTC)]
+
+    def test_a_task_group_runs_inside_a_dag_of_ones_own(self, airflow, tmp_path):
+        project = Project(tmp_path)
+        project.pipeline(
+            "s: {transform: select $n as n}\nt: {transform: from s}",
+            header="parameters: {n: {type: integer, default: 1}}",
+        )
+        project.write(".airflowignore", "p.yaml")
+        project.write(
+            "host.py",
+            """
+            from airflow.sdk import DAG
+            from patternops_airflow import build_task_group
+
+            with DAG("host"):
+                build_task_group("p.yaml")
+            """,
+        )
+
+        airflow("dags", "test", "host", "--conf", '{"n": 7}', AIRFLOW__CORE__DAGS_FOLDER=str(tmp_path))
+
+        assert project.rows("select n, starts_with(_run_id, 'host/') from p.t") == [(7, True)]

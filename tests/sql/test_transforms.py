@@ -1,0 +1,98 @@
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+
+import pytest
+from deltalake import DeltaTable
+
+SOURCE = "s: {acquire: {object: a.csv}}\n"
+
+
+@pytest.fixture(autouse=True)
+def source(project):
+    project.write("a.csv", "id,name\n1,a\n2,b\n")
+
+
+def test_hidden_columns_can_be_named_but_stars_leave_them_out(project):
+    project.pipeline(
+        f"{SOURCE}t: {{transform: 'select *, a._source as origin from s a join s b using (id, name)'}}"
+    )
+
+    project.complete(run_id="one")
+
+    assert project.records("select * from p.t order by id")[0] == {"id": 1, "name": "a", "origin": "a.csv:2"}
+    assert project.rows("select s.*, _run_id from p.s where id = 1") == [(1, "a", "one")]
+
+
+def test_the_clock_stands_still_for_the_run_in_the_schedules_zone(project):
+    sql = "select now() as a, current_timestamp as b, current_date as d, cast(timestamptz '2024-01-01 23:30:00+00' as date) as e"
+    project.pipeline(f"s:\n  transform: {sql}", header="schedule: {timezone: Pacific/Kiritimati}")
+
+    project.complete(run_id="one")
+    first = project.rows("from p.s")
+    project.complete(run_id="one")
+
+    assert project.rows("from p.s") == first
+    started = project.history()[0].started_at
+    assert first[0][:2] == (started, started)
+    assert first[0][3] == date(2024, 1, 2)
+
+
+def test_parameters_are_typed_values_and_never_sql(project):
+    header = "parameters: {t: text, d: 'decimal(4,2)', n: integer, b: boolean, at: timestamp}\nschedule: {timezone: Asia/Tokyo}"
+    project.pipeline(
+        "s:\n  transform: select $t as t, $d as d, $b as b, $at as a from (values (1), (2)) order by 1 limit $n",
+        header=header,
+    )
+
+    project.complete(t="'); drop table s; -- $d", d="1.5", n="1", b="no", at="2024-01-01 09:00")
+
+    assert project.rows("from p.s") == [
+        ("'); drop table s; -- $d", Decimal("1.50"), False, datetime(2024, 1, 1, tzinfo=UTC))
+    ]
+
+
+def test_every_type_survives_the_store_and_other_delta_readers_can_open_it(project):
+    project.pipeline(f"""
+        {SOURCE.strip()}
+        t:
+          transform: |
+            select sum(id), 0.1::float as f, time '08:00:01.5' as t, timestamp '2024-01-01 08:00' as "Local Time",
+                   [1, 2] as l, 'a'::blob as b, null as n, interval 1 day as i from s
+    """)
+
+    stages = project.complete()
+
+    assert [(each.name, each.type) for each in stages["t"].columns] == [
+        ("sum_id", "integer"), ("f", "float"), ("t", "time"), ("local_time", "datetime"),
+        ("l", "json"), ("b", "binary"), ("n", "text"), ("i", "text"),
+    ]  # fmt: skip
+    local = datetime.fromisoformat("2024-01-01 08:00")
+    assert project.rows("from p.t") == [(3, 0.1, time(8, 0, 1, 500_000), local, "[1,2]", b"a", None, "1 day")]
+    table = DeltaTable(project.root / ".patternops/store/p/t")
+    assert table.to_pyarrow_table(engine="datafusion")["local_time"].to_pylist() == [local]
+
+
+def test_a_result_is_not_rounded_into_a_declared_type(project):
+    project.pipeline(f"""
+        {SOURCE.strip()}
+        t:
+          transform: select id / 2 as half, date_trunc('day', timestamptz '2024-05-05 12:00:00+00') as day from s
+          columns: {{half: integer, day: date}}
+    """, header="schedule: {timezone: America/Chicago}")  # fmt: skip
+
+    project.complete()
+
+    assert project.rows("from p.t") == [(1, date(2024, 5, 5))]
+    assert project.rows("select half, _reasons from p.t__quarantine") == [("0.5", ["half.type"])]
+
+
+def test_sql_that_the_engine_refuses_says_why(project):
+    project.pipeline(
+        f"{SOURCE}t: {{transform: select nmae from s}}\nu: {{transform: select no_such(id) from s}}"
+    )
+
+    stages = project.run().stages
+
+    assert 'column "nmae" not found' in stages["t"].error
+    assert "no_such" in stages["u"].error
+    assert project.waits == []

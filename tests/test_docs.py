@@ -1,0 +1,58 @@
+"""Runs the examples in the docs, in order, in one new folder for each page."""
+
+import re
+import runpy
+import shlex
+
+import pytest
+
+from patternops_core.definition.reader import read_pipeline
+from tests.support.project import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def squeezed(text):
+    return " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "```console" in page.read_text() or "```python" in page.read_text()],
+    ids=lambda page: page.name,
+)
+def test_examples_work(page, project, monkeypatch):
+    monkeypatch.syspath_prepend(project.root)
+    for language, text in BLOCK.findall(page.read_text()):
+        if named := re.match(r"# (\S+\.\w+)\n", text):
+            path = project.write(named[1], text[named.end() :])
+            if language == "python":
+                defined = runpy.run_path(str(path))
+                if "defs" in defined:
+                    assert defined["defs"].get_repository_def().get_all_jobs()
+        elif language == "console":
+            for step in text.split("$ patternops ")[1:]:
+                command, *expected = step.splitlines()
+                done = project.cli(*shlex.split(command))
+                for line in expected:
+                    assert squeezed(line) in squeezed(done.stdout + done.stderr)
+        else:
+            assert language != "python", "name the file in a first comment, so that it is run"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_readme_shows_the_ten_line_example_as_it_is():
+    first = REPOSITORY / "example_dags/first.yaml"
+
+    assert first.read_text() in (REPOSITORY / "README.md").read_text()
+    assert (len(first.read_text().splitlines()), read_pipeline(first).pipeline) == (10, "first")
