@@ -24,6 +24,7 @@ from patternops_core.definition.scalars import (
 
 FORMAT_VERSION = 1
 LOCAL_CONNECTION = "local"
+HISTORY_COLUMNS = ("valid_from", "valid_to")
 VERBS = ("acquire", "transform", "publish", "use")
 
 Count = Annotated[int, Field(ge=0, le=10**18)]
@@ -96,11 +97,13 @@ class Policy(Model):
 
 class Column(Model):
     shorthand = "type"
-    unsupported = ("path", "mask: scrub")
+    unsupported = ("mask: scrub",)
 
     type: TypeName
     source: Text | None = None
     """The column's name in the source, where that differs."""
+    path: Text | None = None
+    """Its place in a nested record, such as `customer.email`."""
     description: Text | None = None
     term: Text | None = None
     """The business term."""
@@ -173,11 +176,19 @@ class Write(Model):
 class Read(Model):
     """Overrides what is detected in files."""
 
-    unsupported = ("header_row", "sheet", "decimal", "date_order", "records", "format: json", "format: xlsx")
-
-    format: Literal["csv", "tsv", "jsonl", "parquet"] | None = None
+    format: Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx"] | None = None
     encoding: Encoding | None = None
     delimiter: Delimiter | None = None
+    header_row: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """The line or row that holds the column names, counted from 1."""
+    sheet: Text | None = None
+    """A workbook's sheet, by name."""
+    records: Text | None = None
+    """The path to the list of records in a JSON document, such as `data.items`."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    """Whether the day or the month comes first in a date like 01/02/2026."""
     nulls: Texts = ()
     """Texts that stand for NULL, besides an empty cell."""
     timezone: Zone = "UTC"
@@ -247,6 +258,10 @@ class Stage(Model):
     @property
     def verbs(self) -> list[str]:
         return [verb for verb in VERBS if getattr(self, verb) is not None]
+
+    @property
+    def write_mode(self) -> WriteMode:
+        return self.write.mode
 
     @property
     def protects_values(self) -> bool:

@@ -34,7 +34,7 @@ def settle_columns(attempt: Attempt, batch: Batch) -> dict[str, GateColumn]:
     types = {name: column.type for name, column in stage.columns.items()}
     if batch.acquired and (head := attempt.head.manifest):
         # A column that never showed a value can still change its type, unless rows are added to it.
-        fixed = stage.write.mode == "append" and head.total_rows
+        fixed = stage.write_mode != "replace" and head.total_rows
         types = {each.name: each.type for each in head.columns if each.settled or fixed} | types
     open_ = {
         name: kind for name, kind in batch.types.items() if name not in types and kind in (UNTYPED, QUOTED)

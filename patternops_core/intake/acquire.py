@@ -9,10 +9,10 @@ import pyarrow as pa
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt
-from patternops_core.contracts.connection import Part, Source
+from patternops_core.contracts.connection import Part
 from patternops_core.contracts.errors import TransientError
 from patternops_core.contracts.relation import MALFORMED, QUOTED, SOURCE, UNTYPED, Batch, Relation, Rows
-from patternops_core.definition.pipeline import Acquire
+from patternops_core.definition.pipeline import HISTORY_COLUMNS, Acquire
 from patternops_core.sql.build import column, fill, named, select
 from patternops_core.sql.conversion import as_text
 from patternops_core.sql.naming import match_columns
@@ -29,10 +29,10 @@ class _MatchedPart:
     indexes: dict[str, int]
 
 
-def acquire_batch(attempt: Attempt, acquire: Acquire, source: Source) -> Batch:
+def acquire_batch(attempt: Attempt, acquire: Acquire, parts: Sequence[Part]) -> Batch:
     stage = attempt.stage.definition
     groups: dict[_Layout, list[_MatchedPart]] = defaultdict(list)
-    for part in source.parts(acquire):
+    for part in parts:
         attempt.check_deadline()
         if not part.columns:
             attempt.warn(f"`{part.name}` is empty")
@@ -42,9 +42,10 @@ def acquire_batch(attempt: Attempt, acquire: Acquire, source: Source) -> Batch:
         groups[layout].append(_MatchedPart(part, indexes))
     if not groups:
         stored = attempt.head.manifest.columns if attempt.head.manifest else ()
-        kept = [each.name for each in stored if stage.other_columns == "keep"]
+        added = HISTORY_COLUMNS if stage.write.mode == "history" else ()
+        kept = [each.name for each in stored if stage.other_columns == "keep" and each.name not in added]
         groups[tuple((name, UNTYPED) for name in dict.fromkeys([*kept, *stage.columns]))] = []
-    relations = {layout: _load(attempt, layout, parts) for layout, parts in groups.items()}
+    relations = {layout: _load(attempt, layout, group) for layout, group in groups.items()}
     types = _common_types(relations)
     union = reduce(
         lambda left, right: left.union(right, distinct=False, copy=False),

@@ -128,7 +128,7 @@ class Lifecycle:
         if doer is None:
             return stage_batch(attempt, pass_through_batch(attempt)), {}
         if acquire := self.stage.definition.acquire:
-            return stage_batch(attempt, acquire_batch(attempt, acquire, doer)), {}
+            return stage_batch(attempt, acquire_batch(attempt, acquire, doer.parts(acquire))), {}
         if self.stage.sql:
             return stage_batch(attempt, transform_batch(attempt, self.stage.sql)), {}
         noted = self.journal.notes()

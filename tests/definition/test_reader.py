@@ -131,7 +131,6 @@ PLACES = {
     models.Schedule: "schedule: {%s}\nstages: {s: {transform: select 1}}",
     models.Stage: "stages: {s: {transform: select 1, %s}}",
     models.Acquire: "stages: {s: {acquire: {object: a.csv, %s}}}",
-    models.Read: "stages: {s: {acquire: {object: a.csv, read: {%s}}}}",
     models.Transform: "stages: {s: {transform: {sql: select 1, %s}}}",
     models.Publish: "stages: {s: {transform: select 1}, t: {publish: {dataset: s, object: a.csv, %s}}}",
     models.Column: "stages: {s: {acquire: {object: a.csv}, columns: {a: {type: text, %s}}}}",

@@ -9,12 +9,9 @@ from patternops_core.contracts.connection import Part
 from patternops_core.contracts.errors import TerminalError, TransientError, classify_os_error
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
-from patternops_core.definition.pipeline import Acquire, Publish, Read
-from patternops_core.providers.files.delimited import DelimitedFile
-from patternops_core.providers.files.json_lines import JsonLinesFile
-from patternops_core.providers.files.parquet import ParquetFile
+from patternops_core.definition.pipeline import Acquire, Publish
+from patternops_core.providers.files.formats import open_file
 from patternops_core.providers.files.provider import FORMATS, Options, suffixes
-from patternops_core.providers.files.text import TextFile
 from patternops_core.providers.files.writer import write_file
 
 
@@ -31,13 +28,13 @@ class FilesConnection:
                 f"`{pattern}` is a folder; name its files, like `{pattern.rstrip('/')}/*.csv`"
             )
         if (self._folder / pattern).is_file():
-            return [self._part(pattern, acquire.read)]
+            return [open_file(self._folder / pattern, pattern, acquire.read)]
         matches = glob.glob(pattern, root_dir=self._folder, recursive=True)  # noqa: PTH207 - skips hidden files
         names = sorted(name for name in set(matches) if self._holds_data(self._folder / name))
         if not names:
             # The commonest cause in production is a file that is late.
             raise TransientError(f"no file matches `{pattern}` in the connection `{acquire.from_}`")
-        return [self._part(name, acquire.read) for name in names]
+        return [open_file(self._folder / name, name, acquire.read) for name in names]
 
     def publish(self, publish: Publish, rows: Rows, types: Mapping[str, str]) -> int:
         suffix, compression = suffixes(publish.object)
@@ -57,17 +54,3 @@ class FilesConnection:
         marker = path.name.startswith("_") and suffixes(path.name)[0] not in FORMATS
         ours = path.is_relative_to(self._home) and not self._folder.is_relative_to(self._home)
         return path.is_file() and not marker and not ours
-
-    def _part(self, name: str, read: Read) -> Part:
-        suffix, compression = suffixes(name)
-        path, format_ = self._folder / name, read.format or FORMATS.get(suffix)
-        if format_ is None:
-            raise TerminalError(
-                f"the format of `{name}` is unknown; narrow the pattern, or set `read.format`"
-            )
-        if format_ == "parquet":
-            return ParquetFile(path, name)
-        text = TextFile(path, name, read.encoding, compression)
-        if format_ == "jsonl":
-            return JsonLinesFile(text)
-        return DelimitedFile(text, read.delimiter or ("\t" if format_ == "tsv" else None))
