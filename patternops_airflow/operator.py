@@ -60,6 +60,7 @@ class StageOperator(BaseOperator):
             attempt=max(1, instance.try_number - tries_before),
             window=self._window(context["params"].get(WINDOW_PARAMETER), run.logical_date or run.run_after),
             parameters=given_parameters(self.plan, context["params"]),
+            backfill=run.run_type == "backfill",
             secret=_connection_secret,
         )
         result = run_stage(self.plan, self.stage, request)

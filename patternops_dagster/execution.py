@@ -44,6 +44,7 @@ def execute_stage(
         attempt=context.retry_number + 1,
         window=_window(context.run.tags, config, plan, partitions),
         parameters=given_parameters(plan, config),
+        backfill="dagster/backfill" in context.run.tags,
         stages=_selected_stages(context, plan),
     )
     with _logging_to(context.log):

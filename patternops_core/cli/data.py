@@ -1,4 +1,4 @@
-"""Commands that read datasets and quarantines."""
+"""The command that reads datasets."""
 
 import json
 import shutil
@@ -13,12 +13,11 @@ import typer
 from rich.text import Text
 
 from patternops_core.cli import terminal
-from patternops_core.cli.terminal import JsonOption, PathArgument, ProfileOption, out
+from patternops_core.cli.terminal import JsonOption, ProfileOption
 from patternops_core.definition.problems import UsageError
 
 if TYPE_CHECKING:
     from patternops_core.contracts.relation import Rows
-    from patternops_core.services.datasets import Held
 
 _TABLE_ROWS = 200
 
@@ -43,32 +42,6 @@ def query(
             _print_records(rows)
         else:
             _show_rows(rows)
-
-
-def list_quarantine(
-    path: PathArgument,
-    stage: Annotated[str | None, typer.Option(metavar="NAME", help="Only this stage.")] = None,
-    run_id: Annotated[str | None, typer.Option(metavar="ID", help="Only this run's rows.")] = None,
-    limit: Annotated[int, typer.Option(min=0, help="How many rows of the newest run to show.")] = 10,
-    profile: ProfileOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Count rejected rows by reason, and show the newest."""
-    from patternops_core.services import datasets, definitions
-
-    with terminal.expected_failures(as_json):
-        compiled = definitions.load(path, profile)
-        if compiled.errors:
-            raise compiled.error
-        plans = definitions.with_stage(compiled.plans, stage)
-        found = [held for plan in plans for held in datasets.held_rows(plan, stage, run_id, limit)]
-    if as_json:
-        terminal.print_json({"quarantines": [held.model_dump(mode="json") for held in found]})
-    elif not any(held.rows for held in found):
-        out.print("No rows are in quarantine.")
-    else:
-        for held in (held for held in found if held.rows):
-            _show_held(held)
 
 
 def _values(rows: "Rows") -> Iterator[tuple[Any, ...]]:
@@ -107,29 +80,3 @@ def _show_rows(rows: "Rows") -> None:
     terminal.print_table(rows.schema.names, first[:_TABLE_ROWS], right=numeric)
     more = f"the first {_TABLE_ROWS} rows; --json prints all" if len(first) > _TABLE_ROWS else ""
     terminal.err.print(Text(more or f"{len(first)} row{'s' * (len(first) != 1)}", "dim"))
-
-
-def _show_held(held: "Held") -> None:
-    runs = len({batch.run_id for batch in held.batches})
-    out.print(
-        Text.assemble((held.dataset, "bold"), f" holds {held.rows:,} rows from {runs} run{'s' * (runs > 1)}")
-    )
-    if held.batches[-1].breach:
-        out.print(
-            Text(
-                f"{held.batches[-1].rows:,} are from a rejected batch, and last until the next commit.",
-                "yellow",
-            )
-        )
-    out.print()
-    terminal.print_table(
-        ["Reason", "Rows"], ((reason, f"{rows:,}") for reason, rows in held.reasons.items()), right=[1]
-    )
-    if held.sample:
-        out.print(Text(f"\nFrom the run {held.batches[-1].run_id}:\n", "dim"))
-        rows = (
-            [", ".join(value) if isinstance(value, list) else value for value in row.values()]
-            for row in held.sample
-        )
-        terminal.print_table(list(held.sample[0]), rows)
-    out.print()

@@ -58,10 +58,7 @@ def explain(
     from patternops_core.services.explain import explain
 
     with terminal.expected_failures(as_json):
-        compiled = definitions.load(path, profile)
-        if compiled.errors:
-            raise compiled.error
-        explanations = [explain(plan, stage) for plan in definitions.with_stage(compiled.plans, stage)]
+        explanations = [explain(plan, stage) for plan in definitions.sound_plans(path, profile, stage)]
     if as_json:
         documents = {each.pipeline: each.model_dump(mode="json") for each in explanations}
         terminal.print_json(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from patternops_core.cli import data, definitions, project, runs
+from patternops_core.cli import data, definitions, project, quarantine, runs
 
 app = typer.Typer(
     help="Data pipelines in technology-free YAML, for Airflow and Dagster.",
@@ -15,11 +15,12 @@ app = typer.Typer(
     # A rich traceback would print local variables, and so row values.
     pretty_exceptions_enable=False,
 )
-quarantine = typer.Typer(help="Look at rejected rows.", no_args_is_help=True)
+held = typer.Typer(help="List, export and replay rejected rows.", no_args_is_help=True)
 
 app.command()(project.init)
 app.command()(definitions.validate)
 app.command()(runs.run)
+app.command()(runs.backfill)
 app.command()(data.query)
 app.command()(runs.status)
 app.command()(definitions.explain)
@@ -27,8 +28,10 @@ app.command("print")(definitions.print_)
 app.command()(definitions.schema)
 app.command()(project.doctor)
 app.command()(project.up)
-quarantine.command("list")(data.list_quarantine)
-app.add_typer(quarantine, name="quarantine")
+held.command("list")(quarantine.list_quarantine)
+held.command()(quarantine.export)
+held.command()(quarantine.replay)
+app.add_typer(held, name="quarantine")
 
 
 def _show_version(asked: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,11 +12,20 @@ from rich.text import Text
 
 from patternops_core.cli import terminal
 from patternops_core.cli.terminal import JsonOption, PathArgument, ProfileOption, out
-from patternops_core.definition.problems import UsageError
+from patternops_core.definition.problems import DefinitionError, UsageError
 
 if TYPE_CHECKING:
     from patternops_core.contracts.results import StageResult
     from patternops_core.echo.history import RunRecord
+    from patternops_core.runtime.local import RunReport
+
+_EXITS = {"completed": 0, "failed": terminal.EXIT_FAILED, "invalid": terminal.EXIT_USAGE}
+
+
+StageOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this stage.")]
+ParamOption = Annotated[
+    list[str] | None, typer.Option(metavar="K=V", help="A parameter's value. Repeatable.")
+]
 
 
 def run(
@@ -27,42 +37,59 @@ def run(
         str | None,
         typer.Option(metavar="DATE_OR_TIME", help="The window that starts that day, or holds that time."),
     ] = None,
-    stage: Annotated[str | None, typer.Option(metavar="NAME", help="Only this stage.")] = None,
-    param: Annotated[
-        list[str] | None, typer.Option(metavar="K=V", help="A parameter's value. Repeatable.")
-    ] = None,
+    stage: StageOption = None,
+    param: ParamOption = None,
+    full_refresh: Annotated[
+        bool,
+        typer.Option(
+            "--full-refresh", help="Begin each dataset anew, dropping its rows, history and cursor."
+        ),
+    ] = False,
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run pipelines in this process."""
-    from patternops_core.services import definitions, runs
+    from patternops_core.services.runs import run_pipelines
 
-    with terminal.expected_failures(as_json), terminal.stdout_kept_clear(), terminal.logging_to_terminal():
-        compiled = definitions.validate(path, profile)
-        if not compiled.plans:
-            raise compiled.error
-        terminal.show_problems(compiled.error)
-        with _progress() as (on_start, progress):
-            asked: dict[str, Any] = {"run_id": run_id, "window": window, "stage": stage}
-            parameters = _parameters(param or [])
-            reports = list(
-                runs.run_pipelines(
-                    compiled.plans, **asked, parameters=parameters, on_start=on_start, progress=progress
-                )
-            )
-    failed = any(report.status == "failed" for report in reports)
+    start = partial(run_pipelines, run_id=run_id, window=window, full_refresh=full_refresh)
+    reports, broken = _carry_out(start, path, profile, stage, param, as_json)
     documents = {report.pipeline: report.model_dump(mode="json") for report in reports}
-    if as_json and len(reports) == 1 and not compiled.errors:
+    if as_json and len(reports) == 1 and not broken.problems:
         terminal.print_json(documents[reports[0].pipeline])
     elif as_json:
-        overall = "invalid" if compiled.errors else "failed" if failed else "completed"
-        problems = terminal.problems_as_json(compiled.error)
         terminal.print_json(
-            {"run_id": reports[0].run_id, "status": overall, "pipelines": documents, "problems": problems}
+            {"run_id": reports[0].run_id, **_summary(reports, broken), "pipelines": documents}
         )
     for report in () if as_json else reports:
         _show_run(report.pipeline, report.run_id, report.status, report.stages)
-    raise typer.Exit(terminal.EXIT_USAGE if compiled.errors else terminal.EXIT_FAILED if failed else 0)
+    raise typer.Exit(_EXITS[_summary(reports, broken)["status"]])
+
+
+def backfill(
+    path: PathArgument,
+    first: Annotated[str, typer.Option("--from", metavar="DATE_OR_TIME", help="The first window.")],
+    last: Annotated[str, typer.Option("--to", metavar="DATE_OR_TIME", help="The last window.")],
+    stage: StageOption = None,
+    param: ParamOption = None,
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run once for each window of a span. Cursors are left where they are."""
+    from patternops_core.services.runs import backfill_pipelines
+
+    start = partial(backfill_pipelines, first=first, last=last)
+    reports, broken = _carry_out(start, path, profile, stage, param, as_json)
+    if as_json:
+        terminal.print_json(
+            {**_summary(reports, broken), "runs": [each.model_dump(mode="json") for each in reports]}
+        )
+    else:
+        rows = (
+            (each.pipeline, each.window and each.window.start, terminal.styled(each.status), each.run_id)
+            for each in reports
+        )
+        terminal.print_table(["Pipeline", "Window from", "Status", "Run"], rows)
+    raise typer.Exit(_EXITS[_summary(reports, broken)["status"]])
 
 
 def status(
@@ -101,6 +128,36 @@ def status(
         )
         terminal.print_table(["Pipeline", "Run", "Status", "By", "Started (UTC)"], rows)
         _show_record(runs[0], all_events=False)
+
+
+def _carry_out(
+    start: Callable[..., Iterator["RunReport"]],
+    path: Path,
+    profile: str | None,
+    stage: str | None,
+    pairs: list[str] | None,
+    as_json: bool,
+) -> tuple[list["RunReport"], DefinitionError]:
+    """The reports of the runs, and the problems of the files that were too broken to run."""
+    from patternops_core.services.definitions import validate
+    from patternops_core.services.runs import RunOptions
+
+    with terminal.expected_failures(as_json), terminal.stdout_kept_clear(), terminal.logging_to_terminal():
+        compiled = validate(path, profile)
+        if not compiled.plans:
+            raise compiled.error
+        terminal.show_problems(compiled.error)
+        with _progress() as (on_start, progress):
+            options = RunOptions(
+                stage=stage, parameters=_parameters(pairs or []), on_start=on_start, progress=progress
+            )
+            return list(start(compiled.plans, options)), compiled.error
+
+
+def _summary(reports: list["RunReport"], broken: DefinitionError) -> dict[str, Any]:
+    failed = any(report.status == "failed" for report in reports)
+    overall = "invalid" if broken.problems else "failed" if failed else "completed"
+    return {"status": overall, "problems": terminal.problems_as_json(broken)}
 
 
 def _parameters(pairs: list[str]) -> dict[str, str]:

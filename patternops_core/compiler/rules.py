@@ -11,13 +11,12 @@ from patternops_core.contracts.plan import PlannedCheck
 from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import Check, Column, References, Stage
 from patternops_core.definition.problems import advice, listed
-from patternops_core.definition.types import parse_value
+from patternops_core.definition.types import TEMPORAL, parse_value
 from patternops_core.sql.analysis import offset_of, parse_predicate
 from patternops_core.sql.constraints import constraints_of
 
 _KINDS = ("expect", "unique", "references", "row_count", "freshness")
 _UNORDERED = ("boolean", "json", "binary")
-_TEMPORAL = ("timestamp", "datetime", "date")
 # Engines use RE2 or its like, which has neither look-around nor back-references.
 _NOT_PORTABLE = re.compile(r"\(\?(<?[=!]|P=|>)|\\[1-9Z]")
 _UNICODE_CLASS = re.compile(r"\\[pP](\{\^?\w+\}|\w)|\\x\{[0-9a-fA-F]+\}|\\z|\[:\^?[a-z]+:\]")
@@ -36,6 +35,12 @@ def planned_checks(stage: Stage) -> tuple[PlannedCheck, ...]:
             )
     for name, check in stage.checks.items():
         described[name] = _describe(check)
+    if stage.cursor:
+        described.setdefault(f"{stage.cursor}.required", f"{stage.cursor} is required")
+    if stage.write.key:
+        described["write.key"] = "no row with the same key and order has other values"
+    if stage.write.column:
+        described["write.window"] = f"{stage.write.column} is in the run's window"
     return tuple(PlannedCheck(name=name, description=text) for name, text in described.items())
 
 
@@ -58,14 +63,14 @@ def review_columns(scope: Scope, name: str) -> None:
 
 def review_checks(scope: Scope, name: str, known: KnownColumns) -> None:
     stage = scope.pipeline.stages[name]
+    for within, text in stage.predicates.items():
+        _review_predicate(scope, text, ("stages", name, *within), known)
     for check_name, check in stage.checks.items():
         place: Place = ("stages", name, "checks", check_name)
         if check_name == "malformed":
             scope.document.report(place, "`malformed` is a reserved reason; choose another name", at_key=True)
         for key, message in [*_check_problems(check, stage), *_unknown_columns(check, known)]:
             scope.document.report((*place, *key), message)
-        if check.expect is not None:
-            _review_predicate(scope, check.expect, (*place, "expect"), known)
         if check.references and (problem := _target_problem(scope, check.references)):
             scope.document.report((*place, "references", "in"), problem)
 
@@ -118,10 +123,10 @@ def _check_problems(check: Check, stage: Stage) -> Iterator[tuple[Place, str]]:
         elif count.max is not None and (count.min or 0) > count.max:
             yield ("row_count", "min"), "`min` is above `max`, so no batch can pass; swap them"
     column = stage.columns.get(check.freshness.column) if check.freshness else None
-    if column and (column.mask or column.type not in _TEMPORAL):
+    if column and (column.mask or column.type not in TEMPORAL):
         yield (
             ("freshness", "column"),
-            f"`freshness` needs an unmasked column of type {listed(_TEMPORAL)}; choose one",
+            f"`freshness` needs an unmasked column of type {listed(TEMPORAL)}; choose one",
         )
 
 
@@ -131,7 +136,7 @@ def _unknown_columns(check: Check, known: KnownColumns) -> Iterator[tuple[Place,
         if part:
             named[key, "column"] = part.column
     for place, name in named.items():
-        if problem := _unknown(name, known):
+        if problem := unknown_column(name, known):
             yield place, problem
 
 
@@ -140,11 +145,13 @@ def _review_predicate(scope: Scope, text: str, place: Place, known: KnownColumns
     scope.review_sql(sql, report)
     for column in sql.tree.find_all(exp.Column) if sql.tree else ():
         name = column.parts[0].name.lower()
-        if not column.find_ancestor(exp.Lambda, exp.Comprehension) and (problem := _unknown(name, known)):
+        if not column.find_ancestor(exp.Lambda, exp.Comprehension) and (
+            problem := unknown_column(name, known)
+        ):
             report(offset_of(column), problem)
 
 
-def _unknown(name: str, known: KnownColumns) -> str | None:
+def unknown_column(name: str, known: KnownColumns) -> str | None:
     names = [column.name for column in known.checked]
     return f"unknown column `{name}`; {advice(name, names)}" if known.complete and name not in names else None
 
@@ -158,7 +165,7 @@ def _target_problem(scope: Scope, references: References) -> str | None:
     mask = next((column.mask for column in target.columns if column.name == name), declared and declared.mask)
     if mask and mask != "hash":
         return f"`{name}` is masked with `{mask}`, so nothing can be looked up in it; mask it with `hash`"
-    return _unknown(name, KnownColumns(target.columns, target.columns_complete))
+    return unknown_column(name, KnownColumns(target.columns, target.columns_complete))
 
 
 def _describe(check: Check) -> str:

@@ -5,7 +5,7 @@ import os
 from fnmatch import fnmatch
 from functools import partial
 
-from patternops_core.compiler import columns, rules
+from patternops_core.compiler import columns, rules, writing
 from patternops_core.compiler.environment import local_connection
 from patternops_core.compiler.policies import resolve_policy
 from patternops_core.compiler.scope import Report, Scope
@@ -33,14 +33,18 @@ class StageCompiler:
         self.report_sql: Report = scope.within((*self.place, "transform", "sql"))
         self._review_keys()
         self.inputs = list(dict.fromkeys(filter(None, self._inputs())))
-        self.reads = list(dict.fromkeys([*self.inputs, *rules.referenced_datasets(scope, name)]))
+        self.referenced = list(dict.fromkeys(rules.referenced_datasets(scope, name)))
 
     def waits_for(self) -> list[str]:
         stages, own = self.scope.pipeline.stages, f"{self.scope.pipeline.pipeline}."
         for index, name in enumerate(self.stage.after):
             if name not in stages:
                 self._report(("after", index), f"unknown stage `{name}`; {advice(name, stages)}")
-        read = [dataset.removeprefix(own) for dataset in self.reads if dataset.startswith(own)]
+        read = [
+            dataset.removeprefix(own)
+            for dataset in [*self.inputs, *self.referenced]
+            if dataset.startswith(own)
+        ]
         return [name for name in dict.fromkeys([*read, *self.stage.after]) if name in stages]
 
     def plan(self) -> StagePlan | None:
@@ -49,6 +53,7 @@ class StageCompiler:
         known = columns.known_columns(scope, self.name, self.inputs, self.sql, self.report_sql)
         rules.review_columns(scope, self.name)
         rules.review_checks(scope, self.name, known)
+        writing.review_writing(scope, self.name, self.inputs, known)
         connection = self._connection(stage.acquire or stage.publish)
         code = self._code()
         self._review_mask_key()
@@ -58,10 +63,11 @@ class StageCompiler:
             return None
         verb: Verb = stage.verbs[0]  # type: ignore[assignment]
         text = self.sql.text if self.sql else None
-        predicates = [parse_predicate(check.expect) for check in stage.checks.values() if check.expect]
+        predicates = [parse_predicate(text) for text in stage.predicates.values()]
         parameters = {name for sql in [self.sql, *predicates] if sql for name in sql.parameters}
+        by_window = stage.write.mode == "window" or bool(stage.acquire and stage.acquire.partition)
         meaning = stage.model_dump_json(
-            exclude={"description", "tags", "policy", "after"}, exclude_defaults=True
+            exclude={"description", "tags", "policy", "after"}, exclude_unset=True
         )
         return StagePlan(
             name=self.name,
@@ -71,15 +77,15 @@ class StageCompiler:
             fingerprint=hashlib.sha256(f"{meaning}\0{text}\0{code}".encode()).hexdigest()[:16],
             policy=resolve_policy(scope, self.name, self.inputs),
             inputs=tuple(self.inputs),
-            reads=tuple(self.reads),
+            referenced=tuple(self.referenced),
             sql=text,
             connection=connection,
             code=code,
             profile_options=scope.settings.stage_options.get(stage.use or "", {}),
-            columns=known.stored,
+            columns=known.stored + writing.added_columns(stage),
             columns_complete=known.complete,
             checks=rules.planned_checks(stage),
-            uses_window=not parameters.isdisjoint(WINDOW_PARAMETERS),
+            uses_window=by_window or not parameters.isdisjoint(WINDOW_PARAMETERS),
         )
 
     def _review_keys(self) -> None:

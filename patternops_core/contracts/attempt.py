@@ -1,9 +1,11 @@
 """One attempt at one stage: what its parts work with."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
+
+from sqlglot import exp
 
 from patternops_core.contracts.backend import Backend, Snapshot
 from patternops_core.contracts.context import Window
@@ -27,10 +29,27 @@ class Run:
 class Input:
     """A dataset, at the version that this attempt reads."""
 
+    snapshot: Snapshot
     relation: Relation
-    columns: tuple[StoredColumn, ...]
     version: int
-    mask_key_id: str | None
+
+    @property
+    def columns(self) -> tuple[StoredColumn, ...]:
+        return self.snapshot.state.columns
+
+    @property
+    def mask_key_id(self) -> str | None:
+        return self.snapshot.state.mask_key_id
+
+
+@dataclass(frozen=True)
+class Increment:
+    """What taking this batch adds to the stage's progress."""
+
+    progress: Mapping[str, Any] = field(default_factory=dict)
+    memories: Mapping[str, exp.Query] = field(default_factory=dict)
+    replaced_files: Sequence[str] = ()
+    """Files that were taken before, and whose earlier rows give way to this batch's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +62,9 @@ class Attempt:
     parameters: Mapping[str, Any]
     backend: Backend
     head: Snapshot
-    """The stage's own dataset, as it was when the attempt began."""
+    """The stage's own dataset, as it was when the attempt began. Empty under a full refresh."""
+    full_refresh: bool
+    backfill: bool
     inputs: Mapping[str, Input]
     bind_mask_key: Callable[[], str]
     """Makes the key available to `hash` expressions, and returns its id."""

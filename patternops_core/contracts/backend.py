@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from patternops_core.contracts.manifest import Manifest
+from patternops_core.contracts.manifest import DatasetState, Manifest
 from patternops_core.contracts.relation import Relation, Rows
 from patternops_core.definition.types import Value
 
@@ -38,6 +38,26 @@ class Snapshot:
     manifest: Manifest | None
     """None if nothing was ever committed."""
     handle: Any = field(default=None, repr=False, compare=False)
+
+    @property
+    def state(self) -> DatasetState:
+        return self.manifest.state if self.manifest else DatasetState()
+
+
+STORED = "stored"
+"""The name by which a condition refers to a stored row."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """What a commit does. Every write mode comes down to rows that go and rows that come."""
+
+    add: exp.Query | None = None
+    """The dataset's columns, `_run_id` and, if it has one, `_source`."""
+    remove: exp.Expr | None = None
+    """A condition on a stored row."""
+    replace_all: bool = False
+    attachments: Mapping[str, exp.Query] = field(default_factory=dict)
 
 
 class Ledger(Protocol):
@@ -61,10 +81,14 @@ class Backend(Protocol):
     def bind(self, values: TypedValues) -> None:
         """Give values to `$name` placeholders, without putting them into any SQL text."""
 
-    def read(self, snapshot: Snapshot) -> Relation:
-        """The dataset's columns, then `_run_id` and, if it has one, `_source`."""
+    def read(self, snapshot: Snapshot, since: int = 0) -> Relation:
+        """The dataset's columns, then `_run_id` and, if it has one, `_source`.
 
-    def read_quarantine(self, snapshot: Snapshot) -> Relation: ...
+        `since` leaves out the rows that have not changed after that version.
+        """
+
+    def read_attachments(self, dataset: str, names: Sequence[str]) -> Relation:
+        """The rows of all of them, with columns matched by name."""
 
     def load(self, rows: Rows) -> Relation:
         """Make outside rows queryable. They are read when a query is, and never written to disk."""
@@ -84,10 +108,10 @@ class Backend(Protocol):
     def stream(self, query: exp.Query) -> Rows:
         """The rows of a query over committed datasets."""
 
-    def commit(self, manifest: Manifest, rows: exp.Query | None, quarantined: exp.Query | None) -> None:
-        """Make rows, quarantined rows and manifest visible together, or none of them.
+    def commit(self, head: Snapshot, manifest: Manifest, change: Change) -> None:
+        """Make the change and its manifest visible together, or neither.
 
-        Raises CommitConflictError unless the dataset's head is still the manifest's parent, and
+        Raises CommitConflictError unless `head` is still the dataset's head, and
         UnknownOutcomeError if it cannot tell whether the commit landed.
         """
 
@@ -108,13 +132,13 @@ class FileStore(Ledger, Protocol):
 
     def data_files(self, snapshot: Snapshot) -> list[str]: ...
 
-    def quarantine_files(self, snapshot: Snapshot) -> list[str]: ...
+    def attachment_file(self, dataset: str, name: str) -> str: ...
 
-    def reserve(self, manifest: Manifest) -> tuple[str, str]:
-        """Where to write this commit's rows, and its quarantined rows. No reader looks there yet."""
+    def reserve(self, manifest: Manifest) -> str:
+        """Make room for a commit's files, and say where to write its rows. No reader looks there yet."""
 
-    def commit(self, manifest: Manifest) -> None:
-        """As Backend.commit, for the files at the reserved places."""
+    def commit(self, manifest: Manifest, removed: Sequence[str] | None) -> None:
+        """As Backend.commit, for the files that were written. `removed` are data files; None means all."""
 
     def discard(self, manifest: Manifest) -> None:
         """Remove what was written for a commit that certainly did not land."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Acquire, Publish
@@ -32,7 +32,20 @@ class Part(Protocol):
 
 class Source(Protocol):
     def parts(self, acquire: Acquire) -> Sequence[Part]:
-        """What the stage's `object` stands for. Raises if that is nothing."""
+        """What the stage's `object` stands for. Parts are cheap until their columns are asked for."""
+
+
+@runtime_checkable
+class FileSource(Source, Protocol):
+    """A source whose parts are files, so that they can be taken once, by date, or when they are ready."""
+
+    def exists(self, name: str) -> bool: ...
+
+    def stamp(self, name: str) -> str:
+        """Cheap, and differs whenever the content may."""
+
+    def digest(self, name: str) -> str:
+        """Differs only if the content does."""
 
 
 class Destination(Protocol):

@@ -4,22 +4,69 @@ import secrets
 from datetime import datetime
 from typing import Any
 
+from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.results import CheckResult, Counts, StoredColumn
 from patternops_core.definition.pipeline import WriteMode
 
 MANIFEST_FORMAT = 1
+HELD_ROW = "_row"
+"""The id of a quarantined row. It stays the same until the row is released."""
 
 _RANDOM_BITS = 31
 
 
 class QuarantineBatch(Data):
-    id: int
-    """The id of the manifest that added it."""
+    """The rows that one run held back."""
+
+    attachment: str
     run_id: str
     rows: int
+    window: Window
+    parameters: dict[str, str]
+    masks: dict[str, str]
+    """The masks that the stage put on these rows."""
     breach: bool = False
     """Its batch was rejected. It lasts until the next commit."""
+    current: bool = True
+    """False once the rows that it came with have been replaced."""
+
+    @property
+    def replayable(self) -> bool:
+        return self.current and not self.breach
+
+
+class Progress(Data):
+    """How far an incremental stage has come."""
+
+    cursor_column: str | None = None
+    cursor: str | None = None
+    floor: str | None = None
+    """Rows below it are taken to have been seen. Those at or above it are remembered one by one."""
+    digest_columns: tuple[str, ...] = ()
+    """The columns by which they are remembered."""
+    consumed: tuple[int, int] | None = None
+    """The origin and version of the input whose changes were last taken."""
+    memories: dict[str, str] = {}
+    """Attachments, by what they remember: `files`, `rows` or `deletions`."""
+
+
+class DatasetState(Data):
+    """A dataset, as a commit leaves it."""
+
+    origin: int | None = None
+    """The manifest that began it, or began it anew. None until a batch has been accepted."""
+    total_rows: int = 0
+    columns: tuple[StoredColumn, ...] = ()
+    has_source: bool = False
+    mask_key_id: str | None = None
+    """Tells one mask key from another, and gives neither away."""
+    quarantine: tuple[QuarantineBatch, ...] = ()
+    progress: Progress = Progress()
+
+    @property
+    def has_data(self) -> bool:
+        return self.origin is not None
 
 
 class Manifest(Data):
@@ -27,8 +74,6 @@ class Manifest(Data):
     dataset: str
     id: int
     parent: int | None
-
-    # This commit.
     mode: WriteMode | None
     """None for a rejected batch, which commits its quarantined rows and no data."""
     run_id: str
@@ -41,15 +86,7 @@ class Manifest(Data):
     checks: tuple[CheckResult, ...]
     notes: dict[str, Any]
     passed_through: bool
-
-    # The dataset after it.
-    total_rows: int | None
-    """None until a batch has been accepted."""
-    columns: tuple[StoredColumn, ...]
-    has_source: bool
-    mask_key_id: str | None
-    """Tells one mask key from another, and gives neither away."""
-    quarantine: tuple[QuarantineBatch, ...]
+    state: DatasetState
 
     @property
     def version(self) -> int:
@@ -63,3 +100,8 @@ def next_manifest_id(parent: int | None) -> int:
 
 def version_of(manifest_id: int) -> int:
     return manifest_id >> _RANDOM_BITS
+
+
+def attachment_name(manifest_id: int, purpose: str) -> str:
+    """An attachment is a small immutable table that is committed together with a manifest."""
+    return f"{manifest_id}-{purpose}"

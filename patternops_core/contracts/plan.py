@@ -72,8 +72,8 @@ class StagePlan(Data):
     policy: StagePolicy
     inputs: tuple[str, ...] = ()
     """The datasets that its rows come from."""
-    reads: tuple[str, ...] = ()
-    """Its inputs, and the datasets that its checks refer to."""
+    referenced: tuple[str, ...] = ()
+    """The datasets that its checks refer to."""
     sql: str | None = None
     connection: Binding | None = None
     code: str | None = None
@@ -88,6 +88,10 @@ class StagePlan(Data):
     @property
     def pipeline(self) -> str:
         return self.dataset.partition(".")[0]
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.inputs, *self.referenced]))
 
     @property
     def summary(self) -> str:

@@ -33,13 +33,12 @@ OnFail = Literal["quarantine", "warn", "halt"]
 OnFailure = Literal["halt", "continue", "pass_through"]
 Backoff = Literal["fixed", "linear", "exponential"]
 Period = Literal["hour", "day", "week", "month"]
-WriteMode = Literal["replace", "append"]
+WriteMode = Literal["replace", "append", "merge", "window", "history"]
+CatchUp = Literal["none", "latest", "all"]
 
 
 class Schedule(Model):
     """When the pipeline runs, and which stretch of time each run covers."""
-
-    unsupported = ("catch_up",)
 
     cron: Cron | None = None
     """Minute, hour, day, month and weekday, in `timezone`."""
@@ -53,6 +52,8 @@ class Schedule(Model):
     """Moves the start of each window back, for late data."""
     start: Moment | None = None
     """No scheduled window starts before this."""
+    catch_up: CatchUp | None = None
+    """Which missed ticks are run. Default `none`."""
 
 
 class Parameter(Model):
@@ -166,11 +167,48 @@ class Check(Model):
 
 class Write(Model):
     shorthand = "mode"
-    unsupported = ("key", "order_by", "delete_when", "column", "mode: merge", "mode: window", "mode: history")
 
     mode: WriteMode = "replace"
+    """Default `replace`, or `append` for an incremental stage."""
     allow_empty: bool = False
-    """Let an empty acquired batch replace stored rows."""
+    """Let an empty acquired batch wipe stored rows, or close all of a history."""
+    key: Names = ()
+    """For `merge` and `history`: the columns that identify a row."""
+    order_by: Name | None = None
+    """For `merge` and `history`: of a key's rows, the one with the highest value is the newest."""
+    delete_when: Text | None = None
+    """For `merge`: a predicate that marks a row as the deletion of its key."""
+    column: Name | None = None
+    """For `window`: the timestamp or date that places a row in a window."""
+
+
+class Incremental(Model):
+    """Take only what is new: `files`, or a mapping with a `cursor`."""
+
+    shorthand = "by"
+    unsupported = ("parameter",)
+
+    by: Literal["files"] | None = None
+    cursor: Name | None = None
+    """A column that grows. Rows from its last value on are taken, each once."""
+    lookback: Duration | None = None
+    """How far behind the cursor a row may still arrive."""
+    start: Text | None = None
+    """Rows before this value are never taken."""
+
+
+class Partition(Model):
+    """Read only the dated folders or files of the run's window."""
+
+    column: Name
+    """The column that gets the date."""
+    format: Text = "%Y-%m-%d"
+    """How paths spell it, with %Y, %m, %d and %H."""
+
+
+class Changes(Model):
+    changes: str
+    """The input of which the SQL sees only the rows that are new or changed since this stage last committed."""
 
 
 class Read(Model):
@@ -198,24 +236,31 @@ class Read(Model):
 class Acquire(Model):
     """Read rows from a connection."""
 
-    unsupported = ("incremental", "where", "partition", "ready", "query", "copy")
+    unsupported = ("query", "copy")
 
     from_: Name = Field(default=LOCAL_CONNECTION, alias="from")
     """A connection in the profile. `local` is the pipeline file's folder."""
     object: RelativeName
     """A path or a glob within the connection."""
     read: Read = Read()
+    incremental: Incremental | None = None
+    where: Text | None = None
+    """A predicate. Rows that do not meet it are not read."""
+    partition: Partition | None = None
+    ready: RelativeName | None = None
+    """A marker file, such as `_SUCCESS`, without which a folder is not read yet."""
 
 
 class Transform(Model):
     """Derive rows from other stages with one SELECT."""
 
     shorthand = "sql"
-    unsupported = ("dataframe", "incremental", "project", "select")
+    unsupported = ("dataframe", "project", "select")
 
     sql: Text | None = None
     sql_file: RelativeName | None = None
     """A file beside or below the pipeline file."""
+    incremental: Changes | None = None
 
 
 class Publish(Model):
@@ -260,8 +305,26 @@ class Stage(Model):
         return [verb for verb in VERBS if getattr(self, verb) is not None]
 
     @property
+    def incremental(self) -> bool:
+        return any(verb and verb.incremental for verb in (self.acquire, self.transform))
+
+    @property
+    def cursor(self) -> str | None:
+        return self.acquire.incremental.cursor if self.acquire and self.acquire.incremental else None
+
+    @property
     def write_mode(self) -> WriteMode:
-        return self.write.mode
+        return "append" if self.incremental and "mode" not in self.write.model_fields_set else self.write.mode
+
+    @property
+    def predicates(self) -> dict[tuple[str, ...], str]:
+        """Every condition on a row, by its place in the stage."""
+        found: dict[tuple[str, ...], str | None] = {
+            ("acquire", "where"): self.acquire and self.acquire.where,
+            ("write", "delete_when"): self.write.delete_when,
+            **{("checks", name, "expect"): check.expect for name, check in self.checks.items()},
+        }
+        return {place: text for place, text in found.items() if text is not None}
 
     @property
     def protects_values(self) -> bool:

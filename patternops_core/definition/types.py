@@ -23,6 +23,7 @@ PLAIN_TYPES = (
     "binary",
     "json",
 )
+TEMPORAL = ("timestamp", "datetime", "date")
 MAX_PRECISION = 38
 TRUE_WORDS = ("true", "t", "yes", "y", "1")
 FALSE_WORDS = ("false", "f", "no", "n", "0")

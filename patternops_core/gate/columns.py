@@ -32,7 +32,7 @@ class GateColumn:
 def settle_columns(attempt: Attempt, batch: Batch) -> dict[str, GateColumn]:
     stage = attempt.stage.definition
     types = {name: column.type for name, column in stage.columns.items()}
-    if batch.acquired and (head := attempt.head.manifest):
+    if batch.acquired and (head := attempt.head.state):
         # A column that never showed a value can still change its type, unless rows are added to it.
         fixed = stage.write_mode != "replace" and head.total_rows
         types = {each.name: each.type for each in head.columns if each.settled or fixed} | types

@@ -1,53 +1,64 @@
 """Step 4 of the commit: ask the policy engine, then commit against the dataset's head."""
 
 from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.backend import Snapshot
 from patternops_core.contracts.errors import CommitConflictError, QualityBreachError, UnknownOutcomeError
 from patternops_core.contracts.manifest import Manifest
 from patternops_core.contracts.results import Action
-from patternops_core.gate.describing import Candidate, describe
+from patternops_core.gate.describing import Candidate, Description
 from patternops_core.policy.quality import BatchFacts, decide_batch
 
 _MAX_ROUNDS = 20
 
 
-def earlier_append(attempt: Attempt) -> Manifest | None:
+def earlier_commit(attempt: Attempt, head: Snapshot) -> Manifest | None:
     """This run's commit, if it has one and must not make another."""
-    if attempt.stage.definition.write.mode != "append":
+    if attempt.stage.definition.write_mode not in ("append", "history") or attempt.full_refresh:
         return None
     found = attempt.backend.ledger.find(attempt.stage.dataset, attempt.run.id)
-    return found.manifest if found else None
+    # What was committed before a full refresh is gone.
+    return found.manifest if found and head.state.origin in (None, found.state.origin) else None
 
 
-def commit(attempt: Attempt, candidate: Candidate) -> Manifest:
+def commit(attempt: Attempt, candidate: Candidate, head: Snapshot) -> Manifest:
     """The manifest that holds this run's rows. Raises QualityBreachError if the batch is rejected."""
-    head = attempt.head.manifest
     for _ in range(_MAX_ROUNDS):
         try:
             return _commit_after(attempt, candidate, head)
         except CommitConflictError:
-            # These rows do not depend on the stored ones, so they need only be judged again, not recomputed.
             # The head is read first: a twin that commits after that is caught by the fence.
-            head = attempt.backend.ledger.head(attempt.stage.dataset).manifest
-            if twin := earlier_append(attempt):
+            head = attempt.backend.ledger.head(attempt.stage.dataset)
+            if twin := earlier_commit(attempt, head):
                 return twin
+            if _must_be_recomputed(attempt, candidate, head):
+                raise
     raise CommitConflictError(
         f"other runs committed to {attempt.stage.dataset} first, {_MAX_ROUNDS} times over"
     )
 
 
-def _commit_after(attempt: Attempt, candidate: Candidate, head: Manifest | None) -> Manifest:
-    measured, staged, run_id = candidate.measured, candidate.staged, attempt.run.id
-    decision = decide_batch(
-        attempt.stage, BatchFacts(measured.counts, measured.checks, (head and head.total_rows) or 0)
+def _must_be_recomputed(attempt: Attempt, candidate: Candidate, head: Snapshot) -> bool:
+    """Most batches do not depend on the head, and need only be judged and described again."""
+    if candidate.replayed:
+        return candidate.replayed.batch not in head.state.quarantine
+    moved = head.state.progress != attempt.head.state.progress
+    return attempt.stage.definition.incremental and moved and not attempt.full_refresh
+
+
+def _commit_after(attempt: Attempt, candidate: Candidate, head: Snapshot) -> Manifest:
+    measured = candidate.measured
+    facts = BatchFacts(
+        measured.counts, measured.checks, head.state.total_rows, replay=bool(candidate.replayed)
     )
+    decision = decide_batch(attempt.stage, facts)
     accepted = decision.action is Action.COMMIT
-    manifest = describe(attempt, candidate, head, accepted=accepted)
+    description = Description(attempt, candidate, head)
+    manifest, change = description.accepted() if accepted else description.rejected()
     attempt.check_deadline()
     attempt.record(decision)
-    if accepted or manifest.quarantine != (head.quarantine if head else ()):
-        quarantined = staged.quarantined(run_id) if measured.counts.quarantined else None
+    if accepted or manifest.state != head.state:
         try:
-            attempt.backend.commit(manifest, staged.accepted(run_id) if accepted else None, quarantined)
+            attempt.backend.commit(head, manifest, change)
         except UnknownOutcomeError:
             if accepted and not _landed(attempt, manifest):
                 raise

@@ -1,16 +1,39 @@
-"""Step 3 of the commit: the manifest that follows a dataset's head."""
+"""Step 3 of the commit: the manifest that follows a dataset's head, and the change that it describes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from patternops_core.contracts.attempt import Attempt
-from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.manifest import Manifest, QuarantineBatch, next_manifest_id
+from sqlglot import exp
+
+from patternops_core.contracts.attempt import Attempt, Increment
+from patternops_core.contracts.backend import STORED, Change, Snapshot
+from patternops_core.contracts.manifest import (
+    DatasetState,
+    Manifest,
+    QuarantineBatch,
+    attachment_name,
+    next_manifest_id,
+    version_of,
+)
+from patternops_core.contracts.relation import RUN_ID, SOURCE
 from patternops_core.contracts.results import Counts, StoredColumn
+from patternops_core.gate import quarantine, writes
+from patternops_core.gate.evolution import evolved_columns
+from patternops_core.gate.history import write_history
 from patternops_core.gate.judging import Measured
-from patternops_core.gate.staging import Staged
+from patternops_core.gate.staged import Staged
+from patternops_core.sql.build import any_of, cast, column, named, select
+from patternops_core.sql.measures import count_rows
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """The quarantine batch that a replay took its rows from, and those of them that it still holds."""
+
+    batch: QuarantineBatch
+    remaining: exp.Query
 
 
 @dataclass(frozen=True)
@@ -19,93 +42,167 @@ class Candidate:
 
     staged: Staged
     measured: Measured
-    notes: dict[str, Any]
-    passed_through: bool
+    increment: Increment = field(default_factory=Increment)
+    notes: dict[str, Any] = field(default_factory=dict)
+    passed_through: bool = False
+    replayed: Replayed | None = None
 
-    @property
-    def counts_if_rejected(self) -> Counts:
-        """The sound rows of a rejected batch are left out, and so count as skipped."""
+    def counts(self, written: int) -> Counts:
+        """Sound rows that are not written were superseded, or their batch was rejected. They count as skipped."""
         counts = self.measured.counts
-        return counts.model_copy(update={"written": 0, "skipped": counts.skipped + counts.written})
-
-
-def describe(attempt: Attempt, candidate: Candidate, head: Manifest | None, *, accepted: bool) -> Manifest:
-    staged, mode = candidate.staged, attempt.stage.definition.write.mode
-    counts = candidate.measured.counts if accepted else candidate.counts_if_rejected
-    manifest_id = next_manifest_id(head.id if head else None)
-    # A run that is done again supersedes its own held rows, but only if it also replaces its data.
-    batches = [
-        batch
-        for batch in (head.quarantine if head else ())
-        if not batch.breach and not (accepted and batch.run_id == attempt.run.id)
-    ]
-    if counts.quarantined:
-        batches.append(
-            QuarantineBatch(
-                id=manifest_id, run_id=attempt.run.id, rows=counts.quarantined, breach=not accepted
-            )
+        return counts.model_copy(
+            update={"written": written, "skipped": counts.read - counts.quarantined - written}
         )
-    manifest = Manifest(
-        dataset=attempt.stage.dataset,
-        id=manifest_id,
-        parent=head.id if head else None,
-        mode=mode if accepted else None,
-        run_id=attempt.run.id,
-        attempt_id=attempt.id,
-        committed_at=datetime.now(UTC),
-        definition=attempt.stage.fingerprint,
-        inputs={name: each.version for name, each in attempt.inputs.items()},
-        counts=counts,
-        checks=candidate.measured.checks,
-        notes=candidate.notes,
-        passed_through=candidate.passed_through,
-        total_rows=counts.written,
-        columns=staged.stored,
-        has_source=staged.acquired,
-        mask_key_id=staged.mask_key_id,
-        quarantine=tuple(batches),
-    )
-    if not accepted:
-        unchanged = {"total_rows": None, "columns": (), "has_source": False, "mask_key_id": None}
-        return manifest.model_copy(
-            update={key: getattr(head, key, value) for key, value in unchanged.items()}
+
+
+class Description:
+    """One commit on top of one head."""
+
+    def __init__(self, attempt: Attempt, candidate: Candidate, head: Snapshot) -> None:
+        self._attempt, self._candidate, self._head = attempt, candidate, head
+        self._stage = attempt.stage.definition
+        self._parent = head.manifest.id if head.manifest else None
+        self._id = next_manifest_id(self._parent)
+        self._attachments: dict[str, exp.Query] = {}
+
+    def rejected(self) -> tuple[Manifest, Change]:
+        """Nothing but the rejected rows, in place of those of the last rejected batch."""
+        earlier = [batch for batch in self._head.state.quarantine if not batch.breach]
+        state = self._head.state.model_copy(update={"quarantine": (*earlier, *self._newly_held(breach=True))})
+        return self._manifest(state, None), Change(attachments=self._attachments)
+
+    def accepted(self) -> tuple[Manifest, Change]:
+        attempt, candidate, backend = self._attempt, self._candidate, self._attempt.backend
+        before = DatasetState() if attempt.full_refresh else self._head.state
+        kept = DatasetState() if self._stage.write_mode == "replace" and not candidate.replayed else before
+        columns = evolved_columns(attempt, candidate.staged, kept)
+        stored, replaced = self._stored_rows(kept, columns), self._replaced_rows()
+        deletions = kept.progress.memories.get("deletions")
+        target = writes.Target(
+            columns,
+            select([exp.Star()], stored, STORED).where(exp.not_(any_of(replaced))),
+            backend.read_attachments(self._head.dataset, [deletions]) if deletions else None,
         )
-    if mode == "append" and head and head.total_rows:
-        return _appended(attempt, manifest, head)
-    return manifest
-
-
-def _appended(attempt: Attempt, manifest: Manifest, head: Manifest) -> Manifest:
-    if clash := next(_clashes(attempt, manifest, head), None):
-        raise TerminalError(f"{clash}, or write to a stage with a new name")
-    columns = {each.name: each for each in head.columns}
-    columns |= {new.name: _widened(columns.get(new.name, new), new) for new in manifest.columns}
-    return manifest.model_copy(
-        update={
-            "total_rows": (head.total_rows or 0) + manifest.counts.written,
-            "columns": tuple(columns.values()),
-            "has_source": head.has_source or manifest.has_source,
-            "mask_key_id": manifest.mask_key_id or head.mask_key_id,
+        write = self._plan_write(target)
+        removals = [*replaced, *filter(None, [write.remove])]
+        remove = any_of(removals) if removals and kept.total_rows else None
+        removed = count_rows(backend, select([exp.Star()], stored, STORED).where(remove)) if remove else 0
+        memories = {
+            kind: self._attach(kind, rows)
+            for kind, rows in {**candidate.increment.memories, **write.memories}.items()
         }
-    )
+        progress = {**candidate.increment.progress, "memories": kept.progress.memories | memories}
+        state = DatasetState(
+            origin=before.origin or self._id,
+            total_rows=kept.total_rows - removed + count_rows(backend, write.add),
+            columns=columns,
+            has_source=kept.has_source or (candidate.staged.acquired and self._stage.acquire is not None),
+            mask_key_id=candidate.staged.mask_key_id or kept.mask_key_id,
+            quarantine=(*self._still_held(before), *self._newly_held(breach=False)),
+            progress=kept.progress.model_copy(update=progress),
+        )
+        change = Change(write.add, remove if removed else None, not kept.total_rows, self._attachments)
+        return self._manifest(state, write.written), change
 
+    def _plan_write(self, target: writes.Target) -> writes.PlannedWrite:
+        attempt, staged, replayed = self._attempt, self._candidate.staged, self._candidate.replayed
+        match self._stage.write_mode:
+            case "merge":
+                return writes.merge(attempt, staged, target)
+            case "history":
+                return write_history(
+                    attempt, staged, target, closes_absent=not (self._stage.incremental or replayed)
+                )
+            case "window" if not replayed:
+                return writes.replace_window(attempt, staged, target)
+        return writes.add_all(attempt, staged, target)
 
-def _clashes(attempt: Attempt, manifest: Manifest, head: Manifest) -> Iterator[str]:
-    """Why these rows cannot lie beside the stored ones, each with one way to mend it."""
-    declared, arriving = attempt.stage.definition.columns, {each.name: each for each in manifest.columns}
-    for old in head.columns:
-        if old.name in declared and declared[old.name].mask == "drop":
-            yield f"`{old.name}` is now dropped, but stored rows hold it; keep it"
-        if (new := arriving.get(old.name)) is None:
-            continue
-        if old.mask != new.mask:
-            before, after = (f"`mask: {each.mask}`" if each.mask else "no mask" for each in (old, new))
-            yield f"`{new.name}` now has {after}, but stored rows have {before}; change it back"
-        if old.mask == "hash" and head.mask_key_id != manifest.mask_key_id:
-            yield f"stored values of `{new.name}` were hashed under another mask key; use that key"
-        if old.type != new.type:
-            yield f"`{new.name}` is now {new.type}, but is stored as {old.type}; declare it as {old.type}"
+    def _stored_rows(self, kept: DatasetState, columns: tuple[StoredColumn, ...]) -> exp.Query:
+        """With the columns that they are about to have."""
+        needed = kept.total_rows and (self._stage.write_mode != "append" or self._replaced_rows())
+        stored = self._attempt.backend.read(self._head) if needed else None
+        types = {each.name: each.type for each in columns} | {RUN_ID: "text", SOURCE: "text"}
+        values = [
+            column(name) if stored and name in stored.columns else named(cast(exp.null(), type_), name)
+            for name, type_ in types.items()
+        ]
+        return select(values, stored) if stored else exp.Select(expressions=values).where(exp.false())
 
+    def _replaced_rows(self) -> list[exp.Expr]:
+        """A changed file takes back its earlier rows. A history does not forget."""
+        files = self._candidate.increment.replaced_files
+        return [quarantine.from_files(files, STORED)] if files and self._stage.write_mode != "history" else []
 
-def _widened(old: StoredColumn, new: StoredColumn) -> StoredColumn:
-    return new.model_copy(update={"classes": tuple(sorted({*old.classes, *new.classes}))})
+    def _still_held(self, before: DatasetState) -> Iterator[QuarantineBatch]:
+        attempt, replayed, files = (
+            self._attempt,
+            self._candidate.replayed,
+            self._candidate.increment.replaced_files,
+        )
+        for batch in before.quarantine:
+            if replayed:
+                yield from self._reduced(batch, replayed.remaining) if batch == replayed.batch else [batch]
+            elif batch.breach or (batch.run_id == attempt.run.id and not self._stage.incremental):
+                continue  # A run that is done again supersedes its own, unless it takes no row twice.
+            elif files:
+                held = quarantine.read_quarantine(attempt.backend, self._head, [batch])
+                rest = select(held.columns, held).where(exp.not_(quarantine.from_files(files)))
+                yield from (
+                    [batch] if count_rows(attempt.backend, rest) == batch.rows else self._reduced(batch, rest)
+                )
+            else:
+                yield batch.model_copy(update={"current": batch.current and not self._replaces(batch)})
+
+    def _replaces(self, batch: QuarantineBatch) -> bool:
+        mode, window = self._stage.write_mode, self._attempt.run.window
+        return mode == "replace" or (
+            mode == "window" and batch.window.start < window.end and window.start < batch.window.end
+        )
+
+    def _reduced(self, batch: QuarantineBatch, rest: exp.Query) -> Iterator[QuarantineBatch]:
+        if rows := count_rows(self._attempt.backend, rest):
+            attachment = self._attach(f"held{len(self._attachments)}", rest)
+            yield batch.model_copy(update={"attachment": attachment, "rows": rows})
+
+    def _newly_held(self, *, breach: bool) -> Iterator[QuarantineBatch]:
+        run, staged, rows = (
+            self._attempt.run,
+            self._candidate.staged,
+            self._candidate.measured.counts.quarantined,
+        )
+        if rows and not self._candidate.replayed:
+            yield QuarantineBatch(
+                attachment=self._attach(
+                    "held", quarantine.numbered(staged.quarantined(), run.id, version_of(self._id))
+                ),
+                run_id=run.id,
+                rows=rows,
+                window=run.window,
+                parameters=dict(run.parameters),
+                masks={name: each.mask for name, each in staged.columns.items() if each.mask},
+                breach=breach,
+            )
+
+    def _attach(self, purpose: str, rows: exp.Query) -> str:
+        name = attachment_name(self._id, purpose)
+        self._attachments[name] = rows
+        return name
+
+    def _manifest(self, state: DatasetState, written: int | None) -> Manifest:
+        attempt, candidate = self._attempt, self._candidate
+        return Manifest(
+            dataset=attempt.stage.dataset,
+            id=self._id,
+            parent=self._parent,
+            mode=None if written is None else self._stage.write_mode,
+            run_id=attempt.run.id,
+            attempt_id=attempt.id,
+            committed_at=datetime.now(UTC),
+            definition=attempt.stage.fingerprint,
+            inputs={name: each.version for name, each in attempt.inputs.items()},
+            counts=candidate.counts(written or 0),
+            checks=candidate.measured.checks,
+            notes=candidate.notes,
+            passed_through=candidate.passed_through,
+            state=state,
+        )

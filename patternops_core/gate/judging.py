@@ -9,8 +9,9 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.results import CheckResult, Counts
 from patternops_core.definition.pipeline import Check, Freshness, RowCount
 from patternops_core.definition.scalars import parse_duration
+from patternops_core.definition.types import TEMPORAL
 from patternops_core.gate.rules import require_columns
-from patternops_core.gate.staging import Staged
+from patternops_core.gate.staged import Staged, flag
 from patternops_core.sql.build import cast, column, count_where, fill, literal, select
 
 
@@ -24,9 +25,9 @@ def measure(attempt: Attempt, staged: Staged) -> Measured:
     checks = attempt.stage.definition.checks
     measures = {("rows", ""): fill("count(*)"), ("held", ""): count_where(staged.held)}
     for rule in staged.rules:
-        measures["broken", rule.name] = count_where(staged.broken(rule))
+        measures["broken", rule.name] = count_where(flag(rule.name))
         if rule.name in checks:
-            measures["unevaluated", rule.name] = count_where(fill("$flag is null", flag=staged.broken(rule)))
+            measures["unevaluated", rule.name] = count_where(fill("$flag is null", flag=flag(rule.name)))
     for name, check in checks.items():
         if check.freshness:
             measures["fresh", name] = count_where(_is_fresh(attempt, staged, name, check.freshness))
@@ -34,7 +35,7 @@ def measure(attempt: Attempt, staged: Staged) -> Measured:
         zip(measures, attempt.backend.fetch(select(measures.values(), staged.relation)), strict=True)
     )
     read, held = found["rows", ""], found["held", ""]
-    results = []
+    results, planned = [], {check.name for check in attempt.stage.checks}
     for rule in staged.rules:
         if errors := found.get(("unevaluated", rule.name)):
             raise TerminalError(
@@ -42,21 +43,24 @@ def measure(attempt: Attempt, staged: Staged) -> Measured:
                 f"{errors:,} of {read:,} rows (values are never shown); guard it, for example with try_cast()"
             )
         broken = found["broken", rule.name]
-        if broken or rule.name in checks or rule.name.partition(".")[0] in attempt.stage.definition.columns:
+        if broken or rule.name in checks or rule.name in planned:
             detail = f"{broken:,} of {read:,} rows break it"
             results.append(
                 CheckResult(
                     name=rule.name, passed=not broken, on_fail=rule.on_fail, failed_rows=broken, detail=detail
                 )
             )
-    for name, check in checks.items():
+    # Nothing new is a success, not a batch that is too small or too old.
+    for name, check in checks.items() if read or not attempt.stage.definition.incremental else ():
         if check.row_count:
             results.append(_row_count(name, check, check.row_count, read - held))
         elif check.freshness:
             fresh = found["fresh", name]
             detail = f"{fresh:,} rows have a {check.freshness.column} of the last {check.freshness.within}"
             results.append(CheckResult(name=name, passed=fresh > 0, on_fail=check.action, detail=detail))
-    return Measured(Counts(read=read, written=read - held, quarantined=held), tuple(results))
+    skipped = staged.seen_before
+    counts = Counts(read=read + skipped, written=read - held, quarantined=held, skipped=skipped)
+    return Measured(counts, tuple(results))
 
 
 def _row_count(name: str, check: Check, bounds: RowCount, rows: int) -> CheckResult:
@@ -72,7 +76,7 @@ def _is_fresh(attempt: Attempt, staged: Staged, name: str, freshness: Freshness)
     try:
         require_columns([freshness.column], list(stored))
         dated = stored[freshness.column]
-        if dated.settled and dated.type not in ("timestamp", "datetime", "date"):
+        if dated.settled and dated.type not in TEMPORAL:
             raise TerminalError(f"`{dated.name}` is {dated.type}; declare it as a timestamp or a date")
     except TerminalError as error:
         raise TerminalError(f"the check `{name}` cannot be evaluated: {error}") from None

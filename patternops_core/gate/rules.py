@@ -15,7 +15,7 @@ from patternops_core.definition.types import family
 from patternops_core.gate.typed import Typed
 from patternops_core.sql.analysis import parse_predicate
 from patternops_core.sql.binding import fix_clock
-from patternops_core.sql.build import column, fill, select, table
+from patternops_core.sql.build import any_of, column, fill, joined_text, select, table
 from patternops_core.sql.constraints import broken_when, constraints_of
 from patternops_core.sql.conversion import as_text
 from patternops_core.sql.masks import masked
@@ -47,13 +47,22 @@ def row_rules(attempt: Attempt, typed: Typed) -> Iterator[Rule]:
     for name, check in attempt.stage.definition.checks.items():
         try:
             if check.expect is not None:
-                yield Rule(name, check.action, _predicate(attempt, typed, check))
+                yield Rule(name, check.action, _breaks(attempt, typed, check.expect, check.nulls == "pass"))
             elif check.unique:
                 yield _unique(attempt, typed, name, check.unique, check)
             elif check.references:
                 yield _references(attempt, typed, name, check.references, check)
         except TerminalError as error:
             raise TerminalError(f"the check `{name}` cannot be evaluated: {error}") from None
+
+
+def row_condition(attempt: Attempt, typed: Typed, key: str, text: str, unjudged: bool) -> exp.Expr:
+    """A predicate that is no check. NULL counts as false, and a row that it cannot judge as `unjudged`."""
+    try:
+        predicate, names = _predicate(attempt, typed, text)
+    except TerminalError as error:
+        raise TerminalError(f"`{key}` cannot be evaluated: {error}") from None
+    return if_judged(typed, names, fill("coalesce($met, false)", met=predicate), exp.convert(unjudged))
 
 
 def require_columns(names: Sequence[str], known: Sequence[str]) -> None:
@@ -76,16 +85,23 @@ def _constraints(attempt: Attempt, typed: Typed, name: str) -> Iterator[Rule]:
                 "coalesce($broken, false)",
                 broken=broken_when(constraint, declared, column(name), attempt.zone),
             )
-        yield Rule(f"{name}.{constraint}", "quarantine", _if_judged(typed, [name], broken, exp.false()))
+        yield Rule(f"{name}.{constraint}", "quarantine", if_judged(typed, [name], broken, exp.false()))
 
 
-def _if_judged(typed: Typed, names: Sequence[str], value: exp.Expr, otherwise: exp.Expr) -> exp.Expr:
+def if_judged(typed: Typed, names: Sequence[str], value: exp.Expr, otherwise: exp.Expr) -> exp.Expr:
     template = "case when $beyond then $otherwise else $value end"
     return fill(template, beyond=typed.beyond_judging(names), otherwise=otherwise, value=value)
 
 
-def _predicate(attempt: Attempt, typed: Typed, check: Check) -> exp.Expr:
-    tree = parse_predicate(check.expect or "").tree
+def _breaks(attempt: Attempt, typed: Typed, text: str, null_passes: bool) -> exp.Expr:
+    predicate, names = _predicate(attempt, typed, text)
+    broken = fill("try(not coalesce($met, $null))", met=predicate, null=exp.convert(null_passes))
+    return if_judged(typed, names, broken, exp.false())
+
+
+def _predicate(attempt: Attempt, typed: Typed, text: str) -> tuple[exp.Expr, list[str]]:
+    """It, ready to run, and the columns that it names."""
+    tree = parse_predicate(text).tree
     assert tree is not None
     predicate = exp.Paren(this=fix_clock(tree.copy()))
     names = []
@@ -98,17 +114,15 @@ def _predicate(attempt: Attempt, typed: Typed, check: Check) -> exp.Expr:
                 reference.replace(exp.null())
         elif name != SOURCE and not reference.find_ancestor(exp.Lambda, exp.Comprehension):
             require_columns([name], list(typed.columns))
-    null_passes = exp.convert(check.nulls == "pass")
     ((_, type_),) = attempt.backend.describe(select([predicate], typed.relation))
     if type_ != "boolean" and predicate.find(exp.Column):
         raise TerminalError(f"it gives {type_}, not true or false; compare it with something")
-    broken = fill("try(not coalesce($predicate, $null_passes))", predicate=predicate, null_passes=null_passes)
-    return _if_judged(typed, names, broken, exp.false())
+    return predicate, names
 
 
 def _null_breaks(typed: Typed, names: Sequence[str], key: exp.Expr, check: Check) -> exp.Expr:
     return (
-        _if_judged(typed, names, fill("$key is null", key=key), exp.false())
+        if_judged(typed, names, fill("$key is null", key=key), exp.false())
         if check.nulls == "fail"
         else exp.false()
     )
@@ -124,17 +138,15 @@ def _unique(attempt: Attempt, typed: Typed, name: str, names: Sequence[str], che
     key: exp.Expr = column(names[0])
     is_masked = any(typed.columns[each].mask for each in names)
     if len(names) > 1 or is_masked:
-        # Lengths keep ("ab", "c") apart from ("a", "bc"), and one NULL makes the whole key NULL.
-        key = exp.Literal.string("")
-        for each in names:
-            text = as_text(column(each), typed.columns[each].type)
-            key = fill("$key || cast(length($text) as text) || ':' || $text", key=key, text=text)
+        absent = any_of(fill("$value is null", value=column(each)) for each in names)
+        text = joined_text(as_text(column(each), typed.columns[each].type) for each in names)
+        key = fill("case when not $absent then $text end", absent=absent, text=text)
 
     def is_repeated(staged_key: exp.Expr, staged: Relation) -> exp.Expr:
         repeated = select([staged_key.copy()], staged).group_by(staged_key).having("count(*) > 1")
         return fill("coalesce($found, false)", found=staged_key.isin(query=repeated))
 
-    staged_key = _if_judged(typed, names, _digest(attempt, key) if is_masked else key, exp.null())
+    staged_key = if_judged(typed, names, _digest(attempt, key) if is_masked else key, exp.null())
     return Rule(name, check.action, _null_breaks(typed, names, key, check), staged_key, is_repeated)
 
 
@@ -169,7 +181,7 @@ def _references(attempt: Attempt, typed: Typed, name: str, references: Reference
         return fill("$key is not null and not coalesce($found, false)", key=staged_key, found=found)
 
     names = [own.name]
-    staged_key = _if_judged(typed, names, key, exp.null())
+    staged_key = if_judged(typed, names, key, exp.null())
     return Rule(
         name, check.action, _null_breaks(typed, names, column(own.name), check), staged_key, is_unknown
     )

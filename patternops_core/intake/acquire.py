@@ -41,7 +41,7 @@ def acquire_batch(attempt: Attempt, acquire: Acquire, parts: Sequence[Part]) -> 
         layout = tuple((name, part.columns[index][1]) for name, index in indexes.items())
         groups[layout].append(_MatchedPart(part, indexes))
     if not groups:
-        stored = attempt.head.manifest.columns if attempt.head.manifest else ()
+        stored = attempt.head.state.columns
         added = HISTORY_COLUMNS if stage.write.mode == "history" else ()
         kept = [each.name for each in stored if stage.other_columns == "keep" and each.name not in added]
         groups[tuple((name, UNTYPED) for name in dict.fromkeys([*kept, *stage.columns]))] = []

@@ -4,27 +4,48 @@ from collections.abc import Mapping, Sequence
 
 from sqlglot import exp
 
-from patternops_core.contracts.attempt import Attempt, Input
+from patternops_core.contracts.attempt import Attempt, Increment, Input
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.relation import Batch, Inheritance
+from patternops_core.contracts.plan import dataset_name
+from patternops_core.contracts.relation import Batch, Inheritance, Relation
 from patternops_core.sql.analysis import parse_query
 from patternops_core.sql.binding import bind_query
 from patternops_core.sql.build import cast, named, select
 from patternops_core.sql.lineage import Output, Shape, trace
+from patternops_core.sql.measures import count_rows
 from patternops_core.sql.naming import match_columns, refuse_twins
 
 
-def transform_batch(attempt: Attempt, sql: str) -> Batch:
+def transform_batch(attempt: Attempt, sql: str) -> tuple[Batch, Increment]:
     tree = parse_query(sql, attempt.stage.pipeline).tree
     assert tree is not None
-    query = bind_query(tree, {name: attempt.inputs[name].relation for name in attempt.stage.inputs})
+    changes, increment = _changed_rows(attempt)
+    query = bind_query(tree, {name: attempt.inputs[name].relation for name in attempt.stage.inputs} | changes)
     try:
         found = [name for name, _ in attempt.backend.describe(query)]
     except TerminalError as error:
         raise TerminalError(f"the SQL cannot run: {error}") from None
     refuse_twins(found, "the SQL")
     shape, _ = trace(tree, input_shapes(attempt))
-    return derived_batch(attempt, query, "the SQL", found, shape.outputs_for(found))
+    if any(not count_rows(attempt.backend, relation) for relation in changes.values()):
+        # Of no rows, an aggregate would still make one.
+        query = select([exp.Star()], query).where(exp.false())
+    return derived_batch(attempt, query, "the SQL", found, shape.outputs_for(found)), increment
+
+
+def _changed_rows(attempt: Attempt) -> tuple[dict[str, Relation], Increment]:
+    transform = attempt.stage.definition.transform
+    if not (transform and transform.incremental):
+        return {}, Increment()
+    dataset = dataset_name(transform.incremental.changes, attempt.stage.pipeline)
+    source, state = attempt.inputs[dataset], attempt.head.state
+    origin, since = state.progress.consumed or (source.snapshot.state.origin, 0)
+    if origin != source.snapshot.state.origin:
+        raise TerminalError(
+            f"{dataset} was begun anew, so all its rows would count twice; run with `--full-refresh`"
+        )
+    increment = Increment({"consumed": (origin, max(since, source.version))})
+    return {dataset: attempt.backend.read(source.snapshot, since)}, increment
 
 
 def pass_through_batch(attempt: Attempt) -> Batch:

@@ -73,7 +73,7 @@ def user_batch(attempt: Attempt, call: Callable[[], Any]) -> Iterator[Batch]:
 
 def _schema_of_no_rows(attempt: Attempt) -> pa.Schema:
     declared = attempt.stage.definition.columns
-    stored = attempt.head.manifest.columns if attempt.head.manifest else ()
+    stored = attempt.head.state.columns
     names = [column.source or name for name, column in declared.items()]
     if not names and not stored:
         raise TerminalError("the stage's function gave no rows and no columns; declare the stage's `columns`")

@@ -12,9 +12,12 @@ class BatchFacts:
     counts: Counts
     checks: tuple[CheckResult, ...]
     stored_rows: int
+    replay: bool = False
 
 
 def decide_batch(stage: StagePlan, facts: BatchFacts) -> Decision:
+    if facts.replay:
+        return Decision(action=Action.COMMIT, reason="the limit does not apply to a replay")
     counts, limit, write = facts.counts, stage.policy.quarantine_limit, stage.definition.write
     judged = counts.read - counts.skipped
     tally = f"{counts.quarantined:,} of {judged:,} rows were quarantined"
@@ -31,7 +34,8 @@ def decide_batch(stage: StagePlan, facts: BatchFacts) -> Decision:
         for check in facts.checks
         if check.on_fail == "halt" and not check.passed
     ]
-    wipes = stage.verb == "acquire" and write.mode == "replace" and not counts.written and facts.stored_rows
+    is_snapshot = write.mode in ("replace", "history") and not stage.definition.incremental
+    wipes = stage.verb == "acquire" and is_snapshot and not counts.written and facts.stored_rows
     if wipes and not write.allow_empty and not objections:
         objections.append(
             f"the batch is empty and would wipe {facts.stored_rows:,} stored rows; "

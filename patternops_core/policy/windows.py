@@ -11,6 +11,8 @@ from patternops_core.definition.scalars import parse_duration
 from patternops_core.definition.types import DATE, DATETIME, parse_value
 from patternops_core.policy.ticks import Ticks
 
+MAX_BACKFILL_WINDOWS = 10_000
+
 _PERIODS = {"hour": "0 * * * *", "day": "0 0 * * *", "week": "0 0 * * 1", "month": "0 0 1 * *"}
 
 
@@ -47,6 +49,18 @@ def named_window(schedule: Schedule, text: str) -> Window:
         raise UsageError(
             f"`{text}` names no window; write a date like 2026-01-31, or 2026-01-31T08:00"
         ) from None
+
+
+def windows_between(schedule: Schedule, first: str, last: str) -> list[Window]:
+    """Both included, each named as for `named_window`."""
+    windows, end = [named_window(schedule, first)], named_window(schedule, last).end
+    if end < windows[0].end:
+        raise UsageError(f"`{last}` comes before `{first}`; swap them")
+    while windows[-1].end < end:
+        windows.append(window_holding(schedule, windows[-1].end))
+        if len(windows) > MAX_BACKFILL_WINDOWS:
+            raise UsageError(f"that is over the limit of {MAX_BACKFILL_WINDOWS:,} windows; backfill in parts")
+    return windows
 
 
 def first_window_start(schedule: Schedule) -> datetime | None:

@@ -1,24 +1,29 @@
 """One pass of one stage: configure, initialise, execute, observe, persist. `run_stage` then emits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
-from patternops_core.contracts.attempt import Attempt, Input, Run
-from patternops_core.contracts.backend import Backend
-from patternops_core.contracts.errors import QualityBreachError, TerminalError
-from patternops_core.contracts.manifest import Manifest
+from patternops_core.contracts.attempt import Attempt, Increment, Input, Run
+from patternops_core.contracts.backend import Backend, Snapshot
+from patternops_core.contracts.errors import CommitConflictError, QualityBreachError, TerminalError
+from patternops_core.contracts.manifest import Manifest, QuarantineBatch
 from patternops_core.contracts.plan import Plan, StagePlan
+from patternops_core.contracts.relation import Rows
 from patternops_core.contracts.results import CheckResult, Counts
 from patternops_core.echo.journal import Journal
-from patternops_core.gate.committing import commit, earlier_append
+from patternops_core.gate.committing import commit, earlier_commit
+from patternops_core.gate.cursors import Cursor
 from patternops_core.gate.describing import Candidate
 from patternops_core.gate.judging import measure
 from patternops_core.gate.publishing import publish_dataset
-from patternops_core.gate.staging import Staged, stage_batch
+from patternops_core.gate.replay import replay_candidate
+from patternops_core.gate.staged import Staged
+from patternops_core.gate.staging import compare_rows, scan_batch
 from patternops_core.intake.acquire import acquire_batch
+from patternops_core.intake.selection import select_parts
 from patternops_core.pathway.transform import pass_through_batch, transform_batch
 from patternops_core.pathway.user_code import stage_context, user_batch
 from patternops_core.registry.stages import load_stage, read_options
@@ -55,18 +60,30 @@ class Lifecycle:
     findings: Findings
 
     def carry_out(self, *, pass_through: bool = False) -> None:
+        if self.request.replay:
+            self._replay(*self.request.replay)
+            return
         deadline = Deadline(self.stage.policy.timeout)
         doer: Any = None if pass_through else self._configure()
-        with self._initialise(deadline) as attempt:
+        with self._initialise(deadline) as (attempt, head):
             if publish := self.stage.definition.publish:
                 self.findings.counts = publish_dataset(attempt, publish, doer)
-            elif earlier := earlier_append(attempt):
+            elif earlier := earlier_commit(attempt, head):
                 self.findings.manifest = earlier
             else:
-                staged, notes = self._execute(attempt, doer)
-                candidate = Candidate(staged, measure(attempt, staged), notes, pass_through)
-                self._observe(candidate)
-                self._persist(attempt, candidate)
+                candidate = self._observe(attempt, *self._execute(attempt, doer))
+                self._persist(attempt, replace(candidate, passed_through=pass_through), head)
+
+    def _replay(self, batch: QuarantineBatch, corrections: Rows | None) -> None:
+        with self._initialise(Deadline(None), self.stage.referenced) as (attempt, head):
+            if batch not in head.state.quarantine:
+                raise CommitConflictError(
+                    f"the quarantine of {self.stage.dataset} changed meanwhile; replay again"
+                )
+            loaded = attempt.backend.load(corrections) if corrections else None
+            attempt, candidate = replay_candidate(attempt, batch, loaded)
+            if candidate.measured.counts.written or corrections:
+                self._persist(attempt, candidate, head)
 
     def _configure(self) -> Any:
         """What does the stage's own work: its connection, or its function with its options."""
@@ -83,13 +100,18 @@ class Lifecycle:
         return partial(function, **options)
 
     @contextmanager
-    def _initialise(self, deadline: Deadline) -> Iterator[Attempt]:
+    def _initialise(
+        self, deadline: Deadline, reads: Sequence[str] | None = None
+    ) -> Iterator[tuple[Attempt, Snapshot]]:
         run, zone = self.run, self.plan.definition.schedule.timezone
         parameters = typed_parameters(self.plan, {**self.request.parameters, **run.parameters})
         with self.workspace.backend(zone) as backend, deadline.enforced_by(backend.interrupt):
             times = {"window_start": run.window.start, "window_end": run.window.end, NOW: run.now}
             backend.bind({**parameters, **{name: (time, "timestamp") for name, time in times.items()}})
-            inputs = {dataset: self._open_input(backend, dataset) for dataset in self.stage.reads}
+            inputs = {
+                dataset: self._open_input(backend, dataset)
+                for dataset in (self.stage.reads if reads is None else reads)
+            }
             self.findings.inputs = {dataset: each.version for dataset, each in inputs.items()}
 
             @cache
@@ -98,7 +120,8 @@ class Lifecycle:
                 backend.bind(key_values(key))
                 return key_id(key)
 
-            yield Attempt(
+            head, full_refresh = backend.ledger.head(self.stage.dataset), self.request.full_refresh
+            attempt = Attempt(
                 id=self.attempt_id,
                 number=self.request.attempt,
                 stage=self.stage,
@@ -106,7 +129,9 @@ class Lifecycle:
                 zone=zone,
                 parameters={name: value for name, (value, _) in parameters.items()},
                 backend=backend,
-                head=backend.ledger.head(self.stage.dataset),
+                head=Snapshot(head.dataset, None) if full_refresh else head,
+                full_refresh=full_refresh,
+                backfill=self.request.backfill,
                 inputs=inputs,
                 bind_mask_key=bind_mask_key,
                 warn=self.findings.warn,
@@ -114,39 +139,54 @@ class Lifecycle:
                 progress=self.request.progress,
                 check_deadline=deadline.check,
             )
+            yield attempt, head
 
     def _open_input(self, backend: Backend, dataset: str) -> Input:
         # Run ids belong to one pipeline: Airflow gives every DAG's scheduled runs the same ones.
         own = backend.ledger.find(dataset, self.run.id) if dataset.startswith(f"{self.plan.name}.") else None
         snapshot = own or backend.ledger.head(dataset)
         manifest = snapshot.manifest
-        if manifest is None or manifest.total_rows is None:
+        if manifest is None or not manifest.state.has_data:
             raise TerminalError(f"it reads {dataset}, which has no data yet; run that stage first")
-        return Input(backend.read(snapshot), manifest.columns, manifest.version, manifest.mask_key_id)
+        return Input(snapshot, backend.read(snapshot), manifest.version)
 
-    def _execute(self, attempt: Attempt, doer: Any) -> tuple[Staged, dict[str, Any]]:
+    def _execute(self, attempt: Attempt, doer: Any) -> tuple[Staged, Increment, dict[str, Any]]:
+        """The batch, scanned into staging; what it adds to the stage's progress; and its notes."""
         if doer is None:
-            return stage_batch(attempt, pass_through_batch(attempt)), {}
+            return scan_batch(attempt, pass_through_batch(attempt)), Increment(), {}
         if acquire := self.stage.definition.acquire:
-            return stage_batch(attempt, acquire_batch(attempt, acquire, doer.parts(acquire))), {}
+            parts, increment = select_parts(attempt, acquire, doer)
+            return scan_batch(attempt, acquire_batch(attempt, acquire, parts)), increment, {}
         if self.stage.sql:
-            return stage_batch(attempt, transform_batch(attempt, self.stage.sql)), {}
+            batch, increment = transform_batch(attempt, self.stage.sql)
+            return scan_batch(attempt, batch), increment, {}
         noted = self.journal.notes()
         context = stage_context(
             attempt, {name: noted.get(name, {}) for name in self.plan.ancestors(self.stage.name)}
         )
         with user_batch(attempt, partial(doer, context)) as batch:
-            return stage_batch(attempt, batch), context.noted
+            return scan_batch(attempt, batch), Increment(), context.noted
 
-    def _observe(self, candidate: Candidate) -> None:
-        self.findings.checks = candidate.measured.checks
-        for check in candidate.measured.checks:
+    def _observe(
+        self, attempt: Attempt, scanned: Staged, increment: Increment, notes: dict[str, Any]
+    ) -> Candidate:
+        acquire = self.stage.definition.acquire
+        if acquire and acquire.incremental and acquire.incremental.cursor:
+            cursor = Cursor(attempt, acquire.incremental, scanned)
+            staged = compare_rows(attempt, cursor.unseen())
+            increment = cursor.advance(staged)
+        else:
+            staged = compare_rows(attempt, scanned)
+        measured = measure(attempt, staged)
+        self.findings.checks = measured.checks
+        for check in measured.checks:
             if check.on_fail == "warn" and not check.passed:
                 self.findings.warn(f"the check `{check.name}` failed: {check.detail}")
+        return Candidate(staged, measured, increment, notes)
 
-    def _persist(self, attempt: Attempt, candidate: Candidate) -> None:
+    def _persist(self, attempt: Attempt, candidate: Candidate, head: Snapshot) -> None:
         try:
-            self.findings.manifest = commit(attempt, candidate)
+            self.findings.manifest = commit(attempt, candidate, head)
         except QualityBreachError:
-            self.findings.counts = candidate.counts_if_rejected
+            self.findings.counts = candidate.counts(written=0)
             raise

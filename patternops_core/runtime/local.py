@@ -24,8 +24,8 @@ class RunReport(Data):
     stages: dict[str, StageResult]
 
 
-def new_run_id() -> str:
-    return f"local__{datetime.now(UTC):%Y%m%dT%H%M%S}_{secrets.token_hex(3)}"
+def new_run_id(prefix: str = "local__") -> str:
+    return f"{prefix}{datetime.now(UTC):%Y%m%dT%H%M%S}_{secrets.token_hex(3)}"
 
 
 def run_locally(

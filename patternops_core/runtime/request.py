@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 from patternops_core.contracts.attempt import Run
 from patternops_core.contracts.backend import TypedValues
 from patternops_core.contracts.context import Window
+from patternops_core.contracts.manifest import QuarantineBatch
 from patternops_core.contracts.plan import Plan
+from patternops_core.contracts.relation import Rows
 from patternops_core.definition.problems import UsageError, advice
 from patternops_core.definition.types import Value, parse_value
 from patternops_core.policy.windows import last_complete_window
@@ -26,6 +28,12 @@ class RunRequest:
     parameters: Mapping[str, str] = field(default_factory=dict)
     stages: Collection[str] | None = None
     """The stages that this run is to execute. Default: all."""
+    backfill: bool = False
+    """The run fills in a past window, and leaves cursors alone."""
+    full_refresh: bool = False
+    """Each dataset is begun anew."""
+    replay: tuple[QuarantineBatch, Rows | None] | None = None
+    """Held rows to take in place of the stage's own, with corrections to them."""
     secret: Callable[[str], str] | None = None
     """Resolves `${orchestrator:…}`. Raises LookupError for a name that it does not know."""
     progress: Callable[[int], None] = lambda rows: None

@@ -47,6 +47,21 @@ def open_project(path: Path, profile: str | None) -> Workspace:
     )
 
 
+def sound_plans(path: Path, profile: str | None, stage: str | None) -> list[Plan]:
+    """The plans that have this stage, provided that no file is broken."""
+    compiled = load(path, profile)
+    if compiled.errors:
+        raise compiled.error
+    return with_stage(compiled.plans, stage)
+
+
+def only_plan(path: Path, profile: str | None, stage: str) -> Plan:
+    plan, *others = sound_plans(path, profile, stage)
+    if others:
+        raise UsageError(f"both `{plan.name}` and `{others[0].name}` have a stage `{stage}`; give one's file")
+    return plan
+
+
 def with_stage(plans: list[Plan], stage: str | None) -> list[Plan]:
     """The plans that have this stage."""
     chosen = [plan for plan in plans if stage is None or stage in plan.stages]

@@ -77,7 +77,9 @@ def _stage(stage: StagePlan) -> StageExplanation:
         reads=stage.reads,
         after=stage.definition.after,
         sql=stage.sql,
-        write=(stage.definition.publish or stage.definition).write.mode,
+        write=stage.definition.publish.write.mode
+        if stage.definition.publish
+        else stage.definition.write_mode,
         columns=stage.columns,
         columns_complete=stage.columns_complete,
         checks=stage.checks,

@@ -1,7 +1,7 @@
 """Running pipelines in this process, and looking at past runs."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from patternops_core.contracts.plan import Plan
 from patternops_core.definition.discovery import absolute, pipeline_name
 from patternops_core.definition.problems import UsageError, advice
 from patternops_core.echo.history import RunRecord, recent_runs
-from patternops_core.policy.windows import named_window
+from patternops_core.policy.windows import named_window, windows_between
 from patternops_core.runtime.local import RunReport, new_run_id, run_locally
 from patternops_core.runtime.outcomes import catch_up
 from patternops_core.runtime.request import RunRequest, overruled, proposed_run
@@ -17,42 +17,50 @@ from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.definitions import open_project, with_stage
 
 
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    stage: str | None = None
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    on_start: Callable[[str], None] = lambda dataset: None
+    progress: Callable[[int], None] = lambda rows: None
+
+
 def run_pipelines(
-    plans: list[Plan],
-    *,
-    run_id: str | None = None,
-    window: str | None = None,
-    stage: str | None = None,
-    parameters: Mapping[str, str] | None = None,
-    on_start: Callable[[str], None] = lambda dataset: None,
-    progress: Callable[[int], None] = lambda rows: None,
+    plans: list[Plan], options: RunOptions, *, run_id: str | None, window: str | None, full_refresh: bool
 ) -> Iterator[RunReport]:
     """Each pipeline runs after those that it reads. A bad request is refused before any has started."""
-    plans, parameters = _in_order(with_stage(plans, stage)), parameters or {}
+    checked = []
+    for plan, request in _requests(plans, options, new_run_id() if run_id is None else run_id):
+        named = None if window is None else named_window(plan.definition.schedule, window)
+        request = replace(request, window=named, full_refresh=full_refresh)
+        checked.append((plan, _checked(plan, request, resumed=run_id is not None)))
+    for plan, request in checked:
+        yield run_locally(plan, request, on_start=options.on_start)
+
+
+def backfill_pipelines(plans: list[Plan], options: RunOptions, first: str, last: str) -> Iterator[RunReport]:
+    """One run for each window, oldest first. A window that fails does not stop the later ones."""
+    spans = [
+        (plan, _checked(plan, request, resumed=False), windows_between(plan.definition.schedule, first, last))
+        for plan, request in _requests(plans, options, "backfill")
+    ]
+    for plan, request, windows in spans:
+        for window in windows:
+            run_id = new_run_id(f"backfill__{window.end:%Y%m%dT%H%M}_")
+            yield run_locally(
+                plan, replace(request, run_id=run_id, window=window, backfill=True), on_start=options.on_start
+            )
+
+
+def _requests(plans: list[Plan], options: RunOptions, run_id: str) -> Iterator[tuple[Plan, RunRequest]]:
+    plans = _in_order(with_stage(plans, options.stage))
     known = dict.fromkeys(name for plan in plans for name in plan.definition.parameters)
-    for name in parameters.keys() - known if plans else ():
+    for name in options.parameters.keys() - known:
         raise UsageError(f"there is no parameter `{name}`; {advice(name, known)}")
-    shared = RunRequest(
-        run_id=new_run_id() if run_id is None else run_id,
-        stages=[stage] if stage else None,
-        progress=progress,
-    )
-    requests = [
-        replace(
-            shared,
-            window=None if window is None else named_window(plan.definition.schedule, window),
-            parameters={
-                name: text for name, text in parameters.items() if name in plan.definition.parameters
-            },
-        )
-        for plan in plans
-    ]
-    requests = [
-        _checked(plan, request, resumed=run_id is not None)
-        for plan, request in zip(plans, requests, strict=True)
-    ]
-    for plan, request in zip(plans, requests, strict=True):
-        yield run_locally(plan, request, on_start=on_start)
+    for plan in plans:
+        own = {name: text for name, text in options.parameters.items() if name in plan.definition.parameters}
+        stages = [options.stage] if options.stage else None
+        yield plan, RunRequest(run_id=run_id, stages=stages, parameters=own, progress=options.progress)
 
 
 def past_runs(path: Path, profile: str | None, limit: int, run_id: str | None) -> list[RunRecord]:

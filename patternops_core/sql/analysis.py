@@ -89,6 +89,11 @@ def parse_predicate(text: str) -> ParsedSql:
     return ParsedSql(text, tree, tuple(_common_issues(tree, text, True)), {}, _parameters(tree, text))
 
 
+def columns_in(predicate: str | None) -> set[str]:
+    tree = parse_predicate(predicate).tree if predicate else None
+    return {each.parts[0].name.lower() for each in tree.find_all(exp.Column)} if tree else set()
+
+
 def dataset_of(node: exp.Expr) -> str | None:
     """The dataset that a table in a parsed query stands for."""
     return node.meta.get("dataset") if isinstance(node, exp.Table) else None

@@ -38,22 +38,38 @@ def fill(template: str, **parts: exp.Expr | str | int) -> exp.Expr:
     return filled
 
 
-def column(name: str) -> exp.Column:
-    return exp.column(name, quoted=True)
+def column(name: str, of: str | None = None) -> exp.Column:
+    return exp.column(name, of, quoted=True)
 
 
 def named(expression: exp.Expr, name: str) -> exp.Expr:
     return exp.Alias(this=expression, alias=exp.to_identifier(name, quoted=True))
 
 
-def table(relation: Relation) -> exp.Table:
-    return exp.table_(relation.name, quoted=True)
+def table(relation: Relation, alias: str = "") -> exp.Table:
+    return exp.table_(relation.name, quoted=True, alias=alias or None)
 
 
-def select(columns: Iterable[exp.Expr | str], source: Relation | exp.Query) -> exp.Select:
+def select(columns: Iterable[exp.Expr | str], source: Relation | exp.Query, alias: str = "") -> exp.Select:
     items = [column(item) if isinstance(item, str) else item for item in columns]
-    origin = table(source) if isinstance(source, Relation) else source.subquery("t")
+    origin = table(source, alias) if isinstance(source, Relation) else source.subquery(alias or "t")
     return exp.Select(expressions=items).from_(origin, copy=False)
+
+
+def exists(source: Relation | exp.Query, alias: str, *conditions: exp.Expr) -> exp.Expr:
+    return exp.Exists(this=select([exp.convert(1)], source, alias).where(*conditions))
+
+
+def same(names: Iterable[str], left: str, right: str) -> exp.Expr:
+    """Whether two rows agree in these columns, where NULL equals NULL."""
+    pairs = [exp.NullSafeEQ(this=column(name, left), expression=column(name, right)) for name in names]
+    return exp.and_(*map(exp.paren, pairs), wrap=False)
+
+
+def joined_text(texts: Iterable[exp.Expr]) -> exp.Expr:
+    """One text that differs whenever any of these does. Lengths keep ("ab", "c") apart from ("a", "bc")."""
+    parts = [fill("coalesce(cast(length($text) as text) || ':' || $text, '-')", text=text) for text in texts]
+    return exp.Concat(expressions=[exp.Literal.string(""), *parts], coalesce=True)
 
 
 def sql_type(type_: str) -> exp.DataType:

@@ -4,7 +4,7 @@
         _delta_log/                       its transaction `patternops` holds the head manifest's id
         part-<id>.parquet
         _patternops/manifests/<id>.json
-        _patternops/quarantine/<id>.parquet
+        _patternops/attached/<id>-<purpose>.parquet    quarantined rows, and what increments remember
         _patternops/runs/<run>/<id>       says that this run tried that commit
 
 Delta readers pass over `_patternops`. A file there counts only if the head manifest leads to it.
@@ -27,8 +27,8 @@ class DatasetFolder:
     def rows_file(self, manifest_id: int) -> Path:
         return self.path / f"part-{manifest_id}.parquet"
 
-    def quarantine_file(self, manifest_id: int) -> Path:
-        return self.path / "_patternops" / "quarantine" / f"{manifest_id}.parquet"
+    def attachment_file(self, name: str) -> Path:
+        return self.path / "_patternops" / "attached" / f"{name}.parquet"
 
     def manifest_file(self, manifest_id: int) -> Path:
         return self.path / "_patternops" / "manifests" / f"{manifest_id}.json"
@@ -36,12 +36,19 @@ class DatasetFolder:
     def run_folder(self, run_id: str) -> Path:
         return self.path / "_patternops" / "runs" / hashlib.sha256(run_id.encode()).hexdigest()[:32]
 
+    def marker_file(self, manifest: Manifest) -> Path:
+        return self.run_folder(manifest.run_id) / str(manifest.id)
+
     def files_of(self, manifest: Manifest) -> list[Path]:
+        """Those that this commit brings."""
+        state = manifest.state
+        names = [*(batch.attachment for batch in state.quarantine), *state.progress.memories.values()]
+        attached = [self.attachment_file(name) for name in names if name.startswith(f"{manifest.id}-")]
         return [
             self.rows_file(manifest.id),
-            self.quarantine_file(manifest.id),
+            *attached,
             self.manifest_file(manifest.id),
-            self.run_folder(manifest.run_id) / str(manifest.id),
+            self.marker_file(manifest),
         ]
 
     def tried_by(self, run_id: str) -> set[int]:
@@ -49,13 +56,13 @@ class DatasetFolder:
 
     def write_manifest(self, manifest: Manifest, table_version: int) -> None:
         """Flushes the commit's other files too: the log must never name a file that a power cut lost."""
-        _, _, file, marker = files = self.files_of(manifest)
+        file, marker = self.manifest_file(manifest.id), self.marker_file(manifest)
         file.write_text(json.dumps({"table_version": table_version, **manifest.model_dump(mode="json")}))
         if manifest.mode:
             marker.parent.mkdir(parents=True, exist_ok=True)
             marker.touch()
             disk.flush(marker.parent.parent)
-        for path in filter(Path.exists, files):
+        for path in filter(Path.exists, self.files_of(manifest)):
             disk.flush(path)
             disk.flush(path.parent)
 

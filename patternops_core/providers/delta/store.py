@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -85,29 +85,28 @@ class DeltaStore:
             str(path / unquote(file["path"])) for file in sorted(files, key=lambda file: [*file.values()])
         ]
 
-    def quarantine_files(self, snapshot: Snapshot) -> list[str]:
-        batches = snapshot.manifest.quarantine if snapshot.manifest else ()
-        return [str(self._folder(snapshot.dataset).quarantine_file(batch.id)) for batch in batches]
+    def attachment_file(self, dataset: str, name: str) -> str:
+        return str(self._folder(dataset).attachment_file(name))
 
-    def reserve(self, manifest: Manifest) -> tuple[str, str]:
-        rows, quarantine, manifest_file, _ = self._folder(manifest.dataset).files_of(manifest)
+    def reserve(self, manifest: Manifest) -> str:
+        folder = self._folder(manifest.dataset)
         disk.make_folder(self._root)
-        for file in (quarantine, manifest_file):
+        for file in (folder.attachment_file("any"), folder.manifest_file(manifest.id)):
             file.parent.mkdir(parents=True, exist_ok=True)
-        return str(rows), str(quarantine)
+        return str(folder.rows_file(manifest.id))
 
-    def commit(self, manifest: Manifest) -> None:
+    def commit(self, manifest: Manifest, removed: Sequence[str] | None) -> None:
         folder = self._folder(manifest.dataset)
         try:
             with _reading(manifest.dataset):
-                table = self._fenced_table(folder, manifest)
+                table = self._fenced_table(folder, manifest, whole=removed is None)
                 folder.write_manifest(manifest, table.version() + 1)
         except BaseException:
             self.discard(manifest)
             raise
         version = table.version() + 1
         try:
-            _write_log_entry(table, folder.rows_file(manifest.id), manifest)
+            _write_log_entry(table, folder.rows_file(manifest.id), manifest, removed)
             disk.flush(folder.path / "_delta_log" / f"{version:020}.json")
             disk.flush(folder.path / "_delta_log")
         except CommitFailedError:
@@ -134,7 +133,7 @@ class DeltaStore:
     def _folder(self, dataset: str) -> DatasetFolder:
         return DatasetFolder(self._root.joinpath(*dataset.split(".")))
 
-    def _fenced_table(self, folder: DatasetFolder, manifest: Manifest) -> DeltaTable:
+    def _fenced_table(self, folder: DatasetFolder, manifest: Manifest, *, whole: bool) -> DeltaTable:
         """A handle at the manifest's parent. A write through it fails if anything was committed since."""
         table = _open(folder.path)
         if table is None:
@@ -143,55 +142,62 @@ class DeltaStore:
                     folder.path.as_uri(), pa.schema({RUN_ID: pa.string()}), configuration=_CONFIGURATION
                 )
             table = DeltaTable(folder.path.as_uri())
-        # Committing such a column without the feature succeeds, and leaves a table that nothing can open.
-        zoneless = any(column.type == "datetime" for column in manifest.columns)
-        if zoneless and "timestampNtz" not in (table.protocol().reader_features or ()):
+        if table.transaction_version(_TRANSACTION) == manifest.parent:
             try:
-                table.alter.add_feature(
-                    deltalake.TableFeatures.TimestampWithoutTimezone,
-                    allow_protocol_versions_increase=True,
-                    post_commithook_properties=_KEEP_LOG,
-                )
+                _make_room(table, folder.rows_file(manifest.id), manifest, whole=whole)
             except CommitFailedError:
                 raise _conflict(manifest) from None
+        # Asked again, since a handle moves to the head whenever it changes the table.
         if table.transaction_version(_TRANSACTION) != manifest.parent:
             raise _conflict(manifest)
         return table
 
 
-def _write_log_entry(table: DeltaTable, rows_file: Path, manifest: Manifest) -> None:
+def _make_room(table: DeltaTable, rows_file: Path, manifest: Manifest, *, whole: bool) -> None:
+    """Changes to the table's form come first, in log entries of their own. They show no rows."""
+    # Committing such a column without the feature succeeds, and leaves a table that nothing can open.
+    zoneless = any(column.type == "datetime" for column in manifest.state.columns)
+    if zoneless and "timestampNtz" not in (table.protocol().reader_features or ()):
+        feature = deltalake.TableFeatures.TimestampWithoutTimezone
+        table.alter.add_feature(
+            feature, allow_protocol_versions_increase=True, post_commithook_properties=_KEEP_LOG
+        )
+    if whole or not rows_file.exists():
+        return
+    stored = {field.name: field.type for field in table.schema().fields}
+    arriving = _schema_of(rows_file).fields
+    if other := [field.name for field in arriving if stored.get(field.name, field.type) != field.type]:
+        raise TerminalError(
+            f"an attempt that did not finish added `{other[0]}` to {manifest.dataset} with another type; "
+            "declare it as that type, or run with `--full-refresh`"
+        )
+    if new := [field for field in arriving if field.name not in stored]:
+        table.alter.add_columns(new, post_commithook_properties=_KEEP_LOG)
+
+
+def _write_log_entry(
+    table: DeltaTable, rows_file: Path, manifest: Manifest, removed: Sequence[str] | None
+) -> None:
+    now = int(time.time() * 1000)
+    mode, schema = ("overwrite", _schema_of(rows_file)) if removed is None else ("append", table.schema())
+    actions: list[AddAction | RemoveAction] = [
+        RemoveAction(str(Path(file).relative_to(rows_file.parent)), True, now) for file in removed or ()
+    ]
+    if rows := pq.read_metadata(rows_file).num_rows if rows_file.exists() else 0:
+        statistics = f'{{"numRecords": {rows}}}'
+        actions.append(AddAction(rows_file.name, rows_file.stat().st_size, {}, now, True, statistics))
+    else:
+        rows_file.unlink(missing_ok=True)
     fence = CommitProperties(app_transactions=[Transaction(_TRANSACTION, manifest.id)], max_commit_retries=0)
-    schema = table.schema()
-    actions: list[AddAction | RemoveAction] = []
-    mode = "append"
-    if manifest.mode:
-        rows = pq.ParquetFile(rows_file)
-        # An engine may mark a column as required because this batch happens to have no NULL in it.
-        arriving = pa.schema(field.with_nullable(True) for field in rows.schema_arrow)
-        stored = {field.name for field in schema.fields}
-        if manifest.mode == "replace" or manifest.total_rows == manifest.counts.written:
-            schema, mode = deltalake.Schema.from_arrow(arriving), "overwrite"
-        elif not stored.issuperset(arriving.names):
-            # Only Delta's own writer can add columns and rows in one commit.
-            batches = (batch.cast(arriving) for batch in rows.iter_batches())
-            deltalake.write_deltalake(
-                table,
-                pa.RecordBatchReader.from_batches(arriving, batches),
-                mode="append",
-                schema_mode="merge",
-                commit_properties=fence,
-                post_commithook_properties=_KEEP_LOG,
-            )
-            rows_file.unlink()
-            return
-        statistics = f'{{"numRecords": {manifest.counts.written}}}'
-        if manifest.counts.written:
-            size, now = rows_file.stat().st_size, int(time.time() * 1000)
-            actions.append(AddAction(rows_file.name, size, {}, now, True, statistics))
-        else:
-            rows_file.unlink()
     table.create_write_transaction(
         actions, mode, schema, commit_properties=fence, post_commithook_properties=_KEEP_LOG
+    )
+
+
+def _schema_of(rows_file: Path) -> deltalake.Schema:
+    # An engine may mark a column as required because this batch happens to have no NULL in it.
+    return deltalake.Schema.from_arrow(
+        pa.schema(field.with_nullable(True) for field in pq.read_schema(rows_file))
     )
 
 

@@ -10,15 +10,18 @@ import duckdb
 import pyarrow as pa
 from sqlglot import exp
 
-from patternops_core.contracts.backend import FileStore, Ledger, Snapshot, TypedValues
+from patternops_core.contracts.backend import STORED, Change, FileStore, Ledger, Snapshot, TypedValues
 from patternops_core.contracts.errors import StageError, TerminalError
-from patternops_core.contracts.manifest import Manifest
-from patternops_core.contracts.relation import REASONS, RUN_ID, SOURCE, Relation, Rows
+from patternops_core.contracts.manifest import DatasetState, Manifest
+from patternops_core.contracts.relation import RUN_ID, SOURCE, Relation, Rows
 from patternops_core.providers.duckdb.errors import translate, translated_errors
 from patternops_core.providers.duckdb.types import neutral_type
 from patternops_core.sql.build import DIALECT, cast, column, fill, named, select, sql_type, value_text
 
 _BATCH_ROWS = 100_000
+_VERSION = "_version"
+"""Stored with each row: the version of the dataset in which it last changed."""
+_FILE = "_file"
 
 
 class DuckDBBackend:
@@ -39,32 +42,14 @@ class DuckDBBackend:
         with self._errors():
             _set_variables(self._connection, values)
 
-    def read(self, snapshot: Snapshot) -> Relation:
-        assert snapshot.manifest
-        types = {each.name: each.type for each in snapshot.manifest.columns}
-        types |= {RUN_ID: "text"} | ({SOURCE: "text"} if snapshot.manifest.has_source else {})
-        files = self._files(self._store.data_files(snapshot))
-        # Files written before a column was added lack it.
-        items = [
-            cast(column(name) if name in files.columns else exp.null(), type_)
-            for name, type_ in types.items()
-        ]
-        return self._create("view", _render(select(map(named, items, types), files)))
+    def read(self, snapshot: Snapshot, since: int = 0) -> Relation:
+        rows = self._stored_rows(self._store.data_files(snapshot), snapshot.state)
+        query = select((name for name in rows.columns if name not in (_VERSION, _FILE)), rows)
+        return self._create("view", _render(query.where(column(_VERSION) > since) if since else query))
 
-    def read_quarantine(self, snapshot: Snapshot) -> Relation:
-        assert snapshot.manifest
-        files = self._files(self._store.quarantine_files(snapshot))
-        own = [name for name in files.columns if name[0] != "_"] or [
-            each.name for each in snapshot.manifest.columns
-        ]
-        empty = {REASONS: fill("cast(null as text[])")}
-        items = (
-            column(name)
-            if name in files.columns
-            else named(empty.get(name) or cast(exp.null(), "text"), name)
-            for name in [*own, REASONS, RUN_ID, SOURCE]
-        )
-        return self._create("view", _render(select(items, files)))
+    def read_attachments(self, dataset: str, names: Sequence[str]) -> Relation:
+        files = self._files([self._store.attachment_file(dataset, name) for name in names])
+        return self._create("view", _render(select((name for name in files.columns if name != _FILE), files)))
 
     def load(self, rows: Rows) -> Relation:
         name = next(self._names)
@@ -115,17 +100,18 @@ class DuckDBBackend:
         with self._errors():
             return Rows(open_reader(f"select * from ({sql}) limit 0").read_all().schema, batches)
 
-    def commit(self, manifest: Manifest, rows: exp.Query | None, quarantined: exp.Query | None) -> None:
-        rows_file, quarantine_file = self._store.reserve(manifest)
+    def commit(self, head: Snapshot, manifest: Manifest, change: Change) -> None:
+        rows_file = self._store.reserve(manifest)
         try:
-            if rows is not None:
-                self._write(self._in_stored_types(rows), rows_file, manifest.counts.written)
-            if quarantined is not None:
-                self._write(quarantined, quarantine_file, manifest.counts.quarantined)
+            removed = None if change.replace_all else self._files_to_rewrite(head, manifest, change.remove)
+            if change.add is not None:
+                self._write_rows(head, manifest, change, removed, rows_file)
+            for name, query in change.attachments.items():
+                self._write(query, self._store.attachment_file(manifest.dataset, name))
         except BaseException:
             self._store.discard(manifest)
             raise
-        self._store.commit(manifest)
+        self._store.commit(manifest, removed)
 
     def interrupt(self) -> None:
         for connection in (self._connection, *self._cursors):
@@ -136,30 +122,62 @@ class DuckDBBackend:
         self.interrupt()
         self._connection.close()
 
-    def _in_stored_types(self, query: exp.Query) -> exp.Query:
+    def _stored_rows(self, paths: list[str], state: DatasetState) -> Relation:
+        types = {**_row_types(state), _VERSION: "integer", _FILE: "text"}
+        files = self._files(paths)
+        # Files written before a column was added lack it.
         items = (
-            named(cast(column(name), self._store.stored_type(type_)), name)
-            for name, type_ in self.describe(query)
+            cast(column(name) if name in files.columns else exp.null(), type_)
+            for name, type_ in types.items()
         )
-        return select(items, query)
+        return self._create("view", _render(select(map(named, items, types), files)))
 
-    def _write(self, query: exp.Query, path: str, expected: int) -> None:
+    def _files_to_rewrite(self, head: Snapshot, manifest: Manifest, remove: exp.Expr | None) -> list[str]:
+        if remove is None:
+            return []
+        rows = self._stored_rows(self._store.data_files(head), manifest.state)
+        query = select([_FILE], rows, STORED).where(remove.copy()).distinct()
+        with self._errors():
+            return [path for (path,) in self._connection.execute(_render(query)).fetchall()]
+
+    def _write_rows(
+        self, head: Snapshot, manifest: Manifest, change: Change, removed: list[str] | None, path: str
+    ) -> None:
+        """A file cannot be changed, so the rows that stay in a removed one are written again."""
+        assert change.add is not None
+        types = _row_types(manifest.state)
+        values = [
+            named(cast(column(name), self._store.stored_type(type_)), name) for name, type_ in types.items()
+        ]
+        version = named(cast(exp.convert(manifest.version), "integer"), _VERSION)
+        query: exp.Query = select([*values, version], change.add)
+        untouched = 0 if removed is None else head.state.total_rows
+        if removed and change.remove:
+            old = self._stored_rows(removed, manifest.state)
+            untouched -= self.fetch(select([fill("count(*)")], old))[0]
+            stays = fill("not coalesce($goes, false)", goes=change.remove)
+            kept = select([*(value.copy() for value in values), _VERSION], old, STORED).where(stays)
+            query = kept.union(query, distinct=False)
+        total = untouched + self._write(query, path)
+        if total != manifest.state.total_rows:
+            raise TerminalError(
+                f"the dataset would have {total:,} rows, not the {manifest.state.total_rows:,} that were counted, "
+                "so nothing was committed; was its table changed by another tool?"
+            )
+
+    def _write(self, query: exp.Query, path: str) -> int:
         target = _render(exp.Literal.string(path))
         with self._errors():
             sql = f"copy ({_render(query)}) to {target} (format parquet, use_tmp_file false)"
             ((written,),) = self._connection.execute(sql).fetchall()
-        if written != expected:
-            raise TerminalError(
-                f"{expected:,} rows were judged but {written:,} written, so none were committed"
-            )
+        return int(written)
 
     def _files(self, paths: list[str]) -> Relation:
         if not paths:
-            return self._create("view", "select null as _nothing where false")
+            return self._create("view", f"select '' as {_FILE} where false")
         listing = ", ".join(_render(exp.Literal.string(glob.escape(path))) for path in paths)
-        return self._create(
-            "view", f"from read_parquet([{listing}], union_by_name = true, hive_partitioning = false)"
-        )
+        options = f"union_by_name = true, hive_partitioning = false, filename = '{_FILE}'"
+        return self._create("view", f"from read_parquet([{listing}], {options})")
 
     def _create(self, kind: str, sql: str) -> Relation:
         name = next(self._names)
@@ -206,6 +224,11 @@ class _ArrowSource:
         except BaseException as error:
             self._errors.append(error)
             raise
+
+
+def _row_types(state: DatasetState) -> dict[str, str]:
+    hidden = (RUN_ID, SOURCE) if state.has_source else (RUN_ID,)
+    return {each.name: each.type for each in state.columns} | dict.fromkeys(hidden, "text")
 
 
 def _set_variables(connection: duckdb.DuckDBPyConnection, values: TypedValues) -> None:

@@ -1,12 +1,13 @@
 """A folder as a source and a destination."""
 
 import glob
+import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from patternops_core import disk
 from patternops_core.contracts.connection import Part
-from patternops_core.contracts.errors import TerminalError, TransientError, classify_os_error
+from patternops_core.contracts.errors import TerminalError, classify_os_error
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Acquire, Publish
@@ -30,11 +31,20 @@ class FilesConnection:
         if (self._folder / pattern).is_file():
             return [open_file(self._folder / pattern, pattern, acquire.read)]
         matches = glob.glob(pattern, root_dir=self._folder, recursive=True)  # noqa: PTH207 - skips hidden files
-        names = sorted(name for name in set(matches) if self._holds_data(self._folder / name))
-        if not names:
-            # The commonest cause in production is a file that is late.
-            raise TransientError(f"no file matches `{pattern}` in the connection `{acquire.from_}`")
+        wanted = {name for name in matches if Path(name).name != acquire.ready}
+        names = sorted(name for name in wanted if self._holds_data(self._folder / name))
         return [open_file(self._folder / name, name, acquire.read) for name in names]
+
+    def exists(self, name: str) -> bool:
+        return (self._folder / name).exists()
+
+    def stamp(self, name: str) -> str:
+        status = (self._folder / name).stat()
+        return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+    def digest(self, name: str) -> str:
+        with (self._folder / name).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     def publish(self, publish: Publish, rows: Rows, types: Mapping[str, str]) -> int:
         suffix, compression = suffixes(publish.object)

@@ -1,0 +1,108 @@
+"""Commands on rejected rows."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.text import Text
+
+from patternops_core.cli import terminal
+from patternops_core.cli.terminal import JsonOption, PathArgument, ProfileOption, out
+
+if TYPE_CHECKING:
+    from patternops_core.services.quarantine import Held
+
+StageOption = Annotated[str, typer.Option(metavar="NAME", help="The stage that holds the rows.")]
+
+
+def list_quarantine(
+    path: PathArgument,
+    stage: Annotated[str | None, typer.Option(metavar="NAME", help="Only this stage.")] = None,
+    run_id: Annotated[str | None, typer.Option(metavar="ID", help="Only this run's rows.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="How many rows of the newest run to show.")] = 10,
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Count rejected rows by reason, and show the newest."""
+    from patternops_core.services import definitions, quarantine
+
+    with terminal.expected_failures(as_json):
+        plans = definitions.sound_plans(path, profile, stage)
+        found = [held for plan in plans for held in quarantine.held_rows(plan, stage, run_id, limit)]
+    if as_json:
+        terminal.print_json({"quarantines": [held.model_dump(mode="json") for held in found]})
+    elif not any(held.rows for held in found):
+        out.print("No rows are in quarantine.")
+    else:
+        for held in (held for held in found if held.rows):
+            _show_held(held)
+
+
+def export(
+    path: PathArgument,
+    stage: StageOption,
+    to: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write rejected rows for a spreadsheet, to be mended and replayed."""
+    from patternops_core.services import definitions, quarantine
+
+    with terminal.expected_failures(as_json):
+        rows = quarantine.export(definitions.only_plan(path, profile, stage), stage, to)
+    if as_json:
+        terminal.print_json({"file": str(to), "rows": rows})
+    else:
+        out.print(f"Wrote {rows:,} rows to {to}. Mend them, then run `quarantine replay` with `--from {to}`.")
+
+
+def replay(
+    path: PathArgument,
+    stage: StageOption,
+    corrections: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="An export, with corrections.")
+    ] = None,
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Put rejected rows through today's definition, and release those that now pass."""
+    from patternops_core.services import definitions, quarantine
+
+    with terminal.expected_failures(as_json):
+        done = quarantine.replay(definitions.only_plan(path, profile, stage), stage, corrections)
+    if as_json:
+        terminal.print_json(done.model_dump())
+        return
+    out.print(f"{done.dataset}: {done.released:,} released, {done.held:,} still held")
+    if done.not_replayable:
+        out.print(
+            f"{done.not_replayable:,} cannot be replayed, as their batch was rejected or has been replaced."
+        )
+    if done.unknown:
+        out.print(f"{done.unknown:,} rows of the file were passed over: they are not there to be replayed.")
+
+
+def _show_held(held: "Held") -> None:
+    runs = len({batch.run_id for batch in held.batches})
+    out.print(
+        Text.assemble((held.dataset, "bold"), f" holds {held.rows:,} rows from {runs} run{'s' * (runs > 1)}")
+    )
+    if held.batches[-1].breach:
+        out.print(
+            Text(
+                f"{held.batches[-1].rows:,} are from a rejected batch, and last until the next commit.",
+                "yellow",
+            )
+        )
+    out.print()
+    terminal.print_table(
+        ["Reason", "Rows"], ((reason, f"{rows:,}") for reason, rows in held.reasons.items()), right=[1]
+    )
+    if held.sample:
+        out.print(Text(f"\nFrom the run {held.batches[-1].run_id}:\n", "dim"))
+        rows = (
+            [", ".join(value) if isinstance(value, list) else value for value in row.values()]
+            for row in held.sample
+        )
+        terminal.print_table(list(held.sample[0]), rows)
+    out.print()

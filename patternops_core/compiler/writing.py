@@ -1,0 +1,130 @@
+"""Reviews how a stage takes its rows and writes them: increments, partitions and write modes."""
+
+from collections.abc import Iterator
+
+from patternops_core.compiler.columns import KnownColumns
+from patternops_core.compiler.rules import unknown_column
+from patternops_core.compiler.scope import Scope
+from patternops_core.contracts.plan import PlannedColumn, dataset_name
+from patternops_core.definition.document import Place
+from patternops_core.definition.partitions import format_problem
+from patternops_core.definition.pipeline import HISTORY_COLUMNS, Acquire, Stage, Write
+from patternops_core.definition.problems import listed
+from patternops_core.definition.types import TEMPORAL, parse_value
+
+_Problems = Iterator[tuple[Place, str]]
+
+# For each mode, the keys that it needs and those that it may have.
+_KEYS = {
+    "replace": ((), ("allow_empty",)),
+    "append": ((), ()),
+    "merge": (("key",), ("order_by", "delete_when")),
+    "window": (("column",), ()),
+    "history": (("key",), ("order_by", "allow_empty")),
+}
+
+
+def added_columns(stage: Stage) -> tuple[PlannedColumn, ...]:
+    return tuple(
+        PlannedColumn(name=name, type="timestamp")
+        for name in HISTORY_COLUMNS
+        if stage.write.mode == "history"
+    )
+
+
+def review_writing(scope: Scope, name: str, inputs: list[str], known: KnownColumns) -> None:
+    stage, schedule = scope.pipeline.stages[name], scope.pipeline.schedule
+    if stage.publish:
+        write = stage.publish.write
+        problems = [(("publish", *place), message) for place, message in _key_problems(write, write.mode)]
+    else:
+        problems = [*_key_problems(stage.write, stage.write_mode), *_column_problems(stage, known)]
+        problems += _increment_problems(scope, stage, inputs)
+    if stage.acquire:
+        problems += _acquire_problems(stage, stage.acquire, schedule.timezone)
+    if stage.write.mode == "window" and schedule.cron and not schedule.catch_up:
+        mend = "add `catch_up` to the schedule: `all`, `latest` or `none`"
+        problems.append((("write", "mode"), f"a missed run would leave a window empty; {mend}"))
+    for place, message in problems:
+        scope.document.report(("stages", name, *place), message)
+
+
+def _key_problems(write: Write, mode: str) -> _Problems:
+    needed, allowed = _KEYS[mode]
+    for key in needed:
+        if not getattr(write, key):
+            yield ("write",), f"`{mode}` needs `{key}`; add it"
+    for key in write.model_fields_set - {"mode", *needed, *allowed}:
+        modes = [other for other, keys in _KEYS.items() if key in keys[0] + keys[1]]
+        yield ("write", key), f"`{key}` has no meaning under `{mode}`; remove it, or use {listed(modes)}"
+
+
+def _column_problems(stage: Stage, known: KnownColumns) -> _Problems:
+    write = stage.write
+    named: dict[Place, str | None] = {("write", "key", index): name for index, name in enumerate(write.key)}
+    named |= {("write", "order_by"): write.order_by, ("write", "column"): write.column}
+    named[("acquire", "incremental", "cursor")] = stage.cursor
+    columns = {each.name: each for each in known.checked}
+    for place, name in named.items():
+        if name is None:
+            continue
+        column = columns.get(name, PlannedColumn(name=name))
+        needs_time = place[1] == "column" or (place[1] == "order_by" and write.mode == "history")
+        if problem := unknown_column(name, known):
+            yield place, problem
+        elif place[1] == "key" and column.mask not in (None, "hash"):
+            yield place, f"`{column.mask}` would make different keys equal; mask a key with `hash`"
+        elif place[1] != "key" and column.mask:
+            yield place, f"`{name}` is masked, so its values have no order; choose an unmasked column"
+        elif needs_time and column.type not in (None, *TEMPORAL):
+            yield place, f"`{name}` is {column.type}; choose a column of type {listed(TEMPORAL)}"
+    for name in columns.keys() & HISTORY_COLUMNS if write.mode == "history" else ():
+        yield ("write", "mode"), f"`history` adds the column `{name}`; give the stage's own another name"
+
+
+def _increment_problems(scope: Scope, stage: Stage, inputs: list[str]) -> _Problems:
+    if stage.incremental and stage.write_mode in ("replace", "window"):
+        yield (
+            ("write", "mode"),
+            (
+                f"an incremental batch has only new rows, so `{stage.write_mode}` would lose the others; "
+                "use `append`, `merge` or `history`"
+            ),
+        )
+    if stage.transform and (incremental := stage.transform.incremental):
+        if dataset_name(incremental.changes, scope.pipeline.pipeline) not in inputs:
+            yield (
+                ("transform", "incremental", "changes"),
+                f"the SQL does not read this; use one of {listed(inputs)}",
+            )
+        if (stage.policy.on_failure or scope.pipeline.policy.on_failure) == "pass_through":
+            yield (
+                ("transform", "incremental"),
+                "`pass_through` would send the whole input again; use `continue`",
+            )
+
+
+def _acquire_problems(stage: Stage, acquire: Acquire, zone: str) -> _Problems:
+    if partition := acquire.partition:
+        if problem := format_problem(partition.format):
+            yield ("acquire", "partition", "format"), problem
+        if stage.other_columns != "keep" and partition.column not in stage.columns:
+            yield (
+                ("acquire", "partition", "column"),
+                f"only declared columns are kept; add `{partition.column}: date`",
+            )
+    if not (incremental := acquire.incremental):
+        return
+    place: Place = ("acquire", "incremental")
+    if bool(incremental.by) == bool(incremental.cursor) or (
+        incremental.by and len(incremental.model_fields_set) > 1
+    ):
+        yield place, "`incremental` is `files`, or a mapping with a `cursor`; give one of the two"
+    if declared := stage.columns.get(incremental.cursor or ""):
+        if incremental.lookback and declared.type not in TEMPORAL:
+            yield (*place, "lookback"), f"`lookback` needs a cursor of type {listed(TEMPORAL)}; remove it"
+        try:
+            if incremental.start is not None:
+                parse_value(incremental.start, declared.type, zone)
+        except ValueError as error:
+            yield (*place, "start"), str(error)

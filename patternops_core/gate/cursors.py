@@ -1,0 +1,184 @@
+"""Takes each row of a growing source once.
+
+Rows below the floor (the cursor, less its lookback) are taken to have been seen. Rows at or above it,
+and rows with no usable cursor, are remembered by digest and number of copies. So ties are neither lost
+nor doubled, and the memory is as large as the lookback, not as the source.
+"""
+
+from dataclasses import replace
+
+from sqlglot import exp
+
+from patternops_core.contracts.attempt import Attempt, Increment
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.relation import MALFORMED, SOURCE
+from patternops_core.definition.pipeline import Incremental
+from patternops_core.definition.scalars import parse_duration
+from patternops_core.definition.types import TEMPORAL, parse_value
+from patternops_core.gate.quarantine import read_quarantine
+from patternops_core.gate.staged import DIGEST, Staged
+from patternops_core.gate.typed import Typed
+from patternops_core.gate.write_rules import content, in_window
+from patternops_core.sql.build import cast, column, fill, joined_text, literal, named, same, select
+from patternops_core.sql.conversion import as_text
+from patternops_core.sql.masks import masked
+from patternops_core.sql.measures import count_rows
+
+_COPIES = "_copies"
+_CURSOR = "_cursor"
+
+
+def row_digest(attempt: Attempt, typed: Typed) -> exp.Expr:
+    """Of the columns that there were at first, so that a new column does not make old rows look new."""
+    names = attempt.head.state.progress.digest_columns or sorted(typed.columns)
+    texts = [typed.text(name) if name in typed.columns else cast(exp.null(), "text") for name in names]
+    # A malformed row may keep nothing else.
+    position = fill(
+        "case when $malformed then $source end", malformed=column(MALFORMED), source=column(SOURCE)
+    )
+    text = joined_text([*texts, position])
+    if not any(typed.columns[name].mask for name in names if name in typed.columns):
+        return fill("md5($text)", text=text)
+    attempt.bind_mask_key()
+    return masked(text, "hash")
+
+
+class Cursor:
+    def __init__(self, attempt: Attempt, incremental: Incremental, scanned: Staged) -> None:
+        self._attempt, self._incremental, self._scanned = attempt, incremental, scanned
+        self._progress = attempt.head.state.progress
+        self._name = incremental.cursor or ""
+        self._column = scanned.columns[self._name].stored
+        assert self._column
+        self._type = self._column.type
+        if self._progress.cursor_column not in (None, self._name):
+            raise TerminalError(
+                f"the cursor was `{self._progress.cursor_column}`; change it back, or use `--full-refresh`"
+            )
+        if incremental.lookback and self._column.settled and self._type not in TEMPORAL:
+            raise TerminalError(
+                f"`lookback` needs a cursor that is a timestamp or a date, and `{self._name}` is {self._type}"
+            )
+        self._floor = self._value(self._progress.floor or incremental.start)
+        memory = self._progress.memories.get("rows")
+        self._memory = attempt.backend.read_attachments(attempt.stage.dataset, [memory]) if memory else None
+
+    def unseen(self) -> Staged:
+        backend, scanned = self._attempt.backend, self._scanned
+        names = list(scanned.relation.columns)
+        query: exp.Query = select(names, scanned.relation).where(self._is_remembered())
+        if self._memory:
+            query = _beyond(query, names, {DIGEST: select([DIGEST, _COPIES], self._memory)})
+        if self._attempt.backfill and self._type in TEMPORAL:
+            query = query.union(self._gaps(), distinct=False)
+        relation = backend.stage(query)
+        return replace(
+            scanned,
+            relation=relation,
+            seen_before=count_rows(backend, scanned.relation) - count_rows(backend, relation),
+        )
+
+    def advance(self, judged: Staged) -> Increment:
+        """Only accepted rows move the cursor, and none do in a backfill."""
+        cursor, floor = self._progress.cursor, self._progress.floor
+        if not self._attempt.backfill:
+            highest = fill("greatest(max($value), $old)", value=column(self._name), old=self._value(cursor))
+            lowest = highest
+            if lookback := self._incremental.lookback:
+                seconds = parse_duration(lookback).total_seconds()
+                lowest = (
+                    cast(
+                        fill("$highest - to_seconds($s)", highest=highest, s=exp.convert(seconds)), self._type
+                    )
+                    if self._type in TEMPORAL
+                    else highest
+                )
+            # It never falls, since the rows below it have been forgotten.
+            lowest = fill("greatest($lowest, $old)", lowest=lowest, old=self._floor)
+            cursor, floor = self._attempt.backend.fetch(
+                select([as_text(highest, self._type), as_text(lowest, self._type)], judged.accepted())
+            )
+        digest_columns = self._progress.digest_columns or (
+            tuple(sorted(judged.columns)) if count_rows(self._attempt.backend, judged.relation) else ()
+        )
+        progress = {
+            "cursor_column": self._name,
+            "cursor": cursor,
+            "floor": floor,
+            "digest_columns": digest_columns,
+        }
+        return Increment(progress, {"rows": self._next_memory(self._value(floor))})
+
+    def _value(self, text: str | None) -> exp.Expr:
+        assert self._column
+        if text is None or not self._column.settled:
+            return cast(exp.null(), self._type)
+        try:
+            return literal(parse_value(text, self._type, self._attempt.zone), self._type)
+        except ValueError:
+            raise TerminalError(
+                f"the cursor's start, or its stored value, is not of type {self._type}; mend `start`, or use `--full-refresh`"
+            ) from None
+
+    def _is_remembered(self) -> exp.Expr:
+        """Which of the scanned rows are told apart by the memory."""
+        reached = fill("coalesce($value >= $floor, true)", value=column(self._name), floor=self._floor)
+        if not self._attempt.backfill:
+            return reached
+        return exp.and_(
+            reached,
+            in_window(column(self._name), self._attempt.run.window)
+            if self._type in TEMPORAL
+            else exp.false(),
+        )
+
+    def _gaps(self) -> exp.Query:
+        """For a backfill: the window's rows below the floor that are neither stored nor held."""
+        attempt, scanned = self._attempt, self._scanned
+        names = list(scanned.relation.columns)
+        inside = in_window(column(self._name), attempt.run.window)
+        below = select(names, scanned.relation).where(inside, column(self._name) < self._floor)
+        if not attempt.head.state.has_data:
+            return below
+        stored, held = attempt.backend.read(attempt.head), read_quarantine(attempt.backend, attempt.head)
+        shared = [each for each in scanned.stored if each.name in stored.columns]
+        shown = [each.name for each in shared if each.name in held.columns]
+        as_stored = named(content(shared), "_as_stored")
+        digests = [as_stored, named(joined_text(map(scanned.held_text, shown)), "_as_held")]
+        copies = named(fill("count(*)"), _COPIES)
+        seen = {
+            "_as_stored": select([as_stored.copy(), copies], stored).where(inside).group_by("1"),
+            "_as_held": select(
+                [named(joined_text(map(column, shown)), "_as_held"), copies.copy()], held
+            ).group_by("1"),
+        }
+        return _beyond(select([*names, *digests], below), names, seen)
+
+    def _next_memory(self, floor: exp.Expr) -> exp.Query:
+        value = named(column(self._name), _CURSOR)
+        read = select([DIGEST, value], self._scanned.relation).where(self._is_remembered())
+        rows: exp.Query = select([DIGEST, _CURSOR, named(fill("count(*)"), _COPIES)], read).group_by("1", "2")
+        if self._memory:
+            earlier = select(
+                [DIGEST, named(cast(column(_CURSOR), self._type), _CURSOR), _COPIES], self._memory
+            )
+            rows = rows.union(earlier, distinct=False)
+        most = named(fill("max($copies)", copies=column(_COPIES)), _COPIES)
+        kept = fill("coalesce($value >= $floor, true)", value=column(_CURSOR), floor=floor)
+        return select([DIGEST, _CURSOR, most], rows).where(kept).group_by("1", "2")
+
+
+def _beyond(rows: exp.Query, names: list[str], seen: dict[str, exp.Select]) -> exp.Query:
+    """The copies of each row beyond those already seen. `seen` counts them, by one or more digests."""
+    copy = fill("row_number() over (partition by $digest)", digest=column(next(iter(seen))))
+    counts = [
+        fill(
+            "coalesce($copies, 0)",
+            copies=select([fill("max(_copies)")], query, "seen")
+            .where(same([digest], "seen", "arrived"))
+            .subquery(),
+        )
+        for digest, query in seen.items()
+    ]
+    numbered = select([exp.Star(), named(copy, "_copy")], rows)
+    return select(names, numbered, "arrived").where(column("_copy") > sum(counts[1:], counts[0]))

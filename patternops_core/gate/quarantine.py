@@ -1,0 +1,43 @@
+"""A dataset's quarantine: reading it, and what a commit makes of it."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+from sqlglot import exp
+
+from patternops_core.contracts.backend import Backend, Snapshot
+from patternops_core.contracts.manifest import HELD_ROW, QuarantineBatch
+from patternops_core.contracts.relation import REASONS, RUN_ID, SOURCE, Relation, Rows
+from patternops_core.sql.build import column, fill, named, select
+
+_MARKS = {REASONS: pa.list_(pa.string()), RUN_ID: pa.string(), SOURCE: pa.string(), HELD_ROW: pa.string()}
+
+
+def read_quarantine(
+    backend: Backend, snapshot: Snapshot, batches: Sequence[QuarantineBatch] | None = None
+) -> Relation:
+    """The held rows' columns as text, then `_reasons`, `_run_id`, `_source` and `_row`."""
+    names = [batch.attachment for batch in (snapshot.state.quarantine if batches is None else batches)]
+    if names:
+        return backend.read_attachments(snapshot.dataset, names)
+    schema = pa.schema({each.name: pa.string() for each in snapshot.state.columns} | _MARKS)
+    return backend.stage(select(schema.names, backend.load(Rows(schema, list))))
+
+
+def own_columns(held: Relation) -> list[str]:
+    return [name for name in held.columns if name not in _MARKS]
+
+
+def numbered(rows: exp.Query, run_id: str, version: int) -> exp.Query:
+    """Newly held rows, with their run and an id for each."""
+    row_id = fill("$prefix || cast(row_number() over () as text)", prefix=f"v{version}r")
+    return select([exp.Star(), named(exp.Literal.string(run_id), RUN_ID), named(row_id, HELD_ROW)], rows)
+
+
+def from_files(names: Sequence[str], of: str | None = None) -> exp.Expr:
+    """Whether a row came from one of these files."""
+    source = column(SOURCE, of)
+    without_line = fill("regexp_replace($source, ':[0-9]+$', '')", source=source)
+    return fill(
+        "coalesce($whole or $lined, false)", whole=source.isin(*names), lined=without_line.isin(*names)
+    )

@@ -1,0 +1,83 @@
+"""What a write mode or a cursor asks of each row."""
+
+from collections.abc import Iterable, Iterator
+
+from sqlglot import exp
+
+from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.context import Window
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.results import StoredColumn
+from patternops_core.definition.pipeline import HISTORY_COLUMNS, Stage
+from patternops_core.definition.types import TEMPORAL
+from patternops_core.gate.rules import Rule, if_judged, require_columns
+from patternops_core.gate.staged import DELETES, Staged
+from patternops_core.gate.typed import Typed
+from patternops_core.sql.build import cast, column, fill, joined_text, literal
+from patternops_core.sql.conversion import as_text
+
+TIE = "write.key"
+
+
+def rules_of_mode(attempt: Attempt, typed: Typed) -> Iterator[Rule]:
+    stage = attempt.stage.definition
+    write, mode = stage.write, stage.write_mode
+    try:
+        require_columns(
+            [*write.key, *filter(None, (write.order_by, write.column, stage.cursor))], list(typed.columns)
+        )
+        _require_times(typed, [write.column, write.order_by if mode == "history" else None])
+    except TerminalError as error:
+        raise TerminalError(f"the batch cannot be written: {error}") from None
+    if mode == "history" and (taken := typed.columns.keys() & HISTORY_COLUMNS):
+        raise TerminalError(f"`history` adds the column `{min(taken)}`; rename the source's with `source`")
+    for name in filter(None, (stage.cursor, write.order_by if mode == "history" else None)):
+        absent = fill("$value is null", value=column(name))
+        yield Rule(f"{name}.required", "quarantine", if_judged(typed, [name], absent, exp.false()))
+    if write.column:
+        outside = fill(
+            "not coalesce($inside, false)", inside=in_window(column(write.column), attempt.run.window)
+        )
+        yield Rule("write.window", "quarantine", if_judged(typed, [write.column], outside, exp.false()))
+    if write.key:
+        yield Rule(TIE, "quarantine", exp.false())
+
+
+def in_window(value: exp.Expr, window: Window) -> exp.Expr:
+    """A date or a zoneless time is taken in the session's zone, which is the schedule's."""
+    start, end = (literal(edge, "timestamp") for edge in (window.start, window.end))
+    return fill("$value >= $start and $value < $end", value=cast(value, "timestamp"), start=start, end=end)
+
+
+def order_column(stage: Stage) -> str | None:
+    """Under a cursor, a later row must win a merge whether or not it comes in the same batch."""
+    return stage.write.order_by or (stage.cursor if stage.write_mode == "merge" else None)
+
+
+def content(columns: Iterable[StoredColumn], of: str | None = None) -> exp.Expr:
+    """A digest of stored values. They are already masked, so it needs no key."""
+    return fill("md5($text)", text=joined_text(as_text(column(each.name, of), each.type) for each in columns))
+
+
+def with_ties_held(attempt: Attempt, staged: Staged) -> Staged:
+    """Rows that differ, but have the same key and order, are all held: nothing says which is right."""
+    stage = attempt.stage.definition
+    if not stage.write.key:
+        return staged
+    group = [staged.held, *map(column, [*stage.write.key, *filter(None, [order_column(stage)])])]
+    digest = fill(
+        "$content || cast($deletes as text)", content=content(staged.stored), deletes=column(DELETES)
+    )
+    lowest, highest = (
+        exp.Window(this=extreme(this=digest.copy()), partition_by=[each.copy() for each in group])
+        for extreme in (exp.Min, exp.Max)
+    )
+    tied = fill("not $held and $lowest <> $highest", held=staged.held, lowest=lowest, highest=highest)
+    return staged.flagged(attempt.backend, {TIE: tied})
+
+
+def _require_times(typed: Typed, names: Iterable[str | None]) -> None:
+    for name in filter(None, names):
+        stored = typed.columns[name].stored
+        if stored and stored.settled and stored.type not in TEMPORAL:
+            raise TerminalError(f"`{name}` is {stored.type}; declare it as a timestamp or a date")

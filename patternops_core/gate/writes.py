@@ -1,0 +1,106 @@
+"""Each write mode, as the rows that it adds and the condition under which stored rows go."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.backend import STORED
+from patternops_core.contracts.relation import RUN_ID, SOURCE, Relation
+from patternops_core.contracts.results import StoredColumn
+from patternops_core.gate.staged import DELETES, Staged
+from patternops_core.gate.write_rules import in_window, order_column
+from patternops_core.sql.build import cast, column, exists, fill, named, same, select
+from patternops_core.sql.measures import count_rows
+
+
+@dataclass(frozen=True)
+class Target:
+    """The dataset that a batch is written into."""
+
+    columns: Sequence[StoredColumn]
+    """As they will be after the write."""
+    rows: exp.Query
+    """The stored rows that count, with those columns, `_run_id` and `_source`."""
+    deletions: Relation | None
+
+
+@dataclass(frozen=True)
+class PlannedWrite:
+    add: exp.Query
+    written: int
+    """How many of the batch's rows take effect. The others are superseded."""
+    remove: exp.Expr | None = None
+    memories: Mapping[str, exp.Query] = field(default_factory=dict)
+
+
+def arrivals(attempt: Attempt, staged: Staged, columns: Sequence[StoredColumn]) -> exp.Query:
+    """The accepted rows with the dataset's columns, `_run_id`, `_source` and `_deletes`."""
+    own = {each.name for each in staged.stored}
+    values = [
+        column(each.name) if each.name in own else named(cast(exp.null(), each.type), each.name)
+        for each in columns
+    ]
+    return select(
+        [*values, named(exp.Literal.string(attempt.run.id), RUN_ID), SOURCE, DELETES], staged.accepted()
+    )
+
+
+def add_all(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
+    rows = arrivals(attempt, staged, target.columns)
+    return PlannedWrite(rows, count_rows(attempt.backend, rows))
+
+
+def replace_window(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
+    added = add_all(attempt, staged, target)
+    stored_time = column(attempt.stage.definition.write.column or "", STORED)
+    return PlannedWrite(added.add, added.written, in_window(stored_time, attempt.run.window))
+
+
+def merge(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
+    backend, stage = attempt.backend, attempt.stage.definition
+    key, order = stage.write.key, order_column(stage)
+    same_key = same(key, "other", "batch")
+    best = select([exp.Star()], newest_of(arrivals(attempt, staged, target.columns), key, order), "batch")
+    for others in filter(None, (target.rows, target.deletions)) if order else ():
+        newer = fill(
+            "$other > $own or ($other is not null and $own is null)",
+            other=column(order or "", "other"),
+            own=column(order or "", "batch"),
+        )
+        best = best.where(exp.not_(exists(others, "other", same_key, newer)))
+    winners = backend.stage(best)
+    # A row that wins with the values already stored is left as it is, so that it does not count as changed.
+    unchanged = exists(target.rows, "other", same((each.name for each in target.columns), "other", "batch"))
+    changes = backend.stage(
+        select([exp.Star()], winners, "batch").where(exp.or_(column(DELETES), exp.not_(unchanged)))
+    )
+    return PlannedWrite(
+        add=select([exp.Star()], changes).where(exp.not_(column(DELETES))),
+        written=count_rows(backend, winners),
+        remove=exists(changes, "batch", same(key, "batch", STORED)),
+        memories={"deletions": _deletions(winners, target, key, order)}
+        if order and stage.write.delete_when
+        else {},
+    )
+
+
+def newest_of(rows: exp.Query, key: Sequence[str], *order: str | None) -> exp.Query:
+    ordering = [exp.Ordered(this=column(name), desc=True, nulls_first=False) for name in order if name]
+    rank = exp.Window(
+        this=exp.RowNumber(),
+        partition_by=[column(name) for name in key],
+        order=exp.Order(expressions=ordering) if ordering else None,
+    )
+    return select([exp.Star()], select([exp.Star(), named(rank, "_rank")], rows)).where(column("_rank").eq(1))
+
+
+def _deletions(winners: Relation, target: Target, key: Sequence[str], order: str) -> exp.Query:
+    """Each deleted key's order is remembered, so that an older row which arrives late cannot bring it back."""
+    names = list(dict.fromkeys([*key, order]))
+    rows: exp.Query = select(names, winners).where(column(DELETES))
+    if target.deletions:
+        outlived = exists(winners, "batch", same(key, "batch", "other"))
+        rows = rows.union(select(names, target.deletions, "other").where(exp.not_(outlived)), distinct=False)
+    return rows
