@@ -1,5 +1,5 @@
 pipeline: first
-schedule: {cron: "0 6 * * *", start: 2025-01-01}
+schedule: {cron: "0 6 * * *", catch_up: latest}
 stages:
   readings:
     acquire: {object: data/readings.csv}

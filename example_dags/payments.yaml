@@ -2,7 +2,7 @@ pipeline: payments
 description: Card payments, checked and masked, then totalled by day.
 owner: finance
 tags: [daily, example]
-schedule: {cron: "0 2 * * *", timezone: Europe/Berlin, window: day, start: 2025-01-01}
+schedule: {cron: "0 2 * * *", timezone: Europe/Berlin, window: day, catch_up: latest}
 parameters:
   min_amount: {type: "decimal(12,2)", default: 0, description: Smaller payments are left out of the totals.}
 policy:

@@ -56,7 +56,12 @@ def _load(path: Path, profile: str | None) -> Plan:
 def _dag_arguments(plan: Plan) -> dict[str, Any]:
     pipeline, schedule = plan.definition, plan.definition.schedule
     first = first_window_end(schedule) if schedule.cron else None
-    cron = PipelineTimetable(schedule.cron, timezone=schedule.timezone) if schedule.cron else None
+    catch_up = schedule.catch_up or "none"
+    cron = (
+        PipelineTimetable(schedule.cron, timezone=schedule.timezone, catch_up=catch_up)
+        if schedule.cron
+        else None
+    )
     return {
         "dag_id": plan.name,
         "description": pipeline.description,
@@ -64,7 +69,7 @@ def _dag_arguments(plan: Plan) -> dict[str, Any]:
         "tags": set(pipeline.tags),
         "schedule": cron or [asset(dataset) for dataset in schedule.after] or None,
         "start_date": first and pendulum.instance(first).in_timezone(schedule.timezone),
-        "catchup": False,
+        "catchup": catch_up == "all",
         # Runs may safely overlap, but the last to commit wins a `replace`, and that should be the latest.
         "max_active_runs": 1,
         "params": form_fields(plan),

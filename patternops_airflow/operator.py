@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import BaseOperator, Connection, RetryDecision, RetryPolicy
 from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException, AirflowSkipException
 
-from patternops_airflow.parameters import WINDOW_PARAMETER, given_parameters
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.results import Decision, StageResult, Status
-from patternops_core.definition.problems import UsageError
+from patternops_core.definition.parameters import WINDOW_PARAMETER, given_parameters
+from patternops_core.definition.problems import UsageError, advice
 from patternops_core.policy.windows import last_complete_window, named_window
 
 if TYPE_CHECKING:
@@ -51,6 +51,11 @@ class StageOperator(BaseOperator):
         from patternops_core.runtime.stage import run_stage
 
         instance, run = context["ti"], context["dag_run"]
+        known = [*self.plan.definition.parameters, WINDOW_PARAMETER]
+        for key in (
+            set(run.conf or ()).difference(known, self.dag.params) if self.dag_id == self.plan.name else ()
+        ):
+            raise AirflowFailException(f"the run's conf has no parameter `{key}`; {advice(key, known)}")
         # Clearing a task does not reset `try_number`; it moves `max_tries` up instead.
         tries_before = max(0, instance.max_tries - (self.retries or 0))
         request = RunRequest(
@@ -59,7 +64,8 @@ class StageOperator(BaseOperator):
             orchestrator="airflow",
             attempt=max(1, instance.try_number - tries_before),
             window=self._window(context["params"].get(WINDOW_PARAMETER), run.logical_date or run.run_after),
-            parameters=given_parameters(self.plan, context["params"]),
+            parameters=given_parameters(self.plan.definition, context["params"]),
+            insisted=list(run.conf or ()),
             backfill=run.run_type == "backfill",
             secret=_connection_secret,
         )

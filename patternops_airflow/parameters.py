@@ -1,16 +1,13 @@
 """A pipeline's parameters as fields of Airflow's trigger form, and back."""
 
-import json
-from collections.abc import Mapping
 from typing import Any
 
 from airflow.sdk import Param
 
 from patternops_core.contracts.plan import Plan
+from patternops_core.definition.parameters import WINDOW_PARAMETER
 from patternops_core.definition.pipeline import Parameter
 from patternops_core.definition.types import family, parse_value
-
-WINDOW_PARAMETER = "window_start"
 
 _NATIVE = {"integer": "integer", "float": "number", "boolean": "boolean"}
 
@@ -26,15 +23,6 @@ def form_fields(plan: Plan) -> dict[str, Param]:
             "Empty: the last complete window before the logical date.",
         )
     return fields
-
-
-def given_parameters(plan: Plan, params: Mapping[str, Any]) -> dict[str, str]:
-    values = {name: params.get(name) for name in plan.definition.parameters}
-    return {
-        name: value if isinstance(value, str) else json.dumps(value)
-        for name, value in values.items()
-        if value is not None
-    }
 
 
 def _field(parameter: Parameter) -> Param:

@@ -1,36 +1,46 @@
-"""A cron timetable that fires at the core's ticks.
+"""A cron timetable that takes its ticks, and what to catch up, from the core.
 
 Airflow's own fires a tick that daylight saving skips an hour late, and can pass over the one
 after it. Then a window would never be run.
 """
 
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import Any
 
 import pendulum
+from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction, Timetable
 from airflow.timetables.trigger import CronTriggerTimetable
-
-if TYPE_CHECKING:
-    from patternops_core.policy.ticks import Ticks
 
 
 class PipelineTimetable(CronTriggerTimetable):
-    def _get_next(self, current: datetime) -> pendulum.DateTime:
-        return _for_airflow(self._ticks.after(_plain(current)))
+    def __init__(self, cron: str, *, timezone: str, catch_up: str) -> None:
+        super().__init__(cron, timezone=timezone)
+        self._settings = {"cron": cron, "timezone": timezone, "catch_up": catch_up}
 
-    def _get_prev(self, current: datetime) -> pendulum.DateTime:
-        return _for_airflow(self._ticks.before(_plain(current)))
+    def serialize(self) -> dict[str, Any]:
+        return dict(self._settings)
 
-    @property
-    def _ticks(self) -> "Ticks":
+    @classmethod
+    def deserialize(cls, data: dict[str, Any]) -> Timetable:
+        return cls(**data)
+
+    def next_dagrun_info(
+        self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
+    ) -> DagRunInfo | None:
+        from patternops_core.policy.catch_up import next_tick_to_run
         from patternops_core.policy.ticks import Ticks
 
-        return Ticks(self._expression, self._timezone.name)
+        tick = next_tick_to_run(
+            Ticks(self._settings["cron"], self._settings["timezone"]),
+            "all" if restriction.catchup else self._settings["catch_up"],  # A backfill asks for all.
+            datetime.now(UTC),
+            last_run=_plain(last_automated_data_interval and last_automated_data_interval.end),
+            first=_plain(restriction.earliest),
+        )
+        if restriction.latest and tick > restriction.latest:
+            return None
+        return DagRunInfo.exact(pendulum.instance(tick).in_timezone("UTC"))
 
 
-def _plain(moment: datetime) -> datetime:
-    return datetime.fromisoformat(moment.isoformat()).astimezone(UTC)
-
-
-def _for_airflow(moment: datetime) -> pendulum.DateTime:
-    return pendulum.instance(moment).in_timezone("UTC")
+def _plain(moment: Any) -> datetime | None:
+    return datetime.fromisoformat(moment.isoformat()).astimezone(UTC) if moment else None

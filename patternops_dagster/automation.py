@@ -6,11 +6,14 @@ from typing import Any
 import dagster as dg
 
 from patternops_core.contracts.plan import Plan
+from patternops_core.policy.catch_up import next_tick_to_run
 from patternops_core.policy.ticks import Ticks
 from patternops_core.policy.windows import first_window_end, last_complete_window
 from patternops_dagster import names
 from patternops_dagster.execution import TICK_TAG
 from patternops_dagster.partitions import partition_of
+
+_MOST_RUNS_A_TICK = 500
 
 _Partitions = dg.TimeWindowPartitionsDefinition | None
 
@@ -25,12 +28,20 @@ def pipeline_job(plan: Plan) -> Any:
 def pipeline_schedule(plan: Plan, job: str, partitions: _Partitions, running: bool) -> dg.ScheduleDefinition:
     schedule = plan.definition.schedule
     assert schedule.cron
-    ticks = Ticks(schedule.cron, schedule.timezone)
+    ticks, first = Ticks(schedule.cron, schedule.timezone), first_window_end(schedule)
 
-    def request(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+    def request(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         # Round a clock change Dagster may fire late, or twice for one tick; the run key makes that once.
-        tick = ticks.at_or_before(datetime.fromtimestamp(context.scheduled_execution_time.timestamp(), UTC))
-        return _run_for(plan, partitions, tick, run_key=tick.isoformat())
+        fired = ticks.at_or_before(datetime.fromtimestamp(context.scheduled_execution_time.timestamp(), UTC))
+        due = [fired]
+        if schedule.catch_up == "all":
+            # Dagster itself only ever catches up the latest tick.
+            due = [next_tick_to_run(ticks, "all", fired, last_run=_last_tick(context, plan), first=first)]
+            while due[-1] < fired and len(due) < _MOST_RUNS_A_TICK:
+                due.append(ticks.after(due[-1]))
+        due = [tick for tick in due if (first or tick) <= tick <= fired]
+        requests = [_run_for(plan, partitions, tick, run_key=tick.isoformat()) for tick in due]
+        return requests or dg.SkipReason("its window begins before the schedule's start, or has been run")
 
     return dg.ScheduleDefinition(
         name=f"{plan.name}_schedule",
@@ -56,6 +67,8 @@ def pipeline_sensor(plan: Plan, job: str, partitions: _Partitions, running: bool
             latest[dataset] = records[0].storage_id
         cursor = " ".join(f"{dataset}={event}" for dataset, event in latest.items())
         context.update_cursor(cursor)
+        if (first := first_window_end(plan.definition.schedule)) and datetime.now(UTC) < first:
+            return dg.SkipReason("its window begins before the schedule's start")
         return _run_for(plan, partitions, datetime.now(UTC), run_key=cursor)
 
     return dg.SensorDefinition(
@@ -68,11 +81,15 @@ def pipeline_sensor(plan: Plan, job: str, partitions: _Partitions, running: bool
     )
 
 
-def _run_for(
-    plan: Plan, partitions: _Partitions, tick: datetime, run_key: str
-) -> dg.RunRequest | dg.SkipReason:
+def _last_tick(context: dg.ScheduleEvaluationContext, plan: Plan) -> datetime | None:
+    scheduled = dg.RunsFilter(tags={"dagster/schedule_name": f"{plan.name}_schedule"})
+    runs = context.instance.get_runs(scheduled, limit=_MOST_RUNS_A_TICK)
+    return max(
+        (datetime.fromisoformat(run.tags[TICK_TAG]) for run in runs if TICK_TAG in run.tags), default=None
+    )
+
+
+def _run_for(plan: Plan, partitions: _Partitions, tick: datetime, run_key: str) -> dg.RunRequest:
     schedule = plan.definition.schedule
-    if (first := first_window_end(schedule)) and tick < first:
-        return dg.SkipReason("its window begins before the schedule's start")
     partition = partition_of(partitions, last_complete_window(schedule, tick)) if partitions else None
     return dg.RunRequest(run_key=run_key, partition_key=partition, tags={TICK_TAG: tick.isoformat()})

@@ -10,11 +10,12 @@ import dagster as dg
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.results import CheckResult, Status
+from patternops_core.definition.parameters import WINDOW_PARAMETER, given_parameters
 from patternops_core.definition.problems import UsageError
 from patternops_core.policy.windows import last_complete_window, named_window, read_moment
 from patternops_dagster import names
 from patternops_dagster.metadata import check_result, result_metadata
-from patternops_dagster.parameters import WINDOW_PARAMETER, given_parameters, resource_key
+from patternops_dagster.parameters import resource_key
 from patternops_dagster.partitions import window_of
 
 TICK_TAG = "patternops/tick"
@@ -43,7 +44,7 @@ def execute_stage(
         orchestrator="dagster",
         attempt=context.retry_number + 1,
         window=_window(context.run.tags, config, plan, partitions),
-        parameters=given_parameters(plan, config),
+        parameters=given_parameters(plan.definition, config),
         backfill="dagster/backfill" in context.run.tags,
         stages=_selected_stages(context, plan),
     )

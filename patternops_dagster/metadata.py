@@ -64,5 +64,5 @@ def _constraints(stage: StagePlan, name: str) -> dg.TableColumnConstraints:
     declared = stage.definition.columns.get(name)
     return dg.TableColumnConstraints(
         nullable=not (declared and declared.required),
-        unique=bool(declared and declared.unique and stage.definition.write.mode == "replace"),
+        unique=bool(declared and declared.unique and stage.definition.write_mode == "replace"),
     )

@@ -1,16 +1,13 @@
 """A pipeline's parameters as run config. They are a resource, so that one value serves every step."""
 
-import json
-from collections.abc import Mapping
 from typing import Any
 
 import dagster as dg
 
 from patternops_core.contracts.plan import Plan
+from patternops_core.definition.parameters import WINDOW_PARAMETER
 from patternops_core.definition.pipeline import Parameter
 from patternops_core.definition.types import parse_value
-
-WINDOW_PARAMETER = "window_start"
 
 _NATIVE: dict[str, Any] = {"integer": int, "float": float, "boolean": bool, "text": str}
 
@@ -28,14 +25,6 @@ def parameter_resources(plan: Plan) -> dict[str, dg.ResourceDefinition]:
         description = "For a run with no partition: a date on which the window starts, or a time within it."
         fields[WINDOW_PARAMETER] = dg.Field(str, is_required=False, description=description)
     return {key: dg.ResourceDefinition(lambda context: context.resource_config, config_schema=fields)}
-
-
-def given_parameters(plan: Plan, config: Mapping[str, Any]) -> dict[str, str]:
-    values = {name: config[name] for name in plan.definition.parameters if config.get(name) is not None}
-    return {
-        name: json.dumps(value) if isinstance(value, bool | dict | list) else str(value)
-        for name, value in values.items()
-    }
 
 
 def _field(parameter: Parameter) -> dg.Field:

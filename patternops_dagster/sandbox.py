@@ -6,7 +6,13 @@ from pathlib import Path
 from patternops_core.contracts.provider import NoOptions, Site
 from patternops_core.contracts.sandbox import Launch, ask
 
-_INSTANCE = "telemetry: {enabled: false}\nnux: {enabled: false}\n"
+_INSTANCE = """\
+telemetry: {enabled: false}
+nux: {enabled: false}
+concurrency:
+  runs:
+    tag_concurrency_limits: [{key: dagster/backfill, value: {applyLimitPerUniqueValue: true}, limit: 1}]
+"""
 _DEFINITIONS = """\
 from patternops_dagster import load_definitions
 

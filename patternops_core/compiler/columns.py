@@ -58,6 +58,8 @@ def known_columns(
     for target in stage.columns:
         # Only a run can tell which input feeds it, and the gate decides then.
         outputs.setdefault(target, Output(target, shape.rest if stage.use else frozenset()))
+    if stage.acquire and stage.acquire.partition and stage.other_columns == "keep":
+        outputs.setdefault(stage.acquire.partition.column, Output(stage.acquire.partition.column))
     columns = (
         _plan(target, output, stage.columns.get(target), upstream) for target, output in outputs.items()
     )

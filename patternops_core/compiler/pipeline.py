@@ -50,6 +50,10 @@ def _review_schedule(scope: Scope) -> None:
         scope.document.report(
             ("schedule", "after"), "a schedule has `cron` or `after`, not both", at_key=True
         )
+    if schedule.catch_up and not schedule.cron:
+        scope.document.report(("schedule", "catch_up"), "only the ticks of a `cron` can be missed; remove it")
+    if schedule.catch_up == "all" and not schedule.start:
+        scope.document.report(("schedule", "catch_up"), "`all` needs to know since when; add `start`")
     for index, reference in enumerate(schedule.after):
         place = ("schedule", "after", index)
         if "." not in reference or reference.startswith(f"{scope.pipeline.pipeline}."):

@@ -68,8 +68,8 @@ class Ledger(Protocol):
     def head(self, dataset: str) -> Snapshot:
         """The latest commit."""
 
-    def find(self, dataset: str, run_id: str) -> Snapshot | None:
-        """The last commit in which this run wrote data, however long ago."""
+    def find(self, dataset: str, key: str) -> Snapshot | None:
+        """The last commit with this among its manifest's keys, however long ago."""
 
 
 class Backend(Protocol):

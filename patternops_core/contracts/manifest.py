@@ -77,6 +77,7 @@ class Manifest(Data):
     mode: WriteMode | None
     """None for a rejected batch, which commits its quarantined rows and no data."""
     run_id: str
+    window: Window
     attempt_id: str
     committed_at: datetime
     definition: str
@@ -91,6 +92,16 @@ class Manifest(Data):
     @property
     def version(self) -> int:
         return version_of(self.id)
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """What a ledger finds it by."""
+        return (self.run_id, window_key(self.window)) if self.mode else ()
+
+
+def window_key(window: Window) -> str:
+    """No run id has a line end in it."""
+    return f"{window.start.timestamp()}\n{window.end.timestamp()}"
 
 
 def next_manifest_id(parent: int | None) -> int:

@@ -25,6 +25,15 @@ _EXPECTED = {
     "dict_type": "a mapping of names to their definitions",
     "too_short": "at least one entry",
 }
+_KNOWN_ELSEWHERE_AS = {
+    **dict.fromkeys(("depends_on", "needs", "deps", "upstream"), "after"),
+    **dict.fromkeys(("sql", "select", "query"), "transform"),
+    **dict.fromkeys(("nullable", "not_null"), "required"),
+    **dict.fromkeys(("path", "file", "table"), "object"),
+    **dict.fromkeys(("tasks", "steps"), "stages"),
+    "retries": "policy.retry.max",
+    "enum": "values",
+}
 
 
 def unsupported_message(what: str) -> str:
@@ -55,6 +64,8 @@ def _message(detail: ErrorDetails, model: type[Model], place: Place, in_pipeline
         return f"`{key}` is missing here; add it"
     if given in ("", None) and detail["loc"][-1:] != ("[key]",):
         return f"`{key}` has no value; give it one, or remove it"
+    if kind == "value_error" and key in ("from", "to") and re.search(r"^\w[\w/-]*\.\w+$", given):
+        return f"`{key}` names a connection in the profile; put the file's name under `object`"
     if kind == "value_error":
         return str(context["error"])
     if kind == "literal_error":
@@ -77,6 +88,8 @@ def _unknown_key(key: str, value: Any, owner: type[Model], in_pipeline: bool) ->
         return unsupported_message(key)
     if in_pipeline and (message := technology_key_message(key)):
         return message
+    if (ours := _KNOWN_ELSEWHERE_AS.get(key)) and ours.partition(".")[0] in owner.keys():  # noqa: SIM118
+        return f"unknown key `{key}`; did you mean `{ours}`?"
     if value == "" and not key.isidentifier():
         return "this is read as a key; inside braces, quote text with a comma and put a space after a colon"
     return f"unknown key `{key}`; {advice(key, owner.keys())}"

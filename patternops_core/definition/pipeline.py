@@ -320,7 +320,7 @@ class Stage(Model):
     def predicates(self) -> dict[tuple[str, ...], str]:
         """Every condition on a row, by its place in the stage."""
         found: dict[tuple[str, ...], str | None] = {
-            ("acquire", "where"): self.acquire and self.acquire.where,
+            ("acquire", "where"): self.acquire.where if self.acquire else None,
             ("write", "delete_when"): self.write.delete_when,
             **{("checks", name, "expect"): check.expect for name, check in self.checks.items()},
         }

@@ -41,6 +41,10 @@ def _must_be_recomputed(attempt: Attempt, candidate: Candidate, head: Snapshot) 
     """Most batches do not depend on the head, and need only be judged and described again."""
     if candidate.replayed:
         return candidate.replayed.batch not in head.state.quarantine
+    settled = {(each.name, each.type) for each in head.state.columns if each.settled}
+    arriving = {each.name: each.type for each in candidate.staged.stored}
+    if head.state.columns != attempt.head.state.columns and any(arriving.get(n, t) != t for n, t in settled):
+        return True  # The other run fixed a type first.
     moved = head.state.progress != attempt.head.state.progress
     return attempt.stage.definition.incremental and moved and not attempt.full_refresh
 

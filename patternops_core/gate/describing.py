@@ -92,12 +92,13 @@ class Description:
             for kind, rows in {**candidate.increment.memories, **write.memories}.items()
         }
         progress = {**candidate.increment.progress, "memories": kept.progress.memories | memories}
+        key_id = candidate.staged.mask_key_id or kept.mask_key_id
         state = DatasetState(
             origin=before.origin or self._id,
             total_rows=kept.total_rows - removed + count_rows(backend, write.add),
             columns=columns,
             has_source=kept.has_source or (candidate.staged.acquired and self._stage.acquire is not None),
-            mask_key_id=candidate.staged.mask_key_id or kept.mask_key_id,
+            mask_key_id=key_id if any(each.mask == "hash" for each in columns) else None,
             quarantine=(*self._still_held(before), *self._newly_held(breach=False)),
             progress=kept.progress.model_copy(update=progress),
         )
@@ -123,7 +124,9 @@ class Description:
         stored = self._attempt.backend.read(self._head) if needed else None
         types = {each.name: each.type for each in columns} | {RUN_ID: "text", SOURCE: "text"}
         values = [
-            column(name) if stored and name in stored.columns else named(cast(exp.null(), type_), name)
+            column(name)
+            if stored and stored.columns.get(name) == type_
+            else named(cast(exp.null(), type_), name)
             for name, type_ in types.items()
         ]
         return select(values, stored) if stored else exp.Select(expressions=values).where(exp.false())
@@ -142,6 +145,12 @@ class Description:
         for batch in before.quarantine:
             if replayed:
                 yield from self._reduced(batch, replayed.remaining) if batch == replayed.batch else [batch]
+            elif batch.breach and batch.run_id == attempt.run.id and self._candidate.passed_through:
+                yield batch  # They are why the stage failed.
+            elif exposed := self._exposed_by(batch):
+                attempt.warn(
+                    f"{batch.rows:,} quarantined rows were dropped, as they hold `{exposed}` unmasked"
+                )
             elif batch.breach or (batch.run_id == attempt.run.id and not self._stage.incremental):
                 continue  # A run that is done again supersedes its own, unless it takes no row twice.
             elif files:
@@ -152,6 +161,12 @@ class Description:
                 )
             else:
                 yield batch.model_copy(update={"current": batch.current and not self._replaces(batch)})
+
+    def _exposed_by(self, batch: QuarantineBatch) -> str | None:
+        """A column that is masked now, but was not when these rows were held."""
+        masked = {name for name, each in self._stage.columns.items() if each.mask} - batch.masks.keys()
+        held = quarantine.read_quarantine(self._attempt.backend, self._head, [batch]) if masked else None
+        return min(masked & held.columns.keys(), default=None) if held else None
 
     def _replaces(self, batch: QuarantineBatch) -> bool:
         mode, window = self._stage.write_mode, self._attempt.run.window
@@ -196,6 +211,7 @@ class Description:
             parent=self._parent,
             mode=None if written is None else self._stage.write_mode,
             run_id=attempt.run.id,
+            window=attempt.run.window,
             attempt_id=attempt.id,
             committed_at=datetime.now(UTC),
             definition=attempt.stage.fingerprint,

@@ -42,10 +42,10 @@ def _clashes(
             yield f"`{old.name}` is now dropped, but stored rows hold it; keep it"
         if (new := arriving.get(old.name)) is None:
             continue
-        if old.mask != new.mask:
+        if old.mask != new.mask and old.settled:
             before, after = (f"`mask: {each.mask}`" if each.mask else "no mask" for each in (old, new))
             yield f"`{new.name}` now has {after}, but stored rows have {before}; change it back"
         if old.mask == "hash" and key_id not in (None, stored.mask_key_id):
             yield f"stored values of `{new.name}` were hashed under another mask key; use that key"
-        if old.type != new.type:
+        if old.type != new.type and old.settled:
             yield f"`{new.name}` is now {new.type}, but is stored as {old.type}; declare it as {old.type}"

@@ -185,7 +185,12 @@ def _as_batch(attempt: Attempt, rows: exp.Query, names: list[str]) -> Batch:
     stage, stored = attempt.stage.definition, attempt.head.state.columns
     kept = [name for name in names if name in stage.columns or stage.other_columns == "keep"]
     lacking = [name for name in stage.columns if name not in kept]
-    values = [*kept, *(cast(exp.null(), "text") for _ in lacking), HELD_ROW, exp.false()]
+    values: list[exp.Expr | str] = [
+        *kept,
+        *(cast(exp.null(), "text") for _ in lacking),
+        HELD_ROW,
+        exp.false(),
+    ]
     relation = attempt.backend.view(select(values, rows), [*kept, *lacking, SOURCE, MALFORMED])
     inherited = {each.name: Inheritance(frozenset(each.classes), each.mask) for each in stored}
     return Batch(
@@ -196,7 +201,9 @@ def _as_batch(attempt: Attempt, rows: exp.Query, names: list[str]) -> Batch:
 def _unique_among_stored(attempt: Attempt, staged: Staged, batch: QuarantineBatch) -> Staged:
     """A corrected row must not repeat a key of the batch that it joins."""
     stage = attempt.stage.definition
-    keys = {f"{name}.unique": (name,) for name, each in stage.columns.items() if each.unique}
+    keys: dict[str, tuple[str, ...]] = {
+        f"{name}.unique": (name,) for name, each in stage.columns.items() if each.unique
+    }
     keys |= {name: check.unique for name, check in stage.checks.items() if check.unique}
     stored = attempt.backend.read(attempt.head)
     released = column(RUN_ID, "other").like(f"{REPLAY_PREFIX}%")

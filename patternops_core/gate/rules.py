@@ -42,6 +42,8 @@ def row_rules(attempt: Attempt, typed: Typed) -> Iterator[Rule]:
             misfits = fill(
                 "$misfits and not $malformed", misfits=typed.misfits(name), malformed=column(MALFORMED)
             )
+            if each.declared and each.type == "float":  # SQL and Parquet can bring NaN and infinity.
+                misfits = exp.or_(misfits, fill("coalesce(not isfinite($value), false)", value=column(name)))
             yield Rule(f"{name}.type", "quarantine", misfits)
         yield from _constraints(attempt, typed, name)
     for name, check in attempt.stage.definition.checks.items():

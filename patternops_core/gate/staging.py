@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import SOURCE, Batch
 from patternops_core.gate import cursors, write_rules
 from patternops_core.gate.columns import settle_columns
@@ -34,20 +35,11 @@ def scan_batch(attempt: Attempt, batch: Batch) -> Staged:
         extras[DELETES] = row_condition(attempt, typed, "write.delete_when", stage.write.delete_when, False)
     if stage.cursor:
         extras[DIGEST] = cursors.row_digest(attempt, typed)
-    wanted = exp.true()
+    wanted: exp.Expr = exp.true()
     if stage.acquire and stage.acquire.where:
         # A row that cannot be judged is not filtered away unseen: it goes on, to quarantine.
         wanted = row_condition(attempt, typed, "where", stage.acquire.where, True)
-    if any(each.mask == "hash" for each in columns.values()):
-        key_id: str | None = attempt.bind_mask_key()
-    else:
-        key_id = next(
-            filter(
-                None,
-                (attempt.inputs[name].mask_key_id for name in attempt.stage.inputs if name in attempt.inputs),
-            ),
-            None,
-        )
+    key_id = _mask_key_id(attempt, hashes=any(each.mask == "hash" for each in columns.values()))
     relation = attempt.backend.stage(_scan(typed, rules, extras, wanted))
     return Staged(relation, columns, rules, batch.acquired, key_id)
 
@@ -60,6 +52,17 @@ def compare_rows(attempt: Attempt, staged: Staged) -> Staged:
     if comparisons:
         staged = staged.flagged(attempt.backend, comparisons)
     return write_rules.with_ties_held(attempt, staged)
+
+
+def _mask_key_id(attempt: Attempt, *, hashes: bool) -> str | None:
+    """Hashes made under two keys never match, so a join of them would come out empty in silence."""
+    users = {each.mask_key_id: name for name, each in attempt.inputs.items() if each.mask_key_id}
+    if hashes:
+        users.setdefault(attempt.bind_mask_key(), "this stage")
+    if len(users) > 1:
+        first, second, *_ = users.values()
+        raise TerminalError(f"{first} and {second} hash under different mask keys; load both under one key")
+    return next(iter(users), None)
 
 
 def _scan(typed: Typed, rules: Sequence[Rule], extras: Mapping[str, exp.Expr], wanted: exp.Expr) -> exp.Query:

@@ -63,7 +63,8 @@ def merge(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
     key, order = stage.write.key, order_column(stage)
     same_key = same(key, "other", "batch")
     best = select([exp.Star()], newest_of(arrivals(attempt, staged, target.columns), key, order), "batch")
-    for others in filter(None, (target.rows, target.deletions)) if order else ():
+    rivals: list[Relation | exp.Query] = [target.rows, *filter(None, [target.deletions])]
+    for others in rivals if order else ():
         newer = fill(
             "$other > $own or ($other is not null and $own is null)",
             other=column(order or "", "other"),

@@ -2,21 +2,26 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 
 from patternops_core.contracts.errors import TerminalError
+from patternops_core.sql.naming import loose_name
 
 _RECORDS_PER_BATCH = 50_000
 _FORMS = "an Arrow table, a data frame, a list of dicts, or a generator of any of these"
 
 
-def returned_batches(returned: Any) -> Iterator[pa.RecordBatch]:
-    """At least one batch, so that there is a schema."""
+def returned_batches(returned: Any, declared: Container[str] = ()) -> Iterator[pa.RecordBatch]:
+    """At least one batch, so that there is a schema.
+
+    In dicts, `declared` columns travel as text: the gate types them, so no batch need agree with the first.
+    """
     schema = None
-    for table in _tables(returned):
+    for table in _tables(returned, declared):
         if schema is None and table.num_columns:
             # A column that is all NULL so far can only be held open as text.
             schema = pa.schema(
@@ -29,7 +34,7 @@ def returned_batches(returned: Any) -> Iterator[pa.RecordBatch]:
         yield pa.RecordBatch.from_pylist([])
 
 
-def _tables(returned: Any) -> Iterator[pa.Table]:
+def _tables(returned: Any, declared: Container[str]) -> Iterator[pa.Table]:
     if _is_frame(returned):
         yield from _frame_tables(returned)
     elif isinstance(returned, Iterable) and not isinstance(returned, str | bytes | Mapping):
@@ -38,10 +43,10 @@ def _tables(returned: Any) -> Iterator[pa.Table]:
             if are_records:
                 # Copied, since a generator may yield one dict again and again.
                 while records := [dict(record) for record in itertools.islice(items, size)]:
-                    yield _from_records(records)
+                    yield _from_records(records, declared)
             else:
                 for item in items:
-                    yield from _tables(item)
+                    yield from _tables(item, declared)
     else:
         what = "nothing" if returned is None else f"a {type(returned).__name__}"
         raise TerminalError(f"the stage gave {what}; it must give {_FORMS} ([] for no rows)")
@@ -60,9 +65,12 @@ def _frame_tables(frame: Any) -> Iterator[pa.Table]:
         yield pa.Table.from_batches([batch]).select(keep)
 
 
-def _from_records(records: list[dict[Any, Any]]) -> pa.Table:
-    keys = dict.fromkeys(key for record in records for key in record)
-    return pa.table({str(key): _array([record.get(key) for record in records]) for key in keys})
+def _from_records(records: list[dict[Any, Any]], declared: Container[str]) -> pa.Table:
+    columns = {}
+    for key in dict.fromkeys(key for record in records for key in record):
+        values = [record.get(key) for record in records]
+        columns[str(key)] = _texts(values) if loose_name(str(key)) in declared else _array(values)
+    return pa.table(columns)
 
 
 def _array(values: list[Any]) -> pa.Array:
@@ -70,16 +78,28 @@ def _array(values: list[Any]) -> pa.Array:
     kinds = {(type(value), getattr(value, "tzinfo", None) is None) for value in values if value is not None}
     if len(kinds) <= 1 or {kind for kind, _ in kinds} == {int, float}:
         try:
-            return pa.array(values)
+            array = pa.array(values)
+            # Arrow takes just the digits that these values need, and the next batch may need more.
+            return (
+                array.cast(pa.decimal128(38, array.type.scale))
+                if pa.types.is_decimal128(array.type)
+                else array
+            )
         except (pa.ArrowException, OverflowError, TypeError):
             pass
+    return _texts(values)
+
+
+def _texts(values: list[Any]) -> pa.Array:
     return pa.array([_text(value) for value in values], pa.string())
 
 
 def _text(value: Any) -> str | None:
     if isinstance(value, bool | dict | list):
         return json.dumps(value, default=str)
-    return None if value is None else str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return None if value is None else format(value, "f") if isinstance(value, Decimal) else str(value)
 
 
 def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:

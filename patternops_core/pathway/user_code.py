@@ -21,7 +21,7 @@ from patternops_core.pathway.returned_rows import returned_batches
 from patternops_core.pathway.transform import derived_batch, input_shapes
 from patternops_core.sql.build import select
 from patternops_core.sql.lineage import Output
-from patternops_core.sql.naming import refuse_twins
+from patternops_core.sql.naming import loose_name, refuse_twins
 
 _POLL_SECONDS = 0.05
 
@@ -88,6 +88,8 @@ class _Worker:
 
     def __init__(self, call: Callable[[], Any], attempt: Attempt) -> None:
         self._attempt = attempt
+        columns = attempt.stage.definition.columns.items()
+        self._declared = {loose_name(each.source or name) for name, each in columns if each.type != "binary"}
         self._handed: queue.Queue[pa.RecordBatch | StageError | None] = queue.Queue(maxsize=2)
         self._stopped = threading.Event()
         run = contextvars.copy_context().run
@@ -114,7 +116,7 @@ class _Worker:
 
     def _produce(self, call: Callable[[], Any]) -> None:
         try:
-            for batch in returned_batches(call()):
+            for batch in returned_batches(call(), self._declared):
                 if not self._hand(batch):
                     return
             self._hand(None)
@@ -138,7 +140,7 @@ class _Worker:
         if stage.definition.protects_values or sees_classes:
             said = " (its message is withheld, since this stage handles protected values)"
         else:
-            said = f": {str(error)[:500]}" if str(error) else ""
+            said = f": {error}" if str(error) else ""
         frames = [
             frame
             for frame in traceback.extract_tb(error.__traceback__)

@@ -25,9 +25,11 @@ def decide_batch(stage: StagePlan, facts: BatchFacts) -> Decision:
     if counts.quarantined > _allowed(limit, judged):
         worst = sorted((each for each in facts.checks if each.on_fail == "quarantine"), key=_most_rows_first)
         causes = ", ".join(f"{each.name}: {each.failed_rows:,}" for each in worst[:3] if each.failed_rows)
+        mend = "mend the source"
+        if stage.sql and worst[0].name.endswith(".type"):
+            mend = "a value is never rounded into a type, so round or cast it in the SQL"
         objections.append(
-            f"{tally} ({causes}), over the limit of {limit}; "
-            "mend the source, or raise `policy.quarantine.limit`"
+            f"{tally} ({causes}), over the limit of {limit}; {mend}, or raise `policy.quarantine.limit`"
         )
     objections += [
         f"the check `{check.name}` failed: {check.detail}"

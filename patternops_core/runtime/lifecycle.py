@@ -1,13 +1,14 @@
 """One pass of one stage: configure, initialise, execute, observe, persist. `run_stage` then emits."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
-from patternops_core.contracts.attempt import Attempt, Increment, Input, Run
-from patternops_core.contracts.backend import Backend, Snapshot
+from patternops_core.contracts.attempt import Attempt, Increment, Run
+from patternops_core.contracts.backend import Snapshot
 from patternops_core.contracts.errors import CommitConflictError, QualityBreachError, TerminalError
 from patternops_core.contracts.manifest import Manifest, QuarantineBatch
 from patternops_core.contracts.plan import Plan, StagePlan
@@ -28,6 +29,7 @@ from patternops_core.pathway.transform import pass_through_batch, transform_batc
 from patternops_core.pathway.user_code import stage_context, user_batch
 from patternops_core.registry.stages import load_stage, read_options
 from patternops_core.runtime.clocks import Deadline
+from patternops_core.runtime.inputs import open_input
 from patternops_core.runtime.request import RunRequest, typed_parameters
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.binding import NOW
@@ -109,7 +111,7 @@ class Lifecycle:
             times = {"window_start": run.window.start, "window_end": run.window.end, NOW: run.now}
             backend.bind({**parameters, **{name: (time, "timestamp") for name, time in times.items()}})
             inputs = {
-                dataset: self._open_input(backend, dataset)
+                dataset: open_input(backend, self.plan, self.stage, self.run, dataset, self.findings.warn)
                 for dataset in (self.stage.reads if reads is None else reads)
             }
             self.findings.inputs = {dataset: each.version for dataset, each in inputs.items()}
@@ -141,15 +143,6 @@ class Lifecycle:
             )
             yield attempt, head
 
-    def _open_input(self, backend: Backend, dataset: str) -> Input:
-        # Run ids belong to one pipeline: Airflow gives every DAG's scheduled runs the same ones.
-        own = backend.ledger.find(dataset, self.run.id) if dataset.startswith(f"{self.plan.name}.") else None
-        snapshot = own or backend.ledger.head(dataset)
-        manifest = snapshot.manifest
-        if manifest is None or not manifest.state.has_data:
-            raise TerminalError(f"it reads {dataset}, which has no data yet; run that stage first")
-        return Input(snapshot, backend.read(snapshot), manifest.version)
-
     def _execute(self, attempt: Attempt, doer: Any) -> tuple[Staged, Increment, dict[str, Any]]:
         """The batch, scanned into staging; what it adds to the stage's progress; and its notes."""
         if doer is None:
@@ -164,8 +157,12 @@ class Lifecycle:
         context = stage_context(
             attempt, {name: noted.get(name, {}) for name in self.plan.ancestors(self.stage.name)}
         )
-        with user_batch(attempt, partial(doer, context)) as batch:
-            return scan_batch(attempt, batch), Increment(), context.noted
+        secrets = self.workspace.secrets
+        with secrets.kept_out_of(context.log), user_batch(attempt, partial(doer, context)) as batch:
+            scanned = scan_batch(attempt, batch)
+        if secrets.redact(text := json.dumps(context.noted, ensure_ascii=False)) != text:
+            raise TerminalError("a note holds a secret from the profile, and notes are stored; leave it out")
+        return scanned, Increment(), context.noted
 
     def _observe(
         self, attempt: Attempt, scanned: Staged, increment: Increment, notes: dict[str, Any]

@@ -10,6 +10,7 @@ from patternops_core.contracts.context import Window
 from patternops_core.contracts.manifest import QuarantineBatch
 from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.relation import Rows
+from patternops_core.definition.parameters import WINDOW_PARAMETER
 from patternops_core.definition.problems import UsageError, advice
 from patternops_core.definition.types import Value, parse_value
 from patternops_core.policy.windows import last_complete_window
@@ -26,6 +27,8 @@ class RunRequest:
     window: Window | None = None
     """Default: the last complete one."""
     parameters: Mapping[str, str] = field(default_factory=dict)
+    insisted: Collection[str] = ()
+    """Parameters that a person gave for this run. If it has fixed other values, that is an error."""
     stages: Collection[str] | None = None
     """The stages that this run is to execute. Default: all."""
     backfill: bool = False
@@ -75,8 +78,8 @@ def typed_parameters(plan: Plan, texts: Mapping[str, str]) -> TypedValues:
 
 
 def overruled(plan: Plan, request: RunRequest, run: Run) -> list[str]:
-    """What the request asks for, but an earlier start of the run fixed otherwise."""
+    """The parameters that the request asks for, but that an earlier start of the run fixed otherwise."""
     asked = typed_parameters(plan, {**run.parameters, **request.parameters})
     fixed = typed_parameters(plan, {**request.parameters, **run.parameters})
-    names = [f"the parameter `{name}`" for name in asked if asked[name] != fixed[name]]
-    return ["the window", *names] if request.window not in (None, run.window) else names
+    names = [name for name in asked if asked[name] != fixed[name]]
+    return [WINDOW_PARAMETER, *names] if request.window not in (None, run.window) else names

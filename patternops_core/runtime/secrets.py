@@ -1,8 +1,10 @@
 """Resolves the profile's references, and keeps what they stand for out of every message."""
 
+import logging
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -39,6 +41,18 @@ class Secrets:
             return text
         longest_first = sorted(self._shown_as, key=len, reverse=True)
         return re.sub("|".join(map(re.escape, longest_first)), lambda found: self._shown_as[found[0]], text)
+
+    @contextmanager
+    def kept_out_of(self, logger: logging.Logger) -> Iterator[None]:
+        def redacted(record: logging.LogRecord) -> bool:
+            record.msg, record.args = self.redact(record.getMessage()), None
+            return True
+
+        logger.addFilter(redacted)
+        try:
+            yield
+        finally:
+            logger.removeFilter(redacted)
 
     def _look_up(self, reference: re.Match[str]) -> str:
         kind, name = reference[1], reference[2].strip()

@@ -21,6 +21,8 @@ from patternops_core.runtime.workspace import Workspace
 
 log = logging.getLogger("patternops")
 
+_LONGEST_ERROR = 2000  # Cut only after redaction, or half of a secret would be left.
+
 
 def run_stage(plan: Plan, stage: str, request: RunRequest) -> StageResult:
     """Make one attempt. It never waits or retries: the result's decision tells the runner what to do.
@@ -59,8 +61,10 @@ def _recorded_attempt(
     if skip := recovery.decide_start(plan, stage.name, journal.results()):
         return journal.skip(stage.name, skip)
     findings = Findings()
-    for what in overruled(plan, request, run):
-        findings.warn(f"{what} stays as it was when this run first started")
+    for name in overruled(plan, request, run):
+        if name in request.insisted:
+            raise UsageError(f"the run `{run.id}` has already fixed another `{name}`; use a new run id")
+        findings.warn(f"`{name}` stays as it was when this run first started")
     lifecycle = Lifecycle(plan, stage, run, request, secrets.token_hex(8), workspace, journal, findings)
     started = started.model_copy(update={"window": run.window})
     journal.start(stage.name, request.attempt, lifecycle.attempt_id)
@@ -128,7 +132,9 @@ def _as_stage_error(error: Exception) -> StageError:
 
 def _failed(result: StageResult, message: str, decision: Decision) -> StageResult:
     status = Status.RETRYING if decision.action is Action.RETRY else Status.FAILED
-    return result.model_copy(update={"status": status, "error": message, "decision": decision})
+    return result.model_copy(
+        update={"status": status, "error": message[:_LONGEST_ERROR], "decision": decision}
+    )
 
 
 def _log(result: StageResult) -> None:

@@ -10,7 +10,7 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.manifest import Manifest
 from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.relation import QUARANTINE_SUFFIX, REASONS, RUN_ID, SOURCE, Relation, Rows
-from patternops_core.definition.problems import UsageError, advice, shown_path
+from patternops_core.definition.problems import UsageError, listed, shown_path
 from patternops_core.gate.quarantine import own_columns, read_quarantine
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.analysis import parse_query
@@ -21,7 +21,8 @@ from patternops_core.sql.binding import NOW, bind_query
 def query(workspace: Workspace, sql: str) -> Iterator[Rows]:
     parsed = parse_query(sql, "", repeatable=False)
     if parsed.issues or parsed.tree is None:
-        raise UsageError("; ".join(issue.message for issue in parsed.issues))
+        hint = "" if parsed.tree else f". The datasets are: {listed(workspace.store.datasets())}"
+        raise UsageError("; ".join(issue.message for issue in parsed.issues) + hint)
     if parsed.parameters:
         raise UsageError(f"`${next(iter(parsed.parameters))}` has a value only within a run; write the value")
     _require_datasets(workspace, list(parsed.datasets))
@@ -54,7 +55,7 @@ def _require_datasets(workspace: Workspace, names: list[str]) -> None:
         if name.startswith("."):
             alike = [each for each in stored if each.endswith(name.removesuffix(QUARANTINE_SUFFIX))]
             raise UsageError(f"write a dataset as `pipeline.stage`, like `{(alike or stored)[0]}`")
-        raise UsageError(f"unknown dataset `{name}`; {advice(name, stored)}")
+        raise UsageError(f"the dataset `{name}` is unknown, or has no data yet; there are {listed(stored)}")
 
 
 def _read(backend: Backend, name: str) -> Relation:

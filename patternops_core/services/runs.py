@@ -7,7 +7,7 @@ from pathlib import Path
 
 from patternops_core.contracts.plan import Plan
 from patternops_core.definition.discovery import absolute, pipeline_name
-from patternops_core.definition.problems import UsageError, advice
+from patternops_core.definition.problems import UsageError, advice, listed
 from patternops_core.echo.history import RunRecord, recent_runs
 from patternops_core.policy.windows import named_window, windows_between
 from patternops_core.runtime.local import RunReport, new_run_id, run_locally
@@ -93,7 +93,7 @@ def _checked(plan: Plan, request: RunRequest, *, resumed: bool) -> RunRequest:
     run = replace(proposed_run(plan, resumption), window=fixed.window, parameters=kept)
     if changed := overruled(plan, resumption, run):
         raise UsageError(
-            f"the run `{request.run_id}` has already fixed {' and '.join(changed)}; use a new run id"
+            f"the run `{request.run_id}` has already fixed another {listed(changed)}; use a new run id"
         )
     return resumption
 

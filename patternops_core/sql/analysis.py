@@ -12,7 +12,7 @@ from sqlglot.errors import ParseError, SqlglotError
 
 from patternops_core.contracts.plan import dataset_name
 from patternops_core.definition.limits import MAX_SQL_CHARACTERS
-from patternops_core.sql.build import DIALECT
+from patternops_core.sql.dialect import AGGREGATES, AsWritten
 
 WINDOW_PARAMETERS = ("window_start", "window_end")
 
@@ -53,7 +53,12 @@ def parse_query(text: str, pipeline: str, *, repeatable: bool = True) -> ParsedS
     """Parse a SELECT. Bare table names are stages of `pipeline`."""
     tree, issue = _parse(text)
     if tree is not None and not isinstance(tree, exp.Query):
-        tree, issue = None, SqlIssue(0, f"this is not a SELECT; {_ONE_SELECT}")
+        mend = (
+            "write `select * from stage pivot (… for … in (…))`"
+            if isinstance(tree, exp.Pivot)
+            else _ONE_SELECT
+        )
+        tree, issue = None, SqlIssue(0, f"this is not a SELECT; {mend}")
     if tree is None:
         return ParsedSql(text, None, (issue,) if issue else (), {}, {})
     issues = list(_common_issues(tree, text, repeatable))
@@ -80,7 +85,10 @@ def parse_predicate(text: str) -> ParsedSql:
     tree, issue = _parse(text)
     if tree is not None:
         # Besides their meaning, these could make the engine spill values that are still to be masked.
-        beyond_row = tree.find(exp.Query, exp.AggFunc, exp.Window, exp.Star, exp.Columns, exp.Explode)
+        wide = (exp.Query, exp.AggFunc, exp.Window, exp.Star, exp.Columns, exp.Explode)
+        beyond_row = next(
+            (n for n in tree.walk() if isinstance(n, wide) or function_name(n) in AGGREGATES), None
+        )
         if beyond_row or not isinstance(tree, exp.Condition | exp.Dot):
             message = "a check is a condition on one row; for more, use `unique`, `references` or `row_count`"
             tree, issue = None, SqlIssue(offset_of(beyond_row) if beyond_row else 0, message)
@@ -126,8 +134,12 @@ def offset_of(node: exp.Expr) -> int:
 def _parse(text: str) -> tuple[exp.Expr | None, SqlIssue | None]:
     if len(text) > MAX_SQL_CHARACTERS:
         return None, SqlIssue(0, f"the SQL is over the limit of {MAX_SQL_CHARACTERS:,} characters; split it")
+    if template := re.search(r"\{\{ *(ref|source|var|ds|params)\b|\{% *(if|for|set)\b", text):
+        return None, SqlIssue(
+            template.start(), "there is no templating; name stages plainly, and values as `$name`"
+        )
     try:
-        parsed = sqlglot.parse(text, dialect=DIALECT)
+        parsed = sqlglot.parse(text, dialect=AsWritten)
     except ParseError as error:
         return None, _syntax_issue(text, error)
     except SqlglotError:
@@ -191,7 +203,8 @@ def _unrepeatable(node: exp.Expr, name: str, text: str) -> SqlIssue | None:
 
 
 def _is_ordered(query: exp.Expr | None) -> bool:
-    return query is not None and bool(query.args.get("order"))
+    # Under EXISTS it does not matter which rows there are.
+    return query is not None and bool(query.args.get("order") or isinstance(query.parent, exp.Exists))
 
 
 def _source_issue(source: exp.Table | exp.Lateral) -> str | None:
@@ -199,6 +212,10 @@ def _source_issue(source: exp.Table | exp.Lateral) -> str | None:
     if isinstance(inner, exp.Subquery | exp.Unnest | exp.Values) or function_name(inner) in _TABLE_FUNCTIONS:
         return None
     mend = "SQL reads stages by name, so bring files in with an `acquire` stage"
+    if function_name(inner) in ("range", "generate_series"):
+        return (
+            f"`{function_name(inner)}` cannot be read as a table; write `unnest({function_name(inner)}(…))`"
+        )
     if not isinstance(source, exp.Table) or not isinstance(inner, exp.Identifier):
         return f"the only table functions allowed are unnest, json_each and json_tree; {mend}"
     if re.search(r"[./\\:*]", inner.name) and not _is_cte(source):

@@ -13,13 +13,14 @@ from sqlglot import exp
 
 from patternops_core.contracts.relation import HIDDEN_COLUMNS
 from patternops_core.definition.problems import advice
-from patternops_core.sql.analysis import SqlIssue, dataset_of, offset_of, sources_of
+from patternops_core.sql.analysis import SqlIssue, dataset_of, function_name, offset_of, sources_of
 from patternops_core.sql.binding import output_name
 
 Origins = frozenset[tuple[str, str]]
 """Columns of datasets, each as (dataset, column)."""
 
 _NONE: Origins = frozenset()
+_COUNTS = ("count", "count_if", "countif", "approx_count_distinct")
 _CLAUSES = ("where", "group", "having", "qualify", "order", "distinct")
 
 
@@ -239,7 +240,7 @@ class _Tracer:
         else:
             found = _NONE
         parts = [(child, self._origins(child, scope)) for child in node.iter_expressions()]
-        if isinstance(node, exp.Count | exp.CountIf | exp.ApproxDistinct | exp.Exists):
+        if isinstance(node, exp.Exists) or function_name(node) in _COUNTS:
             return _NONE
         if isinstance(node, exp.Window | exp.Filter):  # Partitions and filters pick rows, as WHERE does.
             parts = [part for part in parts if part[0] is node.this]
@@ -254,6 +255,10 @@ class _Tracer:
             ]
             message = f"unknown column `{'.'.join(parts)}`; {advice(node.name, dict.fromkeys(known))}"
             self.issues[offset_of(node)] = SqlIssue(offset_of(node), message)
+            # The engine may know it all the same, as under the name that it gives the second of two twins.
+            return Output(
+                node.name, _opaque(*(shape for each in scope.chain() for shape in each.shapes)).rest
+            )
         return found or Output(node.name)
 
     def _lookup(self, parts: list[str], scope: _Scope) -> Output | None:

@@ -128,14 +128,13 @@ def test_locations_are_refused(project, location):
 
 
 PLACES = {
-    models.Schedule: "schedule: {%s}\nstages: {s: {transform: select 1}}",
+    models.Incremental: "stages: {s: {acquire: {object: a.csv, incremental: {cursor: a, %s}}}}",
     models.Stage: "stages: {s: {transform: select 1, %s}}",
     models.Acquire: "stages: {s: {acquire: {object: a.csv, %s}}}",
     models.Transform: "stages: {s: {transform: {sql: select 1, %s}}}",
     models.Publish: "stages: {s: {transform: select 1}, t: {publish: {dataset: s, object: a.csv, %s}}}",
     models.Column: "stages: {s: {acquire: {object: a.csv}, columns: {a: {type: text, %s}}}}",
     models.Check: "stages: {s: {acquire: {object: a.csv}, checks: {a: {%s}}}}",
-    models.Write: "stages: {s: {acquire: {object: a.csv}, write: {%s}}}",
 }
 
 

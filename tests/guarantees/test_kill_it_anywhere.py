@@ -1,3 +1,4 @@
+import resource
 import signal
 import subprocess
 import sys
@@ -8,9 +9,11 @@ from deltalake import DeltaTable
 from patternops_core.contracts.errors import CommitConflictError
 from patternops_core.providers.delta import store
 from tests.support import kill_at
+from tests.support.project import COMMAND
 
 BACKEND = "patternops_core.providers.duckdb.backend:DuckDBBackend"
 STORE = "patternops_core.providers.delta.store"
+DAY = "2024-01-01"
 STEPS = [
     (f"{BACKEND}.stage", "after", False),
     (f"{BACKEND}._write", "after", False),
@@ -43,21 +46,37 @@ def visible(project):
     return rows, project.column("select id from p.s__quarantine")
 
 
-@pytest.fixture(params=["replace", "append"])
-def states(project, request):
-    """A project with one run done and the next batch waiting: what is visible now, and what must be after it."""
-    project.pipeline(f"s: {{acquire: {{object: a.csv}}, checks: {{c: id > 0}}, write: {request.param}}}")
-    project.write("a.csv", "id\n1\n-1\n")
-    project.complete()
-    project.write("a.csv", "id\n2\n3\n-2\n")
-    return ([1], ["-1"]), ([2, 3] if request.param == "replace" else [1, 2, 3], ["-1", "-2"])
+MODES = {
+    "replace": ("", "replace", [2, 3]),
+    "append": ("", "append", [1, 2, 3]),
+    "merge": ("", "{mode: merge, key: id}", [1, 2, 3]),
+    "history": ("", "{mode: history, key: id}", [1, 2, 3]),
+    "window": ("", "{mode: window, column: day}", [2, 3]),
+    "cursor": (", incremental: {cursor: day}", "append", [1, 2, 3]),
+    "files": (", incremental: files", "append", [2, 3]),
+}
 
 
-@pytest.mark.parametrize(("target", "when", "landed"), STEPS, ids=lambda value: str(value).rpartition(":")[2])
-def test_kill_it_anywhere_and_run_it_again(project, states, target, when, landed):
-    before, after = states
+def prepare(project, mode):
+    """One run done, and the next batch waiting: gives what is visible now, and what must be afterwards."""
+    option, write, rows = MODES[mode]
+    project.pipeline(f"s: {{acquire: {{object: a.csv{option}}}, checks: {{c: id > 0}}, write: {write}}}")
+    project.write("a.csv", f"id,day\n1,{DAY}\n-1,{DAY}\n")
+    project.complete(window=DAY)
+    project.write("a.csv", f"id,day\n2,{DAY}\n3,{DAY}\n-2,{DAY}\n")
+    return ([1], ["-1"]), (rows, ["-2"] if mode == "files" else ["-1", "-2"])
 
-    killed(project, target, when)
+
+# Every step under the mode with the most state, and both sides of the log entry under all the others.
+@pytest.mark.parametrize(
+    ("mode", "target", "when", "landed"),
+    [(mode, *step) for mode in MODES for step in STEPS if mode == "cursor" or "log_entry" in step[0]],
+    ids=lambda value: str(value).rpartition(":")[2],
+)
+def test_kill_it_anywhere_and_run_it_again(project, mode, target, when, landed):
+    before, after = prepare(project, mode)
+
+    killed(project, target, when, "--window", DAY)
 
     assert visible(project) == (after if landed else before)
     assert project.history("r")[0].status == ("completed" if landed else "failed")
@@ -89,10 +108,32 @@ def test_a_killed_publish_leaves_the_old_file_whole(project):
     assert [path.read_text() for path in (project.root / "out").iterdir()] == ["n\n2\n"]
 
 
+def test_a_full_disk_commits_nothing_and_the_retry_does(project):
+    before, after = prepare(project, "merge")
+
+    def no_room():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    rows = (project.root / "a.csv").read_text()
+    project.write("a.csv", rows + "".join(f"{n * 7919 % 1000003},{DAY}\n" for n in range(1, 100_000)))
+    path = project.root / "p.yaml"
+    path.write_text(path.read_text() + "policy: {retry: {max: 0}}\n")
+    done = subprocess.run(
+        [COMMAND, "run", path, "--run-id", "r"], preexec_fn=no_room, capture_output=True, text=True
+    )
+
+    assert (done.returncode, "the error is transient" in done.stderr) == (1, True)
+    assert visible(project) == before
+    assert len(list(project.root.rglob("part-*"))) == 1
+    project.write("a.csv", rows)
+    project.complete(run_id="r")
+    assert visible(project) == after
+
+
 @pytest.mark.parametrize("lands", [True, False])
-def test_a_commit_of_unknown_outcome_is_looked_up_before_anything_is_done_again(
-    project, states, monkeypatch, lands
-):
+def test_a_commit_of_unknown_outcome_is_looked_up_before_anything_is_done_again(project, monkeypatch, lands):
+    _, after = prepare(project, "append")
     write = store._write_log_entry
 
     def unsure(*arguments):
@@ -104,7 +145,7 @@ def test_a_commit_of_unknown_outcome_is_looked_up_before_anything_is_done_again(
     monkeypatch.setattr(store, "_write_log_entry", unsure)
 
     assert project.complete()["s"].attempts == (1 if lands else 2)
-    assert visible(project) == states[1]
+    assert visible(project) == after
 
 
 @pytest.mark.parametrize("rival", ["r", "other"])
@@ -127,7 +168,7 @@ def test_a_rival_that_commits_first_is_neither_lost_nor_doubled(project, monkeyp
 
 
 def test_endless_conflicts_become_a_retry(project, monkeypatch):
-    def lose(self, manifest):
+    def lose(self, manifest, removed):
         self.discard(manifest)
         raise CommitConflictError("lost")
 

@@ -50,6 +50,7 @@ def test_no_engine_error_quotes_a_value(project):
         "regexp_matches('a', '(' || email)",
         "now() at time zone email",
         "date_part(email, now())",
+        "(select max(key) from json_each('{}', '$' || email))",
         "map([email, email], [1, 2])",
     ]
     project.write("a.csv", f"email\n{SECRET}\n")

@@ -32,7 +32,7 @@ def test_a_yaml_dropped_in_is_scheduled_and_triggers_those_that_come_after(airfl
     project.write("broken.yaml", "pipeline: broken\nstages:\n  s: {acquire: {object: a.csv}, colums: {}}\n")
     project.write("dbt_project.yml", "name: other\nmodels: {{ not_yaml\n")
     source = "numbers: {transform: 'select unnest([1, 2, 3]) as n'}\n"
-    project.pipeline(source, name="dropped", header='schedule: {cron: "0 2 * * *", start: 2024-01-01}')
+    project.pipeline(source, name="dropped", header='schedule: {cron: "0 2 * * *", catch_up: latest}')
     project.pipeline(
         """
         total: {transform: select sum(n) as total from dropped.numbers}
@@ -131,6 +131,25 @@ def test_a_backfill_runs_each_window_and_a_cleared_task_doubles_nothing(airflow)
     assert stored == [datetime(2023, 5, 1, 0, 30, tzinfo=UTC), datetime(2024, 4, 1, 0, 30, tzinfo=UTC)]
     result = airflow.project.history(run_id)[0].stages["s"]
     assert (result.already_committed, result.attempts) == (True, 1)
+
+
+def test_catch_up_runs_all_missed_ticks_or_none(airflow):
+    since = f"{datetime.now(UTC).year - 2}-01-01"
+    for catch_up in ("all", "none"):
+        # Yearly, at a minute that is not within the last hour.
+        cron = f"0 {(datetime.now(UTC).hour + 12) % 24} 1 1 *"
+        header = f'schedule: {{cron: "{cron}", start: {since}, catch_up: {catch_up}}}'
+        airflow.project.pipeline("s: {transform: select 1 as n}", name=f"missed_{catch_up}", header=header)
+
+    assert airflow.ended("missed_all")["logical_date"].startswith(str(int(since[:4]) + 1))
+    waiting = eventually(lambda: airflow.find("dags/missed_none"))
+    assert datetime.fromisoformat(waiting["next_dagrun_run_after"]) > datetime.now(UTC)
+    assert airflow.runs("missed_none") == []
+
+
+def test_a_mistyped_conf_key_fails_the_run(airflow):
+    assert airflow.run("parity", "mistyped", factr=2)["state"] == "failed"
+    assert airflow.project.files_holding(["no parameter `factr`; did you mean `factor`?"])
 
 
 def test_protected_values_do_not_leak_into_airflows_logs_or_database(airflow):

@@ -200,6 +200,24 @@ def test_a_scheduled_run_without_partitions_still_gets_its_ticks_window(project,
     assert project.history()[0].window.start == datetime(2024, 1, 1, 2, tzinfo=UTC)
 
 
+def test_catch_up_all_requests_every_window_since_the_start(project, instance):
+    header = 'schedule: {cron: "0 2 * * *", window: day, start: 2024-01-01, catch_up: all}'
+    project.pipeline(
+        "s: {transform: select $window_start as w, write: {mode: window, column: w}}", header=header
+    )
+    definitions = load_definitions(project.root)
+
+    def requests(day):
+        fired = datetime(2024, 1, day, 2, tzinfo=UTC)
+        context = dg.build_schedule_context(instance, fired, repository_def=definitions.get_repository_def())
+        return definitions.resolve_schedule_def("p_schedule").evaluate_tick(context).run_requests
+
+    first = requests(3)
+    assert [each.partition_key for each in first] == ["2024-01-01", "2024-01-02"]
+    assert execute(project, "p", instance, partition_key="2024-01-02", tags=first[1].tags).success
+    assert [each.partition_key for each in requests(5)] == ["2024-01-03", "2024-01-04"]
+
+
 @pytest.mark.parametrize(
     "schedule", ['cron: "30 2 * * *"', 'cron: "15 * * * *"', 'cron: "0 2 * * *", window: week']
 )

@@ -1,10 +1,12 @@
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
 from patternops_core.contracts.errors import ErrorKind
 from patternops_core.contracts.plan import StagePolicy
+from patternops_core.policy.catch_up import next_tick_to_run
 from patternops_core.policy.recovery import decide_failure
+from patternops_core.policy.ticks import Ticks
 
 
 @pytest.mark.parametrize(
@@ -37,3 +39,27 @@ def test_only_what_may_pass_is_retried_and_a_denial_always_halts(on_failure):
         "quality": on_failure,
         "denial": "halt",
     }
+
+
+@pytest.mark.parametrize(
+    ("catch_up", "now", "expected"),
+    [
+        ("none", "05T02:30", "05"),
+        ("none", "05T09:00", "06"),
+        ("latest", "05T09:00", "05"),
+        ("all", "05T09:00", "03"),
+    ],
+)
+def test_catch_up_picks_the_next_tick_to_run(catch_up, now, expected):
+    def moment(text):
+        return datetime.fromisoformat(f"2024-01-{text}Z")
+
+    tick = next_tick_to_run(
+        Ticks("0 2 * * *", "UTC"),
+        catch_up,
+        moment(now),
+        last_run=moment("02T02:00"),
+        first=moment("01T00:00"),
+    )
+
+    assert tick == moment(f"{expected}T02:00")

@@ -121,3 +121,40 @@ def test_a_stage_can_be_tried_alone():
     assert outcome.notes == {"from": "2024-05-01T00:00:00+00:00"}
     with pytest.raises(TerminalError, match="`factor` is missing"):
         try_stage(scaled)
+
+
+def test_pages_of_dicts_need_not_agree_on_a_declared_columns_digits(project):
+    project.code("""
+        from decimal import Decimal
+
+        def pages(context):
+            yield [{"price": Decimal("1.5")}]
+            yield [{"price": Decimal("1234.567")}, {"price": 2}]
+    """)
+    project.pipeline("s: {use: pages, columns: {price: 'decimal(9,3)'}}")
+
+    project.complete()
+
+    assert project.column("from p.s") == [Decimal("1.5"), Decimal("1234.567"), 2]
+
+
+def test_a_secret_option_reaches_no_log_note_or_long_error(project):
+    project.code(
+        """
+        def own(context, token: str, how: str):
+            context.log.info("using %s", token)
+            if how == "raise":
+                raise ValueError("x" * 1930 + token * 9)
+            context.note("token", token)
+            return [{"n": 1}]
+        """,
+        "profiles: {dev: {with: {own: {token: '${env:TOKEN}'}}}}",
+    )
+    project.pipeline("a: {use: own, with: {how: raise}}\nb: {use: own, with: {how: note}}")
+
+    done = project.cli("run", ".", status=1, TOKEN="marked-token-0123456789")
+
+    assert "using ${env:TOKEN}" in done.stderr
+    assert "a note holds a secret" in done.stderr
+    assert "marked" not in done.stderr
+    assert project.files_holding(["marked"]) == []

@@ -96,3 +96,56 @@ def test_sql_that_the_engine_refuses_says_why(project):
     assert 'column "nmae" not found' in stages["t"].error
     assert "no_such" in stages["u"].error
     assert project.waits == []
+
+
+def test_functions_run_as_they_are_written(project):
+    project.pipeline("""
+        s: {transform: "select date_add(date '2024-01-31', 1) as d, log(100) as l, string_agg(v, '' order by v desc) as a from (values ('a'), ('b')) t(v)"}
+        t: {transform: "select to_char(date '2024-03-15', 'MM') as month"}
+    """)
+
+    assert "to_char" in project.error("t")
+    assert project.rows("from p.s") == [(date(2024, 2, 1), 2.0, "ba")]
+
+
+def test_a_declared_float_is_finite(project):
+    project.pipeline(
+        "s: {transform: \"select unnest(['1', '2', 'nan', 'inf']::double[]) as f\", columns: {f: {type: float, min: 0}}}"
+    )
+
+    project.complete()
+
+    assert project.rows("select f, _reasons from p.s__quarantine") == [
+        ("nan", ["f.type"]),
+        ("inf", ["f.type"]),
+    ]
+
+
+def test_hashes_made_under_two_keys_are_not_joined(project, monkeypatch):
+    hashing = "{acquire: {object: a.csv}, columns: {name: {type: text, mask: hash}}}"
+    project.pipeline(f"a: {hashing}\nb: {hashing}\ns: {{transform: select a.id from a join b using (name)}}")
+    project.complete()
+    monkeypatch.setenv("PATTERNOPS_MASK_KEY", "a-second-key")
+
+    assert "different mask keys" in project.error(stages=["b", "s"])
+
+
+def test_a_class_follows_a_name_that_only_the_engine_knows(project):
+    project.pipeline("""
+        s: {acquire: {object: a.csv}, columns: {name: {type: text, class: pii}}}
+        t: {transform: with j as (select * from s a join s b on a.id = b.id) select name_1 from j}
+    """)
+
+    assert project.complete()["t"].columns[0].classes == ("pii",)
+
+
+def test_a_windowed_stage_run_alone_reads_its_own_windows_input(project):
+    project.pipeline("""
+        a: {transform: select day($window_start) as n}
+        b: {transform: "select n, day($window_start) as own from a", write: append}
+    """)
+    for stage in "ab":
+        for window in ("2024-01-01", "2024-01-02"):
+            project.complete(window=window, stages=[stage])
+
+    assert project.rows("from p.b order by n") == [(1, 1), (2, 2)]

@@ -5,7 +5,7 @@
         part-<id>.parquet
         _patternops/manifests/<id>.json
         _patternops/attached/<id>-<purpose>.parquet    quarantined rows, and what increments remember
-        _patternops/runs/<run>/<id>       says that this run tried that commit
+        _patternops/keys/<key>/<id>       says that a run, or a window, tried that commit
 
 Delta readers pass over `_patternops`. A file there counts only if the head manifest leads to it.
 """
@@ -33,11 +33,11 @@ class DatasetFolder:
     def manifest_file(self, manifest_id: int) -> Path:
         return self.path / "_patternops" / "manifests" / f"{manifest_id}.json"
 
-    def run_folder(self, run_id: str) -> Path:
-        return self.path / "_patternops" / "runs" / hashlib.sha256(run_id.encode()).hexdigest()[:32]
+    def key_folder(self, key: str) -> Path:
+        return self.path / "_patternops" / "keys" / hashlib.sha256(key.encode()).hexdigest()[:32]
 
-    def marker_file(self, manifest: Manifest) -> Path:
-        return self.run_folder(manifest.run_id) / str(manifest.id)
+    def marker_files(self, manifest: Manifest) -> list[Path]:
+        return [self.key_folder(key) / str(manifest.id) for key in manifest.keys]
 
     def files_of(self, manifest: Manifest) -> list[Path]:
         """Those that this commit brings."""
@@ -48,17 +48,17 @@ class DatasetFolder:
             self.rows_file(manifest.id),
             *attached,
             self.manifest_file(manifest.id),
-            self.marker_file(manifest),
+            *self.marker_files(manifest),
         ]
 
-    def tried_by(self, run_id: str) -> set[int]:
-        return {int(marker.name) for marker in self.run_folder(run_id).glob("[0-9]*")}
+    def tried_by(self, key: str) -> set[int]:
+        return {int(marker.name) for marker in self.key_folder(key).glob("[0-9]*")}
 
     def write_manifest(self, manifest: Manifest, table_version: int) -> None:
         """Flushes the commit's other files too: the log must never name a file that a power cut lost."""
-        file, marker = self.manifest_file(manifest.id), self.marker_file(manifest)
+        file = self.manifest_file(manifest.id)
         file.write_text(json.dumps({"table_version": table_version, **manifest.model_dump(mode="json")}))
-        if manifest.mode:
+        for marker in self.marker_files(manifest):
             marker.parent.mkdir(parents=True, exist_ok=True)
             marker.touch()
             disk.flush(marker.parent.parent)

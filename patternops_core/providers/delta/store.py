@@ -61,10 +61,10 @@ class DeltaStore:
             manifest_id = table.transaction_version(_TRANSACTION) if table else None
             return Snapshot(dataset, folder.read_manifest(manifest_id)[0] if manifest_id else None, table)
 
-    def find(self, dataset: str, run_id: str) -> Snapshot | None:
+    def find(self, dataset: str, key: str) -> Snapshot | None:
         folder = self._folder(dataset)
         with _reading(dataset):
-            tried = folder.tried_by(run_id)
+            tried = folder.tried_by(key)
             head = self.head(dataset) if tried else None
             manifest_id = head.manifest.id if head and head.manifest else None
             while head and manifest_id and version_of(manifest_id) >= version_of(min(tried)):

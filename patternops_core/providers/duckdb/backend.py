@@ -97,6 +97,7 @@ class DuckDBBackend:
                 except (OSError, pa.ArrowException) as error:  # The engine's, as text through Arrow.
                     raise translate(error) from None
 
+        self._native_types(sql)  # Says what is wrong with a query, which running it may not.
         with self._errors():
             return Rows(open_reader(f"select * from ({sql}) limit 0").read_all().schema, batches)
 
@@ -145,7 +146,9 @@ class DuckDBBackend:
     ) -> None:
         """A file cannot be changed, so the rows that stay in a removed one are written again."""
         assert change.add is not None
-        types = _row_types(manifest.state)
+        # A column that has shown no value yet is left out of the files, so that it can still take any type.
+        unsettled = {each.name for each in manifest.state.columns if not each.settled}
+        types = {name: type_ for name, type_ in _row_types(manifest.state).items() if name not in unsettled}
         values = [
             named(cast(column(name), self._store.stored_type(type_)), name) for name, type_ in types.items()
         ]
@@ -181,7 +184,7 @@ class DuckDBBackend:
 
     def _create(self, kind: str, sql: str) -> Relation:
         name = next(self._names)
-        with self._errors():
+        with self._errors(binding=kind == "view"):
             self._connection.execute(f"create {kind} {name} as {sql}")
         return Relation(name, dict(self._describe(name)))
 
@@ -189,13 +192,13 @@ class DuckDBBackend:
         return [(name, neutral_type(native)) for name, native in self._native_types(sql)]
 
     def _native_types(self, sql: str) -> list[tuple[str, str]]:
-        with self._errors():
+        with self._errors(binding=True):
             return [(row[0], row[1]) for row in self._connection.execute(f"describe {sql}").fetchall()]
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _errors(self, *, binding: bool = False) -> Iterator[None]:
         try:
-            with translated_errors():
+            with translated_errors(binding=binding):
                 yield
         except StageError:
             if self._source_errors:  # DuckDB only knows that a stream broke; we know why.

@@ -8,7 +8,7 @@ import duckdb
 
 from patternops_core.contracts.errors import StageError, StageTimeoutError, TerminalError, TransientError
 
-# Raised before any row is read, so they can only quote the query.
+# While a query is only being bound, these can quote nothing but the query. Later they can quote rows.
 _ABOUT_THE_QUERY = (
     duckdb.BinderException,
     duckdb.CatalogException,
@@ -30,11 +30,11 @@ _CAUSES = {
 
 
 @contextmanager
-def translated_errors() -> Iterator[None]:
+def translated_errors(*, binding: bool = False) -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
-        raise translate(error) from None
+        raise translate(error, binding=binding) from None
     except RuntimeError as error:
         # A signal's exception, such as KeyboardInterrupt, arrives wrapped.
         if str(error) == "Query interrupted" and (signalled := error.__cause__ or error.__context__):
@@ -42,7 +42,7 @@ def translated_errors() -> Iterator[None]:
         raise
 
 
-def translate(error: Exception) -> StageError:
+def translate(error: Exception, *, binding: bool = False) -> StageError:
     text = str(error)
     if isinstance(error, duckdb.InterruptException):
         return StageTimeoutError("the query was interrupted")
@@ -50,7 +50,7 @@ def translate(error: Exception) -> StageError:
         return TerminalError("the engine ran out of memory; raise `engine.memory_limit` in the profile")
     if isinstance(error, duckdb.IOException):
         return TransientError(f"the engine could not use its disk: {text.splitlines()[0]}")
-    if isinstance(error, _ABOUT_THE_QUERY):
+    if binding and isinstance(error, _ABOUT_THE_QUERY):
         summary = re.split(r"\n\s*(?:\n|LINE \d|Candidate functions)", text)[0]
         return TerminalError(" ".join(summary.split()).split("Error: ", 1)[-1])
     if text.startswith("Conversion Error"):

@@ -1,0 +1,148 @@
+import csv
+
+import pytest
+
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.definition.problems import UsageError
+from patternops_core.services import quarantine
+from tests.support.project import hashed
+
+LENIENT = "policy: {quarantine: {limit: 100%}}"
+
+
+def replay(project, corrections=None):
+    done = quarantine.replay(project.plan(), "s", corrections)
+    return done.released, done.held
+
+
+def mend(project, change, delimiter=","):
+    """Export, edit as in a spreadsheet, and give the saved file."""
+    path = project.root / "held.csv"
+    path.unlink(missing_ok=True)
+    quarantine.export(project.plan(), "s", path)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0], delimiter=delimiter)
+        writer.writeheader()
+        writer.writerows(row | change(row) for row in rows)
+    return path
+
+
+def test_what_now_passes_is_released_once_and_masked_columns_keep_their_verdict(project):
+    project.write(
+        "a.csv", "id,n,email\n1,5,a@example.com\n2,50,b@example.com\n3,50,no-address\n4,500,d@example.com\n"
+    )
+    stage = "s: {acquire: {object: a.csv}, columns: {n: {type: integer, max: %d}, email: {type: text, pattern: '@', mask: hash}}}"
+    project.pipeline(stage % 9, header=LENIENT)
+    project.complete()
+    project.pipeline(stage % 99)
+
+    assert [replay(project), replay(project)] == [(1, 2), (0, 2)]
+
+    assert project.rows("select id, email, _source from p.s where id > 1") == [
+        (2, hashed("b@example.com"), "a.csv:3")
+    ]
+    assert sorted(project.column("select id from p.s__quarantine")) == ["3", "4"]
+    assert project.history()[1].stages["s"].columns[2].mask == "hash"
+
+
+def test_a_late_dimension_releases_rows_by_their_hashes(project):
+    project.pipeline("""
+        people: {acquire: {object: people.csv}, columns: {email: {type: text, mask: hash}}}
+        s:
+          acquire: {object: a.csv, incremental: files}
+          columns: {email: {type: text, mask: hash}}
+          checks: {known: {references: {column: email, in: people.email}}}
+    """)
+    project.write("people.csv", "email\na\n")
+    project.write("a.csv", "email\na\nb\n")
+    project.complete()
+    project.write("people.csv", "email\na\nb\n")
+    project.complete()
+
+    assert replay(project) == (1, 0)
+
+
+def test_corrections_come_back_from_a_spreadsheet_and_other_text_unchanged(project):
+    notes = ["=1+2", "-x", "'quoted", "007", "@a", "é;\n"]
+    project.write(
+        "a.csv", "id,n,note\n0,1,fine\n" + "".join(f'{i},bad,"{note}"\n' for i, note in enumerate(notes, 1))
+    )
+    project.pipeline(
+        "s: {acquire: {object: a.csv}, columns: {id: {type: integer, unique: true}, n: {type: integer, min: 0}}}",
+        header=LENIENT,
+    )
+    project.complete()
+
+    path = mend(
+        project, lambda row: {"1": {"n": "-1"}, "2": {"n": "1", "id": "0"}}.get(row["id"], {"n": "1"}), ";"
+    )
+
+    assert ";'=1+2;" in path.read_text()
+    assert replay(project, path) == (4, 2)
+    assert project.rows("select note, _reasons from p.s__quarantine order by 1") == [
+        ("-x", ["id.unique"]),
+        ("=1+2", ["n.min"]),
+    ]
+    assert quarantine.replay(project.plan(), "s", path).unknown == 4
+    assert replay(project, mend(project, lambda row: {"n": "1", "id": str(len(row["note"]) + 10)})) == (2, 0)
+    assert sorted(project.column("select note from p.s where id > 0")) == sorted(notes)
+
+
+def test_a_row_is_not_released_past_a_check_that_can_no_longer_see_its_values(project):
+    project.write("a.csv", "n,code\n1,a\nx,long\n")
+    project.pipeline(
+        "s: {acquire: {object: a.csv}, columns: {n: integer, code: {type: text, mask: redact}}, checks: {fits: length(code) <= n}}"
+    )
+    project.complete()
+
+    assert replay(project, mend(project, lambda row: {"n": "1"})) == (0, 1)
+
+
+def test_only_the_current_batch_of_a_replace_or_a_window_is_replayed_and_never_a_rejected_one(project):
+    stage = "s: {acquire: {object: a.csv}, checks: {ok: id > %d}, write: {mode: window, column: day}}"
+    project.pipeline(stage % 0)
+    for day, held in (
+        ("2024-01-01", [-1]),
+        ("2024-01-02", [-2]),
+        ("2024-01-02", [-3]),
+        ("2024-01-03", [-4, -5]),
+    ):
+        project.write("a.csv", "id,day\n" + "".join(f"{n},{day}\n" for n in [1, *held]))
+        project.run(window=day)
+    project.pipeline(stage % -9)
+
+    done = project.json("quarantine", "replay", ".", "--stage", "s")
+
+    assert (done["released"], done["held"], done["not_replayable"]) == (2, 3, 3)
+    assert project.column("select id from p.s order by day, id") == [-1, 1, -3, 1]
+
+
+def test_a_replayed_row_does_not_beat_a_newer_one(project):
+    stage = (
+        "s: {acquire: {object: a.csv}, checks: {ok: n > %d}, write: {mode: merge, key: id, order_by: rev}}"
+    )
+    project.pipeline(stage % 0)
+    project.write("a.csv", "id,rev,n\n1,1,-1\n1,2,5\n")
+    project.complete()
+    project.pipeline(stage % -9)
+
+    assert (replay(project), project.rows("from p.s")) == ((1, 0), [(1, 2, 5)])
+
+
+def test_what_cannot_be_done_safely_is_refused(project):
+    project.write("a.csv", "id,email\n1,a\n-1,b\n")
+    project.pipeline("s: {acquire: {object: a.csv}, checks: {ok: id > 0}}")
+    project.complete()
+
+    with pytest.raises(UsageError, match="may hold corrections"):
+        quarantine.export(project.plan(), "s", project.root / "a.csv")
+    with pytest.raises(UsageError, match="`_row` among them"):
+        replay(project, project.root / "a.csv")
+    project.pipeline("s: {acquire: {object: a.csv}, columns: {email: {type: text, mask: hash}}}")
+    with pytest.raises(TerminalError, match="mask of `email` has changed"):
+        replay(project)
+
+    assert "hold `email` unmasked" in project.complete()["s"].warnings[0]
+    assert project.rows("from p.s__quarantine") == []
