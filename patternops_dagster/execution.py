@@ -35,7 +35,12 @@ def execute_stage(
     if key not in context.selected_asset_keys:
         # Checks run only as part of a commit. Asked for alone, they give the last commit's verdicts.
         if manifest := last_commit(plan, stage.name):
-            yield from _checks(context, stage, manifest.checks, committed=manifest.mode is not None)
+            yield from _checks(
+                context,
+                stage,
+                manifest.checks,
+                committed=not any(batch.breach for batch in manifest.state.quarantine),
+            )
         return
     resource = resource_key(plan)
     config = getattr(context.resources, resource) if resource else {}

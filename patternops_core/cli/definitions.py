@@ -47,6 +47,35 @@ def validate(path: PathArgument = Path(), profile: ProfileOption = None, as_json
         raise typer.Exit(terminal.EXIT_USAGE)
 
 
+def run_tests(
+    path: PathArgument = Path(),
+    stage: Annotated[str | None, typer.Option(metavar="NAME", help="Only this stage.")] = None,
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the stages' `tests`, touching no connection and no stored data."""
+    from patternops_core.services import definitions, stage_tests
+
+    with terminal.expected_failures(as_json), terminal.stdout_kept_clear():
+        verdicts = list(stage_tests.run_tests(definitions.sound_plans(path, profile, stage), stage))
+        if not verdicts:
+            raise UsageError("no tests were found; add them under a stage's `tests`")
+    failed = any(verdict.failures for verdict in verdicts)
+    if as_json:
+        terminal.print_json(
+            {"status": "failed" if failed else "ok", "tests": [each.model_dump() for each in verdicts]}
+        )
+    for verdict in () if as_json else verdicts:
+        out.print(
+            Text.assemble(
+                terminal.styled("failed" if verdict.failures else "ok"), f"  {verdict.stage}: {verdict.test}"
+            )
+        )
+        for failure in verdict.failures:
+            out.print(f"        {terminal.printable(failure)}")
+    raise typer.Exit(terminal.EXIT_FAILED if failed else 0)
+
+
 def explain(
     path: PathArgument = Path(),
     stage: Annotated[str | None, typer.Option(metavar="NAME", help="Only this stage.")] = None,

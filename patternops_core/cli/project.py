@@ -1,4 +1,4 @@
-"""Commands that set a project up, check its health, and open it in an orchestrator."""
+"""Commands that set a project up, keep it healthy, and open it in an orchestrator."""
 
 import shlex
 import signal
@@ -13,6 +13,7 @@ from rich.text import Text
 
 from patternops_core.cli import terminal
 from patternops_core.cli.terminal import JsonOption, PathArgument, ProfileOption, out
+from patternops_core.definition.problems import UsageError
 
 
 def init(
@@ -60,6 +61,40 @@ def doctor(
         rows = ((each.subject, terminal.styled(each.state), each.detail) for each in findings)
         terminal.print_table(["What", "State", "Detail"], rows)
     raise typer.Exit(terminal.EXIT_FAILED if failed else 0)
+
+
+def maintain(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A project's folder.")] = Path(),
+    keep: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long old versions stay readable.")
+    ] = "30d",
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compact datasets, and remove old versions and what crashes left behind."""
+    from patternops_core.definition.scalars import parse_duration
+    from patternops_core.services import maintenance
+    from patternops_core.services.definitions import open_project
+
+    with terminal.expected_failures(as_json):
+        try:
+            span = parse_duration(keep)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        done = list(maintenance.maintain(open_project(path, profile), span))
+    if as_json:
+        terminal.print_json({"datasets": [each.model_dump() for each in done]})
+    else:
+        rows = (
+            (
+                each.dataset,
+                "yes" if each.compacted else "no",
+                f"{each.held_rows_dropped:,}",
+                f"{each.bytes_freed:,}",
+            )
+            for each in done
+        )
+        terminal.print_table(["Dataset", "Compacted", "Held rows dropped", "Bytes freed"], rows, right=[2, 3])
 
 
 def up(

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from patternops_core.contracts.plan import Binding, Environment
 from patternops_core.contracts.provider import Kind
+from patternops_core.definition.discovery import absolute
 from patternops_core.definition.document import Document, Node, Place
 from patternops_core.definition.messages import report_invalid, unsupported_message
 from patternops_core.definition.pipeline import LOCAL_CONNECTION
@@ -26,7 +27,11 @@ from patternops_core.definition.reader import read_profiles
 from patternops_core.registry import providers
 from patternops_core.registry.stages import installed_stages
 
-_DEFAULTS = {"engine": "duckdb", "store": "delta"}
+EMBEDDED_STORE = Binding(name="store", type="delta", options={}, reason="the embedded default")
+_EMBEDDED = {
+    "store": EMBEDDED_STORE,
+    "engine": EMBEDDED_STORE.model_copy(update={"name": "engine", "type": "duckdb"}),
+}
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ def load_settings(root: Path, requested: str | None) -> Settings:
         root=root,
         profile=name,
         production=profile.production,
-        home=profile.home,
+        home=str(absolute(home)) if (home := os.environ.get("PATTERNOPS_HOME")) else profile.home,
         shared_disk=profile.shared_disk,
         state_url=profile.state.url if profile.state else None,
         mask_key=profile.mask_key,
@@ -112,7 +117,7 @@ def _review(profile: Profile, document: Document, place: Place) -> None:
 
 def _bind(kind: Kind, name: str, choice: ProviderChoice | None, document: Document, place: Place) -> Binding:
     if choice is None:
-        return Binding(name=name, type=_DEFAULTS[kind], options={}, reason="the embedded default")
+        return _EMBEDDED[kind]
     options = choice.options
     for key in options.keys() & choice.unsupported:
         document.report((*place, key), unsupported_message(key), at_key=True)

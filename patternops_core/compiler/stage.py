@@ -9,17 +9,24 @@ from patternops_core.compiler import columns, rules, writing
 from patternops_core.compiler.environment import local_connection
 from patternops_core.compiler.policies import resolve_policy
 from patternops_core.compiler.scope import Report, Scope
-from patternops_core.contracts.plan import Binding, StagePlan, Verb
+from patternops_core.contracts.plan import Binding, StagePlan, Verb, dataset_name
 from patternops_core.contracts.relation import QUARANTINE_SUFFIX
 from patternops_core.contracts.results import Action
 from patternops_core.definition.document import Place, read_source
-from patternops_core.definition.pipeline import LOCAL_CONNECTION, VERBS, Acquire, Publish, Transform
+from patternops_core.definition.pipeline import (
+    LOCAL_CONNECTION,
+    TEST_SOURCE,
+    VERBS,
+    Acquire,
+    Publish,
+    Transform,
+)
 from patternops_core.definition.problems import DefinitionError, advice, listed
 from patternops_core.policy.governance import decide_publication
 from patternops_core.registry import providers
 from patternops_core.sql.analysis import WINDOW_PARAMETERS, ParsedSql, parse_predicate, parse_query
 
-_DATASET_KEYS = ("columns", "other_columns", "checks", "write")
+_DATASET_KEYS = ("columns", "other_columns", "checks", "write", "tests")
 
 
 class StageCompiler:
@@ -57,6 +64,7 @@ class StageCompiler:
         connection = self._connection(stage.acquire or stage.publish)
         code = self._code()
         self._review_mask_key()
+        self._review_tests()
         if stage.publish and connection:
             self._review_publication(stage.publish, connection)
         if self.damaged or len(stage.verbs) != 1:
@@ -67,7 +75,7 @@ class StageCompiler:
         parameters = {name for sql in [self.sql, *predicates] if sql for name in sql.parameters}
         by_window = stage.write.mode == "window" or bool(stage.acquire and stage.acquire.partition)
         meaning = stage.model_dump_json(
-            exclude={"description", "tags", "policy", "after"}, exclude_unset=True
+            exclude={"description", "tags", "policy", "after", "tests"}, exclude_unset=True
         )
         return StagePlan(
             name=self.name,
@@ -78,6 +86,7 @@ class StageCompiler:
             policy=resolve_policy(scope, self.name, self.inputs),
             inputs=tuple(self.inputs),
             referenced=tuple(self.referenced),
+            input_types=self._input_types(),
             sql=text,
             connection=connection,
             code=code,
@@ -171,6 +180,32 @@ class StageCompiler:
             mend = f"install its package, or add `{name}: module:function` under `stages` in patternops.yaml"
             self._report(("use",), f"no stage is registered as `{name}`; {advice(name, registered, mend)}")
         return registered.get(name or "")
+
+    def _review_tests(self) -> None:
+        pipeline = self.scope.pipeline.pipeline
+        needed = [
+            *self.inputs,
+            *self.referenced,
+            *([f"{pipeline}.{TEST_SOURCE}"] if self.stage.acquire else []),
+        ]
+        short = {dataset: dataset.removeprefix(f"{pipeline}.") for dataset in needed}
+        for name, test in self.stage.tests.items() if not self.stage.publish else ():
+            if {dataset_name(key, pipeline) for key in test.given} != short.keys():
+                self._report(
+                    ("tests", name, "given"), f"`given` must have rows for exactly {listed(short.values())}"
+                )
+
+    def _input_types(self) -> dict[str, dict[str, str]]:
+        known = (
+            self.scope.planned.get(dataset)
+            for dataset in [*self.inputs, *self.referenced]
+            if self.stage.tests
+        )
+        return {
+            plan.dataset: {each.name: each.type for each in plan.columns if each.type}
+            for plan in known
+            if plan
+        }
 
     def _review_mask_key(self) -> None:
         environment = self.scope.settings.environment

@@ -16,6 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -48,7 +49,7 @@ STORED = "stored"
 """The name by which a condition refers to a stored row."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Change:
     """What a commit does. Every write mode comes down to rows that go and rows that come."""
 
@@ -57,6 +58,8 @@ class Change:
     remove: exp.Expr | None = None
     """A condition on a stored row."""
     replace_all: bool = False
+    compact: bool = False
+    """Store the same rows in a form that is quicker to read."""
     attachments: Mapping[str, exp.Query] = field(default_factory=dict)
 
 
@@ -70,6 +73,12 @@ class Ledger(Protocol):
 
     def find(self, dataset: str, key: str) -> Snapshot | None:
         """The last commit with this among its manifest's keys, however long ago."""
+
+    def is_fragmented(self, snapshot: Snapshot) -> bool:
+        """Whether compacting it would help."""
+
+    def prune(self, dataset: str, before: datetime) -> int:
+        """Remove what crashes left, and versions superseded before then. Returns the bytes freed."""
 
 
 class Backend(Protocol):
@@ -131,6 +140,9 @@ class FileStore(Ledger, Protocol):
         """The neutral type in which files hold values of this one."""
 
     def data_files(self, snapshot: Snapshot) -> list[str]: ...
+
+    def small_files(self, snapshot: Snapshot) -> list[str]:
+        """Data files that are worth joining into one."""
 
     def attachment_file(self, dataset: str, name: str) -> str: ...
 

@@ -22,6 +22,7 @@ class QuarantineBatch(Data):
     attachment: str
     run_id: str
     rows: int
+    held_at: datetime
     window: Window
     parameters: dict[str, str]
     masks: dict[str, str]
@@ -68,6 +69,10 @@ class DatasetState(Data):
     def has_data(self) -> bool:
         return self.origin is not None
 
+    @property
+    def attachments(self) -> list[str]:
+        return [*(batch.attachment for batch in self.quarantine), *self.progress.memories.values()]
+
 
 class Manifest(Data):
     format: int = MANIFEST_FORMAT
@@ -75,7 +80,7 @@ class Manifest(Data):
     id: int
     parent: int | None
     mode: WriteMode | None
-    """None for a rejected batch, which commits its quarantined rows and no data."""
+    """None if no row of the dataset changes: for a rejected batch, and for maintenance."""
     run_id: str
     window: Window
     attempt_id: str

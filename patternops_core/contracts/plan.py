@@ -74,6 +74,8 @@ class StagePlan(Data):
     """The datasets that its rows come from."""
     referenced: tuple[str, ...] = ()
     """The datasets that its checks refer to."""
+    input_types: dict[str, dict[str, str]] = {}
+    """For its tests: the known column types of each dataset that it reads."""
     sql: str | None = None
     connection: Binding | None = None
     code: str | None = None

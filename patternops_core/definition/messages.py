@@ -99,6 +99,8 @@ def _model_at(model: type[Model], place: Place) -> type[Model]:
     """The innermost model on the way to a place."""
     annotation: Any = model
     for step in place:
+        if get_origin(annotation) is tuple:
+            break
         annotation = (
             get_args(annotation)[1] if get_origin(annotation) is dict else model.keys().get(str(step))
         )

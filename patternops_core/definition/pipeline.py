@@ -24,6 +24,7 @@ from patternops_core.definition.scalars import (
 
 FORMAT_VERSION = 1
 LOCAL_CONNECTION = "local"
+TEST_SOURCE = "source"
 HISTORY_COLUMNS = ("valid_from", "valid_to")
 VERBS = ("acquire", "transform", "publish", "use")
 
@@ -208,7 +209,7 @@ class Partition(Model):
 
 class Changes(Model):
     changes: str
-    """The input of which the SQL sees only the rows that are new or changed since this stage last committed."""
+    """An input. The SQL sees only its rows that are new or changed since this stage last committed."""
 
 
 class Read(Model):
@@ -275,10 +276,21 @@ class Publish(Model):
     write: Write = Write()
 
 
+class StageTest(Model):
+    """Rows to give a stage, and the rows that it must make of them, in any order."""
+
+    given: dict[str, tuple[dict[str, Text | None], ...]] = {}
+    """By the name of each dataset that the stage reads; `source` for what it acquires."""
+    expect: tuple[dict[str, Text | None], ...] | None = None
+    """Only the columns that these rows name are compared."""
+    quarantine: tuple[dict[str, Any], ...] = ()
+    """As `expect`, with `_reasons` if wanted. Default: none."""
+    parameters: dict[Name, Text] = {}
+    window: Moment | None = None
+
+
 class Stage(Model):
     """One step, with exactly one of `acquire`, `transform`, `publish` and `use`."""
-
-    unsupported = ("tests",)
 
     description: Text | None = None
     tags: Labels = ()
@@ -299,6 +311,8 @@ class Stage(Model):
     checks: dict[Name, Check] = {}
     write: Write = Write()
     policy: Policy = Policy()
+    tests: dict[Name, StageTest] = {}
+    """For `patternops test`."""
 
     @property
     def verbs(self) -> list[str]:

@@ -117,7 +117,7 @@ class Cursor:
             return literal(parse_value(text, self._type, self._attempt.zone), self._type)
         except ValueError:
             raise TerminalError(
-                f"the cursor's start, or its stored value, is not of type {self._type}; mend `start`, or use `--full-refresh`"
+                f"the cursor is no {self._type}; mend its `start`, or use `--full-refresh`"
             ) from None
 
     def _is_remembered(self) -> exp.Expr:

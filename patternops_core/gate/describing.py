@@ -48,7 +48,7 @@ class Candidate:
     replayed: Replayed | None = None
 
     def counts(self, written: int) -> Counts:
-        """Sound rows that are not written were superseded, or their batch was rejected. They count as skipped."""
+        """Sound rows that are not written, being superseded or in a rejected batch, count as skipped."""
         counts = self.measured.counts
         return counts.model_copy(
             update={"written": written, "skipped": counts.read - counts.quarantined - written}
@@ -102,7 +102,12 @@ class Description:
             quarantine=(*self._still_held(before), *self._newly_held(breach=False)),
             progress=kept.progress.model_copy(update=progress),
         )
-        change = Change(write.add, remove if removed else None, not kept.total_rows, self._attachments)
+        change = Change(
+            add=write.add,
+            remove=remove if removed else None,
+            replace_all=not kept.total_rows,
+            attachments=self._attachments,
+        )
         return self._manifest(state, write.written), change
 
     def _plan_write(self, target: writes.Target) -> writes.PlannedWrite:
@@ -192,6 +197,7 @@ class Description:
                 ),
                 run_id=run.id,
                 rows=rows,
+                held_at=datetime.now(UTC),
                 window=run.window,
                 parameters=dict(run.parameters),
                 masks={name: each.mask for name, each in staged.columns.items() if each.mask},

@@ -85,7 +85,7 @@ def _refuse_other_masks(stage: Stage, batch: QuarantineBatch) -> None:
     for name in sorted(today.keys() | batch.masks.keys()):
         if today.get(name) != batch.masks.get(name):
             raise TerminalError(
-                f"the mask of `{name}` has changed since the run `{batch.run_id}`; load its rows again instead"
+                f"the mask of `{name}` has changed since the run `{batch.run_id}`; load its rows again"
             )
 
 

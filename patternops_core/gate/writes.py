@@ -98,7 +98,7 @@ def newest_of(rows: exp.Query, key: Sequence[str], *order: str | None) -> exp.Qu
 
 
 def _deletions(winners: Relation, target: Target, key: Sequence[str], order: str) -> exp.Query:
-    """Each deleted key's order is remembered, so that an older row which arrives late cannot bring it back."""
+    """Each deleted key's order is remembered, so that a late, older row cannot bring it back."""
     names = list(dict.fromkeys([*key, order]))
     rows: exp.Query = select(names, winners).where(column(DELETES))
     if target.deletions:

@@ -18,9 +18,7 @@ def open_input(
         raise TerminalError(f"it reads {dataset}, which has no data yet; run that stage first")
     newer = head.manifest and head.manifest.mode and head.manifest.version > snapshot.manifest.version
     if newer and stage.definition.write_mode == "replace":
-        warn(
-            f"it reads this run's version of {dataset}, which is not the latest; a new run brings it up to date"
-        )
+        warn(f"it reads this run's version of {dataset}, not the latest; a new run brings it up to date")
     return Input(snapshot, backend.read(snapshot), snapshot.manifest.version)
 
 
@@ -30,7 +28,7 @@ def _of_this_run(ledger: Ledger, plan: Plan, stage: StagePlan, run: Run, dataset
         return None
     if own := ledger.find(dataset, run.id):
         return own
-    # Such an input holds one window at a time. The latest may be another's, as when partitions are run singly.
+    # Such an input holds one window at a time. The latest may be another's, if partitions run singly.
     source = plan.stages[name]
     one_window = source.uses_window and source.definition.write_mode == "replace"
     return ledger.find(dataset, window_key(run.window)) if one_window and stage.uses_window else None

@@ -20,6 +20,7 @@ from patternops_core.runtime.request import RunRequest, overruled, proposed_run
 from patternops_core.runtime.workspace import Workspace
 
 log = logging.getLogger("patternops")
+log.addHandler(logging.NullHandler())  # A front end that wants these messages asks for them.
 
 _LONGEST_ERROR = 2000  # Cut only after redaction, or half of a secret would be left.
 

@@ -28,11 +28,8 @@ class Workspace:
     @cached_property
     def site(self) -> Site:
         root = self.environment.root
-        if given := os.environ.get("PATTERNOPS_HOME"):
-            return Site(root, Path(given).expanduser().resolve())
-        return Site(
-            root, Site(root, root).folder(self.secrets.resolve(self.environment.home or ".patternops"))
-        )
+        home = self.secrets.resolve(self.environment.home or ".patternops")
+        return Site(root, Site(root, root).folder(home))
 
     @cached_property
     def state_file(self) -> Path:

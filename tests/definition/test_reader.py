@@ -129,7 +129,6 @@ def test_locations_are_refused(project, location):
 
 PLACES = {
     models.Incremental: "stages: {s: {acquire: {object: a.csv, incremental: {cursor: a, %s}}}}",
-    models.Stage: "stages: {s: {transform: select 1, %s}}",
     models.Acquire: "stages: {s: {acquire: {object: a.csv, %s}}}",
     models.Transform: "stages: {s: {transform: {sql: select 1, %s}}}",
     models.Publish: "stages: {s: {transform: select 1}, t: {publish: {dataset: s, object: a.csv, %s}}}",

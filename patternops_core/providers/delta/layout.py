@@ -6,6 +6,7 @@
         _patternops/manifests/<id>.json
         _patternops/attached/<id>-<purpose>.parquet    quarantined rows, and what increments remember
         _patternops/keys/<key>/<id>       says that a run, or a window, tried that commit
+        _patternops/oldest                the oldest version whose files have not been pruned
 
 Delta readers pass over `_patternops`. A file there counts only if the head manifest leads to it.
 """
@@ -41,15 +42,25 @@ class DatasetFolder:
 
     def files_of(self, manifest: Manifest) -> list[Path]:
         """Those that this commit brings."""
-        state = manifest.state
-        names = [*(batch.attachment for batch in state.quarantine), *state.progress.memories.values()]
-        attached = [self.attachment_file(name) for name in names if name.startswith(f"{manifest.id}-")]
+        attached = [
+            self.attachment_file(name)
+            for name in manifest.state.attachments
+            if name.startswith(f"{manifest.id}-")
+        ]
         return [
             self.rows_file(manifest.id),
             *attached,
             self.manifest_file(manifest.id),
             *self.marker_files(manifest),
         ]
+
+    def oldest_version(self) -> int:
+        file = self.path / "_patternops" / "oldest"
+        return int(file.read_text()) if file.exists() else 0
+
+    def set_oldest_version(self, version: int) -> None:
+        with disk.replacing(self.path / "_patternops" / "oldest") as draft:
+            draft.write_text(str(version))
 
     def tried_by(self, key: str) -> set[int]:
         return {int(marker.name) for marker in self.key_folder(key).glob("[0-9]*")}

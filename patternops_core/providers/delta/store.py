@@ -4,6 +4,8 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
+from itertools import accumulate
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -28,7 +30,9 @@ from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import RUN_ID
 from patternops_core.providers.delta.layout import DatasetFolder
 from patternops_core.providers.delta.provider import Options
+from patternops_core.providers.delta.pruning import prune
 
+_SMALL_BYTES = 32 << 20
 _TRANSACTION = "patternops"
 # The log outlives deleted rows, so it gets no column minima or maxima.
 _CONFIGURATION = {"delta.dataSkippingNumIndexedCols": "0"}
@@ -75,7 +79,12 @@ class DeltaStore:
         return None
 
     def data_files(self, snapshot: Snapshot) -> list[str]:
-        path = self._folder(snapshot.dataset).path
+        folder = self._folder(snapshot.dataset)
+        if snapshot.manifest and snapshot.manifest.version < folder.oldest_version():
+            raise TerminalError(
+                f"this run's version of {snapshot.dataset} was removed by `maintain`; start a new run"
+            )
+        path = folder.path
         with _reading(snapshot.dataset):
             table = snapshot.handle
             if isinstance(table, int):
@@ -84,6 +93,27 @@ class DeltaStore:
         return [
             str(path / unquote(file["path"])) for file in sorted(files, key=lambda file: [*file.values()])
         ]
+
+    def small_files(self, snapshot: Snapshot) -> list[str]:
+        sizes = {
+            file: size
+            for file in self.data_files(snapshot)
+            if (size := Path(file).stat().st_size) < _SMALL_BYTES
+        }
+        totals = accumulate(sizes.values())
+        return [file for file, total in zip(sizes, totals, strict=True) if total < 8 * _SMALL_BYTES]
+
+    def is_fragmented(self, snapshot: Snapshot) -> bool:
+        return len(self.small_files(snapshot)) > 1
+
+    def prune(self, dataset: str, before: datetime) -> int:
+        head = self.head(dataset).manifest
+        if head is None:
+            return 0
+        with _reading(dataset):
+            return prune(
+                self._folder(dataset), head, before, lambda at: self.data_files(Snapshot(dataset, None, at))
+            )
 
     def attachment_file(self, dataset: str, name: str) -> str:
         return str(self._folder(dataset).attachment_file(name))

@@ -104,8 +104,8 @@ class DuckDBBackend:
     def commit(self, head: Snapshot, manifest: Manifest, change: Change) -> None:
         rows_file = self._store.reserve(manifest)
         try:
-            removed = None if change.replace_all else self._files_to_rewrite(head, manifest, change.remove)
-            if change.add is not None:
+            removed = None if change.replace_all else self._files_to_rewrite(head, manifest, change)
+            if change.add is not None or removed:
                 self._write_rows(head, manifest, change, removed, rows_file)
             for name, query in change.attachments.items():
                 self._write(query, self._store.attachment_file(manifest.dataset, name))
@@ -133,11 +133,11 @@ class DuckDBBackend:
         )
         return self._create("view", _render(select(map(named, items, types), files)))
 
-    def _files_to_rewrite(self, head: Snapshot, manifest: Manifest, remove: exp.Expr | None) -> list[str]:
-        if remove is None:
-            return []
+    def _files_to_rewrite(self, head: Snapshot, manifest: Manifest, change: Change) -> list[str]:
+        if change.remove is None:
+            return self._store.small_files(head) if change.compact else []
         rows = self._stored_rows(self._store.data_files(head), manifest.state)
-        query = select([_FILE], rows, STORED).where(remove.copy()).distinct()
+        query = select([_FILE], rows, STORED).where(change.remove.copy()).distinct()
         with self._errors():
             return [path for (path,) in self._connection.execute(_render(query)).fetchall()]
 
@@ -145,7 +145,6 @@ class DuckDBBackend:
         self, head: Snapshot, manifest: Manifest, change: Change, removed: list[str] | None, path: str
     ) -> None:
         """A file cannot be changed, so the rows that stay in a removed one are written again."""
-        assert change.add is not None
         # A column that has shown no value yet is left out of the files, so that it can still take any type.
         unsettled = {each.name for each in manifest.state.columns if not each.settled}
         types = {name: type_ for name, type_ in _row_types(manifest.state).items() if name not in unsettled}
@@ -153,18 +152,18 @@ class DuckDBBackend:
             named(cast(column(name), self._store.stored_type(type_)), name) for name, type_ in types.items()
         ]
         version = named(cast(exp.convert(manifest.version), "integer"), _VERSION)
-        query: exp.Query = select([*values, version], change.add)
+        parts = [select([*values, version], change.add)] if change.add else []
         untouched = 0 if removed is None else head.state.total_rows
-        if removed and change.remove:
+        if removed:
             old = self._stored_rows(removed, manifest.state)
             untouched -= self.fetch(select([fill("count(*)")], old))[0]
-            stays = fill("not coalesce($goes, false)", goes=change.remove)
-            kept = select([*(value.copy() for value in values), _VERSION], old, STORED).where(stays)
-            query = kept.union(query, distinct=False)
+            stays = fill("not coalesce($goes, false)", goes=change.remove or exp.false())
+            parts.insert(0, select([*(value.copy() for value in values), _VERSION], old, STORED).where(stays))
+        query = parts[0] if len(parts) == 1 else exp.union(*parts, distinct=False)
         total = untouched + self._write(query, path)
         if total != manifest.state.total_rows:
             raise TerminalError(
-                f"the dataset would have {total:,} rows, not the {manifest.state.total_rows:,} that were counted, "
+                f"the dataset would have {total:,} rows, not {manifest.state.total_rows:,} as counted, "
                 "so nothing was committed; was its table changed by another tool?"
             )
 

@@ -1,0 +1,146 @@
+"""Runs a stage's `tests` through the real runtime, in a throwaway home and with no connection."""
+
+import csv
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from patternops_core.compiler.environment import EMBEDDED_STORE, local_connection
+from patternops_core.contracts.data import Data
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.plan import Plan, StagePlan, StagePolicy, dataset_name
+from patternops_core.contracts.relation import QUARANTINE_SUFFIX, REASONS
+from patternops_core.definition.pipeline import TEST_SOURCE, Acquire, Column, Read, Stage, StageTest
+from patternops_core.definition.problems import UsageError, advice
+from patternops_core.definition.types import parse_value
+from patternops_core.policy.windows import named_window
+from patternops_core.runtime.request import RunRequest
+from patternops_core.runtime.stage import run_stage
+from patternops_core.runtime.workspace import Workspace
+from patternops_core.services.datasets import query
+
+_Rows = Sequence[Mapping[str, Any]]
+
+# A test is of a few rows, some of them bad on purpose, and is not worth a retry.
+_POLICY = {"max_retries": 0, "on_failure": "halt", "quarantine_limit": "100%"}
+
+
+class Verdict(Data):
+    stage: str
+    test: str
+    failures: list[str]
+
+
+def run_tests(plans: Sequence[Plan], only: str | None = None) -> Iterator[Verdict]:
+    for plan in plans:
+        for stage in (stage for stage in plan.stages.values() if only in (None, stage.name)):
+            for name, test in stage.definition.tests.items():
+                with tempfile.TemporaryDirectory(prefix="patternops-test-") as folder:
+                    try:
+                        failures = _run(plan, stage, test, Path(folder))
+                    except (TerminalError, UsageError, ValueError) as error:
+                        failures = [str(error)]
+                yield Verdict(stage=stage.dataset, test=name, failures=failures)
+
+
+def _run(plan: Plan, stage: StagePlan, test: StageTest, folder: Path) -> list[str]:
+    isolated = {
+        "home": str(folder),
+        "store": EMBEDDED_STORE,
+        "state_url": None,
+        "mask_key": None,
+        "production": False,
+    }
+    environment = plan.environment.model_copy(update=isolated)
+    given = {dataset_name(name, plan.name): rows for name, rows in test.given.items()}
+    for dataset in stage.reads:
+        types = {name: Column(type=type_) for name, type_ in stage.input_types.get(dataset, {}).items()}
+        feeder = StagePlan(
+            name=dataset.partition(".")[2],
+            dataset=dataset,
+            verb="acquire",
+            definition=Stage(acquire=Acquire(object="given"), columns=types),
+            fingerprint="",
+            policy=StagePolicy(max_retries=0, quarantine_limit="0"),
+        )
+        header = plan.definition.model_copy(update={"pipeline": feeder.pipeline, "parameters": {}})
+        upstream = Plan(
+            file=plan.file,
+            definition=header,
+            environment=environment,
+            stages={feeder.name: _fed(feeder, given[dataset], folder)},
+        )
+        if error := run_stage(upstream, feeder.name, RunRequest(run_id="given")).error:
+            raise TerminalError(f"the rows given for {dataset} do not fit it: {error}")
+    stage = stage.model_copy(update={"policy": stage.policy.model_copy(update=_POLICY)})
+    if stage.definition.acquire:
+        stage = _fed(stage, test.given[TEST_SOURCE], folder)
+    window = named_window(plan.definition.schedule, test.window) if test.window else None
+    request = RunRequest(run_id="test", window=window, parameters=test.parameters, stages=[stage.name])
+    tested = plan.model_copy(update={"environment": environment, "stages": plan.stages | {stage.name: stage}})
+    result = run_stage(tested, stage.name, request)
+    if result.error:
+        return [result.error]
+    workspace, zone = Workspace(environment), plan.definition.schedule.timezone
+    name = f'"{plan.name}"."{stage.name}'
+    held = _records(workspace, f'{name}{QUARANTINE_SUFFIX}"')
+    types_ = {column.name: column.type for column in result.columns}
+    failures = (
+        []
+        if test.expect is None
+        else _differences("row", test.expect, _records(workspace, f'{name}"'), types_, zone)
+    )
+    return failures + _differences(
+        "quarantined row", test.quarantine, held, dict.fromkeys([*types_, REASONS], "text"), zone
+    )
+
+
+def _fed(stage: StagePlan, rows: _Rows, folder: Path) -> StagePlan:
+    """The stage, reading these rows in place of its source."""
+    acquire, file = stage.definition.acquire, folder / f"{stage.dataset}.csv"
+    assert acquire
+    lacking = [column.source or name for name, column in stage.definition.columns.items()]
+    names = list(dict.fromkeys([*(key for row in rows for key in row), *lacking]))
+    with file.open("w", encoding="utf-8", newline="") as opened:
+        writer = csv.DictWriter(opened, names)
+        writer.writeheader()
+        writer.writerows(rows)
+    spellings = acquire.read.model_dump(include={"decimal", "date_order", "nulls", "timezone"})
+    read = Read(**spellings, delimiter=",", header_row=1)
+    acquire = acquire.model_copy(update={"object": file.name, "read": read, "partition": None, "ready": None})
+    columns = {
+        name: column.model_copy(update={"path": None}) for name, column in stage.definition.columns.items()
+    }
+    definition = stage.definition.model_copy(update={"acquire": acquire, "columns": columns})
+    return stage.model_copy(update={"definition": definition, "connection": local_connection(file)})
+
+
+def _records(workspace: Workspace, table: str) -> list[dict[str, Any]]:
+    with query(workspace, f"select * from {table}") as rows:
+        return [record for batch in rows.open() for record in batch.to_pylist()]
+
+
+def _differences(what: str, expected: _Rows, found: _Rows, types: Mapping[str, str], zone: str) -> list[str]:
+    """In any order, and in the columns that the expected rows name."""
+    names = list(dict.fromkeys(name for row in expected for name in row)) or list(types)
+    for name in (name for name in names if name not in types):
+        raise UsageError(f"there is no column `{name}`; {advice(name, types)}")
+
+    def typed(name: str, value: Any) -> Any:
+        if name == REASONS:
+            return sorted([value] if isinstance(value, str) else value or ())
+        return None if value is None else parse_value(str(value), types[name], zone)
+
+    def shown(row: Mapping[str, Any]) -> str:
+        return (
+            "{" + ", ".join(f"{name}: {'null' if row[name] is None else row[name]}" for name in names) + "}"
+        )
+
+    wanted = Counter(shown({name: typed(name, row.get(name)) for name in names}) for row in expected)
+    actual = Counter(map(shown, found))
+    return [
+        *(f"missing {what}: {row}" for row in (wanted - actual).elements()),
+        *(f"unexpected {what}: {row}" for row in (actual - wanted).elements()),
+    ]
