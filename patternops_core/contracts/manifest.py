@@ -27,6 +27,11 @@ class QuarantineBatch(Data):
     parameters: dict[str, str]
     masks: dict[str, str]
     """The masks that the stage put on these rows."""
+    mask_key_id: str | None
+    masked_rules: dict[str, str]
+    """A digest of each rule on a masked column, as it was when it judged these rows."""
+    version: int
+    """Of the commit that first held them."""
     breach: bool = False
     """Its batch was rejected. It lasts until the next commit."""
     current: bool = True
@@ -40,12 +45,12 @@ class QuarantineBatch(Data):
 class Progress(Data):
     """How far an incremental stage has come."""
 
-    cursor_column: str | None = None
     cursor: str | None = None
     floor: str | None = None
     """Rows below it are taken to have been seen. Those at or above it are remembered one by one."""
     digest_columns: tuple[str, ...] = ()
     """The columns by which they are remembered."""
+    digest_key_id: str | None = None
     consumed: tuple[int, int] | None = None
     """The origin and version of the input whose changes were last taken."""
     memories: dict[str, str] = {}
@@ -64,6 +69,10 @@ class DatasetState(Data):
     """Tells one mask key from another, and gives neither away."""
     quarantine: tuple[QuarantineBatch, ...] = ()
     progress: Progress = Progress()
+    terms: dict[str, str] = {}
+    """The keys of the definition that later batches must keep to, such as `write.key`."""
+    rows_taken_back: int = 0
+    """The last version in which rows were removed other than by key, perhaps to come again."""
 
     @property
     def has_data(self) -> bool:

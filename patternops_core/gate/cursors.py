@@ -11,36 +11,19 @@ from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt, Increment
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.relation import MALFORMED, SOURCE
 from patternops_core.definition.pipeline import Incremental
 from patternops_core.definition.scalars import parse_duration
 from patternops_core.definition.types import TEMPORAL, parse_value
 from patternops_core.gate.quarantine import read_quarantine
-from patternops_core.gate.staged import DIGEST, Staged
-from patternops_core.gate.typed import Typed
+from patternops_core.gate.row_digests import DIGEST, REMEMBERED_DIGEST, digest_key_id
+from patternops_core.gate.staged import Staged
 from patternops_core.gate.write_rules import content, in_window
 from patternops_core.sql.build import cast, column, fill, joined_text, literal, named, same, select
 from patternops_core.sql.conversion import as_text
-from patternops_core.sql.masks import masked
 from patternops_core.sql.measures import count_rows
 
 _COPIES = "_copies"
 _CURSOR = "_cursor"
-
-
-def row_digest(attempt: Attempt, typed: Typed) -> exp.Expr:
-    """Of the columns that there were at first, so that a new column does not make old rows look new."""
-    names = attempt.head.state.progress.digest_columns or sorted(typed.columns)
-    texts = [typed.text(name) if name in typed.columns else cast(exp.null(), "text") for name in names]
-    # A malformed row may keep nothing else.
-    position = fill(
-        "case when $malformed then $source end", malformed=column(MALFORMED), source=column(SOURCE)
-    )
-    text = joined_text([*texts, position])
-    if not any(typed.columns[name].mask for name in names if name in typed.columns):
-        return fill("md5($text)", text=text)
-    attempt.bind_mask_key()
-    return masked(text, "hash")
 
 
 class Cursor:
@@ -51,15 +34,20 @@ class Cursor:
         self._column = scanned.columns[self._name].stored
         assert self._column
         self._type = self._column.type
-        if self._progress.cursor_column not in (None, self._name):
+        self._key_id = digest_key_id(attempt)
+        if self._progress.digest_columns and self._progress.digest_key_id != self._key_id:
             raise TerminalError(
-                f"the cursor was `{self._progress.cursor_column}`; change it back, or use `--full-refresh`"
+                "the cursor remembers rows under another mask key; use that key, or `--full-refresh`"
             )
         if incremental.lookback and self._column.settled and self._type not in TEMPORAL:
             raise TerminalError(
                 f"`lookback` needs a cursor that is a timestamp or a date, and `{self._name}` is {self._type}"
             )
-        self._floor = self._value(self._progress.floor or incremental.start)
+        self._floor = fill(
+            "greatest($floor, $start)",
+            floor=self._value(self._progress.floor),
+            start=self._value(incremental.start),
+        )
         memory = self._progress.memories.get("rows")
         self._memory = attempt.backend.read_attachments(attempt.stage.dataset, [memory]) if memory else None
 
@@ -68,7 +56,10 @@ class Cursor:
         names = list(scanned.relation.columns)
         query: exp.Query = select(names, scanned.relation).where(self._is_remembered())
         if self._memory:
-            query = _beyond(query, names, {DIGEST: select([DIGEST, _COPIES], self._memory)})
+            digest = REMEMBERED_DIGEST if REMEMBERED_DIGEST in names else DIGEST
+            query = _beyond(
+                query, names, {digest: select([named(column(DIGEST), digest), _COPIES], self._memory)}
+            )
         if self._attempt.backfill and self._type in TEMPORAL:
             query = query.union(self._gaps(), distinct=False)
         relation = backend.stage(query)
@@ -80,34 +71,29 @@ class Cursor:
 
     def advance(self, judged: Staged) -> Increment:
         """Only accepted rows move the cursor, and none do in a backfill."""
-        cursor, floor = self._progress.cursor, self._progress.floor
+        backend, old = self._attempt.backend, self._progress
+        cursor, floor, columns = old.cursor, old.floor, set(old.digest_columns)
         if not self._attempt.backfill:
             highest = fill("greatest(max($value), $old)", value=column(self._name), old=self._value(cursor))
-            lowest = highest
-            if lookback := self._incremental.lookback:
-                seconds = parse_duration(lookback).total_seconds()
-                lowest = (
-                    cast(
-                        fill("$highest - to_seconds($s)", highest=highest, s=exp.convert(seconds)), self._type
-                    )
-                    if self._type in TEMPORAL
-                    else highest
-                )
-            # It never falls, since the rows below it have been forgotten.
-            lowest = fill("greatest($lowest, $old)", lowest=lowest, old=self._floor)
-            cursor, floor = self._attempt.backend.fetch(
-                select([as_text(highest, self._type), as_text(lowest, self._type)], judged.accepted())
-            )
-        digest_columns = self._progress.digest_columns or (
-            tuple(sorted(judged.columns)) if count_rows(self._attempt.backend, judged.relation) else ()
-        )
+            # The floor never falls, since the rows below it have been forgotten.
+            lowest = fill("greatest($new, $old)", new=self._less_lookback(highest), old=self._value(floor))
+            texts = [as_text(highest, self._type), as_text(lowest, self._type)]
+            cursor, floor = backend.fetch(select(texts, judged.accepted()))
+        if not (self._attempt.backfill and columns) and count_rows(backend, self._scanned.relation):
+            columns.update(judged.columns)
         progress = {
-            "cursor_column": self._name,
             "cursor": cursor,
             "floor": floor,
-            "digest_columns": digest_columns,
+            "digest_columns": tuple(sorted(columns)),
+            "digest_key_id": self._key_id,
         }
         return Increment(progress, {"rows": self._next_memory(self._value(floor))})
+
+    def _less_lookback(self, value: exp.Expr) -> exp.Expr:
+        if not self._incremental.lookback or self._type not in TEMPORAL:
+            return value
+        seconds = exp.convert(parse_duration(self._incremental.lookback).total_seconds())
+        return cast(fill("$value - to_seconds($seconds)", value=value, seconds=seconds), self._type)
 
     def _value(self, text: str | None) -> exp.Expr:
         assert self._column

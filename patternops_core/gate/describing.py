@@ -20,12 +20,14 @@ from patternops_core.contracts.manifest import (
 from patternops_core.contracts.relation import RUN_ID, SOURCE
 from patternops_core.contracts.results import Counts, StoredColumn
 from patternops_core.gate import quarantine, writes
-from patternops_core.gate.evolution import evolved_columns
+from patternops_core.gate.evolution import evolved_columns, masked_sources, terms_of
 from patternops_core.gate.history import write_history
 from patternops_core.gate.judging import Measured
+from patternops_core.gate.masked_rules import masked_rules
 from patternops_core.gate.staged import Staged
 from patternops_core.sql.build import any_of, cast, column, named, select
 from patternops_core.sql.measures import count_rows
+from patternops_core.sql.naming import loose_name
 
 
 @dataclass(frozen=True)
@@ -77,13 +79,10 @@ class Description:
         kept = DatasetState() if self._stage.write_mode == "replace" and not candidate.replayed else before
         columns = evolved_columns(attempt, candidate.staged, kept)
         stored, replaced = self._stored_rows(kept, columns), self._replaced_rows()
-        deletions = kept.progress.memories.get("deletions")
-        target = writes.Target(
-            columns,
-            select([exp.Star()], stored, STORED).where(exp.not_(any_of(replaced))),
-            backend.read_attachments(self._head.dataset, [deletions]) if deletions else None,
+        current = select([exp.Star()], stored, STORED).where(exp.not_(any_of(replaced)))
+        write = self._plan_write(
+            writes.Target(columns, current, self._deletions(kept), self._newer_rows(current, columns))
         )
-        write = self._plan_write(target)
         removals = [*replaced, *filter(None, [write.remove])]
         remove = any_of(removals) if removals and kept.total_rows else None
         removed = count_rows(backend, select([exp.Star()], stored, STORED).where(remove)) if remove else 0
@@ -92,6 +91,7 @@ class Description:
             for kind, rows in {**candidate.increment.memories, **write.memories}.items()
         }
         progress = {**candidate.increment.progress, "memories": kept.progress.memories | memories}
+        taken_back = removed and (replaced or self._stage.write_mode == "window")
         key_id = candidate.staged.mask_key_id or kept.mask_key_id
         state = DatasetState(
             origin=before.origin or self._id,
@@ -101,6 +101,8 @@ class Description:
             mask_key_id=key_id if any(each.mask == "hash" for each in columns) else None,
             quarantine=(*self._still_held(before), *self._newly_held(breach=False)),
             progress=kept.progress.model_copy(update=progress),
+            terms=kept.terms if candidate.replayed else terms_of(self._stage),
+            rows_taken_back=version_of(self._id) if taken_back else before.rows_taken_back,
         )
         change = Change(
             add=write.add,
@@ -123,10 +125,12 @@ class Description:
                 return writes.replace_window(attempt, staged, target)
         return writes.add_all(attempt, staged, target)
 
-    def _stored_rows(self, kept: DatasetState, columns: tuple[StoredColumn, ...]) -> exp.Query:
+    def _stored_rows(
+        self, kept: DatasetState, columns: tuple[StoredColumn, ...], since: int = 0
+    ) -> exp.Query:
         """With the columns that they are about to have."""
         needed = kept.total_rows and (self._stage.write_mode != "append" or self._replaced_rows())
-        stored = self._attempt.backend.read(self._head) if needed else None
+        stored = self._attempt.backend.read(self._head, since) if needed else None
         types = {each.name: each.type for each in columns} | {RUN_ID: "text", SOURCE: "text"}
         values = [
             column(name)
@@ -135,6 +139,21 @@ class Description:
             for name, type_ in types.items()
         ]
         return select(values, stored) if stored else exp.Select(expressions=values).where(exp.false())
+
+    def _deletions(self, kept: DatasetState) -> exp.Query | None:
+        if not (memory := kept.progress.memories.get("deletions")):
+            return None
+        deleted = self._attempt.backend.read_attachments(self._head.dataset, [memory])
+        return select([exp.Star()], deleted, STORED).where(exp.not_(any_of(self._replaced_rows())))
+
+    def _newer_rows(self, current: exp.Query, columns: tuple[StoredColumn, ...]) -> exp.Query | None:
+        """Stored rows that arrived after this batch's did, though they were committed before them."""
+        if not self._stage.write.key or not self._head.state.total_rows:
+            return None
+        if replayed := self._candidate.replayed:
+            since = self._stored_rows(self._head.state, columns, replayed.batch.version)
+            return select([exp.Star()], since).where(exp.not_(quarantine.was_replayed()))
+        return current if self._attempt.backfill and self._stage.cursor else None
 
     def _replaced_rows(self) -> list[exp.Expr]:
         """A changed file takes back its earlier rows. A history does not forget."""
@@ -169,9 +188,11 @@ class Description:
 
     def _exposed_by(self, batch: QuarantineBatch) -> str | None:
         """A column that is masked now, but was not when these rows were held."""
-        masked = {name for name, each in self._stage.columns.items() if each.mask} - batch.masks.keys()
-        held = quarantine.read_quarantine(self._attempt.backend, self._head, [batch]) if masked else None
-        return min(masked & held.columns.keys(), default=None) if held else None
+        masked = {key for key, name in masked_sources(self._stage).items() if name not in batch.masks}
+        held = (
+            quarantine.read_quarantine(self._attempt.backend, self._head, [batch]).columns if masked else ()
+        )
+        return next((name for name in held if loose_name(name) in masked and name not in batch.masks), None)
 
     def _replaces(self, batch: QuarantineBatch) -> bool:
         mode, window = self._stage.write_mode, self._attempt.run.window
@@ -201,6 +222,9 @@ class Description:
                 window=run.window,
                 parameters=dict(run.parameters),
                 masks={name: each.mask for name, each in staged.columns.items() if each.mask},
+                mask_key_id=staged.mask_key_id,
+                masked_rules=masked_rules(self._stage),
+                version=version_of(self._id),
                 breach=breach,
             )
 

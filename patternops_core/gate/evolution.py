@@ -6,8 +6,56 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.manifest import DatasetState
 from patternops_core.contracts.results import StoredColumn
-from patternops_core.definition.pipeline import HISTORY_COLUMNS
+from patternops_core.definition.pipeline import HISTORY_COLUMNS, Stage
 from patternops_core.gate.staged import Staged
+from patternops_core.sql.naming import loose_name
+
+_START_ANEW = "or start the dataset anew with `patternops run --full-refresh`"
+
+
+def terms_of(stage: Stage) -> dict[str, str]:
+    """What the stored rows and the stage's memories take for granted."""
+    write, acquire, transform = stage.write, stage.acquire, stage.transform
+    terms = {
+        "incremental": (
+            acquire and acquire.incremental and (acquire.incremental.by or f"cursor: {stage.cursor}")
+        )
+        or (transform and transform.incremental and f"changes: {transform.incremental.changes}"),
+        "write.key": ", ".join(sorted(write.key)),
+        "write.order_by": write.order_by if write.delete_when or write.mode == "history" else None,
+    }
+    return {key: value for key, value in terms.items() if isinstance(value, str) and value}
+
+
+def refuse_other_terms(stage: Stage, stored: DatasetState) -> None:
+    """Rows taken or keyed one way would be doubled by a stage that takes or keys them another."""
+    if not (stored.total_rows or stored.progress.memories):
+        return
+    for key, new in terms_of(stage).items():
+        old = stored.terms.get(key)
+        # A merge takes its own rows again without harm, and nothing depends on an order that was not there.
+        harmless = old is None and stage.write_mode == "merge" and key != "write.key"
+        if old != new and not harmless:
+            before = f"was `{old}`" if old else "was not set"
+            raise TerminalError(
+                f"`{key}` {before} when the stored rows were written; change it back, {_START_ANEW}"
+            )
+
+
+def masked_sources(stage: Stage) -> dict[str, str]:
+    """Each masked column, by every loose name under which its values may have been stored before."""
+    masked = {name: each for name, each in stage.columns.items() if each.mask}
+    found = {
+        loose_name(spelling): name
+        for name, each in masked.items()
+        for spelling in (name, each.source or name)
+    }
+    # A declared column of the same source is the user's own choice.
+    return {
+        key: name
+        for key, name in found.items()
+        if key not in map(loose_name, stage.columns.keys() - masked.keys())
+    }
 
 
 def evolved_columns(attempt: Attempt, staged: Staged, stored: DatasetState) -> tuple[StoredColumn, ...]:
@@ -22,7 +70,7 @@ def evolved_columns(attempt: Attempt, staged: Staged, stored: DatasetState) -> t
     if not stored.total_rows:
         return tuple(arriving.values())
     if clash := next(_clashes(attempt, arriving, staged.mask_key_id, stored), None):
-        raise TerminalError(f"{clash}, or start the dataset anew with `patternops run --full-refresh`")
+        raise TerminalError(f"{clash}, {_START_ANEW}")
     columns = {each.name: each for each in stored.columns}
     for name, new in arriving.items():
         classes = tuple(sorted({*columns.get(name, new).classes, *new.classes}))
@@ -38,8 +86,9 @@ def _clashes(
     if stage.write_mode == "history" and HISTORY_COLUMNS[0] not in {each.name for each in stored.columns}:
         yield "the stored rows were not written as `history`; change the mode back"
     for old in stored.columns:
-        if old.name in stage.columns and stage.columns[old.name].mask == "drop":
-            yield f"`{old.name}` is now dropped, but stored rows hold it; keep it"
+        masked = masked_sources(stage).get(loose_name(old.name))
+        if masked and not old.mask and old.name not in arriving:
+            yield f"`{masked}` is now masked, but stored rows hold it as `{old.name}`; change it back"
         if (new := arriving.get(old.name)) is None:
             continue
         if old.mask != new.mask and old.settled:

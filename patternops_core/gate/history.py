@@ -49,7 +49,9 @@ def _new_versions(
     since = (
         cast(column(write.order_by), "timestamp") if write.order_by else literal(attempt.run.now, "timestamp")
     )
-    dated = select([*values, named(since, "_since")], arrivals(attempt, staged, target.columns))
+    dated = select([*values, named(since, "_since")], arrivals(attempt, staged, target.columns), "batch")
+    if target.newer and not write.order_by:
+        dated = dated.where(exp.not_(exists(target.newer, "other", same(write.key, "other", "batch"))))
     joined = select(
         [
             *(column(name, "batch") for name in [*values, "_since"]),
@@ -80,7 +82,8 @@ def _new_versions(
 
 def _every_key_is_known(attempt: Attempt, staged: Staged) -> bool:
     """A held row whose key cannot be read may be any absent key's, and a held key is not closed."""
-    rules = {"malformed", *(f"{name}.type" for name in attempt.stage.definition.write.key)}
+    key = attempt.stage.definition.write.key
+    rules = {"malformed", *(f"{name}.{rule}" for name in key for rule in ("type", "required"))}
     unreadable = any_of(flag(rule.name) for rule in staged.rules if rule.name in rules)
     if count_rows(attempt.backend, select([exp.Star()], staged.relation).where(unreadable)):
         attempt.warn("no absent key was closed, since a quarantined row has a key that cannot be read")
@@ -89,9 +92,14 @@ def _every_key_is_known(attempt: Attempt, staged: Staged) -> bool:
 
 
 def _end_if_absent(attempt: Attempt, staged: Staged) -> exp.Expr:
-    write, now = attempt.stage.definition.write, literal(attempt.run.now, "timestamp")
+    write = attempt.stage.definition.write
+    # Dated snapshots, one a window, close a key as of their own time.
+    dated = write.order_by and attempt.stage.uses_window
+    moment = literal(attempt.run.window.start if dated else attempt.run.now, "timestamp")
     absent = exp.not_(exists(staged.relation, "batch", same(write.key, "batch", "latest")))
-    # With no `order_by`, a version from after this run's time came from a later snapshot, which knows better.
-    known = exp.true() if write.order_by else fill("latest.valid_from <= $now", now=now)
-    template = "case when $absent and $known then greatest($now, latest.valid_from) end"
-    return fill(template, absent=absent, known=known, now=now)
+    # A version from after that time came from a later snapshot, which knows better.
+    older = (
+        exp.true() if write.order_by and not dated else fill("latest.valid_from <= $moment", moment=moment)
+    )
+    template = "case when $absent and $older then greatest($moment, latest.valid_from) end"
+    return fill(template, absent=absent, older=older, moment=moment)

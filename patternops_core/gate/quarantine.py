@@ -10,6 +10,8 @@ from patternops_core.contracts.manifest import HELD_ROW, QuarantineBatch
 from patternops_core.contracts.relation import REASONS, RUN_ID, SOURCE, Relation, Rows
 from patternops_core.sql.build import column, fill, named, select
 
+REPLAY_PREFIX = "replay__"
+
 _MARKS = {REASONS: pa.list_(pa.string()), RUN_ID: pa.string(), SOURCE: pa.string(), HELD_ROW: pa.string()}
 
 
@@ -32,6 +34,10 @@ def numbered(rows: exp.Query, run_id: str, version: int) -> exp.Query:
     """Newly held rows, with their run and an id for each."""
     row_id = fill("$prefix || cast(row_number() over () as text)", prefix=f"v{version}r")
     return select([exp.Star(), named(exp.Literal.string(run_id), RUN_ID), named(row_id, HELD_ROW)], rows)
+
+
+def was_replayed(of: str | None = None) -> exp.Expr:
+    return fill("starts_with($run, $prefix)", run=column(RUN_ID, of), prefix=REPLAY_PREFIX)
 
 
 def from_files(names: Sequence[str], of: str | None = None) -> exp.Expr:

@@ -24,13 +24,12 @@ from patternops_core.contracts.relation import (
 from patternops_core.definition.pipeline import Check, Column, Stage
 from patternops_core.gate.describing import Candidate, Replayed
 from patternops_core.gate.judging import measure
-from patternops_core.gate.quarantine import own_columns, read_quarantine
+from patternops_core.gate.masked_rules import columns_of, conditions_of, masked_rules
+from patternops_core.gate.quarantine import own_columns, read_quarantine, was_replayed
 from patternops_core.gate.staged import Staged
 from patternops_core.gate.staging import compare_rows, scan_batch
 from patternops_core.sql.analysis import columns_in
-from patternops_core.sql.build import any_of, cast, column, exists, fill, named, select, table
-
-REPLAY_PREFIX = "replay__"
+from patternops_core.sql.build import any_of, cast, column, exists, fill, named, same, select, table
 
 _CORRECTED = "_corrected"
 _LISTED = "_listed"
@@ -41,52 +40,51 @@ def replay_candidate(
 ) -> tuple[Attempt, Candidate]:
     """`corrections` has `_row` and text columns. If it is given, only the rows that it lists are tried."""
     backend, stage = attempt.backend, attempt.stage.definition
-    _refuse_other_masks(stage, batch)
     held = read_quarantine(backend, attempt.head, [batch])
-    names = own_columns(held)
+    conditions = conditions_of(stage).items()
+    unjudgeable = {name: check for name, check in conditions if not _can_be_judged(attempt, check, batch)}
+    if obstacle := next(_obstacles(attempt, batch, unjudgeable), None):
+        raise TerminalError(
+            f"the rows of the run `{batch.run_id}` cannot be replayed: {obstacle}; load them again"
+        )
     rows = backend.stage(_corrected(held, batch, corrections))
-    unjudgeable = {
-        name: check for name, check in stage.checks.items() if not _can_be_judged(attempt, check, batch)
-    }
     stays = exp.or_(exp.not_(column(_LISTED)), any_of(_earlier_verdicts(stage, batch, unjudgeable)))
     for_replay = _without_masked(stage, batch, unjudgeable)
     attempt = replace(attempt, stage=attempt.stage.model_copy(update={"definition": for_replay}))
-    staged = scan_batch(attempt, _as_batch(attempt, select([exp.Star()], rows).where(exp.not_(stays)), names))
-    staged = compare_rows(attempt, _unique_among_stored(attempt, staged, batch))
-    # The gate carries only `_source` along, so the row's id travels in it.
-    reasons = select([named(column(SOURCE), HELD_ROW), REASONS], staged.quarantined())
-    again = select(
-        [
-            *(column(name, "held") for name in names),
-            column(REASONS, "judged"),
-            SOURCE,
-            RUN_ID,
-            column(HELD_ROW, "held"),
-        ],
-        rows,
-        "held",
+    tried = _as_batch(attempt, select([exp.Star()], rows).where(exp.not_(stays)), own_columns(held))
+    staged = compare_rows(attempt, _unique_among_stored(attempt, scan_batch(attempt, tried), batch))
+    remaining = select(held.columns, rows).where(stays).union(_held_again(staged, rows, held), distinct=False)
+    staged = replace(
+        staged, relation=backend.stage(_with_sources(staged, rows)), mask_key_id=batch.mask_key_id
     )
-    again = again.join(reasons.subquery("judged"), on=column(HELD_ROW, "held").eq(column(HELD_ROW, "judged")))
-    remaining = (
-        select([*names, REASONS, SOURCE, RUN_ID, HELD_ROW], rows).where(stays).union(again, distinct=False)
-    )
-    source = select([column(SOURCE, "held")], rows, "held").where(
-        column(HELD_ROW, "held").eq(column(SOURCE, "staged"))
-    )
-    values = [
-        named(source.subquery(), name) if name == SOURCE else column(name) for name in staged.relation.columns
-    ]
-    staged = replace(staged, relation=backend.stage(select(values, staged.relation, "staged")))
     return attempt, Candidate(staged, measure(attempt, staged), replayed=Replayed(batch, remaining))
 
 
-def _refuse_other_masks(stage: Stage, batch: QuarantineBatch) -> None:
+def _obstacles(attempt: Attempt, batch: QuarantineBatch, unjudgeable: Mapping[str, Check]) -> Iterator[str]:
+    stage = attempt.stage.definition
     today = {name: each.mask for name, each in stage.columns.items() if each.mask}
     for name in sorted(today.keys() | batch.masks.keys()):
         if today.get(name) != batch.masks.get(name):
-            raise TerminalError(
-                f"the mask of `{name}` has changed since the run `{batch.run_id}`; load its rows again"
-            )
+            yield f"the mask of `{name}` has changed"
+    if len({batch.mask_key_id, attempt.head.state.mask_key_id} - {None}) > 1:
+        yield "they were hashed under another mask key"
+    for name, digest in masked_rules(stage).items():
+        judged_again = name in stage.checks and name not in unjudgeable
+        if batch.masked_rules.get(name) != digest and not judged_again:
+            yield f"`{name}` is new or changed, and the masked values that it would judge are gone"
+
+
+def _held_again(staged: Staged, rows: Relation, held: Relation) -> exp.Query:
+    """With their corrections and today's reasons. Ids travel through the gate as `_source`."""
+    judged = select([named(column(SOURCE), HELD_ROW), REASONS], staged.quarantined()).subquery("judged")
+    values = [column(name, "judged" if name == REASONS else "held") for name in held.columns]
+    return select(values, rows, "held").join(judged, on=same([HELD_ROW], "held", "judged"))
+
+
+def _with_sources(staged: Staged, rows: Relation) -> exp.Query:
+    values = [column(name, "held" if name == SOURCE else "staged") for name in staged.relation.columns]
+    its_own = column(HELD_ROW, "held").eq(column(SOURCE, "staged"))
+    return select(values, staged.relation, "staged").join(table(rows, "held"), on=its_own)
 
 
 def _corrected(held: Relation, batch: QuarantineBatch, corrections: Relation | None) -> exp.Query:
@@ -121,20 +119,12 @@ def _corrected(held: Relation, batch: QuarantineBatch, corrections: Relation | N
     )
 
 
-def _columns_of(check: Check) -> set[str]:
-    return {
-        *check.unique,
-        *columns_in(check.expect),
-        *([check.references.column] if check.references else []),
-    }
-
-
 def _can_be_judged(attempt: Attempt, check: Check, batch: QuarantineBatch) -> bool:
     if check.references and batch.masks.get(check.references.column) == "hash":
         stage, _, name = check.references.in_.rpartition(".")
         target = attempt.inputs[dataset_name(stage, attempt.stage.pipeline)]
         return any(each.name == name and each.mask == "hash" for each in target.columns)
-    return batch.masks.keys().isdisjoint(_columns_of(check))
+    return batch.masks.keys().isdisjoint(columns_of(check))
 
 
 def _earlier_verdicts(
@@ -158,7 +148,7 @@ def _earlier_verdicts(
             prefix=f"{name}.",
         )
     for name, check in unjudgeable.items():
-        others = _columns_of(check) - batch.masks.keys()
+        others = columns_of(check) - batch.masks.keys()
         # Its verdict is void if it was never reached, or was reached on other values.
         void = [*(gave(f"{other}.type") for other in others), *([column(_CORRECTED)] if others else [])]
         yield any_of([gave(name), *void]) if check.action != "warn" else exp.false()
@@ -177,7 +167,9 @@ def _without_masked(stage: Stage, batch: QuarantineBatch, unjudgeable: Mapping[s
         for name, check in stage.checks.items()
         if name not in unjudgeable and not check.judges_batch
     }
-    acquire = stage.acquire and stage.acquire.model_copy(update={"where": None})
+    acquire = stage.acquire
+    if acquire and "acquire.where" in unjudgeable:
+        acquire = acquire.model_copy(update={"where": None})
     return stage.model_copy(update={"columns": columns, "checks": checks, "acquire": acquire})
 
 
@@ -185,12 +177,15 @@ def _as_batch(attempt: Attempt, rows: exp.Query, names: list[str]) -> Batch:
     stage, stored = attempt.stage.definition, attempt.head.state.columns
     kept = [name for name in names if name in stage.columns or stage.other_columns == "keep"]
     lacking = [name for name in stage.columns if name not in kept]
-    values: list[exp.Expr | str] = [
-        *kept,
-        *(cast(exp.null(), "text") for _ in lacking),
-        HELD_ROW,
-        exp.false(),
+    types = {each.name: each.type for each in stored} | {
+        name: each.type for name, each in stage.columns.items()
+    }
+    # The quarantine shows bytes as hex.
+    texts = [
+        fill("unhex($text)", text=column(name)) if types.get(name) == "binary" else column(name)
+        for name in kept
     ]
+    values = [*texts, *(cast(exp.null(), "text") for _ in lacking), column(HELD_ROW), exp.false()]
     relation = attempt.backend.view(select(values, rows), [*kept, *lacking, SOURCE, MALFORMED])
     inherited = {each.name: Inheritance(frozenset(each.classes), each.mask) for each in stored}
     return Batch(
@@ -206,17 +201,15 @@ def _unique_among_stored(attempt: Attempt, staged: Staged, batch: QuarantineBatc
     }
     keys |= {name: check.unique for name, check in stage.checks.items() if check.unique}
     stored = attempt.backend.read(attempt.head)
-    released = column(RUN_ID, "other").like(f"{REPLAY_PREFIX}%")
-    joined = (
-        exp.true()
-        if stage.write_mode == "replace"
-        else exp.or_(column(RUN_ID, "other").eq(batch.run_id), released)
-    )
+    joined = exp.or_(column(RUN_ID, "other").eq(batch.run_id), was_replayed("other"))
+    peers = [] if stage.write_mode == "replace" else [joined]
+    if stage.write.key:  # The row that it would replace is no rival.
+        peers.append(exp.not_(same(stage.write.key, "other", "staged")))
     clashes = {
         rule: exists(
-            stored, "other", joined, *(column(name, "other").eq(column(name, "staged")) for name in key)
+            stored, "other", *peers, *(column(name, "other").eq(column(name, "staged")) for name in key)
         )
         for rule, key in keys.items()
-        if stored.columns.keys() >= set(key) and not stage.write.key
+        if stored.columns.keys() >= {*key, *stage.write.key}
     }
     return staged.flagged(attempt.backend, clashes) if clashes else staged

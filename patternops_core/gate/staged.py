@@ -16,7 +16,6 @@ from patternops_core.sql.build import any_of, column, fill, named, select
 from patternops_core.sql.conversion import as_text
 
 DELETES = "_deletes"
-DIGEST = "_digest"
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,11 @@ class Staged:
         each = self.columns[name]
         if each.mask:
             return column(name)
-        return column(f"_held_{name}") if each.converted else as_text(column(name), each.type)
+        return (
+            column(f"_held_{name}")
+            if each.converted and each.type != "binary"
+            else as_text(column(name), each.type)
+        )
 
     def flagged(self, backend: Backend, conditions: Mapping[str, exp.Expr]) -> Staged:
         """Staged again, with these rules also broken where a condition on the staged rows holds."""

@@ -12,10 +12,11 @@ from sqlglot import exp
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import SOURCE, Batch
-from patternops_core.gate import cursors, write_rules
+from patternops_core.gate import write_rules
 from patternops_core.gate.columns import settle_columns
+from patternops_core.gate.row_digests import row_digests
 from patternops_core.gate.rules import Rule, row_condition, row_rules
-from patternops_core.gate.staged import DELETES, DIGEST, Staged, any_quarantining, flag
+from patternops_core.gate.staged import DELETES, Staged, any_quarantining, flag
 from patternops_core.gate.typed import Typed, apply_types
 from patternops_core.sql.build import column, fill, named, select
 from patternops_core.sql.masks import masked
@@ -34,7 +35,7 @@ def scan_batch(attempt: Attempt, batch: Batch) -> Staged:
     if stage.write.delete_when:
         extras[DELETES] = row_condition(attempt, typed, "write.delete_when", stage.write.delete_when, False)
     if stage.cursor:
-        extras[DIGEST] = cursors.row_digest(attempt, typed)
+        extras |= row_digests(attempt, typed)
     wanted: exp.Expr = exp.true()
     if stage.acquire and stage.acquire.where:
         # A row that cannot be judged is not filtered away unseen: it goes on, to quarantine.

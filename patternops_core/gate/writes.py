@@ -23,7 +23,9 @@ class Target:
     """As they will be after the write."""
     rows: exp.Query
     """The stored rows that count, with those columns, `_run_id` and `_source`."""
-    deletions: Relation | None
+    deletions: exp.Query | None
+    newer: exp.Query | None
+    """Stored rows that beat the batch's unless an order says otherwise, as in a replay or a backfill."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,10 @@ def merge(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
     key, order = stage.write.key, order_column(stage)
     same_key = same(key, "other", "batch")
     best = select([exp.Star()], newest_of(arrivals(attempt, staged, target.columns), key, order), "batch")
-    rivals: list[Relation | exp.Query] = [target.rows, *filter(None, [target.deletions])]
-    for others in rivals if order else ():
+    if target.newer:
+        tied = [same([order], "other", "batch")] if order else []
+        best = best.where(exp.not_(exists(target.newer, "other", same_key, *tied)))
+    for others in filter(None, [target.rows, target.deletions]) if order else ():
         newer = fill(
             "$other > $own or ($other is not null and $own is null)",
             other=column(order or "", "other"),
@@ -99,7 +103,7 @@ def newest_of(rows: exp.Query, key: Sequence[str], *order: str | None) -> exp.Qu
 
 def _deletions(winners: Relation, target: Target, key: Sequence[str], order: str) -> exp.Query:
     """Each deleted key's order is remembered, so that a late, older row cannot bring it back."""
-    names = list(dict.fromkeys([*key, order]))
+    names = list(dict.fromkeys([*key, order, SOURCE]))
     rows: exp.Query = select(names, winners).where(column(DELETES))
     if target.deletions:
         outlived = exists(winners, "batch", same(key, "batch", "other"))

@@ -28,6 +28,8 @@ def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Se
         # The commonest cause in production is a file that is late.
         scope = " for this window" if acquire.partition else ""
         raise TransientError(f"no file matches `{acquire.object}`{scope} in the connection `{acquire.from_}`")
+    if not parts and acquire.partition:
+        attempt.warn("no file is there for this window; if one comes late, backfill the window")
     by_files = acquire.incremental and acquire.incremental.by
     if not (acquire.ready or by_files):
         return parts, Increment()

@@ -44,6 +44,8 @@ def _changed_rows(attempt: Attempt) -> tuple[dict[str, Relation], Increment]:
         raise TerminalError(
             f"{dataset} was begun anew, so all its rows would count twice; run with `--full-refresh`"
         )
+    if 0 < since < source.snapshot.state.rows_taken_back and attempt.stage.definition.write_mode == "append":
+        attempt.warn(f"{dataset} has replaced rows, and any that came again are appended again; use `merge`")
     increment = Increment({"consumed": (origin, max(since, source.version))})
     return {dataset: attempt.backend.read(source.snapshot, since)}, increment
 

@@ -18,6 +18,7 @@ from patternops_core.echo.journal import Journal
 from patternops_core.gate.committing import commit, earlier_commit
 from patternops_core.gate.cursors import Cursor
 from patternops_core.gate.describing import Candidate
+from patternops_core.gate.evolution import refuse_other_terms
 from patternops_core.gate.judging import measure
 from patternops_core.gate.publishing import publish_dataset
 from patternops_core.gate.replay import replay_candidate
@@ -73,6 +74,7 @@ class Lifecycle:
             elif earlier := earlier_commit(attempt, head):
                 self.findings.manifest = earlier
             else:
+                refuse_other_terms(self.stage.definition, attempt.head.state)
                 candidate = self._observe(attempt, *self._execute(attempt, doer))
                 self._persist(attempt, replace(candidate, passed_through=pass_through), head)
 

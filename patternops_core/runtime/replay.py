@@ -4,7 +4,7 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.manifest import QuarantineBatch
 from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.relation import Rows
-from patternops_core.gate.replay import REPLAY_PREFIX
+from patternops_core.gate.quarantine import REPLAY_PREFIX
 from patternops_core.runtime.local import new_run_id
 from patternops_core.runtime.request import RunRequest
 from patternops_core.runtime.stage import run_stage

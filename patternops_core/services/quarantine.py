@@ -19,7 +19,7 @@ from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.relation import REASONS, RUN_ID, SOURCE, Rows
 from patternops_core.definition.discovery import absolute
 from patternops_core.definition.pipeline import Acquire, Read
-from patternops_core.definition.problems import UsageError
+from patternops_core.definition.problems import UsageError, advice
 from patternops_core.gate.quarantine import own_columns, read_quarantine
 from patternops_core.runtime.replay import replay_batch
 from patternops_core.runtime.workspace import Workspace
@@ -88,6 +88,8 @@ def replay(plan: Plan, stage: str, corrections: Path | None = None) -> Replay:
     workspace, dataset = Workspace(plan.environment), _stage(plan, stage).dataset
     mended = None if corrections is None else _read_corrections(workspace, absolute(corrections))
     listed = set(mended[HELD_ROW].to_pylist()) if mended is not None else None
+    if mended is not None:
+        _refuse_unknown_columns(workspace, dataset, mended.column_names)
     before, written = workspace.store.head(dataset).state.quarantine, 0
     for batch in (batch for batch in before if batch.replayable):
         if listed is not None:
@@ -109,6 +111,14 @@ def replay(plan: Plan, stage: str, corrections: Path | None = None) -> Replay:
         not_replayable=_rows(tuple(batch for batch in after if not batch.replayable)),
         unknown=len(listed or ()),
     )
+
+
+def _refuse_unknown_columns(workspace: Workspace, dataset: str, names: list[str]) -> None:
+    with workspace.backend() as backend:
+        head = backend.ledger.head(dataset)
+        known = [*read_quarantine(backend, head).columns, *(each.name for each in head.state.columns)]
+    for name in (name for name in names if name not in known):
+        raise UsageError(f"the quarantine has no column `{name}`; {advice(name, dict.fromkeys(known))}")
 
 
 def _rows(batches: tuple[QuarantineBatch, ...]) -> int:

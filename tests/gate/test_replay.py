@@ -146,3 +146,45 @@ def test_what_cannot_be_done_safely_is_refused(project):
 
     assert "hold `email` unmasked" in project.complete()["s"].warnings[0]
     assert project.rows("from p.s__quarantine") == []
+
+
+def test_a_new_rule_on_a_masked_column_cannot_be_passed_by_a_replay(project):
+    project.write("a.csv", "id,email\n1,a@example.com\nx,junk\n")
+    stage = "s: {acquire: {object: a.csv}, columns: {id: integer, email: {type: text, mask: hash%s}}}"
+    project.pipeline(stage % "")
+    project.complete()
+    project.pipeline(stage % ", pattern: '@'")
+
+    with pytest.raises(TerminalError, match=r"`email\.pattern` is new or changed"):
+        replay(project, mend(project, lambda row: {"id": "2"}))
+
+
+def test_a_corrected_row_must_meet_where(project):
+    project.write("a.csv", "id,n\n1,20\n2,20\n3,x\n4,y\n")
+    project.pipeline("s: {acquire: {object: a.csv, where: n > 10}, columns: {n: integer}}")
+    project.complete()
+
+    assert replay(project, mend(project, lambda row: {"n": "1" if row["id"] == "3" else "11"})) == (2, 0)
+    assert project.column("select id from p.s order by id") == [1, 2, 4]
+
+
+@pytest.mark.parametrize("mode", ["merge", "history"])
+def test_without_an_order_a_replayed_row_does_not_beat_one_written_since(project, mode):
+    project.pipeline(
+        f"s: {{acquire: {{object: a.csv}}, columns: {{n: integer}}, write: {{mode: {mode}, key: id}}}}"
+    )
+    for rows in ("1,x\n2,0", "1,200\n2,0"):
+        project.write("a.csv", f"id,n\n{rows}\n")
+        project.complete()
+
+    assert replay(project, mend(project, lambda row: {"n": "100"})) == (1, 0)
+    assert project.column("select n from p.s where id = 1") == [200]
+
+
+def test_bytes_come_back_as_they_were(project):
+    stage = "s: {transform: \"select 1 as n, 'x'::blob as b\", checks: {ok: n > %d}}"
+    project.pipeline(stage % 5, header=LENIENT)
+    project.complete()
+    project.pipeline(stage % 0)
+
+    assert (replay(project), project.rows("from p.s")) == ((1, 0), [(1, b"x")])

@@ -55,7 +55,7 @@ def test_append_adds_new_columns_in_the_same_commit(project):
     [
         ("{id: float, a: text, h: {type: text, mask: hash}}", "`id` is now float, but is stored as integer"),
         ("{a: {type: text, mask: redact}, h: {type: text, mask: hash}}", "stored rows have no mask"),
-        ("{a: {type: text, mask: drop}, h: {type: text, mask: hash}}", "stored rows hold it"),
+        ("{a: {type: text, mask: drop}, h: {type: text, mask: hash}}", "stored rows hold it as `a`"),
         ("{a: text}", "`h` now has no mask"),
         (None, "another mask key"),
     ],

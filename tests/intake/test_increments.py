@@ -173,3 +173,87 @@ def test_any_split_into_increments_gives_the_same_dataset_as_one_load(tmp_path_f
         )
 
     assert state([*sorted(cuts), 8]) == state([8])
+
+
+def test_a_change_in_a_column_that_came_later_is_taken(project):
+    project.pipeline(
+        "s: {acquire: {object: a.csv, incremental: {cursor: seen}}, write: {mode: merge, key: id}}"
+    )
+    take(project, "1,2024-01-01")
+
+    assert take(project, "1,2024-01-01,open", header="id,seen,state") == (0, 0, 1)
+    assert take(project, "1,2024-01-01,paid", header="id,seen,state") == (1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ("}, write: append", ", incremental: files}", "`incremental` was not set"),
+        (", incremental: files}", ", incremental: {cursor: id}}", "`incremental` was `files`"),
+        ("}, write: append", "}, write: {mode: merge, key: id}", "`write.key` was not set"),
+        (
+            ", incremental: {cursor: id}}",
+            ", incremental: {cursor: id}}, columns: {id: integer}, other_columns: drop",
+            "no longer takes",
+        ),
+        (
+            "}, write: append",
+            "}, write: append, columns: {hidden: {type: text, source: seen, mask: hash}}",
+            "hold it as `seen`",
+        ),
+    ],
+)
+def test_a_change_of_definition_that_would_double_or_expose_rows_is_refused(project, before, after, expected):
+    project.pipeline(f"s: {{acquire: {{object: a.csv{before}}}")
+    take(project, "1,a")
+    project.pipeline(f"s: {{acquire: {{object: a.csv{after}}}")
+
+    assert expected in project.error()
+
+
+def test_a_mistyped_start_can_be_mended_while_nothing_was_taken(project):
+    for start in (500, 1):
+        project.pipeline(f"s: {{acquire: {{object: a.csv, incremental: {{cursor: id, start: {start}}}}}}}")
+        take(project, "1,a")
+
+    assert ids(project) == [1]
+
+
+def test_a_backfill_does_not_revert_a_merged_row(project):
+    project.pipeline(
+        "s: {acquire: {object: '*.csv', incremental: {cursor: seen}}, write: {mode: merge, key: id}}"
+    )
+    take(project, "1,2024-01-01,old", header="id,seen,v")
+    project.write("b.csv", "id,seen,v\n1,2024-01-01,new\n2,2024-01-05,z\n")
+    project.complete()
+
+    project.cli("backfill", ".", "--from", "2024-01-01", "--to", "2024-01-01")
+
+    assert project.column("select v from p.s order by id") == ["new", "z"]
+
+
+def test_a_corrected_file_takes_back_its_deletion(project):
+    project.pipeline(
+        "s: {acquire: {object: a.csv, incremental: files}, write: {mode: merge, key: id, order_by: rev, delete_when: gone}}"
+    )
+    for row in ("1,9,true", "1,2,false"):
+        take(project, row, header="id,rev,gone")
+
+    assert ids(project) == [1]
+
+
+def test_dated_snapshots_make_a_history_that_a_second_backfill_leaves_alone(project):
+    project.pipeline(
+        "s: {acquire: {object: '*.csv', partition: {column: day}}, write: {mode: history, key: id, order_by: day}}"
+    )
+    for day, keys in ((1, "1"), (2, "1\n2"), (3, "1"), (4, "1\n2")):
+        project.write(f"2024-01-0{day}.csv", f"id\n{keys}\n")
+
+    for day in (1, 2, 3, 4, 1):
+        project.complete(window=f"2024-01-0{day}")
+
+    assert project.rows("select id, day(valid_from), day(valid_to) from p.s order by all") == [
+        (1, 1, None),
+        (2, 2, 3),
+        (2, 4, None),
+    ]
