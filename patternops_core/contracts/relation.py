@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,6 +38,14 @@ class Rows:
 
     schema: pa.Schema
     open: Callable[[], Iterable[pa.RecordBatch]]
+
+
+@runtime_checkable
+class SeeksHeader(Protocol):
+    """A part that must find its column names among other rows, and does so better if it knows some."""
+
+    def expect(self, is_header: Callable[[Sequence[str]], bool]) -> None:
+        """Called before its columns are asked for. `is_header` tells if names cover the declared ones."""
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,8 @@ class StoredColumn(Data):
     """The mask that its values went through, here or in the column that it copies."""
     settled: bool = True
     """False while an undeclared column has shown no value to infer a type from."""
+    convention: str | None = None
+    """The decimal mark or date order that its source has shown, for a batch that does not tell."""
 
 
 class StageResult(Data):

@@ -1,13 +1,25 @@
 """Settles the type, mask and classes of every column of a batch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.relation import QUOTED, UNTYPED, Batch, Inheritance
 from patternops_core.contracts.results import StoredColumn
-from patternops_core.definition.pipeline import Column
+from patternops_core.definition.pipeline import Column, Read
+from patternops_core.definition.types import family
 from patternops_core.gate.inference import infer_types
 from patternops_core.policy.governance import classes_after_mask
+from patternops_core.sql.spellings import MOMENT_FAMILIES, is_number
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a column that is not spelt the standard way is read."""
+
+    convention: str | None
+    """Its decimal mark or date order. None if no value depends on it."""
+    others: tuple[str, ...] = ()
+    """The parts that follow the opposite convention."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +31,24 @@ class GateColumn:
     declared: Column | None
     stored: StoredColumn | None
     """None if it is dropped."""
+    lenient: bool = False
+    """Whether it is acquired text that may be spelt as people do."""
+    stated: str | None = None
+    """The convention that `read` gives for it."""
+    spelling: Spelling | None = None
+    """None while it is read strictly."""
+
+    @property
+    def earlier(self) -> str | None:
+        return self.stored.convention if self.stored else None
+
+    def remembering(self, convention: str | None) -> "GateColumn":
+        return replace(self, stored=self.stored and self.stored.model_copy(update={"convention": convention}))
+
+    def spelt(self, spelling: Spelling) -> "GateColumn":
+        # Files that disagree settle nothing for later batches.
+        convention = None if spelling.others else spelling.convention or self.earlier
+        return replace(self.remembering(convention), spelling=spelling)
 
     @property
     def mask(self) -> str | None:
@@ -39,7 +69,9 @@ def settle_columns(attempt: Attempt, batch: Batch) -> dict[str, GateColumn]:
     open_ = {
         name: kind for name, kind in batch.types.items() if name not in types and kind in (UNTYPED, QUOTED)
     }
-    types |= infer_types(attempt, batch, open_)
+    read = stage.acquire.read if stage.acquire and batch.acquired else Read()
+    types |= infer_types(attempt, batch, open_, read.decimal)
+    earlier = {each.name: each for each in attempt.head.manifest.columns} if attempt.head.manifest else {}
     columns = {}
     for name, source_type in batch.types.items():
         declared, inherited = stage.columns.get(name), batch.inherited.get(name, Inheritance())
@@ -51,8 +83,26 @@ def settle_columns(attempt: Attempt, batch: Batch) -> dict[str, GateColumn]:
             classes=classes_after_mask(declared, inherited.classes),
             mask=mask or inherited.mask,
             settled=name in types or name not in open_,
+            convention=_still_meant(earlier.get(name), type_),
         )
-        columns[name] = GateColumn(
+        each = GateColumn(
             name, batch.relation.columns[name], type_, declared, None if mask == "drop" else stored
         )
+        columns[name] = _with_leniency(each, read) if batch.acquired and each.arrives_as == "text" else each
     return columns
+
+
+def _still_meant(earlier: StoredColumn | None, type_: str) -> str | None:
+    """A decimal mark says nothing once the column is declared as a date, nor the reverse."""
+    convention = earlier.convention if earlier else None
+    return convention if (convention in (".", ",")) == is_number(type_) else None
+
+
+def _with_leniency(each: GateColumn, read: Read) -> GateColumn:
+    if is_number(each.type) and read.decimal == ",":
+        return replace(each, lenient=True, stated=",").spelt(Spelling(","))
+    if each.declared and is_number(each.type):
+        return replace(each, lenient=True, stated=read.decimal)
+    if each.declared and family(each.type) in MOMENT_FAMILIES:
+        return replace(each, lenient=True, stated=read.date_order)
+    return each

@@ -8,7 +8,7 @@ from sqlglot import exp
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.relation import MALFORMED, QUOTED, Batch
 from patternops_core.definition import types
-from patternops_core.sql.build import column, fill, select
+from patternops_core.sql.build import column, fill, named, select
 from patternops_core.sql.conversion import from_text
 
 _MIN_SCALE = 2  # So that a first batch of 1.5 does not shut out 1.25.
@@ -42,12 +42,14 @@ _SPELLINGS = {
 }
 
 
-def infer_types(attempt: Attempt, batch: Batch, kinds: Mapping[str, str]) -> dict[str, str]:
+def infer_types(attempt: Attempt, batch: Batch, kinds: Mapping[str, str], mark: str | None) -> dict[str, str]:
     """One scan of the source, for new columns only. Those that show no value are left out."""
     if not kinds:
         return {}
     measures = [measure for name in kinds for measure in _measures(column(name))]
-    row = attempt.backend.fetch(select(measures, batch.relation).where(exp.not_(column(MALFORMED))))
+    texts = [named(_with_point(column(name)) if mark == "," else column(name), name) for name in kinds]
+    sound = select(texts, batch.relation).where(exp.not_(column(MALFORMED)))
+    row = attempt.backend.fetch(select(measures, sound))
     inferred = {}
     for index, (name, kind) in enumerate(kinds.items()):
         seen, whole_digits, scale = row[3 * index : 3 * index + 3]
@@ -55,6 +57,11 @@ def infer_types(attempt: Attempt, batch: Batch, kinds: Mapping[str, str]) -> dic
             spelt_as_text = kind == QUOTED and seen & (_NUMBERS | _Seen.BOOLEAN)
             inferred[name] = "text" if spelt_as_text else _narrowest(_Seen(seen), whole_digits, scale)
     return inferred
+
+
+def _with_point(text: exp.Expr) -> exp.Expr:
+    template = "case when contains($text, ':') then $text else translate($text, ',.', '.,') end"
+    return fill(template, text=text)
 
 
 def _measures(text: exp.Expr) -> list[exp.Expr]:

@@ -10,6 +10,9 @@ from patternops_core.contracts.relation import MALFORMED, SOURCE, Batch, Relatio
 from patternops_core.gate.columns import GateColumn
 from patternops_core.sql.build import any_of, cast, column, fill, named, select
 from patternops_core.sql.conversion import as_text, from_text, text_to_convert
+from patternops_core.sql.spellings import respelt, spells_two_numbers, tidied
+
+_OPPOSITE = {".": ",", ",": ".", "dmy": "mdy", "mdy": "dmy"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def apply_types(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn
     blank_malformed = batch.acquired and attempt.stage.definition.protects_values
     marks = {SOURCE: cast(exp.null(), "text"), MALFORMED: exp.false()}
     arrived = [column(name) if batch.acquired else named(absent, name) for name, absent in marks.items()]
-    parsed, misfits = [], []
+    tidy, standard, parsed, misfits = [], [], [], []
     for name, each in columns.items():
         value: exp.Expr = column(name)
         if blank_malformed:
@@ -55,11 +58,41 @@ def apply_types(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn
         source, text = f"_source_text_{name}", f"_text_{name}"
         arrived.append(named(as_text(value, each.arrives_as), source))
         arrived.append(named(text_to_convert(value, each.arrives_as, each.type, batch.zone), text))
-        parsed.append(named(from_text(column(text), each.type, batch.zone), name))
+        readable: exp.Expr = column(text)
+        if each.spelling:
+            tidy.append(named(tidied(readable, each.type), f"_tidy_{name}"))
+            standard.append(named(_standard(each, column(f"_tidy_{name}")), f"_standard_{name}"))
+            readable = column(f"_standard_{name}")
+        value = from_text(readable, each.type, batch.zone)
+        if each.lenient and not each.spelling and each.type == "integer":
+            # 1.000 may be a thousand. As a misfit, it has the column's spellings looked at.
+            template = "case when ends_with($text, '.000') and $doubtful then null else $value end"
+            value = fill(template, text=readable, doubtful=spells_two_numbers(readable, "."), value=value)
+        parsed.append(named(value, name))
         present = column(source if each.arrives_as == "binary" else text)
         misfit = fill("$present is not null and $value is null", present=present, value=column(name))
         misfits.append(named(misfit, f"_misfit_{name}"))
-    with_values = select([exp.Star(), *parsed], select(arrived, batch.relation))
-    query = select([exp.Star(), *misfits], with_values)
-    names = [item.alias_or_name for item in [*arrived, *parsed, *misfits]]
+    query = select(arrived, batch.relation)
+    for layer in filter(None, (tidy, standard, parsed, misfits)):
+        query = select([exp.Star(), *layer], query)
+    names = [item.alias_or_name for item in [*arrived, *tidy, *standard, *parsed, *misfits]]
     return Typed(attempt.backend.view(query, names), columns)
+
+
+def part_name() -> exp.Expr:
+    """A row's `_source` without its line."""
+    return fill("coalesce(regexp_replace($source, ':[0-9]+$', ''), '')", source=column(SOURCE))
+
+
+def _standard(each: GateColumn, tidy: exp.Expr) -> exp.Expr:
+    assert each.spelling
+    convention, others = each.spelling.convention, each.spelling.others
+    usual = respelt(tidy, each.type, convention, stated=bool(each.stated))
+    if not (convention and others):
+        return usual
+    return fill(
+        "case when $differs then $opposite else $usual end",
+        differs=part_name().isin(*others),
+        opposite=respelt(tidy, each.type, _OPPOSITE[convention]),
+        usual=usual,
+    )

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import pyarrow as pa
 from sqlglot import exp
@@ -11,22 +11,34 @@ from sqlglot import exp
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.connection import Part
 from patternops_core.contracts.errors import TransientError
-from patternops_core.contracts.relation import MALFORMED, QUOTED, SOURCE, UNTYPED, Batch, Relation, Rows
-from patternops_core.definition.pipeline import HISTORY_COLUMNS, Acquire
+from patternops_core.contracts.relation import (
+    MALFORMED,
+    QUOTED,
+    SOURCE,
+    UNTYPED,
+    Batch,
+    Relation,
+    Rows,
+    SeeksHeader,
+)
+from patternops_core.definition.pipeline import HISTORY_COLUMNS, Acquire, Read, Stage
+from patternops_core.intake.paths import follow_paths
 from patternops_core.sql.build import column, fill, named, select
 from patternops_core.sql.conversion import as_text
-from patternops_core.sql.naming import match_columns
+from patternops_core.sql.naming import Origin, has_declared_columns, locate_columns
+from patternops_core.sql.spellings import is_number, unmistakable
 
-_Layout = tuple[tuple[str, "pa.DataType | str"], ...]
-"""The dataset columns that a part has, with their types there."""
+_Layout = tuple[tuple[str, "pa.DataType | str", Origin | None], ...]
+"""The dataset columns that a part has, with their types there and, for those that share a parent, how."""
 
+_ADDED_BY_MODE = {"history": HISTORY_COLUMNS}
 _MARKS = ((SOURCE, pa.string()), (MALFORMED, pa.bool_()))
 
 
 @dataclass(frozen=True)
 class _MatchedPart:
     part: Part
-    indexes: dict[str, int]
+    origins: dict[str, Origin]
 
 
 def acquire_batch(attempt: Attempt, acquire: Acquire, parts: Sequence[Part]) -> Batch:
@@ -34,42 +46,50 @@ def acquire_batch(attempt: Attempt, acquire: Acquire, parts: Sequence[Part]) -> 
     groups: dict[_Layout, list[_MatchedPart]] = defaultdict(list)
     for part in parts:
         attempt.check_deadline()
+        if stage.columns and isinstance(part, SeeksHeader):
+            part.expect(partial(has_declared_columns, stage))
         if not part.columns:
             attempt.warn(f"`{part.name}` is empty")
             continue
-        indexes = match_columns(stage, [name for name, _ in part.columns], f"`{part.name}`")
-        layout = tuple((name, part.columns[index][1]) for name, index in indexes.items())
-        groups[layout].append(_MatchedPart(part, indexes))
+        origins = locate_columns(stage, [name for name, _ in part.columns], f"`{part.name}`")
+        parents = {origin.index for origin in origins.values() if origin.steps}
+        layout = tuple(
+            (name, part.columns[origin.index][1], origin if origin.index in parents else None)
+            for name, origin in origins.items()
+        )
+        groups[layout].append(_MatchedPart(part, origins))
     if not groups:
         stored = attempt.head.manifest.columns if attempt.head.manifest else ()
-        added = HISTORY_COLUMNS if stage.write.mode == "history" else ()
+        added = _ADDED_BY_MODE.get(stage.write.mode, ())
         kept = [each.name for each in stored if stage.other_columns == "keep" and each.name not in added]
-        groups[tuple((name, UNTYPED) for name in dict.fromkeys([*kept, *stage.columns]))] = []
-    relations = {layout: _load(attempt, layout, group) for layout, group in groups.items()}
+        groups[tuple((name, UNTYPED, None) for name in dict.fromkeys([*kept, *stage.columns]))] = []
+    relations = {layout: _load(attempt, layout, group, acquire.read) for layout, group in groups.items()}
     types = _common_types(relations)
     union = reduce(
         lambda left, right: left.union(right, distinct=False, copy=False),
-        [_aligned(relation, types, acquire.read.nulls) for relation in relations.values()],
+        [_aligned(relation, types, stage, acquire.read) for relation in relations.values()],
     )
     relation = attempt.backend.view(union, [*types, SOURCE, MALFORMED])
     return Batch(relation, acquire.read.timezone, source_types=types)
 
 
-def _load(attempt: Attempt, layout: _Layout, parts: Sequence[_MatchedPart]) -> Relation:
-    declared = attempt.stage.definition.columns
+def _load(attempt: Attempt, layout: _Layout, parts: Sequence[_MatchedPart], read: Read) -> Relation:
+    declared = _known_types(attempt)
     schema = pa.schema(
-        [*((name, pa.string() if isinstance(kind, str) else kind) for name, kind in layout), *_MARKS]
+        [*((name, pa.string() if isinstance(kind, str) else kind) for name, kind, _ in layout), *_MARKS]
     )
 
     def batches() -> Iterator[pa.RecordBatch]:
         rows = 0
         for each in parts:
-            wanted = {
-                index: declared[name].type if name in declared else None
-                for name, index in each.indexes.items()
+            wanted: dict[int, str | None] = {origin.index: None for origin in each.origins.values()}
+            wanted |= {
+                origin.index: declared[name]
+                for name, origin in each.origins.items()
+                if name in declared and not origin.steps
             }
             order = [
-                *(list(wanted).index(index) for index in each.indexes.values()),
+                *(list(wanted).index(origin.index) for origin in each.origins.values()),
                 len(wanted),
                 len(wanted) + 1,
             ]
@@ -82,17 +102,32 @@ def _load(attempt: Attempt, layout: _Layout, parts: Sequence[_MatchedPart]) -> R
                 yield pa.record_batch(renamed.columns, schema=schema)
 
     loaded = attempt.backend.load(Rows(schema, batches))
-    return attempt.backend.view(select(loaded.columns, loaded), schema.names)
+    relation = attempt.backend.view(select(loaded.columns, loaded), schema.names)
+    return (
+        follow_paths(attempt, relation, parts[0].origins, f"`{parts[0].part.name}`", read.decimal)
+        if parts
+        else relation
+    )
+
+
+def _known_types(attempt: Attempt) -> dict[str, str]:
+    """The declared types, and the numbers that earlier batches have settled."""
+    stored = attempt.head.manifest.columns if attempt.head.manifest else ()
+    numbers = {each.name: each.type for each in stored if is_number(each.type)}
+    return numbers | {name: each.type for name, each in attempt.stage.definition.columns.items()}
 
 
 def _common_types(relations: dict[_Layout, Relation]) -> dict[str, str]:
     """Where parts disagree on a column's type, it goes on as text, and the gate settles it."""
     seen: dict[str, set[str]] = defaultdict(set)
     for layout, relation in relations.items():
-        for name, kind in layout:
-            seen[name].add(
-                kind if isinstance(kind, str) else UNTYPED if kind == pa.null() else relation.columns[name]
-            )
+        for name, kind, origin in layout:
+            if origin and origin.steps:
+                seen[name].add(QUOTED if relation.columns[name] == "text" else relation.columns[name])
+            elif isinstance(kind, str):
+                seen[name].add(kind)
+            else:
+                seen[name].add(UNTYPED if kind == pa.null() else relation.columns[name])
     return {name: _common_type(kinds) for name, kinds in seen.items()}
 
 
@@ -104,12 +139,21 @@ def _common_type(kinds: set[str]) -> str:
     return QUOTED if QUOTED in kinds else UNTYPED
 
 
-def _aligned(relation: Relation, types: dict[str, str], nulls: Sequence[str]) -> exp.Query:
+def _aligned(relation: Relation, types: dict[str, str], stage: Stage, read: Read) -> exp.Query:
     items = []
     for name, common in types.items():
         own = relation.columns.get(name)
         value = exp.null() if own is None else column(name) if own == common else as_text(column(name), own)
-        if nulls and own == "text":
-            value = fill("case when not $is_null then $value end", is_null=value.isin(*nulls), value=value)
+        read_as_number = (
+            is_number(stage.columns[name].type)
+            if name in stage.columns
+            else common == UNTYPED and read.decimal == ","
+        )
+        if own != common and is_number(own) and read_as_number:
+            value = unmistakable(value, read.decimal)
+        if read.nulls and own == "text":
+            value = fill(
+                "case when not $is_null then $value end", is_null=value.isin(*read.nulls), value=value
+            )
         items.append(named(value, name))
     return select([*items, SOURCE, MALFORMED], relation)

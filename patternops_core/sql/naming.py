@@ -1,13 +1,27 @@
 """Which source column feeds which dataset column."""
 
+import difflib
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Container, Sequence
+from dataclasses import dataclass
 
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.definition.pipeline import Stage
+from patternops_core.definition.pipeline import Column, Stage
 from patternops_core.definition.problems import listed
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a column's values lie: in a column of the source, or at these steps within it."""
+
+    index: int
+    steps: tuple[str, ...] = ()
+
+    def holds(self, other: "Origin") -> bool:
+        inside = len(other.steps) > len(self.steps) and other.steps[: len(self.steps)] == self.steps
+        return other.index == self.index and inside
 
 
 def loose_name(name: str) -> str:
@@ -29,28 +43,23 @@ def match_columns(
 
     A declared column that is not found is an error, unless it is in `may_lack`.
     """
-    declared = {}
-    missing = []
-    for name, column in stage.columns.items():
-        if (index := _index_of(name, stage, found, where)) is not None:
-            declared[name] = index
-        elif name not in may_lack:
-            missing.append(column.source or name)
-    if missing:
-        # If nothing matches, the "names" may well be a first row of data.
-        shown = (
-            "its first row is not shown"
-            if stage.protects_values and not declared
-            else f"it has {listed(found)}"
-        )
+    return {name: each.index for name, each in locate_columns(stage, found, where, may_lack=may_lack).items()}
+
+
+def locate_columns(
+    stage: Stage, found: Sequence[str], where: str, *, may_lack: Container[str] = ()
+) -> dict[str, Origin]:
+    """As `match_columns`, with the rest of the way for columns that have a `path`."""
+    located = {name: _origin_of(name, stage, found, where) for name in stage.columns}
+    declared = {name: origin for name, origin in located.items() if origin}
+    if missing := [name for name in stage.columns if name not in declared and name not in may_lack]:
+        raise _lacking(stage, missing, found, where, any_found=bool(declared))
+    taken = {origin.index for origin in declared.values() if not origin.steps}
+    parents = {origin.index for origin in declared.values()}
+    others = [index for index in range(len(found)) if index not in taken]
+    if stage.other_columns == "fail" and (undeclared := [found[at] for at in others if at not in parents]):
         raise TerminalError(
-            f"{where} lacks the declared column{'s' * (len(missing) > 1)} {listed(missing)}; {shown}. "
-            "Mend the source, or say which column is meant with `source`"
-        )
-    others = [index for index in range(len(found)) if index not in declared.values()]
-    if others and stage.other_columns == "fail":
-        raise TerminalError(
-            f"{where} has undeclared columns: {listed(found[index] for index in others)}. "
+            f"{where} has undeclared columns: {listed(undeclared)}. "
             "Declare them, or set `other_columns` to `keep` or `drop`"
         )
     matched = dict(declared)
@@ -59,8 +68,19 @@ def match_columns(
         copies = 1
         while name in matched or name in stage.columns:
             name = f"{base}_{(copies := copies + 1)}"
-        matched[name] = index
-    return dict(sorted(matched.items(), key=lambda item: item[1]))
+        matched[name] = Origin(index)
+    return dict(sorted(matched.items(), key=lambda item: (item[1].index, bool(item[1].steps))))
+
+
+def has_declared_columns(stage: Stage, found: Sequence[str]) -> bool:
+    """Whether these names could be a header for the stage."""
+    loose = set(map(loose_name, found))
+    snake = {snake_case(each, index) for index, each in enumerate(found)}
+    return all(
+        (name in snake and not (column.source or column.path))
+        or any(loose_name(wanted) in loose for wanted, _ in _ways_to(name, column))
+        for name, column in stage.columns.items()
+    )
 
 
 def refuse_twins(names: Sequence[str], where: str) -> None:
@@ -70,13 +90,62 @@ def refuse_twins(names: Sequence[str], where: str) -> None:
         )
 
 
-def _index_of(name: str, stage: Stage, found: Sequence[str], where: str) -> int | None:
+def _lacking(
+    stage: Stage, missing: Sequence[str], found: Sequence[str], where: str, *, any_found: bool
+) -> TerminalError:
+    wanted = [stage.columns[name].source or stage.columns[name].path or name for name in missing]
+    shown, mend = f"it has {listed(found)}", ""
+    # If nothing matches, the "names" may well be a title or a first row of data.
+    if not any_found and (stage.acquire or stage.protects_values):
+        near = difflib.get_close_matches(wanted[0], found, n=1, cutoff=0.75)
+        shown = (
+            f"it has {listed(near)}" if near and not stage.protects_values else "its first row is not shown"
+        )
+        mend = (
+            ", or where the names are with `read.header_row`, `sheet` or `records`" if stage.acquire else ""
+        )
+    return TerminalError(
+        f"{where} lacks the declared column{'s' * (len(missing) > 1)} {listed(wanted)}; {shown}. "
+        f"Mend the source, or say which column is meant with `source`{mend}"
+    )
+
+
+def _ways_to(name: str, column: Column) -> list[tuple[str, tuple[str, ...]]]:
+    """Each source column that could hold it, with the steps from there. A flat file may spell out a path."""
+    steps = tuple(column.path.split(".")) if column.path else ()
+    if column.source or not steps:
+        return [(column.source or name, steps)]
+    return [(".".join(steps[:depth]), steps[depth:]) for depth in range(len(steps), 0, -1)]
+
+
+def _origin_of(name: str, stage: Stage, found: Sequence[str], where: str) -> Origin | None:
     column = stage.columns[name]
-    wanted = column.source or name
+    if column.path is not None and not stage.acquire:
+        raise TerminalError(
+            f"`{name}` has a `path`, which only an `acquire` stage follows; select it instead"
+        )
+    if column.path is not None and not all(column.path.split(".")):
+        raise TerminalError(f"the `path` of `{name}` has an empty step; write it like `customer.email`")
+    origins = [
+        Origin(index, steps)
+        for wanted, steps in _ways_to(name, column)
+        if (index := _index_of(name, wanted, stage, found, where)) is not None
+    ]
+    if len(origins) > 1 and (column.mask or column.class_) and stage.other_columns == "keep":
+        raise TerminalError(
+            f"{where} has several columns that could hold `{name}`: "
+            f"{listed(found[each.index] for each in origins)}. Name the one with `source`"
+        )
+    return next(iter(origins), None)
+
+
+def _index_of(name: str, wanted: str, stage: Stage, found: Sequence[str], where: str) -> int | None:
+    column = stage.columns[name]
+    by_name = not (column.source or column.path)
     alike = [
         index
         for index, each in enumerate(found)
-        if loose_name(each) == loose_name(wanted) or (not column.source and snake_case(each, index) == name)
+        if loose_name(each) == loose_name(wanted) or (by_name and snake_case(each, index) == name)
     ]
     exact = [index for index in alike if found[index] == wanted]
     if len(alike) <= 1:

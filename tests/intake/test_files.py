@@ -84,10 +84,10 @@ def test_spellings_of_one_table_read_alike(project, name, content, options):
     ("name", "content", "expected"),
     [
         ("a.csv", b'id,note\n1,ok\n2,"open\n3,hidden\n', "opens at `a.csv:3` is never closed"),
-        ("a.csv", b"id,note\n1,ok\n2,caf\xe9\n", "not UTF-8 at line 3"),
+        ("a.csv", b"id,note\n1,ok\n2,Wa\xb3\xeasa\n", "not UTF-8 at line 3"),
         ("a.csv.gz", gzip.compress(b"id\n" + b"12345\n" * 1000)[:-20], "cut short"),
         ("a.parquet", b"id\n1\n", "is not Parquet"),
-        ("a.jsonl", b'[\n{"id": 1},\n{"id": 2},\n]', "no line"),
+        ("a.jsonl", b'{"id": 1},\n{"id": 2},', "no line"),
         ("a.bin", b"id\n1\n", "`read.format`"),
     ],
 )

@@ -1,1 +1,1 @@
-"""Folders of CSV, JSON Lines and Parquet files as a source and a destination."""
+"""Folders of CSV, JSON, Parquet and xlsx files as a source and a destination."""

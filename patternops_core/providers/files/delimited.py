@@ -1,10 +1,9 @@
 """CSV and its kin. Every record is yielded with its line, whatever its width: none is dropped unseen."""
 
-import csv
+import re
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, reduce
 
 import pyarrow as pa
@@ -13,26 +12,22 @@ import pyarrow.csv as arrow_csv
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import MALFORMED, SOURCE, UNTYPED
+from patternops_core.providers.files.dialect import Dialect, detect_dialect
+from patternops_core.providers.files.header import HeaderTest
 from patternops_core.providers.files.text import MAX_RECORD_BYTES, TextFile
 
-MAX_COLUMNS = 2000
-
-_DELIMITERS = ",;\t|"
 _END_MARK = secrets.token_hex(16)
 
 
-@dataclass(frozen=True)
-class _Header:
-    names: list[str]
-    delimiter: str
-    lines: int
-    size: int
-
-
 class DelimitedFile:
-    def __init__(self, file: TextFile, delimiter: str | None) -> None:
+    def __init__(self, file: TextFile, delimiter: str | None, header_row: int | None = None) -> None:
         self._file = file
         self._delimiter = delimiter
+        self._header_row = header_row
+        self._is_header: HeaderTest | None = None
+
+    def expect(self, is_header: HeaderTest) -> None:
+        self._is_header = is_header
 
     @property
     def name(self) -> str:
@@ -40,49 +35,38 @@ class DelimitedFile:
 
     @property
     def columns(self) -> Sequence[tuple[str, str]]:
-        return [(name, UNTYPED) for name in self._header.names]
+        return [(self._dialect.names[place], UNTYPED) for place in self._dialect.places]
 
     def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
         short_rows, first_short = 0, None
-        for records in self._records():
+        places = self._dialect.places
+        margins = [str(place) for place in range(len(self._dialect.names)) if place not in places]
+        if self._dialect.warning:
+            warn(self._dialect.warning)
+        for records in self._records(warn):
             short = records["line"].filter(records["short"])
             if len(short):
                 short_rows, first_short = short_rows + len(short), first_short or short[0].as_py()
-            columns = {str(index): records[str(index)] for index in wanted}
-            columns |= {SOURCE: self._file.positions(records["line"]), MALFORMED: records["long"]}
+            columns = {str(index): records[str(places[index])] for index in wanted}
+            surplus = reduce(pc.or_, (_is_filled(records[name]) for name in margins), records["long"])
+            columns |= {SOURCE: self._file.positions(records["line"]), MALFORMED: surplus}
             yield from pa.table(columns).to_batches()
         if short_rows:
             warn(f"`{self.name}` has {short_rows:,} short rows from line {first_short} on, padded with NULL")
 
     @cached_property
-    def _header(self) -> _Header:
-        blocks = self._file.blocks()
-        lines = next(blocks, b"").splitlines(keepends=True)
-        try:
-            headers = [_first_record(lines, delimiter) for delimiter in self._delimiter or _DELIMITERS]
-        except csv.Error:
-            raise TerminalError(
-                f"the header of `{self.name}` cannot be read; look for an open quote"
-            ) from None
-        header = max(headers, key=lambda each: len(each.names))
-        if not header.names and next(blocks, None):
-            raise TerminalError(f"`{self.name}` starts with megabytes of blank lines; remove them")
-        if len(header.names) > MAX_COLUMNS:
-            raise TerminalError(
-                f"`{self.name}` is over the limit of {MAX_COLUMNS:,} columns; check `read.delimiter`"
-            )
-        if any("\n" in name or "\r" in name for name in header.names) and header.lines == len(lines) > 2:
-            raise TerminalError(f"a quote in the header of `{self.name}` is never closed; mend the file")
-        return header
+    def _dialect(self) -> Dialect:
+        return detect_dialect(self._file, self._delimiter, self._header_row, self._is_header)
 
-    def _records(self) -> Iterator[pa.Table]:
-        header = self._header
-        line, skip, unfinished = header.lines + 1, header.size, b""
-        for block in self._file.blocks():
-            block, skip = unfinished + block[skip:], 0
+    def _records(self, warn: Callable[[str], None]) -> Iterator[pa.Table]:
+        dialect = self._dialect
+        line, skip, unfinished = dialect.lines + 1, dialect.size, b""
+        for block in self._file.blocks(warn):
+            block, skip = unfinished + block[skip:], max(0, skip - len(block))
             if not block:
                 continue
-            records, finished = _parse_block(block, len(header.names), header.delimiter)
+            text = _without_padding(block, dialect.delimiter) if dialect.spaced else block
+            records, finished = _parse_block(text, len(dialect.names), dialect.delimiter)
             ends = pc.cumulative_sum(records["lines"])
             yield _without_blanks(
                 records.append_column("line", pc.add(pc.subtract(ends, records["lines"]), line))
@@ -99,10 +83,10 @@ class DelimitedFile:
             )
 
 
-def _first_record(lines: list[bytes], delimiter: str) -> _Header:
-    reader = csv.reader((line.decode() for line in lines), delimiter=delimiter)
-    names = next((cells for cells in reader if "".join(cells).strip(_DELIMITERS + " ")), [])
-    return _Header(names, delimiter, reader.line_num, sum(map(len, lines[: reader.line_num])))
+def _without_padding(block: bytes, delimiter: str) -> bytes:
+    """Without the space after each delimiter. Quoted cells are matched whole, and so stay as they are."""
+    pattern = rf'(?:(^|[\r\n])|({re.escape(delimiter)}) ?)((?:"[^"]*")*)'
+    return re.sub(pattern.encode(), rb"\1\2\3", block)
 
 
 def _parse_block(block: bytes, width: int, delimiter: str) -> tuple[pa.Table, bool]:

@@ -9,8 +9,18 @@ from patternops_core.definition.pipeline import Acquire, Publish
 from patternops_core.definition.profile import FolderPath
 
 FORMATS = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
+"""Those that can be published."""
+READABLE = FORMATS | {".json": "json", ".xlsx": "xlsx"}
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
-_UNSUPPORTED = (".json", ".xlsx", ".xls", ".xml", ".avro", ".orc", ".zip", ".txt", ".yaml", ".yml")
+_UNREADABLE = (".xls", ".ods", ".xml", ".avro", ".orc", ".zip", ".txt", ".yaml", ".yml")
+_TEXT_FORMATS = ("csv", "tsv", "json", "jsonl")
+_FORMATS_THAT_TAKE = {
+    "encoding": _TEXT_FORMATS,
+    "delimiter": ("csv", "tsv"),
+    "header_row": ("csv", "tsv", "xlsx"),
+    "sheet": ("xlsx",),
+    "records": ("json",),
+}
 
 
 class Options(Model):
@@ -26,13 +36,27 @@ def suffixes(name: str) -> tuple[str, str | None]:
     return (PurePosixPath(path.stem) if compression else path).suffix, compression
 
 
-def _review(use: Acquire | Publish) -> Iterator[tuple[Place, str]]:
+def _review_reading(use: Acquire) -> Iterator[tuple[Place, str]]:
     suffix, compression = suffixes(use.object)
+    format_ = use.read.format or READABLE.get(suffix)
+    if suffix in _UNREADABLE and not format_:
+        mend = "if it holds CSV or JSON, say so with `read: {format: csv}` or `json`"
+        yield ("object",), f"`{suffix}` files are not supported in this release; {mend}"
+    if compression and format_ and format_ not in _TEXT_FORMATS:
+        yield ("object",), f"a compressed {format_} file cannot be read; unpack it"
+    for key, formats in _FORMATS_THAT_TAKE.items():
+        if format_ and format_ not in formats and getattr(use.read, key) is not None:
+            yield ("read", key), f"`{key}` is for {', '.join(formats)} files, not {format_}; remove it"
+    if use.read.records is not None and not all(use.read.records.split(".")):
+        yield ("read", "records"), "this path has an empty step; write it like `data.items`"
+
+
+def _review(use: Acquire | Publish) -> Iterator[tuple[Place, str]]:
     if isinstance(use, Acquire):
-        if suffix in _UNSUPPORTED and not use.read.format:
-            mend = "if it holds CSV or JSON Lines, say so with `read: {format: csv}` or `jsonl`"
-            yield ("object",), f"`{suffix}` files are not supported in this release; {mend}"
+        yield from _review_reading(use)
         return
+    suffix, compression = suffixes(use.object)
+    unwritable = suffix in (*_UNREADABLE, *READABLE) and suffix not in FORMATS
     if use.write.mode != "replace":
         yield (
             ("write", "mode"),
@@ -43,7 +67,7 @@ def _review(use: Acquire | Publish) -> Iterator[tuple[Place, str]]:
             ("write", "allow_empty"),
             "a file always mirrors its dataset; guard that with a `row_count` check",
         )
-    if suffix in _UNSUPPORTED or (compression and FORMATS.get(suffix, "parquet") == "parquet"):
+    if unwritable or (compression and FORMATS.get(suffix, "parquet") == "parquet"):
         yield ("object",), "this format is not supported; end the name in .csv, .tsv, .jsonl or .parquet"
     if any(sign in use.object for sign in "*?") or use.object.endswith("/"):
         yield ("object",), "a published object is one file; name it, without a pattern"
@@ -52,7 +76,7 @@ def _review(use: Acquire | Publish) -> Iterator[tuple[Place, str]]:
 PROVIDER = Provider(
     kind="connection",
     name="files",
-    summary="CSV, TSV, JSON Lines and Parquet files in a folder",
+    summary="CSV, TSV, JSON, JSON Lines, Parquet and xlsx files in a folder",
     factory="patternops_core.providers.files.connection:FilesConnection",
     options=Options,
     verbs=("acquire", "publish"),

@@ -1,7 +1,7 @@
 """A text file as blocks of whole lines in UTF-8."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from patternops_core.contracts.errors import TerminalError, classify_os_error
+from patternops_core.providers.files.encoding import is_western, wide_encoding
 
 BLOCK_BYTES = 4 << 20
 MAX_RECORD_BYTES = 32 << 20
@@ -21,10 +22,10 @@ class TextFile:
     encoding: str | None
     compression: str | None
 
-    def blocks(self) -> Iterator[bytes]:
+    def blocks(self, warn: Callable[[str], None] | None = None) -> Iterator[bytes]:
         """Each block ends with a line end."""
         rest = b""
-        for chunk in self._utf8_chunks():
+        for chunk in self.utf8_chunks(warn):
             data = rest + chunk
             # A carriage return at the very end may be half of a CRLF.
             cut = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
@@ -40,35 +41,55 @@ class TextFile:
         """`file:line`, for each of the lines."""
         return pc.binary_join_element_wise(self.name, lines.cast(pa.string()), ":")
 
-    def _utf8_chunks(self) -> Iterator[bytes]:
+    def utf8_chunks(self, warn: Callable[[str], None] | None = None) -> Iterator[bytes]:
         decoder, encoding, lines = None, "", 0
+        undecided = False  # While all is ASCII, a file with no mark may still turn out to be cp1252.
         for chunk in self._chunks():
             if decoder is None:
                 encoding = self._encoding_of(chunk)
                 decoder = codecs.getincrementaldecoder(encoding)()
-            elif encoding == "utf-8-sig" and chunk and chunk.isascii() and not decoder.getstate()[0]:
+                undecided = encoding == "utf-8" and not self.encoding
+            pending = decoder.getstate()[0]
+            if encoding.startswith("utf-8") and lines and chunk and chunk.isascii() and not pending:
                 lines += chunk.count(b"\n")
                 yield chunk
                 continue
+            if undecided and not _is_utf8(pending + chunk, final=not chunk) and is_western(pending + chunk):
+                encoding, undecided, chunk = "cp1252", False, pending + chunk
+                decoder = codecs.getincrementaldecoder(encoding)()
+                if warn:
+                    warn(
+                        f"`{self.name}` is not UTF-8, and was read as cp1252; set `read.encoding` to be sure"
+                    )
+            elif encoding == "cp1252" and not self.encoding and not is_western(chunk):
+                raise self._misencoded(f"UTF-8, nor plainly cp1252 after line {lines}")
             try:
                 text = decoder.decode(chunk, final=not chunk)
             except UnicodeError as error:
                 line = lines + chunk.count(b"\n", 0, getattr(error, "start", 0)) + 1
-                raise TerminalError(
-                    f"`{self.name}` is not {self.encoding or 'UTF-8'} at line {line}; "
-                    "say what it is, like `read: {encoding: cp1252}`"
+                raise self._misencoded(
+                    f"{self.encoding or encoding.upper().removesuffix('-SIG')} at line {line}"
                 ) from None
+            undecided = undecided and text.isascii()
             lines += text.count("\n")
             yield text.encode()
+
+    def _misencoded(self, expected: str) -> TerminalError:
+        return TerminalError(
+            f"`{self.name}` is not {expected}; say what it is, like `read: {{encoding: cp1250}}`"
+        )
 
     def _encoding_of(self, start: bytes) -> str:
         if self.encoding:
             return "utf-8-sig" if codecs.lookup(self.encoding).name == "utf-8" else self.encoding
-        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return "utf-16"
-        if b"\0" in start[:64]:
+        if wide := wide_encoding(start):
+            return wide
+        if (
+            start.startswith((b"PK\3\4", b"PAR1\x15", b"\x1f\x8b", b"\xd0\xcf\x11\xe0"))
+            or start[:64].count(0) > 4
+        ):
             raise TerminalError(f"`{self.name}` is not UTF-8 text; set `read.format` or `read.encoding`")
-        return "utf-8-sig"
+        return "utf-8-sig" if start.startswith(codecs.BOM_UTF8) else "utf-8"
 
     def _chunks(self) -> Iterator[bytes]:
         """The last one is empty."""
@@ -83,3 +104,11 @@ class TextFile:
                 ) from None
             raise classify_os_error(error, f"read `{self.name}`") from None
         yield b""
+
+
+def _is_utf8(data: bytes, *, final: bool) -> bool:
+    try:
+        codecs.utf_8_decode(data, "strict", final)
+    except UnicodeError:
+        return False
+    return True

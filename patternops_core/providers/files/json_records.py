@@ -1,8 +1,7 @@
-"""JSON Lines: one object a line. A line that is anything else is a malformed row."""
+"""JSON records: the lines of a file, or a list in a document. One that is no object is a malformed row."""
 
 import json
 import re
-import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -13,28 +12,30 @@ import pyarrow.compute as pc
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import MALFORMED, QUOTED, SOURCE, UNTYPED
+from patternops_core.definition.pipeline import Read
 from patternops_core.providers.files.codec import open_codec
-from patternops_core.providers.files.delimited import MAX_COLUMNS
+from patternops_core.providers.files.header import MAX_COLUMNS, HeaderTest
+from patternops_core.providers.files.json_document import is_document, records_of
 from patternops_core.providers.files.text import TextFile
+from patternops_core.sql import nested
+from patternops_core.sql.build import DIALECT, column, fill
+from patternops_core.sql.spellings import is_number
 
 MAX_DEPTH = 200
 
 _SOUND = "(shallow and starts_with(text, '{') and json_valid(text))"
-_STRING = r'"(?:[^"\\]|\\.)*"'
-# The parser would round a number to a float. So numbers are first made into marked strings.
-_NUMBER_MARK = secrets.token_hex(8)
-_WITH_NUMBERS_AS_TEXT = f"""
-    case when regexp_matches(text, '[0-9][.eE]|[0-9]{{19}}') then
-        replace(replace(replace(
-            regexp_replace(
-                text, '(' || $string || ')|(-?[0-9][0-9.eE+-]*)', '\\1' || chr(1) || '\\2' || chr(2), 'g'),
-            chr(1) || chr(2), ''), chr(1), '"{_NUMBER_MARK}'), chr(2), '"')
-    else text end"""
+_MARKED = nested.with_marked_numbers(column("text")).sql(DIALECT)
 
 
-class JsonLinesFile:
-    def __init__(self, file: TextFile) -> None:
+class JsonFile:
+    def __init__(self, file: TextFile, read: Read, format_: str) -> None:
         self._file = file
+        self._read = read
+        self._format = format_
+        self._is_record: HeaderTest | None = None
+
+    def expect(self, is_header: HeaderTest) -> None:
+        self._is_record = is_header
 
     @property
     def name(self) -> str:
@@ -60,7 +61,9 @@ class JsonLinesFile:
                     )
         if lines and not kinds:
             raise TerminalError(
-                f"no line of `{self.name}` is a JSON object with keys; JSON Lines has one a line"
+                f"no record of `{self.name}` is a JSON object with keys; check `read.records`"
+                if self._is_document
+                else f"no line of `{self.name}` is a JSON object with keys; JSON Lines has one a line"
             )
         return [
             (key, "json" if "JSON" in seen else QUOTED if "VARCHAR" in seen else UNTYPED)
@@ -71,37 +74,51 @@ class JsonLinesFile:
         pointers, items = [], []
         for place, (index, declared) in enumerate(wanted.items(), start=1):
             key, kind = self.columns[index]
-            pointers.append("/" + key.replace("~", "~0").replace("/", "~1"))
-            cell = f"cells[{place}]" if (declared or kind) == "json" else f"cells[{place}] ->> '$'"
-            if "json" in (declared, kind):
-                cell = f"""regexp_replace({cell}::text, '"{_NUMBER_MARK}([^"]*)"', '\\1', 'g')"""
-            items.append(
-                f"case when cells[{place}]::text <> 'null' then replace({cell}, '{_NUMBER_MARK}', '') end"
-            )
+            pointers.append(nested.pointer([key]))
+            cell, mark = fill(f"cells[{place}]"), self._read.decimal
+            numeric = is_number(declared) or (mark == "," and not declared and kind == UNTYPED)
+            whole = (declared or kind) == "json"
+            text = nested.as_json(cell) if whole else nested.as_cell(cell, numeric=numeric, decimal_mark=mark)
+            items.append(text.sql(DIALECT))
         sql = f"""
             select {", ".join([*items, "line", "not sound"])} from (
                 select line, sound,
-                       case when sound then json_extract({_WITH_NUMBERS_AS_TEXT}, $pointers) end as cells
+                       case when sound then json_extract({_MARKED}, $pointers) end as cells
                 from (select line, text, {_SOUND} as sound from lines)
             ) order by line"""
         with open_codec() as codec:
-            for block in self._blocks():
+            for block in self._blocks(warn):
                 codec.register("lines", block)
-                values = {"string": _STRING, "pointers": pointers or ["/"]}
+                values = {"pointers": pointers or ["/"]}
                 *cells, lines, malformed = codec.sql(sql, params=values).to_arrow_table().columns
                 names = [*map(str, wanted), SOURCE, MALFORMED]
-                yield from pa.table([*cells, self._file.positions(lines), malformed], names).to_batches()
+                sources = (
+                    pa.repeat(self.name, len(lines)) if self._is_document else self._file.positions(lines)
+                )
+                yield from pa.table([*cells, sources, malformed], names).to_batches()
 
-    def _blocks(self) -> Iterator[pa.Table]:
+    @cached_property
+    def _is_document(self) -> bool:
+        if self._read.format == "jsonl":
+            return False
+        named_so = self._format == "json"
+        return bool(named_so and self._read.records) or is_document(self._file, named_so=named_so)
+
+    def _blocks(self, warn: Callable[[str], None] | None = None) -> Iterator[pa.Table]:
         first = 1
-        for block in self._file.blocks():
-            uniform = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")[:-1]
-            texts = pc.utf8_trim_whitespace(
-                pc.split_pattern(pa.array([uniform], pa.string()), "\n").flatten()
-            )
+        if self._is_document:
+            batches = records_of(self._file, self._read.records, self._is_record, warn)
+        else:
+            batches = map(_lines, self._file.blocks(warn))
+        for texts in batches:
             lines = pa.table({"line": pa.arange(first, first + len(texts)), "text": texts})
             first += len(texts)
             yield lines.append_column("shallow", _shallow(texts)).filter(pc.not_equal(texts, ""))
+
+
+def _lines(block: bytes) -> pa.Array:
+    uniform = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")[:-1]
+    return pc.utf8_trim_whitespace(pc.split_pattern(pa.array([uniform], pa.string()), "\n").flatten())
 
 
 def _shallow(texts: pa.Array) -> pa.Array:
@@ -112,5 +129,5 @@ def _shallow(texts: pa.Array) -> pa.Array:
 
 
 def _depth(text: str) -> int:
-    signs = re.findall(r"[][{}]", re.sub(_STRING + "?", "", text))
+    signs = re.findall(r"[][{}]", re.sub(nested.STRING + "?", "", text))
     return max(accumulate(1 if sign in "[{" else -1 for sign in signs), default=0)

@@ -1,0 +1,148 @@
+"""Settles each file's decimal mark and date order, column by column, from all of the column's values."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from sqlglot import exp
+
+from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.relation import MALFORMED, Batch
+from patternops_core.definition import types
+from patternops_core.gate.columns import GateColumn, Spelling
+from patternops_core.gate.typed import part_name
+from patternops_core.sql import spellings
+from patternops_core.sql.build import column, count_where, fill, named, select
+from patternops_core.sql.conversion import trimmed
+from patternops_core.sql.spellings import is_number, matches
+
+_CLEAR_MAJORITY = 3
+_DOUBTFUL_PER_WITNESS = 20
+"""One stray 1,5 must not turn a long column of 1.234 and the like into thousands."""
+
+Tally = Counter[str]
+"""How many values of a column, in one file, are of each kind."""
+
+
+def settle_spellings(
+    attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]
+) -> dict[str, Spelling]:
+    """One scan, which keeps counts and no values. Columns that need no respelling are left out."""
+    tallies = _survey(attempt, batch, columns)
+    with_commas = {
+        part
+        for name, parts in tallies.items()
+        for part, tally in parts.items()
+        if is_number(columns[name].type) and tally[","] > tally["."]
+    }
+    settled = {}
+    for name, parts in tallies.items():
+        spelling = _settle(columns[name], parts, with_commas)
+        unusual = any(tally["unusual"] for tally in parts.values())
+        if unusual or spelling.others or "," in (spelling.convention, columns[name].earlier):
+            settled[name] = spelling
+    return settled
+
+
+def _survey(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]) -> dict[str, dict[str, Tally]]:
+    texts, kinds, counts = [], [], []
+    labels: list[tuple[str, str]] = []
+    for name, each in columns.items():
+        text, tidy = trimmed(column(name)), column(f"_tidy_{name}")
+        texts += [named(text, name), named(spellings.tidied(text, each.type), tidy.name)]
+        tests = (_number_tests if is_number(each.type) else _moment_tests)(column(name), tidy, each.type)
+        for label, test in tests.items():
+            kinds.append(named(test, f"_is_{len(labels)}"))
+            counts.append(count_where(column(f"_is_{len(labels)}")))
+            labels.append((name, label))
+    sound = select([named(part_name(), "_part"), *texts], batch.relation).where(exp.not_(column(MALFORMED)))
+    by_part = select(
+        ["_part", named(exp.Array(expressions=counts), "_counts")], select(["_part", *kinds], sound)
+    ).group_by(column("_part"))
+    (found,) = attempt.backend.fetch(select([fill("array_agg({'part': _part, 'n': _counts})")], by_part))
+    tallies: dict[str, dict[str, Tally]] = {name: {} for name in columns}
+    for row in sorted(found or (), key=lambda row: row["part"]):
+        for (name, label), count in zip(labels, row["n"], strict=True):
+            tallies[name].setdefault(row["part"], Counter())[label] = count
+    return tallies
+
+
+def _number_tests(text: exp.Expr, tidy: exp.Expr, type_: str) -> dict[str, exp.Expr]:
+    point, comma = spellings.spells_number(tidy, "."), spellings.spells_number(tidy, ",")
+    scale = 0 if type_ == "integer" else 3 if type_ == "float" else types.precision_and_scale(type_)[1]
+    too_fine = exp.not_(fill("ends_with($tidy, $zeros)", tidy=tidy, zeros="0" * (3 - scale)))
+    usual = types.NUMBER if type_ != "integer" else r"[+-]?[0-9]+(\.(0{0,2}|0{4,}))?"
+    tests = {
+        ".": exp.and_(fill("regexp_matches($tidy, '[.,]')", tidy=tidy), point, exp.not_(comma)),
+        ",": exp.and_(fill("regexp_matches($tidy, '[.,]')", tidy=tidy), exp.not_(point), comma),
+        "ungrouped": matches(tidy, "[+-]?[0-9]{4,}"),
+        "unusual": exp.and_(exp.not_(matches(text, usual)), exp.or_(point, comma)),
+    }
+    for sign in ".,":
+        tests[f"doubtful{sign}"] = spellings.spells_two_numbers(tidy, sign)
+        tests[f"too_fine{sign}"] = exp.and_(tests[f"doubtful{sign}"], too_fine)
+    return tests
+
+
+def _moment_tests(text: exp.Expr, tidy: exp.Expr, type_: str) -> dict[str, exp.Expr]:
+    numbers = {"first": spellings.day_or_month(tidy, 1), "second": spellings.day_or_month(tidy, 2)}
+    usual = types.TIME if type_ == "time" else f"{types.DATETIME}|{types.INSTANT}"
+    return {
+        "dmy": fill("$first between 13 and 31 and $second between 1 and 12", **numbers),
+        "mdy": fill("$second between 13 and 31 and $first between 1 and 12", **numbers),
+        "doubtful": fill(
+            "$first between 1 and 12 and $second between 1 and 12 and $first <> $second", **numbers
+        ),
+        "unusual": exp.and_(exp.not_(matches(text, usual)), spellings.spells_moment(tidy, type_)),
+    }
+
+
+def _settle(each: GateColumn, parts: Mapping[str, Tally], with_commas: set[str]) -> Spelling:
+    """A file that does not tell follows the batch's other files if they agree, else earlier batches."""
+    own = {part: _own_convention(each, part, tally) for part, tally in parts.items()}
+    shown = set(own.values()) - {None}
+    fallback = next(iter(shown)) if len(shown) == 1 else None if shown else each.earlier
+    chosen = {
+        part: own[part] or fallback or _last_resort(each, part, tally, len(shown) > 1 or part in with_commas)
+        for part, tally in parts.items()
+    }
+    ranked = [convention for convention, _ in Counter(filter(None, chosen.values())).most_common()]
+    others = tuple(part for part, convention in chosen.items() if convention in ranked[1:])
+    return Spelling(ranked[0] if ranked else fallback, others)
+
+
+def _own_convention(each: GateColumn, part: str, tally: Tally) -> str | None:
+    votes = {key: tally[key] for key in ((".", ",") if is_number(each.type) else ("dmy", "mdy"))}
+    if is_number(each.type) and tally[","] * _DOUBTFUL_PER_WITNESS < tally["doubtful."]:
+        votes[","] = 0
+    if each.type == "integer":  # It has no fraction, so the sign in 1,338 parts thousands.
+        votes["."] += tally["too_fine,"]
+        votes[","] += 0 if tally["."] or tally["ungrouped"] else tally["too_fine."]
+    winner, loser = sorted(votes, key=lambda key: -votes[key])
+    doubtful = tally["doubtful"] + tally["doubtful."] + tally["doubtful,"]
+    if doubtful and votes[winner] < _CLEAR_MAJORITY * votes[loser]:
+        raise _undecided(each, part, "are spelt both ways")
+    return winner if votes[winner] else None
+
+
+def _last_resort(each: GateColumn, part: str, tally: Tally, commas_nearby: bool) -> str | None:
+    """None if it makes no difference."""
+    if tally["doubtful,"] and tally["too_fine,"] and not tally["doubtful."] and not commas_nearby:
+        return "."
+    # A point is the standard mark, so it is doubted only for a reason.
+    whole = each.type == "integer" and not tally["ungrouped"]
+    if (
+        tally["doubtful"]
+        or tally["doubtful,"]
+        or (tally["doubtful."] and (commas_nearby or tally[","] or whole))
+    ):
+        raise _undecided(each, part, "can be read two ways")
+    return None
+
+
+def _undecided(each: GateColumn, part: str, fault: str) -> TerminalError:
+    if is_number(each.type):
+        what, mend = "numbers", 'give the decimal mark, with `read: {decimal: "."}` or `read: {decimal: ","}`'
+    else:
+        what, mend = "dates", "say which comes first, with `read: {date_order: dmy}` or `mdy`"
+    return TerminalError(f"the {what} of `{each.name}` in `{part}` {fault}; {mend}")

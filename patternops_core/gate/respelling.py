@@ -1,0 +1,82 @@
+"""Stages a batch strictly, and looks at how its values are spelt only if some of them misfit.
+
+So a clean source is scanned once. One with other spellings is surveyed, and staged again.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from sqlglot import exp
+
+from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.relation import Batch, Relation
+from patternops_core.gate.columns import GateColumn, Spelling
+from patternops_core.gate.conventions import settle_spellings
+from patternops_core.gate.rules import Rule
+from patternops_core.sql.build import column, fill, select
+from patternops_core.sql.spellings import is_number
+
+_Columns = Mapping[str, GateColumn]
+
+
+class _Staged(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @property
+    def relation(self) -> Relation: ...
+
+    @property
+    def rules(self) -> Sequence[Rule]: ...
+
+    def broken(self, rule: Rule) -> exp.Expr: ...
+
+
+_S = TypeVar("_S", bound=_Staged)
+
+
+def stage_as_spelt(attempt: Attempt, batch: Batch, columns: _Columns, stage: Callable[[_Columns], _S]) -> _S:
+    """`stage` types, checks and stages the batch. It is called once or twice."""
+    open_ = {name: each for name, each in columns.items() if each.lenient and not each.spelling}
+    if not open_:
+        return stage(columns)
+    # After decimal commas, 1.500 would pass the strict reading with the wrong value.
+    if any(each.earlier == "," and not each.stated for each in open_.values()):
+        return stage(_spelt(columns, _spellings(attempt, batch, open_, set(open_))))
+    staged = stage(columns)
+    misfitting, with_points = _findings(attempt, staged, open_)
+    spellings = _spellings(attempt, batch, open_, misfitting)
+    remembered = {
+        name: each.remembering(".") if name in with_points else each for name, each in columns.items()
+    }
+    return stage(_spelt(remembered, spellings)) if spellings else replace(staged, columns=remembered)
+
+
+def _findings(attempt: Attempt, staged: _Staged, columns: _Columns) -> tuple[set[str], set[str]]:
+    """The columns in which a value misfits, and those in which a point was read as a decimal mark."""
+    rules = {rule.name: rule for rule in staged.rules}
+    misfits = {name: staged.broken(rules[f"{name}.type"]) for name in columns}
+    fractions = {
+        name: fill("$value <> floor($value)", value=column(name))
+        for name, each in columns.items()
+        if is_number(each.type) and not each.mask
+    }
+    tests = [fill("bool_or($test)", test=test) for test in (*misfits.values(), *fractions.values())]
+    found = iter(attempt.backend.fetch(select(tests, staged.relation)))
+    return {name for name in misfits if next(found)}, {name for name in fractions if next(found)}
+
+
+def _spellings(attempt: Attempt, batch: Batch, columns: _Columns, names: set[str]) -> dict[str, Spelling]:
+    stated = {name: Spelling(columns[name].stated) for name in names if columns[name].stated}
+    unknown = names - set(stated)
+    # Decimal commas in one column cast doubt on the points in the others.
+    if any(is_number(columns[name].type) for name in unknown):
+        unknown |= {name for name, each in columns.items() if is_number(each.type)}
+    surveyed = {name: each for name, each in columns.items() if name in unknown}
+    return stated | (settle_spellings(attempt, batch, surveyed) if surveyed else {})
+
+
+def _spelt(columns: _Columns, spellings: Mapping[str, Spelling]) -> _Columns:
+    return {
+        name: each.spelt(spellings[name]) if name in spellings else each for name, each in columns.items()
+    }

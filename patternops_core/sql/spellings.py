@@ -1,0 +1,150 @@
+"""Numbers, dates and times as people write them, rewritten into the spellings that `from_text` takes.
+
+What is in none of these spellings stays unreadable, so it is quarantined like any other misfit.
+"""
+
+from sqlglot import exp
+
+from patternops_core.definition import types
+from patternops_core.definition.types import family
+from patternops_core.sql.build import fill
+
+NUMBER_FAMILIES = ("integer", "decimal", "float")
+MOMENT_FAMILIES = ("date", "datetime", "timestamp", "time")
+
+_CODES = "EUR|USD|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|kr\\.?|zł|Kč"
+# Not every sign of the class: a cent sign would change the amount.
+_CURRENCY = rf"(?:[A-Z]{{0,2}}\$|[£¥\x{{20a0}}-\x{{20bf}}\x{{ffe5}}]|{_CODES})"
+_TYPOGRAPHIC = "\u2212\u2019\u00a0\u2009\u202f\uff0e\uff0c\uff0d" + "".join(map(chr, range(0xFF10, 0xFF1A)))
+_TYPED = "-'   .,-0123456789"
+_GROUPED = (
+    r"[+-]?([1-9][0-9]{0,2}((,[0-9]{3})+|( [0-9]{3})+|('[0-9]{3})+)|[1-9][0-9]?(,[0-9]{2})+,[0-9]{3})"
+    r"(\.[0-9]+)?"
+)
+_THREE_DIGITS_AFTER = r"[+-]?[1-9][0-9]{0,2}[%s][0-9]{3}"
+
+_NUMERIC_DAY = r"[0-9]{1,2}[/-][0-9]{1,2}[/-][0-9]{4}"
+_DOTTED_DAY = r"[0-9]{1,2}\. ?[0-9]{1,2}\. ?[0-9]{4}"
+_DAY = "|".join(
+    (
+        _NUMERIC_DAY,
+        _DOTTED_DAY,
+        r"[0-9]{4}[/.-][0-9]{1,2}[/.-][0-9]{1,2}",
+        r"(?:19|20)[0-9]{6}",
+        r"[0-9]{1,2}(?:ST|ND|RD|TH|\.)?[ /-][A-Z]{3,9}[.,]?[ /-][0-9]{4}",
+        r"[A-Z]{3,9}\.? [0-9]{1,2}(?:ST|ND|RD|TH)?,? [0-9]{4}",
+    )
+)
+_CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?(?: ?[AP]M)?"
+_WEEKDAY = r"(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?"
+_MOMENT = rf"^{_WEEKDAY}({_DAY})(?:(?:T|,? +)({_CLOCK})( ?(?:Z|UTC|GMT|[+-][0-9:]+))?)?$"
+_PLAIN_FORMATS = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+
+
+def is_number(type_: str | None) -> bool:
+    return family(type_ or "") in NUMBER_FAMILIES
+
+
+def matches(text: exp.Expr, pattern: str) -> exp.Expr:
+    return fill("regexp_full_match($text, $pattern)", text=text, pattern=pattern)
+
+
+def tidied(text: exp.Expr, type_: str) -> exp.Expr:
+    """The first step, which is the same whatever the decimal mark or the order of day and month."""
+    plain = fill(
+        "case when strlen($text) = length($text) then $text else trim(translate($text, $odd, $usual)) end",
+        text=text,
+        odd=_TYPOGRAPHIC,
+        usual=_TYPED,
+    )
+    if not is_number(type_):
+        return fill("upper($text)", text=plain)
+    return fill(
+        r"""case when regexp_full_match($text, '-?[0-9.,]+') then $text else
+            regexp_replace(regexp_replace($plain, $currency, '\1\2'), $negative, '-\1\2') end""",
+        text=text,
+        plain=plain,
+        currency=rf"^([(+-]?) ?{_CURRENCY} *| ?{_CURRENCY}(\)?)$",
+        negative=r"^\((.*)\)$|^(.*[0-9])-$",
+    )
+
+
+def respelt(tidy: exp.Expr, type_: str, convention: str | None, *, stated: bool = False) -> exp.Expr:
+    """The second step. `convention` is a decimal mark or a date order, `stated` if it is the user's."""
+    if is_number(type_):
+        return fill(
+            "case when $grouped then translate($text, ', ''', '') else $text end",
+            grouped=matches(_with_point(tidy, convention), _GROUPED),
+            text=_with_point(tidy, convention),
+        )
+    if type_ == "time":
+        return fill("case when $spelt then $clock end", spelt=matches(tidy, _CLOCK), clock=_clock(tidy))
+    day, clock, offset = (
+        fill("regexp_extract($text, $pattern, $group)", text=tidy, pattern=_MOMENT, group=group)
+        for group in (1, 2, 3)
+    )
+    iso_day = _day(day, convention)
+    if convention == "mdy" and not stated:
+        template = "case when regexp_matches($text, $dotted) then $day_first else $other end"
+        iso_day = fill(template, text=tidy, dotted=_DOTTED_DAY, day_first=_day(day, "dmy"), other=iso_day)
+    return fill(
+        """case when regexp_full_match($text, $iso) then $text
+                when not contains($text, ':') then $day
+                else $day || ' ' || $clock || replace($offset, 'GMT', 'Z') end""",
+        text=tidy,
+        iso=f"{types.DATETIME}|{types.INSTANT}",
+        day=iso_day,
+        clock=_clock(clock),
+        offset=offset,
+    )
+
+
+def spells_number(tidy: exp.Expr, mark: str) -> exp.Expr:
+    return matches(_with_point(tidy, mark), f"{types.NUMBER}|{_GROUPED}")
+
+
+def spells_two_numbers(tidy: exp.Expr, sign: str) -> exp.Expr:
+    """As 1,234 does: its one sign may be a decimal mark, or part thousands."""
+    return matches(tidy, _THREE_DIGITS_AFTER % sign)
+
+
+def spells_moment(tidy: exp.Expr, type_: str) -> exp.Expr:
+    return matches(tidy, _CLOCK if type_ == "time" else _MOMENT)
+
+
+def day_or_month(tidy: exp.Expr, place: int) -> exp.Expr:
+    """The first or second number of a date whose order is open. NULL for any other text."""
+    pattern = rf"^{_WEEKDAY}([0-9]{{1,2}})[/-]([0-9]{{1,2}})[/-][0-9]{{4}}"
+    template = "try_cast(regexp_extract($text, $pattern, $place) as int)"
+    return fill(template, text=tidy, pattern=pattern, place=place)
+
+
+def unmistakable(number: exp.Expr, mark: str | None) -> exp.Expr:
+    """The text of what the source holds as a number, spelt so that its point cannot part thousands."""
+    if mark == ",":
+        return fill("replace($number, '.', ',')", number=number)
+    template = "case when $doubtful then $number || '0' else $number end"
+    return fill(template, doubtful=spells_two_numbers(number, "."), number=number)
+
+
+def _with_point(tidy: exp.Expr, mark: str | None) -> exp.Expr:
+    return fill("translate($text, ',.', '.,')", text=tidy) if mark == "," else tidy
+
+
+def _day(day: exp.Expr, order: str | None) -> exp.Expr:
+    formats = ["%m %d %Y" if order == "mdy" else "%d %m %Y", *_PLAIN_FORMATS]
+    words = fill(
+        r"regexp_replace(replace($day, 'SEPT ', 'SEP '), '(?:([0-9])(?:ST|ND|RD|TH))?[ ,./-]+', '\1 ', 'g')",
+        day=day,
+    )
+    listed = exp.Array(expressions=[exp.Literal.string(each) for each in formats])
+    return fill("cast(cast(try_strptime($words, $formats) as date) as text)", words=words, formats=listed)
+
+
+def _clock(clock: exp.Expr) -> exp.Expr:
+    return fill(
+        """case when ends_with($text, 'M') then cast(cast(try_strptime(
+                    replace($text, ' ', ''), ['%I:%M%p', '%I:%M:%S%p', '%I:%M:%S.%f%p']) as time) as text)
+                else regexp_replace(replace($text, ',', '.'), '^([0-9]:)', '0\\1') end""",
+        text=clock,
+    )
