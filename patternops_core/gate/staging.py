@@ -7,6 +7,7 @@ keyed digests.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from sqlglot import exp
 
@@ -14,6 +15,7 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.relation import REASONS, RUN_ID, SOURCE, Batch, Relation
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.gate.columns import GateColumn, settle_columns
+from patternops_core.gate.respelling import stage_as_spelt
 from patternops_core.gate.rules import Rule, row_rules
 from patternops_core.gate.typed import Typed, apply_types
 from patternops_core.sql.build import any_of, column, fill, named, select
@@ -68,7 +70,10 @@ class Staged:
 
 
 def stage_batch(attempt: Attempt, batch: Batch) -> Staged:
-    columns = settle_columns(attempt, batch)
+    return stage_as_spelt(attempt, batch, settle_columns(attempt, batch), partial(_stage, attempt, batch))
+
+
+def _stage(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]) -> Staged:
     typed = apply_types(attempt, batch, columns)
     rules = list(row_rules(attempt, typed))
     if any(each.mask == "hash" for each in columns.values()):
