@@ -38,6 +38,11 @@ def settle_spellings(
     settled = {}
     for name, parts in tallies.items():
         spelling = _settle(columns[name], parts, with_commas)
+        if columns[name].type != "time" and any(tally["no_century"] for tally in parts.values()):
+            attempt.warn(
+                f"`{name}` has dates with two-digit years, or as serial numbers, which are not guessed at; "
+                "save them with four-digit years"
+            )
         unusual = any(tally["unusual"] for tally in parts.values())
         if unusual or spelling.others or "," in (spelling.convention, columns[name].earlier):
             settled[name] = spelling
@@ -88,6 +93,7 @@ def _moment_tests(text: exp.Expr, tidy: exp.Expr, type_: str) -> dict[str, exp.E
     numbers = {"first": spellings.day_or_month(tidy, 1), "second": spellings.day_or_month(tidy, 2)}
     usual = types.TIME if type_ == "time" else f"{types.DATETIME}|{types.INSTANT}"
     return {
+        "no_century": matches(tidy, r"[0-9]{5}([.,][0-9]+)?|[0-9]{1,2}[./-]\w{1,3}[./-][0-9]{2}( .*)?"),
         "dmy": fill("$first between 13 and 31 and $second between 1 and 12", **numbers),
         "mdy": fill("$second between 13 and 31 and $first between 1 and 12", **numbers),
         "doubtful": fill(

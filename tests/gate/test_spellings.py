@@ -107,6 +107,16 @@ def test_a_batch_that_does_not_tell_is_read_as_earlier_ones_were(project, type_,
     assert project.column("select v from p.s") == [last]
 
 
+@pytest.mark.parametrize("text", ["3/14/24", "45365"])
+def test_a_date_with_no_century_is_held_and_the_cause_named(project, text):
+    load(project, "date", [text])
+
+    result = project.complete()["s"]
+
+    assert result.rows_quarantined == 1
+    assert "four-digit years" in result.warnings[0]
+
+
 def test_decimal_commas_in_one_column_cast_doubt_on_points_in_another(project):
     project.write("a.csv", "price;weight\n1,5;1.250\n")
     project.pipeline("s: {acquire: {object: a.csv}, columns: {price: float, weight: float}}")

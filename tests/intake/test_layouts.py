@@ -58,14 +58,27 @@ def test_the_table_is_found_below_titles_and_within_margins(project, content, re
     [
         ("name\nSmith, Jo\nDoe, Al\n", ["name"]),
         ("note\nhello\na;b;c\nworld\nagain\n", ["note"]),
+        ("Title,\nname,city\nJo,Rome\n", ["name", "city"]),
+        ("Title,,\nLand,2020,2021\nDE,1,2\n", ["Land", "2020", "2021"]),
         ("sum\n1,5\n2,5\n", ["sum"]),
         (",a\n0,x\n1,y\n", ["", "a"]),
         ("a,b\n\nx,y\nz,1\n", ["a", "b"]),
         ("Name, first;Sum, EUR\nJo;1\nAl;2\n", ["Name, first", "Sum, EUR"]),
     ],
 )
-def test_a_header_is_not_mistaken_for_a_title(project, content, names):
+def test_headers_and_titles_are_told_apart(project, content, names):
     assert table(project.write("a.csv", content))[0][0] == names
+
+
+def test_one_column_that_could_be_several_draws_a_warning(project):
+    assert "as one column" in table(project.write("a.csv", "Title\nname,city\nJo,Rome\n"))[1][0]
+    assert table(project.write("a.csv", "name\nJo\n"))[1] == []
+
+
+@pytest.mark.parametrize("rows", [3, 100_000])
+def test_an_open_quote_in_the_header_fails(project, rows):
+    with pytest.raises(TerminalError, match="quote"):
+        table(project.write("a.csv", 'id,"note\n' + "1,x\n" * rows))
 
 
 def test_declared_columns_find_a_header_that_the_shape_does_not_and_titles_are_never_shown(project):
@@ -140,7 +153,7 @@ def test_sheets_that_are_passed_over_or_missing_are_named(project):
     assert rows == [["n"], ["1", 2]]
     assert "not `Feb`" in warning
     assert table(path, sheet="feb", header_row=2) == ([["n"], ["2", 3]], [])
-    with pytest.raises(TerminalError, match="no sheet `Febr`.*`Jan`, `Feb`"):
+    with pytest.raises(TerminalError, match=r"no sheet `Febr`.*`Jan`, `Feb`"):
         table(path, sheet="Febr")
 
 

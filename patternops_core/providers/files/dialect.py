@@ -50,10 +50,11 @@ def detect_dialect(
     texts = [line.decode() for line in lines[skipped:]]
     if header_row and lines and header.is_blank(texts[:1] and [texts[0].strip()]):
         raise header.no_header_at(header_row, where)
-    readings = [found for each in delimiters if (found := _read(texts, each, header_row, is_header))]
+    try:
+        readings = [found for each in delimiters if (found := _read(texts, each, header_row, is_header))]
+    except csv.Error:
+        raise TerminalError(f"the header of {where} cannot be read; look for an open quote") from None
     if not readings:
-        if not header.is_blank([text.strip().replace('"', "") for text in texts]):
-            raise TerminalError(f"the header of {where} cannot be read; look for an open quote")
         if sum(map(len, lines)) >= _SAMPLE_BYTES:
             raise TerminalError(f"{where} starts with a long stretch of blank lines; remove them")
         return Dialect(delimiters[0])
@@ -67,6 +68,8 @@ def detect_dialect(
         names = next(csv.reader(texts[start:], delimiter=best.delimiter, skipinitialspace=True))
     places = header.named_or_used([names, *table[1:]], 0, where)
     warning = header.titles_warning(best.rows, best.header, where)
+    if len(names) == 1 and not all(map(_is_regular, readings)) and not (is_header and is_header(names)):
+        warning = f"{where} was read as one column; if it has more, set `read.header_row` or `read.delimiter`"
     return Dialect(best.delimiter, spaced, names, tuple(places), end, sum(map(len, lines[:end])), warning)
 
 
@@ -74,7 +77,7 @@ def _is_spaced(table: list[Row]) -> bool:
     """Quotes after a space were not heeded, so later cells of a row may have been cut wrongly."""
     names = table[0] if table else ()
     in_header = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
-    return in_header and all(cell[:1] in ("", " ") for row in table for cell in row[1:2])
+    return in_header and 2 * sum(row[1].startswith(" ") for row in table[1:] if row[1:]) >= len(table) - 1
 
 
 def _first_lines(file: TextFile, count: int) -> list[bytes]:
@@ -101,13 +104,19 @@ def _read(
             rows.append(row)
             ends.append(reader.line_num)
     except csv.Error:
-        pass  # A cell too long for this reader ends the sample. The records are parsed by another.
+        # A cell too long for this reader only ends the sample, since the records are parsed by another.
+        if all(map(header.is_blank, rows)):
+            raise
     found = (0 if rows else None) if header_row else header.find_header(rows, is_header)
     return None if found is None else _Reading(delimiter, rows, ends, found)
 
 
 def _merit(reading: _Reading, is_header: HeaderTest | None) -> tuple[bool, bool, bool, int]:
     names = reading.rows[reading.header]
+    return bool(is_header and is_header(names)), len(names) > 1, _is_regular(reading), len(names)
+
+
+def _is_regular(reading: _Reading) -> bool:
+    """Whether most rows are as wide as the header."""
     body = [row for row in reading.rows[reading.header + 1 :] if not header.is_blank(row)]
-    regular = 2 * sum(len(row) == len(names) for row in body) >= len(body)
-    return bool(is_header and is_header(names)), len(names) > 1, regular, len(names)
+    return 2 * sum(len(row) == len(reading.rows[reading.header]) for row in body) >= len(body)

@@ -63,17 +63,17 @@ def _by_shape(rows: Sequence[Row], filled: Sequence[int]) -> int:
     if found in (filled[0], filled[-1]) or width < 2:
         return filled[0]
     above = [rows[index] for index in filled if index < found]
-    set_apart = is_blank(rows[found - 1])
-    if _names_only(rows[found]):
-        over_values = any(not _names_only(row) for row in rows[found + 1 :] if not is_blank(row))
-        plain = (
-            set_apart
-            or over_values
-            or (all(_count(row) == 1 and row[0].strip() for row in above) and width > 2)
-        )
-    else:  # Names may be years.
-        plain = set_apart and all(_count(row) == 1 for row in above) and not _VALUE.fullmatch(rows[found][0])
-    return found if plain else filled[0]
+    return found if _is_below_titles(rows, found, above) else filled[0]
+
+
+def _is_below_titles(rows: Sequence[Row], found: int, above: Sequence[Row]) -> bool:
+    names, set_apart = rows[found], is_blank(rows[found - 1])
+    lone_cells = all(_count(row) == 1 and row[0].strip() for row in above)
+    # One cell over two could also be a single column whose values hold commas.
+    titled = lone_cells and (set_apart or len(names) > 2 or all(len(row) > 1 for row in above))
+    if not _names_only(names):  # Names may be years.
+        return titled and _names_only(names[:1])
+    return titled or set_apart or not all(map(_names_only, rows[found + 1 :]))
 
 
 def _count(row: Row) -> int:

@@ -69,10 +69,14 @@ def records_of(
         elif start != "[":
             place = f"at `{path}`; mend `read.records`" if path else "at its top; mend the file"
             raise TerminalError(f"`{file.name}` has no list of records {place}")
-        each = "value" if start == "{" else "unnest(json_extract(value, '$[*]'))"
-        sql = f"select coalesce({_AS_WRITTEN}, 'null') from (select {each} as record from found)"
-        for batch in codec.sql(sql).to_arrow_reader(_BATCH_ROWS):
-            yield batch.column(0)
+        listed = "[value]" if start == "{" else "json_extract(value, '$[*]')"
+        # Arrow takes a long list apart many times faster than the engine's unnest.
+        records = codec.sql(f"select {listed} from found").to_arrow_table().column(0).chunk(0).flatten()
+        codec.execute("drop table found")
+        for first in range(0, len(records), _BATCH_ROWS):
+            codec.register("records", pa.table({"record": records.slice(first, _BATCH_ROWS)}))
+            texts = codec.sql(f"select coalesce({_AS_WRITTEN}, 'null') from records").to_arrow_table()
+            yield texts.column(0).combine_chunks()
 
 
 def _whole(file: TextFile, warn: Callable[[str], None] | None) -> bytes:

@@ -83,6 +83,9 @@ class SheetFile:
                 for sheet, (rows, at) in found.items()
                 if not self._is_header or self._is_header(rows[at])
             ]
+            fitting.sort(
+                key=lambda sheet: len(found[sheet][0]) == found[sheet][1] + 1
+            )  # Those with rows first.
             if not found:
                 return None
             sheet = (fitting or list(found))[0]
