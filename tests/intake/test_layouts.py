@@ -58,6 +58,8 @@ def test_the_table_is_found_below_titles_and_within_margins(project, content, re
     [
         ("name\nSmith, Jo\nDoe, Al\n", ["name"]),
         ("note\nhello\na;b;c\nworld\nagain\n", ["note"]),
+        ("Sales, March\nid;sum;n\n1;2;3\n", ["id", "sum", "n"]),
+        ("Sales, March\nid;sum;n\n1;2,5;3\n2;3,5;4\n", ["id", "sum", "n"]),
         ("Title,\nname,city\nJo,Rome\n", ["name", "city"]),
         ("Title,,\nLand,2020,2021\nDE,1,2\n", ["Land", "2020", "2021"]),
         ("sum\n1,5\n2,5\n", ["sum"]),

@@ -51,7 +51,7 @@ def detect_dialect(
     if header_row and lines and header.is_blank(texts[:1] and [texts[0].strip()]):
         raise header.no_header_at(header_row, where)
     try:
-        readings = [found for each in delimiters if (found := _read(texts, each, header_row, is_header))]
+        readings = _readings(texts, delimiters, header_row, is_header)
     except csv.Error:
         raise TerminalError(f"the header of {where} cannot be read; look for an open quote") from None
     if not readings:
@@ -91,6 +91,18 @@ def _first_lines(file: TextFile, count: int) -> list[bytes]:
             if size >= _SAMPLE_BYTES and len(lines) >= count:
                 return lines
     return lines
+
+
+def _readings(
+    texts: list[str], delimiters: str, header_row: int | None, is_header: HeaderTest | None
+) -> list[_Reading]:
+    """One for each delimiter. A first line that has the declared columns spares the others."""
+    in_first_line = [each for each in delimiters if texts and each in texts[0]]
+    if is_header and len(in_first_line) == 1:
+        reading = _read(texts, in_first_line[0], header_row, is_header)
+        if reading and reading.header == 0 and all(_merit(reading, is_header)):
+            return [reading]
+    return [found for each in delimiters if (found := _read(texts, each, header_row, is_header))]
 
 
 def _read(

@@ -77,7 +77,7 @@ def _is_below_titles(rows: Sequence[Row], found: int, above: Sequence[Row]) -> b
 
 
 def _count(row: Row) -> int:
-    return sum(1 for cell in row if cell.strip())
+    return len(row) - [*map(str.strip, row)].count("")
 
 
 def _names_only(row: Row) -> bool:
