@@ -1,5 +1,6 @@
 """A pipeline's job, and the schedule or sensor that starts it."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -30,7 +31,7 @@ def pipeline_schedule(plan: Plan, job: str, partitions: _Partitions, running: bo
     assert schedule.cron
     ticks, first = Ticks(schedule.cron, schedule.timezone), first_window_end(schedule)
 
-    def request(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+    def request(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         # Round a clock change Dagster may fire late, or twice for one tick; the run key makes that once.
         fired = ticks.at_or_before(datetime.fromtimestamp(context.scheduled_execution_time.timestamp(), UTC))
         due = [fired]
@@ -41,7 +42,7 @@ def pipeline_schedule(plan: Plan, job: str, partitions: _Partitions, running: bo
                 due.append(ticks.after(due[-1]))
         due = [tick for tick in due if (first or tick) <= tick <= fired]
         requests = [_run_for(plan, partitions, tick, run_key=tick.isoformat()) for tick in due]
-        return requests or dg.SkipReason("its window begins before the schedule's start, or has been run")
+        yield from requests or [dg.SkipReason("its window begins before the start, or has been run")]
 
     return dg.ScheduleDefinition(
         name=f"{plan.name}_schedule",

@@ -31,8 +31,11 @@ class Part(Protocol):
 
 
 class Source(Protocol):
-    def parts(self, acquire: Acquire) -> Sequence[Part]:
-        """What the stage's `object` stands for. Parts are cheap until their columns are asked for."""
+    def parts(self, acquire: Acquire, *, exact: bool) -> Sequence[Part]:
+        """What the stage's `object` stands for. Parts are cheap until their columns are asked for.
+
+        With `exact`, a record whose values may lie in the wrong columns must be marked as malformed.
+        """
 
 
 @runtime_checkable

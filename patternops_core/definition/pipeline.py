@@ -331,6 +331,20 @@ class Stage(Model):
         return "append" if self.incremental and "mode" not in self.write.model_fields_set else self.write.mode
 
     @property
+    def named_columns(self) -> list[str]:
+        """Those that its write, cursor and checks name outside of predicates."""
+        write, checks = self.write, self.checks.values()
+        names = [
+            *write.key,
+            write.order_by,
+            write.column,
+            self.cursor,
+            *(name for each in checks for name in each.unique),
+        ]
+        names += [part.column for each in checks for part in (each.references, each.freshness) if part]
+        return list(filter(None, names))
+
+    @property
     def predicates(self) -> dict[tuple[str, ...], str]:
         """Every condition on a row, by its place in the stage."""
         found: dict[tuple[str, ...], str | None] = {

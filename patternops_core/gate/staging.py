@@ -6,6 +6,7 @@ keyed digests.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from sqlglot import exp
 
@@ -13,7 +14,8 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import SOURCE, Batch
 from patternops_core.gate import write_rules
-from patternops_core.gate.columns import settle_columns
+from patternops_core.gate.columns import GateColumn, settle_columns
+from patternops_core.gate.respelling import stage_as_spelt
 from patternops_core.gate.row_digests import row_digests
 from patternops_core.gate.rules import Rule, row_condition, row_rules
 from patternops_core.gate.staged import DELETES, Staged, any_quarantining, flag
@@ -24,8 +26,11 @@ from patternops_core.sql.masks import masked
 
 def scan_batch(attempt: Attempt, batch: Batch) -> Staged:
     """Every row that was read, judged by the rules that need only the row itself."""
+    return stage_as_spelt(attempt, batch, settle_columns(attempt, batch), partial(_stage, attempt, batch))
+
+
+def _stage(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]) -> Staged:
     stage = attempt.stage.definition
-    columns = settle_columns(attempt, batch)
     typed = apply_types(attempt, batch, columns)
     own_rules = {rule.name: rule for rule in row_rules(attempt, typed)}
     rules = list(

@@ -11,7 +11,7 @@ import pyarrow as pa
 from patternops_core.contracts.attempt import Attempt, Increment
 from patternops_core.contracts.connection import FileSource, Part, Source
 from patternops_core.contracts.errors import TerminalError, TransientError
-from patternops_core.contracts.relation import Rows
+from patternops_core.contracts.relation import Rows, SeeksHeader
 from patternops_core.definition.partitions import date_in_path
 from patternops_core.definition.pipeline import Acquire, Partition
 from patternops_core.sql.build import select
@@ -21,7 +21,7 @@ _TAKEN = pa.schema({"name": pa.string(), "stamp": pa.string(), "digest": pa.stri
 
 
 def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Sequence[Part], Increment]:
-    parts = source.parts(acquire)
+    parts = source.parts(acquire, exact=attempt.stage.definition.protects_values)
     if acquire.partition:
         parts = list(_in_window(attempt, acquire.partition, parts))
     if not parts and not acquire.incremental:
@@ -106,6 +106,10 @@ class _DatedPart:
     @property
     def name(self) -> str:
         return self.part.name
+
+    def expect(self, is_header: Callable[[Sequence[str]], bool]) -> None:
+        if isinstance(self.part, SeeksHeader):
+            self.part.expect(lambda names: is_header([self.column, *names]))
 
     @property
     def columns(self) -> Sequence[tuple[str, pa.DataType | str]]:

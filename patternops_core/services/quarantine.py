@@ -145,7 +145,7 @@ def _read_corrections(workspace: Workspace, path: Path) -> pa.Table:
     if not path.is_file():
         raise UsageError(f"{path} does not exist; give the file that `quarantine export` wrote")
     source: Source = workspace.create("connection", local_connection(path))
-    (part,) = source.parts(Acquire.model_construct(object=path.name, read=Read()))
+    (part,) = source.parts(Acquire.model_construct(object=path.name, read=Read()), exact=False)
     names = [name for name, _ in part.columns]
     if HELD_ROW not in names or len(set(names)) != len(names):
         raise UsageError(

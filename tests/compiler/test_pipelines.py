@@ -120,7 +120,7 @@ def test_an_error_in_sql_points_at_the_word_however_it_is_quoted(project, scalar
         ("{transform: {sql_file: nope.sql}}", "no file `nope.sql`"),
         ("{use: nope}", "no stage is registered"),
         ("{acquire: {from: nope, object: a.csv}}", "unknown connection"),
-        ("{acquire: {object: a.xlsx}}", "not supported"),
+        ("{acquire: {object: a.xls}}", "not supported"),
         ("{publish: {dataset: s, object: b.csv}}", "`email` is `pii`"),
         ("{transform: select 1 as a, columns: {b: text}}", "lacks the declared column `b`"),
         ("{transform: select 1 as a, policy: {on_failure: pass_through}}", "needs one input"),

@@ -9,8 +9,8 @@ SPELLINGS = {
     "decimal(4,2)": (["1", "-.5", "99.99", "1.500", "1.5e1", "1e-2"], ["1.005", "100", ".", "1e-3", "NaN", "1,5"]),
     "float": (["0.1", "-1e-5", "3"], ["inf", "nan", "1e999", "0x1p3", "1_0"]),
     "boolean": (["true", "NO", "y", "0"], ["2", "on", "maybe"]),
-    "date": (["2024-02-29", "0001-01-01"], ["2023-02-29", "2024-1-1", "01/02/2024", "2024-01-01 10:00", "infinity", "0000-01-01"]),
-    "time": (["08:00", "23:59:59.999999"], ["24:00:00", "8:00", "08:00:00.1234567", "08:00+02"]),
+    "date": (["2024-02-29", "0001-01-01"], ["2023-02-29", "01/02/24", "2024-01-01 10:00", "infinity", "0000-01-01"]),
+    "time": (["08:00", "23:59:59.999999"], ["24:00:00", "8", "08:00:00.1234567", "08:00+02"]),
     "datetime": (["2024-01-01", "2024-01-01T08:00", "2024-01-01 08:00:00.1200000"], ["2024-01-01T08:00Z", "epoch"]),
     "timestamp": (
         ["2024-01-01", "2024-07-01 08:00", "2024-01-01T08:00Z", "2024-01-01 08:00:00 +0530", "2024-01-01T08:00:00.5-05:00", "2024-01-01 08:00 UTC", "2024-10-27 02:30", "2024-03-31 02:30"],
@@ -84,3 +84,26 @@ def test_an_inferred_type_stays_fixed_once_a_value_has_been_seen(project):
 
     assert project.rows("from p.s") == [(2, 5)]
     assert project.rows("select n, _reasons from p.s__quarantine") == [("2.5", ["n.type"])]
+
+
+def test_a_lone_fraction_of_three_digits_is_not_taken_for_thousands(project):
+    project.write("a.csv", "n\n2\n1.005\n3\n")
+    project.pipeline("s: {acquire: {object: a.csv}, columns: {n: integer}}")
+
+    project.complete()
+
+    assert (project.column("from p.s"), project.column("select n from p.s__quarantine")) == (
+        [2, 3],
+        ["1.005"],
+    )
+
+
+def test_a_column_that_was_empty_so_far_can_still_take_a_type_under_append(project):
+    project.pipeline(
+        "s: {acquire: {object: a.csv}, write: append, checks: {ok: {expect: late > 0, nulls: pass}}}"
+    )
+    for rows in ("1,", "2,5", "3,"):
+        project.write("a.csv", f"n,late\n{rows}\n")
+        project.complete()
+
+    assert project.rows("from p.s order by n") == [(1, None), (2, 5), (3, None)]

@@ -22,18 +22,18 @@ class FilesConnection:
         self._home = site.home
         self._default_format = options.format
 
-    def parts(self, acquire: Acquire) -> Sequence[Part]:
+    def parts(self, acquire: Acquire, *, exact: bool) -> Sequence[Part]:
         pattern = acquire.object
         if (self._folder / pattern).is_dir():
             raise TerminalError(
                 f"`{pattern}` is a folder; name its files, like `{pattern.rstrip('/')}/*.csv`"
             )
         if (self._folder / pattern).is_file():
-            return [open_file(self._folder / pattern, pattern, acquire.read)]
+            return [open_file(self._folder / pattern, pattern, acquire.read, exact)]
         matches = glob.glob(pattern, root_dir=self._folder, recursive=True)  # noqa: PTH207 - skips hidden files
         wanted = {name for name in matches if Path(name).name != acquire.ready}
         names = sorted(name for name in wanted if self._holds_data(self._folder / name))
-        return [open_file(self._folder / name, name, acquire.read) for name in names]
+        return [open_file(self._folder / name, name, acquire.read, exact) for name in names]
 
     def exists(self, name: str) -> bool:
         return (self._folder / name).exists()
