@@ -41,8 +41,9 @@ def pipeline_schedule(plan: Plan, job: str, partitions: _Partitions, running: bo
             while due[-1] < fired and len(due) < _MOST_RUNS_A_TICK:
                 due.append(ticks.after(due[-1]))
         due = [tick for tick in due if (first or tick) <= tick <= fired]
-        requests = [_run_for(plan, partitions, tick, run_key=tick.isoformat()) for tick in due]
-        yield from requests or [dg.SkipReason("its window begins before the start, or has been run")]
+        yield from (_run_for(plan, partitions, tick, run_key=tick.isoformat()) for tick in due)
+        if not due:
+            yield dg.SkipReason("its window begins before the schedule's start, or has been run")
 
     return dg.ScheduleDefinition(
         name=f"{plan.name}_schedule",

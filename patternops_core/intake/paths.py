@@ -77,6 +77,6 @@ def _require(attempt: Attempt, name: str, origin: Origin, parsed: exp.Query, whe
     path = attempt.stage.definition.columns[name].path
     message = f"no record of {where} has `{path}`, the path of `{name}`; nested keys must be spelt exactly"
     head = attempt.head.manifest
-    if not (head and head.columns and head.definition == attempt.stage.fingerprint):
+    if not (head and head.state.columns and head.definition == attempt.stage.fingerprint):
         raise TerminalError(message)
     attempt.warn(message)

@@ -90,7 +90,7 @@ class DelimitedFile:
             )
 
     def _refuse_stray_quote(self, block: bytes, first_line: int) -> None:
-        """A stray quote is closed by the next one, rows later and mid-cell, and the parser joins those rows."""
+        """A stray quote is closed by the next one, rows later and mid-cell. The parser would join them."""
         ends = re.escape(self._dialect.delimiter) + r"\r\n"
         quoted, on_one_line = r'"(?:[^"]++|"")*+"', r'"(?:[^"\r\n]++|"")*+"'
         cell = rf'(?:{quoted} *+|{on_one_line}[^{ends}]++|(?!")[^{ends}]*+)[{ends}]'

@@ -13,7 +13,7 @@ from patternops_core.providers.files.sheet import SheetFile
 from patternops_core.providers.files.text import TextFile
 
 
-def open_file(path: Path, name: str, read: Read, exact: bool) -> Part:
+def open_file(path: Path, name: str, read: Read, exact: bool = False) -> Part:
     """Nothing is read until the part is asked for its columns."""
     suffix, compression = suffixes(name)
     format_ = read.format or READABLE.get(suffix)
