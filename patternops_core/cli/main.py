@@ -1,5 +1,7 @@
 """The entry point. Commands import what they need as they run, so that `--help` is instant."""
 
+import io
+import sys
 from importlib.metadata import version
 from typing import Annotated
 
@@ -52,4 +54,10 @@ def _options(
 
 
 def main() -> None:
+    # Under a bare C locale Python would print ASCII, and fail on the first accent.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() in (
+        "ascii",
+        "ansi_x3.4-1968",
+    ):
+        sys.stdout.reconfigure(encoding="utf-8")
     app(prog_name="patternops")

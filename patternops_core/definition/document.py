@@ -26,6 +26,11 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset({"null", "Null", "NULL", "~"})
 _SURROGATE_PAIR = re.compile(r"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+# What comes along when YAML is copied from a web page.
+_PASTED = {
+    re.compile(r"\A\s*`"): "this is a Markdown fence; remove the lines of backticks",
+    re.compile(r"^ *(?:[a-z_]+:)?\xa0", re.MULTILINE): "this is a no-break space; type an ordinary one",
+}
 _SYNTAX_ADVICE = {
     "cannot start any token": "indent with spaces, not tabs, and quote text that starts with a sign",
     "tab character": "indent with spaces, not tabs",
@@ -133,6 +138,9 @@ def parse_document(source: SourceText) -> Document:
     if unprintable := _UNPRINTABLE.search(source.text):
         message = f"the control character U+{ord(unprintable[0]):04X} is not allowed; remove it"
         raise DefinitionError([source.problem_at(unprintable.start(), message)])
+    for pattern, message in _PASTED.items():
+        if pasted := pattern.search(source.text):
+            raise DefinitionError([source.problem_at(pasted.end() - 1, message)])
     text = source.text
     if source.path.suffix.lower() == ".json":
         # JSON spells an emoji as two escapes, which YAML does not read.

@@ -11,7 +11,7 @@ from patternops_core.definition.pipeline import Pipeline
 
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 # JSON allows these raw, but YAML, which reads our JSON, refuses them or takes them for line ends.
-_NOT_RAW = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_NOT_RAW = re.compile("[\x7f-\xa0\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 def to_json(pipeline: Pipeline) -> str:

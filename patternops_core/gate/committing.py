@@ -5,7 +5,8 @@ from patternops_core.contracts.backend import Snapshot
 from patternops_core.contracts.errors import CommitConflictError, QualityBreachError, UnknownOutcomeError
 from patternops_core.contracts.manifest import Manifest
 from patternops_core.contracts.results import Action
-from patternops_core.gate.describing import Candidate, Description
+from patternops_core.gate.candidate import Candidate
+from patternops_core.gate.describing import Description
 from patternops_core.policy.quality import BatchFacts, decide_batch
 
 _MAX_ROUNDS = 20

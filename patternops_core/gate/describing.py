@@ -1,60 +1,27 @@
 """Step 3 of the commit: the manifest that follows a dataset's head, and the change that it describes."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
 
 from sqlglot import exp
 
-from patternops_core.contracts.attempt import Attempt, Increment
+from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.backend import STORED, Change, Snapshot
 from patternops_core.contracts.manifest import (
     DatasetState,
     Manifest,
-    QuarantineBatch,
     attachment_name,
     next_manifest_id,
     version_of,
 )
 from patternops_core.contracts.relation import RUN_ID, SOURCE
-from patternops_core.contracts.results import Counts, StoredColumn
+from patternops_core.contracts.results import StoredColumn
 from patternops_core.gate import quarantine, writes
-from patternops_core.gate.evolution import evolved_columns, masked_sources, terms_of
+from patternops_core.gate.candidate import Candidate
+from patternops_core.gate.evolution import evolved_columns, terms_of
 from patternops_core.gate.history import write_history
-from patternops_core.gate.judging import Measured
-from patternops_core.gate.masked_rules import masked_rules
-from patternops_core.gate.staged import Staged
+from patternops_core.gate.holding import Holding
 from patternops_core.sql.build import any_of, cast, column, named, select
 from patternops_core.sql.measures import count_rows
-from patternops_core.sql.naming import loose_name
-
-
-@dataclass(frozen=True)
-class Replayed:
-    """The quarantine batch that a replay took its rows from, and those of them that it still holds."""
-
-    batch: QuarantineBatch
-    remaining: exp.Query
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A batch that has been staged and measured."""
-
-    staged: Staged
-    measured: Measured
-    increment: Increment = field(default_factory=Increment)
-    notes: dict[str, Any] = field(default_factory=dict)
-    passed_through: bool = False
-    replayed: Replayed | None = None
-
-    def counts(self, written: int) -> Counts:
-        """Sound rows that are not written, being superseded or in a rejected batch, count as skipped."""
-        counts = self.measured.counts
-        return counts.model_copy(
-            update={"written": written, "skipped": counts.read - counts.quarantined - written}
-        )
 
 
 class Description:
@@ -66,11 +33,10 @@ class Description:
         self._parent = head.manifest.id if head.manifest else None
         self._id = next_manifest_id(self._parent)
         self._attachments: dict[str, exp.Query] = {}
+        self._holding = Holding(attempt, candidate, head, version_of(self._id), self._attach)
 
     def rejected(self) -> tuple[Manifest, Change]:
-        """Nothing but the rejected rows, in place of those of the last rejected batch."""
-        earlier = [batch for batch in self._head.state.quarantine if not batch.breach]
-        state = self._head.state.model_copy(update={"quarantine": (*earlier, *self._newly_held(breach=True))})
+        state = self._head.state.model_copy(update={"quarantine": self._holding.after_rejection()})
         return self._manifest(state, None), Change(attachments=self._attachments)
 
     def accepted(self) -> tuple[Manifest, Change]:
@@ -99,7 +65,7 @@ class Description:
             columns=columns,
             has_source=kept.has_source or (candidate.staged.acquired and self._stage.acquire is not None),
             mask_key_id=key_id if any(each.mask == "hash" for each in columns) else None,
-            quarantine=(*self._still_held(before), *self._newly_held(breach=False)),
+            quarantine=self._holding.after_acceptance(),
             progress=kept.progress.model_copy(update=progress),
             terms=kept.terms if candidate.replayed else terms_of(self._stage),
             rows_taken_back=version_of(self._id) if taken_back else before.rows_taken_back,
@@ -159,74 +125,6 @@ class Description:
         """A changed file takes back its earlier rows. A history does not forget."""
         files = self._candidate.increment.replaced_files
         return [quarantine.from_files(files, STORED)] if files and self._stage.write_mode != "history" else []
-
-    def _still_held(self, before: DatasetState) -> Iterator[QuarantineBatch]:
-        attempt, replayed, files = (
-            self._attempt,
-            self._candidate.replayed,
-            self._candidate.increment.replaced_files,
-        )
-        for batch in before.quarantine:
-            if replayed:
-                yield from self._reduced(batch, replayed.remaining) if batch == replayed.batch else [batch]
-            elif batch.breach and batch.run_id == attempt.run.id and self._candidate.passed_through:
-                yield batch  # They are why the stage failed.
-            elif exposed := self._exposed_by(batch):
-                attempt.warn(
-                    f"{batch.rows:,} quarantined rows were dropped, as they hold `{exposed}` unmasked"
-                )
-            elif batch.breach or (batch.run_id == attempt.run.id and not self._stage.incremental):
-                continue  # A run that is done again supersedes its own, unless it takes no row twice.
-            elif files:
-                held = quarantine.read_quarantine(attempt.backend, self._head, [batch])
-                rest = select(held.columns, held).where(exp.not_(quarantine.from_files(files)))
-                yield from (
-                    [batch] if count_rows(attempt.backend, rest) == batch.rows else self._reduced(batch, rest)
-                )
-            else:
-                yield batch.model_copy(update={"current": batch.current and not self._replaces(batch)})
-
-    def _exposed_by(self, batch: QuarantineBatch) -> str | None:
-        """A column that is masked now, but was not when these rows were held."""
-        masked = {key for key, name in masked_sources(self._stage).items() if name not in batch.masks}
-        held = (
-            quarantine.read_quarantine(self._attempt.backend, self._head, [batch]).columns if masked else ()
-        )
-        return next((name for name in held if loose_name(name) in masked and name not in batch.masks), None)
-
-    def _replaces(self, batch: QuarantineBatch) -> bool:
-        mode, window = self._stage.write_mode, self._attempt.run.window
-        return mode == "replace" or (
-            mode == "window" and batch.window.start < window.end and window.start < batch.window.end
-        )
-
-    def _reduced(self, batch: QuarantineBatch, rest: exp.Query) -> Iterator[QuarantineBatch]:
-        if rows := count_rows(self._attempt.backend, rest):
-            attachment = self._attach(f"held{len(self._attachments)}", rest)
-            yield batch.model_copy(update={"attachment": attachment, "rows": rows})
-
-    def _newly_held(self, *, breach: bool) -> Iterator[QuarantineBatch]:
-        run, staged, rows = (
-            self._attempt.run,
-            self._candidate.staged,
-            self._candidate.measured.counts.quarantined,
-        )
-        if rows and not self._candidate.replayed:
-            yield QuarantineBatch(
-                attachment=self._attach(
-                    "held", quarantine.numbered(staged.quarantined(), run.id, version_of(self._id))
-                ),
-                run_id=run.id,
-                rows=rows,
-                held_at=datetime.now(UTC),
-                window=run.window,
-                parameters=dict(run.parameters),
-                masks={name: each.mask for name, each in staged.columns.items() if each.mask},
-                mask_key_id=staged.mask_key_id,
-                masked_rules=masked_rules(self._stage),
-                version=version_of(self._id),
-                breach=breach,
-            )
 
     def _attach(self, purpose: str, rows: exp.Query) -> str:
         name = attachment_name(self._id, purpose)

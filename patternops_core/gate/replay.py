@@ -22,7 +22,7 @@ from patternops_core.contracts.relation import (
     Relation,
 )
 from patternops_core.definition.pipeline import Check, Column, Stage
-from patternops_core.gate.describing import Candidate, Replayed
+from patternops_core.gate.candidate import Candidate, Replayed
 from patternops_core.gate.judging import measure
 from patternops_core.gate.masked_rules import columns_of, conditions_of, masked_rules
 from patternops_core.gate.quarantine import own_columns, read_quarantine, was_replayed

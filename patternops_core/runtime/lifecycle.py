@@ -15,9 +15,9 @@ from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.relation import Rows
 from patternops_core.contracts.results import CheckResult, Counts
 from patternops_core.echo.journal import Journal
+from patternops_core.gate.candidate import Candidate
 from patternops_core.gate.committing import commit, earlier_commit
 from patternops_core.gate.cursors import Cursor
-from patternops_core.gate.describing import Candidate
 from patternops_core.gate.evolution import refuse_other_terms
 from patternops_core.gate.judging import measure
 from patternops_core.gate.publishing import publish_dataset

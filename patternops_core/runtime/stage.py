@@ -15,7 +15,7 @@ from patternops_core.echo.journal import LEASE, Journal
 from patternops_core.policy import recovery
 from patternops_core.runtime.clocks import repeating
 from patternops_core.runtime.lifecycle import Findings, Lifecycle
-from patternops_core.runtime.outcomes import stopped, with_commit, with_counts
+from patternops_core.runtime.outcomes import catch_up, stopped, with_commit, with_counts
 from patternops_core.runtime.request import RunRequest, overruled, proposed_run
 from patternops_core.runtime.workspace import Workspace
 
@@ -58,6 +58,8 @@ def _recorded_attempt(
     positions = {name: position for position, name in enumerate(plan.stages) if name in wanted}
     proposed = proposed_run(plan, request)
     journal = Journal(workspace.state, plan.name, request.run_id)
+    with suppress(StageError):  # Another stage's trouble is no reason for this one to fail.
+        catch_up(workspace.state, workspace.store)
     run = journal.join(proposed, request.orchestrator, positions)
     if skip := recovery.decide_start(plan, stage.name, journal.results()):
         return journal.skip(stage.name, skip)

@@ -100,6 +100,12 @@ def test_print_and_schema(project):
     assert json.loads(project.cli("schema").stdout)["required"] == ["pipeline", "stages"]
 
 
+def test_an_ascii_locale_does_not_stop_output(project):
+    project.pipeline("s: {transform: select 1, description: Zoë}")
+
+    assert "Zoë" in project.cli("print", "p.yaml", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0").stdout
+
+
 def test_doctor_fails_on_a_secret_that_cannot_be_resolved(project):
     project.write("patternops.yaml", "profiles: {dev: {mask_key: '${env:NOT_SET}'}}")
 

@@ -13,7 +13,7 @@ from patternops_core.definition.reader import read_pipeline
 from patternops_core.definition.schema import json_schema
 from tests.support.project import REPOSITORY
 
-TRAPS = ["null", "~", "NO", "0012", "1.10", "-0", "<<", "*a", "a: b", " a", "a\n", "a \nb", "\n a", "#", "\x85", "\u2028", "😀", "\\ud83d\\ude00", "=", "a\r\nb", "\t"]  # fmt: skip
+TRAPS = ["null", "a\n\xa0b", "~", "NO", "0012", "1.10", "-0", "<<", "*a", "a: b", " a", "a\n", "a \nb", "\n a", "#", "\x85", "\u2028", "😀", "\\ud83d\\ude00", "=", "a\r\nb", "\t"]  # fmt: skip
 texts = st.sampled_from(TRAPS) | st.text(
     st.characters(exclude_categories=["Cs"], exclude_characters="\0"), min_size=1
 )

@@ -187,6 +187,17 @@ def test_encodings_and_line_ends_read_alike(project, encoding, newline):
     assert read_pipeline(path).description == "Zoë\n"
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("```yaml\npipeline: p\n```", "Markdown fence"), ("pipeline:\xa0p\nstages: {}", "no-break space")],
+)
+def test_what_is_pasted_from_a_web_page_is_found_and_named(project, text, expected):
+    path = project.write("p.yaml", text)
+
+    assert list(pipeline_files(project.root)) == [path]
+    assert expected in project.problems()[0]
+
+
 def test_json_with_tabs_and_escapes_is_read(project):
     text = '{\n\t"pipeline":"p",\n\t"description": "\\ud83d\\ude00 \\/",\n\t"stages": {"s": {"transform": "select 1"}}\n}'
 

@@ -14,7 +14,7 @@ from airflow.dag_processing.dagbag import DagBag
 from airflow.timetables.base import TimeRestriction
 from airflow.utils.file import list_py_file_paths
 
-from patternops_airflow import build_dag, startup
+from patternops_airflow import PipelineBundle, build_dag, startup
 from patternops_core import disk
 from tests.support import scenarios
 from tests.support.project import REPOSITORY, Project
@@ -109,6 +109,20 @@ sys.exit(" ".join(name for name in heavy if name in sys.modules) or 0)
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
 
     assert done.returncode == 0, done.stderr
+
+
+def test_the_bundle_keeps_one_stub_for_each_pipeline_file(project):
+    gone = project.pipeline("s: {transform: select 1}", name="gone")
+    bundle = PipelineBundle(name="pipelines", path=str(project.root))
+    bundle.initialize()
+    gone.unlink()
+    project.write("deep/it's.yaml", "pipeline: new\nstages: {s: {transform: select 1}}")
+    project.write("broken.yaml", "pipeline: [")
+
+    bundle.refresh()
+
+    bag = DagBag(bundle.path, bundle_path=bundle.path)
+    assert (list(bag.dags), list(bag.import_errors)) == (["new"], ["broken.yaml.py"])
 
 
 @pytest.mark.xdist_group("airflow_cli")

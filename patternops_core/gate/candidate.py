@@ -1,0 +1,39 @@
+"""A batch on its way to a commit."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlglot import exp
+
+from patternops_core.contracts.attempt import Increment
+from patternops_core.contracts.manifest import QuarantineBatch
+from patternops_core.contracts.results import Counts
+from patternops_core.gate.judging import Measured
+from patternops_core.gate.staged import Staged
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """The quarantine batch that a replay took its rows from, and those of them that it still holds."""
+
+    batch: QuarantineBatch
+    remaining: exp.Query
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A batch that has been staged and measured."""
+
+    staged: Staged
+    measured: Measured
+    increment: Increment = field(default_factory=Increment)
+    notes: dict[str, Any] = field(default_factory=dict)
+    passed_through: bool = False
+    replayed: Replayed | None = None
+
+    def counts(self, written: int) -> Counts:
+        """Sound rows that are not written, being superseded or in a rejected batch, count as skipped."""
+        counts = self.measured.counts
+        return counts.model_copy(
+            update={"written": written, "skipped": counts.read - counts.quarantined - written}
+        )

@@ -1,0 +1,102 @@
+"""What a commit makes of the quarantine: the batches that stay, shrink or go, and the one that it adds."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sqlglot import exp
+
+from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.backend import Snapshot
+from patternops_core.contracts.manifest import QuarantineBatch
+from patternops_core.contracts.relation import Relation
+from patternops_core.gate import quarantine
+from patternops_core.gate.candidate import Candidate
+from patternops_core.gate.evolution import masked_sources
+from patternops_core.gate.masked_rules import masked_rules
+from patternops_core.sql.build import select
+from patternops_core.sql.measures import count_rows
+from patternops_core.sql.naming import loose_name
+
+_Batches = Iterator[QuarantineBatch]
+
+
+@dataclass(frozen=True)
+class Holding:
+    attempt: Attempt
+    candidate: Candidate
+    head: Snapshot
+    version: int
+    attach: Callable[[str, exp.Query], str]
+    """Commits rows with the manifest, for a purpose, and gives the attachment's name."""
+
+    def after_rejection(self) -> tuple[QuarantineBatch, ...]:
+        """The rejected rows take the place of those of the last rejected batch."""
+        earlier = [batch for batch in self.head.state.quarantine if not batch.breach]
+        return (*earlier, *self._new(breach=True))
+
+    def after_acceptance(self) -> tuple[QuarantineBatch, ...]:
+        earlier = () if self.attempt.full_refresh else self.head.state.quarantine
+        return (*(left for batch in earlier for left in self._left_of(batch)), *self._new(breach=False))
+
+    def _left_of(self, batch: QuarantineBatch) -> _Batches:
+        replayed, files = self.candidate.replayed, self.candidate.increment.replaced_files
+        own = batch.run_id == self.attempt.run.id
+        if replayed:
+            yield from self._reduced(batch, replayed.remaining) if batch == replayed.batch else [batch]
+        elif batch.breach:
+            if own and self.candidate.passed_through:  # They are why the stage failed.
+                yield batch
+        elif own and not self.attempt.stage.definition.incremental:
+            return  # A run that is done again holds its rows again, unless it takes no row twice.
+        elif exposed := self._exposed_by(batch):
+            self.attempt.warn(
+                f"{batch.rows:,} quarantined rows were dropped, as they hold `{exposed}` unmasked"
+            )
+        elif files:
+            held = self._read(batch)
+            rest = select(held.columns, held).where(exp.not_(quarantine.from_files(files)))
+            untouched = count_rows(self.attempt.backend, rest) == batch.rows
+            yield from [batch] if untouched else self._reduced(batch, rest)
+        else:
+            yield batch.model_copy(update={"current": batch.current and not self._replaces(batch)})
+
+    def _exposed_by(self, batch: QuarantineBatch) -> str | None:
+        """A column that is masked now, but was not when these rows were held."""
+        sources = masked_sources(self.attempt.stage.definition)
+        masked = {key for key, name in sources.items() if name not in batch.masks}
+        names = self._read(batch).columns if masked else ()
+        return next((name for name in names if loose_name(name) in masked and name not in batch.masks), None)
+
+    def _replaces(self, batch: QuarantineBatch) -> bool:
+        mode, window = self.attempt.stage.definition.write_mode, self.attempt.run.window
+        overlaps = batch.window.start < window.end and window.start < batch.window.end
+        return mode == "replace" or (mode == "window" and overlaps)
+
+    def _read(self, batch: QuarantineBatch) -> Relation:
+        return quarantine.read_quarantine(self.attempt.backend, self.head, [batch])
+
+    def _reduced(self, batch: QuarantineBatch, rest: exp.Query) -> _Batches:
+        if rows := count_rows(self.attempt.backend, rest):
+            attachment = self.attach(f"held{batch.version}", rest)
+            yield batch.model_copy(update={"attachment": attachment, "rows": rows})
+
+    def _new(self, *, breach: bool) -> _Batches:
+        run, staged = self.attempt.run, self.candidate.staged
+        rows = self.candidate.measured.counts.quarantined
+        if rows and not self.candidate.replayed:
+            yield QuarantineBatch(
+                attachment=self.attach(
+                    "held", quarantine.numbered(staged.quarantined(), run.id, self.version)
+                ),
+                run_id=run.id,
+                rows=rows,
+                held_at=datetime.now(UTC),
+                window=run.window,
+                parameters=dict(run.parameters),
+                masks={name: each.mask for name, each in staged.columns.items() if each.mask},
+                mask_key_id=staged.mask_key_id,
+                masked_rules=masked_rules(self.attempt.stage.definition),
+                version=self.version,
+                breach=breach,
+            )
