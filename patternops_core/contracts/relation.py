@@ -30,6 +30,8 @@ class Relation:
     name: str
     columns: Mapping[str, str]
     """Each column's neutral type."""
+    untyped: frozenset[str] = frozenset()
+    """Columns that have shown no value yet. They are all NULL, and text only for want of a type."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Inheritance:
 
     classes: frozenset[str] = frozenset()
     mask: str | None = None
+    settled: bool = True
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def settle_columns(attempt: Attempt, batch: Batch) -> dict[str, GateColumn]:
             type="text" if mask else type_,
             classes=classes_after_mask(declared, inherited.classes),
             mask=mask or inherited.mask,
-            settled=name in types or name not in open_,
+            settled=name in types or (name not in open_ and inherited.settled),
             convention=_still_meant(earlier.get(name), type_),
         )
         each = GateColumn(

@@ -1,6 +1,7 @@
 """Batches derived from datasets in the engine: by SQL, or by passing an input through."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from sqlglot import exp
 
@@ -47,7 +48,9 @@ def _changed_rows(attempt: Attempt) -> tuple[dict[str, Relation], Increment]:
     if 0 < since < source.snapshot.state.rows_taken_back and attempt.stage.definition.write_mode == "append":
         attempt.warn(f"{dataset} has replaced rows, and any that came again are appended again; use `merge`")
     increment = Increment({"consumed": (origin, max(since, source.version))})
-    return {dataset: attempt.backend.read(source.snapshot, since)}, increment
+    return {
+        dataset: replace(attempt.backend.read(source.snapshot, since), untyped=source.relation.untyped)
+    }, increment
 
 
 def pass_through_batch(attempt: Attempt) -> Batch:
@@ -93,5 +96,6 @@ def _inheritance(output: Output, inputs: Mapping[str, Input]) -> Inheritance:
         each for dataset, name in output.origins for each in inputs[dataset].columns if each.name == name
     ]
     masks = {origin.mask for origin in origins}
+    settled = not (output.copied and origins) or any(origin.settled for origin in origins)
     mask = masks.pop() if output.copied and len(masks) == 1 else None
-    return Inheritance(frozenset(name for origin in origins for name in origin.classes), mask)
+    return Inheritance(frozenset(name for origin in origins for name in origin.classes), mask, settled)

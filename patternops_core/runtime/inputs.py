@@ -1,6 +1,7 @@
 """Which version of a dataset a stage reads."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from patternops_core.contracts.attempt import Input, Run
 from patternops_core.contracts.backend import Backend, Ledger, Snapshot
@@ -19,7 +20,8 @@ def open_input(
     newer = head.manifest and head.manifest.mode and head.manifest.version > snapshot.manifest.version
     if newer and stage.definition.write_mode == "replace":
         warn(f"it reads this run's version of {dataset}, not the latest; a new run brings it up to date")
-    return Input(snapshot, backend.read(snapshot), snapshot.manifest.version)
+    untyped = frozenset(each.name for each in snapshot.state.columns if not each.settled)
+    return Input(snapshot, replace(backend.read(snapshot), untyped=untyped), snapshot.manifest.version)
 
 
 def _of_this_run(ledger: Ledger, plan: Plan, stage: StagePlan, run: Run, dataset: str) -> Snapshot | None:

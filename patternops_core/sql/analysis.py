@@ -8,11 +8,11 @@ from functools import lru_cache
 
 import sqlglot
 from sqlglot import exp
-from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.errors import ParseError, SqlglotError, UnsupportedError
 
 from patternops_core.contracts.plan import dataset_name
 from patternops_core.definition.limits import MAX_SQL_CHARACTERS
-from patternops_core.sql.dialect import AGGREGATES, AsWritten
+from patternops_core.sql.dialect import AGGREGATES, AsWritten, as_written
 
 WINDOW_PARAMETERS = ("window_start", "window_end")
 
@@ -140,6 +140,10 @@ def _parse(text: str) -> tuple[exp.Expr | None, SqlIssue | None]:
         )
     try:
         parsed = sqlglot.parse(text, dialect=AsWritten)
+        for statement in filter(None, parsed):
+            as_written(statement)
+    except UnsupportedError as error:
+        return None, SqlIssue(0, f"part of this SQL would lose its meaning ({error}); write it another way")
     except ParseError as error:
         return None, _syntax_issue(text, error)
     except SqlglotError:

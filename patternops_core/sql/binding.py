@@ -6,7 +6,8 @@ from sqlglot import exp
 
 from patternops_core.contracts.relation import HIDDEN_COLUMNS, Relation
 from patternops_core.sql.analysis import dataset_of, function_name, sources_of
-from patternops_core.sql.build import DIALECT, column, fill, named, select
+from patternops_core.sql.build import column, fill, named, select
+from patternops_core.sql.dialect import as_written
 
 NOW = "_now"
 
@@ -40,7 +41,12 @@ def bind_query(tree: exp.Expr, relations: Mapping[str, Relation], show_all: Cont
     for source in list(query.find_all(exp.Table)):
         if dataset := dataset_of(source):
             # A dataset with no columns of its own still has rows to count.
-            rows = select(shown[dataset] or relations[dataset].columns, relations[dataset])
+            relation = relations[dataset]
+            items = (
+                named(exp.null(), name) if name in relation.untyped else name
+                for name in shown[dataset] or relation.columns
+            )
+            rows = select(items, relation)
             alias = source.args.get("alias") or exp.TableAlias(this=source.this)
             rest = {key: source.args.get(key) for key in ("joins", "pivots", "sample")}
             source.replace(exp.Subquery(this=rows, alias=alias, **rest))
@@ -67,7 +73,7 @@ def output_name(item: exp.Expr) -> str | None:
     """The name of a selected item, the same on every engine. None if it stands for several columns."""
     if item.is_star or item.find(exp.Columns):
         return None
-    return item.alias_or_name if isinstance(item, exp.Alias | exp.Column) else item.sql(DIALECT).lower()
+    return item.alias_or_name if isinstance(item, exp.Alias | exp.Column) else as_written(item).lower()
 
 
 def _name_outputs(query: exp.Query) -> None:

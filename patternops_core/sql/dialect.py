@@ -6,11 +6,14 @@ sqlglot reads a call as the function of that name in any dialect, and writes it 
 
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.errors import ErrorLevel
+from sqlglot.generator import Generator as PlainGenerator
 
 _UNDERSTOOD = (
     "COLUMNS",
     "UNNEST",
 )  # They change how many columns or rows there are, so lineage must know them.
+_WITH_KEYWORDS = ("CAST", "TRY_CAST", "EXTRACT", "OVERLAY", "POSITION", "SUBSTRING", "TRIM")
 
 AGGREGATES = frozenset(
     name.lower()
@@ -33,3 +36,22 @@ AGGREGATES = frozenset(
 class AsWritten(DuckDB):
     class Parser(DuckDB.Parser):  # type: ignore[misc, valid-type]
         FUNCTIONS = {name: DuckDB.Parser.FUNCTIONS[name] for name in _UNDERSTOOD}
+        FUNCTION_PARSERS = {name: DuckDB.Parser.FUNCTION_PARSERS[name] for name in _WITH_KEYWORDS}
+
+    class Generator(DuckDB.Generator):  # type: ignore[misc, valid-type]
+        MULTI_ARG_DISTINCT = True  # In `string_agg(distinct s, '|')` the comma parts arguments.
+
+        # DuckDB's own rewrite these by the kind of function, and drop them from one that they do not know.
+        def ignorenulls_sql(self, expression: exp.IgnoreNulls) -> str:
+            return PlainGenerator.ignorenulls_sql(self, expression)
+
+        def respectnulls_sql(self, expression: exp.RespectNulls) -> str:
+            return PlainGenerator.respectnulls_sql(self, expression)
+
+        def withingroup_sql(self, expression: exp.WithinGroup) -> str:
+            return PlainGenerator.withingroup_sql(self, expression)
+
+
+def as_written(tree: exp.Expr) -> str:
+    """Raises UnsupportedError where sqlglot would otherwise leave something out with a warning."""
+    return tree.sql(AsWritten, comments=False, unsupported_level=ErrorLevel.RAISE)

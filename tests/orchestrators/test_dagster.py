@@ -147,6 +147,21 @@ def test_one_asset_can_be_materialised_alone_from_the_latest_inputs(project, ins
     assert (record.status, list(record.stages)) == ("completed", ["enriched"])
 
 
+def test_materialize_needs_nothing_of_the_pipelines_that_are_not_selected(project, instance):
+    project.pipeline("s: {transform: select $n as n}", name="asks", header="parameters: {n: integer}")
+    project.pipeline(
+        "s: {transform: select $window_start as w}", name="hourly", header="schedule: {window: hour}"
+    )
+    everything = load_definitions(project.root).resolve_implicit_global_asset_job_def()
+
+    result = everything.execute_in_process(
+        instance=instance, asset_selection=[dg.AssetKey(["hourly", "s"])], partition_key="2024-05-05-07:00"
+    )
+
+    assert result.success
+    assert project.column("from hourly.s") == [datetime(2024, 5, 5, 7, tzinfo=UTC)]
+
+
 def test_a_rejected_batch_fails_its_checks_and_materialises_nothing(project, instance):
     project.pipeline("s: {transform: select 1 as n, checks: {big: n > 5}}")
 

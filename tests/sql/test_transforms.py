@@ -149,3 +149,14 @@ def test_a_windowed_stage_run_alone_reads_its_own_windows_input(project):
             project.complete(window=window, stages=[stage])
 
     assert project.rows("from p.b order by n") == [(1, 1), (2, 2)]
+
+
+def test_a_column_that_has_shown_no_value_fits_any_sql_until_it_does(project):
+    project.pipeline(
+        f"{SOURCE}t: {{transform: 'select id, n, coalesce(n > 0, false) as big from s', write: append}}"
+    )
+    for rows in ("1,", "2,5"):
+        project.write("a.csv", f"id,n\n{rows}\n")
+        project.complete()
+
+    assert project.rows("from p.t order by id") == [(1, None, False), (2, 5, True)]

@@ -16,7 +16,8 @@ from patternops_core.contracts.manifest import DatasetState, Manifest
 from patternops_core.contracts.relation import RUN_ID, SOURCE, Relation, Rows
 from patternops_core.providers.duckdb.errors import translate, translated_errors
 from patternops_core.providers.duckdb.types import neutral_type
-from patternops_core.sql.build import DIALECT, cast, column, fill, named, select, sql_type, value_text
+from patternops_core.sql.build import cast, column, fill, named, select, sql_type, value_text
+from patternops_core.sql.dialect import as_written
 
 _BATCH_ROWS = 100_000
 _VERSION = "_version"
@@ -247,4 +248,4 @@ def _render(tree: exp.Expr) -> str:
             return exp.Anonymous(this="getvariable", expressions=[exp.Literal.string(node.name)])
         return node
 
-    return tree.transform(with_variables).sql(DIALECT, comments=False, copy=False)
+    return as_written(tree.transform(with_variables))
