@@ -30,6 +30,8 @@ class QuarantineBatch(Data):
     mask_key_id: str | None
     masked_rules: dict[str, str]
     """A digest of each rule on a masked column, as it was when it judged these rows."""
+    conventions: dict[str, str]
+    """Each column's decimal mark or date order in these rows, or `mixed` if their files differed."""
     version: int
     """Of the commit that first held them."""
     breach: bool = False

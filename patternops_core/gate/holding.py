@@ -12,6 +12,7 @@ from patternops_core.contracts.manifest import QuarantineBatch
 from patternops_core.contracts.relation import Relation
 from patternops_core.gate import quarantine
 from patternops_core.gate.candidate import Candidate
+from patternops_core.gate.columns import GateColumn
 from patternops_core.gate.evolution import masked_sources
 from patternops_core.gate.masked_rules import masked_rules
 from patternops_core.sql.build import select
@@ -97,6 +98,13 @@ class Holding:
                 masks={name: each.mask for name, each in staged.columns.items() if each.mask},
                 mask_key_id=staged.mask_key_id,
                 masked_rules=masked_rules(self.attempt.stage.definition),
+                conventions={
+                    name: shown for name, each in staged.columns.items() if (shown := _convention(each))
+                },
                 version=self.version,
                 breach=breach,
             )
+
+
+def _convention(each: GateColumn) -> str | None:
+    return "mixed" if each.spelling and each.spelling.others else each.earlier

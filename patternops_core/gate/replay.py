@@ -52,7 +52,9 @@ def replay_candidate(
     for_replay = _without_masked(stage, batch, unjudgeable)
     attempt = replace(attempt, stage=attempt.stage.model_copy(update={"definition": for_replay}))
     tried = _as_batch(attempt, select([exp.Star()], rows).where(exp.not_(stays)), own_columns(held))
-    staged = compare_rows(attempt, _unique_among_stored(attempt, scan_batch(attempt, tried), batch))
+    staged = compare_rows(
+        attempt, _unique_among_stored(attempt, _scan_as_spelt_then(attempt, tried, batch), batch)
+    )
     remaining = select(held.columns, rows).where(stays).union(_held_again(staged, rows, held), distinct=False)
     staged = replace(
         staged, relation=backend.stage(_with_sources(staged, rows)), mask_key_id=batch.mask_key_id
@@ -68,10 +70,27 @@ def _obstacles(attempt: Attempt, batch: QuarantineBatch, unjudgeable: Mapping[st
             yield f"the mask of `{name}` has changed"
     if len({batch.mask_key_id, attempt.head.state.mask_key_id} - {None}) > 1:
         yield "they were hashed under another mask key"
+    for name in (name for name, convention in batch.conventions.items() if convention == "mixed"):
+        yield f"their files spelt `{name}` in different ways"
     for name, digest in masked_rules(stage).items():
         judged_again = name in stage.checks and name not in unjudgeable
         if batch.masked_rules.get(name) != digest and not judged_again:
             yield f"`{name}` is new or changed, and the masked values that it would judge are gone"
+
+
+def _scan_as_spelt_then(attempt: Attempt, tried: Batch, batch: QuarantineBatch) -> Staged:
+    """Later batches may have changed what 01/02/2026 means. These rows still mean what they did."""
+    head, state = attempt.head.manifest, attempt.head.state
+    assert head
+    then = tuple(
+        each.model_copy(update={"convention": batch.conventions.get(each.name)}) for each in state.columns
+    )
+    manifest = head.model_copy(update={"state": state.model_copy(update={"columns": then})})
+    staged = scan_batch(replace(attempt, head=replace(attempt.head, manifest=manifest)), tried)
+    now = {each.name: each.convention for each in state.columns}
+    return replace(
+        staged, columns={name: each.remembering(now.get(name)) for name, each in staged.columns.items()}
+    )
 
 
 def _held_again(staged: Staged, rows: Relation, held: Relation) -> exp.Query:

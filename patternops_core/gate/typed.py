@@ -10,7 +10,7 @@ from patternops_core.contracts.relation import MALFORMED, SOURCE, Batch, Relatio
 from patternops_core.gate.columns import GateColumn
 from patternops_core.sql.build import any_of, cast, column, fill, named, select
 from patternops_core.sql.conversion import as_text, from_text, text_to_convert
-from patternops_core.sql.spellings import respelt, spells_two_numbers, tidied
+from patternops_core.sql.spellings import is_number, respelt, spells_two_numbers, tidied
 
 _OPPOSITE = {".": ",", ",": ".", "dmy": "mdy", "mdy": "dmy"}
 
@@ -68,6 +68,10 @@ def apply_types(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn
             # 1.000 may be a thousand. As a misfit, it has the column's spellings looked at.
             template = "case when ends_with($text, '.000') and $doubtful then null else $value end"
             value = fill(template, text=readable, doubtful=spells_two_numbers(readable, "."), value=value)
+        if not each.declared and is_number(each.type):
+            # An inferred type stays lossless: 01067 is no more a number in a later batch than in the first.
+            template = "case when not regexp_matches($text, '^([+]|-?0[0-9])') then $value end"
+            value = fill(template, text=column(text), value=value)
         parsed.append(named(value, name))
         present = column(source if each.arrives_as == "binary" else text)
         misfit = fill("$present is not null and $value is null", present=present, value=column(name))

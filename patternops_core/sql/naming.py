@@ -63,6 +63,8 @@ def locate_columns(
             "Declare them, or set `other_columns` to `keep` or `drop`"
         )
     matched = dict(declared)
+    # Names that collide are numbered in an order of their own, so that every file numbers them alike.
+    others.sort(key=lambda index: (found[index] != snake_case(found[index], index), found[index]))
     for index in others if stage.other_columns == "keep" else ():
         name = base = snake_case(found[index], index)
         copies = 1

@@ -188,3 +188,22 @@ def test_bytes_come_back_as_they_were(project):
     project.pipeline(stage % 0)
 
     assert (replay(project), project.rows("from p.s")) == ((1, 0), [(1, b"x")])
+
+
+def test_held_rows_keep_the_spellings_of_their_own_file(project):
+    stage = "s: {acquire: {object: '*.csv', incremental: files}, columns: {id: {type: integer, max: %d}, v: 'decimal(9,3)', d: date}}"
+    project.pipeline(stage % 9)
+    project.write("de.csv", "id;v;d\n1;1.234,5;13/01/2026\n99;1.250;01/02/2026\n")
+    project.complete()
+    project.write("us.csv", "id,v,d\n5,7.5,01/25/2026\n")
+    project.complete()
+    project.pipeline(stage % 99)
+
+    replay(project)
+    project.write("us2.csv", "id,v,d\n6,1.250,01/02/2026\n")
+    project.complete()
+
+    assert project.rows("select v::float, month(d) from p.s where id > 5 order by id") == [
+        (1.25, 1),
+        (1250, 2),
+    ]

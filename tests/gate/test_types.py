@@ -79,11 +79,14 @@ def test_an_inferred_type_stays_fixed_once_a_value_has_been_seen(project):
     project.write("a.csv", "n,late\n1,\n")
     project.complete()
 
-    project.write("a.csv", "n,late\n2,5\n2.5,6\n")
+    project.write("a.csv", "n,late\n2,5\n3,5\n2.5,6\n01,6\n")
     project.complete()
 
-    assert project.rows("from p.s") == [(2, 5)]
-    assert project.rows("select n, _reasons from p.s__quarantine") == [("2.5", ["n.type"])]
+    assert project.rows("from p.s") == [(2, 5), (3, 5)]
+    assert project.rows("select n, _reasons from p.s__quarantine") == [
+        ("2.5", ["n.type"]),
+        ("01", ["n.type"]),
+    ]
 
 
 def test_a_lone_fraction_of_three_digits_is_not_taken_for_thousands(project):

@@ -104,6 +104,23 @@ def test_a_file_that_cannot_be_read_whole_fails_at_once_with_the_cause(project, 
     assert project.waits == []
 
 
+def test_quotes_that_are_only_part_of_a_cell_are_text(project):
+    project.write("a.csv", 'a,b\n"Weird Al" Yankovic,"x,""y"" z"\n5" pipe,"a,b" c\n')
+
+    acquire(project, "a.csv")
+
+    assert project.rows("from p.s") == [('"Weird Al" Yankovic', 'x,"y" z'), ('5" pipe', '"a,b" c')]
+
+
+def test_names_that_collide_are_numbered_alike_in_every_file(project):
+    project.write("1.csv", "Margin $,Margin %,_id,id\n500,5,m,1\n")
+    project.write("2.csv", "id,Margin %,Margin $\n2,6,600\n")
+
+    acquire(project, "*.csv")
+
+    assert project.rows("select id, margin, margin_2 from p.s order by id") == [(1, 500, 5), (2, 600, 6)]
+
+
 def test_a_missing_file_is_waited_for_and_then_named(project):
     project.pipeline("s: {acquire: {object: 'in/*.csv'}}")
 

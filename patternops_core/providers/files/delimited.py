@@ -17,6 +17,8 @@ from patternops_core.providers.files.header import HeaderTest
 from patternops_core.providers.files.text import MAX_RECORD_BYTES, TextFile
 
 _END_MARK = secrets.token_hex(16)
+_OPEN = r'"(?:[^"]++|"")*+'
+"""A quoted cell, up to its closing quote."""
 
 
 class DelimitedFile:
@@ -71,6 +73,7 @@ class DelimitedFile:
             if not block:
                 continue
             text = _without_padding(block, dialect.delimiter) if dialect.spaced else block
+            text = _with_literal_quotes(text, dialect.delimiter)
             records, finished = _parse_block(text, len(dialect.names), dialect.delimiter)
             if not finished or pc.any(pc.greater(records["lines"], 1)).as_py():
                 self._refuse_stray_quote(text, line)
@@ -92,15 +95,27 @@ class DelimitedFile:
     def _refuse_stray_quote(self, block: bytes, first_line: int) -> None:
         """A stray quote is closed by the next one, rows later and mid-cell. The parser would join them."""
         ends = re.escape(self._dialect.delimiter) + r"\r\n"
-        quoted, on_one_line = r'"(?:[^"]++|"")*+"', r'"(?:[^"\r\n]++|"")*+"'
-        cell = rf'(?:{quoted} *+|{on_one_line}[^{ends}]++|(?!")[^{ends}]*+)[{ends}]'
+        cell = rf'(?:{_OPEN}" *+|(?!")[^{ends}]*+)[{ends}]'
         sound = re.match(f"(?:{cell})*+".encode(), block)
-        if sound and re.compile(quoted.encode()).match(block, sound.end()):
+        if sound and re.compile(f'{_OPEN}"'.encode()).match(block, sound.end()):
             line = first_line + len((block[: sound.end()] + b"-").splitlines()) - 1
             raise TerminalError(
                 f"a quote that opens at `{self.name}:{line}` is closed in the middle of a later line, "
                 "which hides the rows between; mend the file"
             )
+
+
+def _with_literal_quotes(block: bytes, delimiter: str) -> bytes:
+    """In `"Heroes" (live)` the quotes are text, which the parser would drop. So it is quoted properly."""
+    ends = f"\\x{ord(delimiter):02x}\\r\\n"
+    regular = rf'^(?:(?:"(?:[^"]|"")*" *|[^"{ends}][^{ends}]*|)[{ends}])*$'
+    if b'"' not in block or pc.match_substring_regex(pa.scalar(block), regular).as_py():
+        return block
+    # Other quoted cells are matched whole, even one that the block leaves open, and so stay as they are.
+    cells = rf'(?<![^{ends}])(?:("(?:[^"\r\n]++|"")*+" *+[^{ends}]++)|{_OPEN}"?)'
+    return re.sub(
+        cells.encode(), lambda cell: b'"%s"' % cell[1].replace(b'"', b'""') if cell[1] else cell[0], block
+    )
 
 
 def _may_have_shifted(cells: pa.ChunkedArray, width: int) -> pa.ChunkedArray:
