@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint install-check constraints screenshots
+.PHONY: demo test services stop-services lint install-check constraints screenshots
 
 demo: $(INSTALLED)
 	$(BIN)/python scripts/demo.py
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
+
+services:
+	$(PYTHON) scripts/services.py start
+
+stop-services:
+	$(PYTHON) scripts/services.py stop
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -31,5 +37,5 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing PatternOps, Airflow and Dagster into .venv. This takes a few minutes, once."
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[airflow,dagster,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[airflow,dagster,http,postgres,dev]'
 	touch $@

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import services  # noqa: E402
 from tests.support.project import MASK_KEY, Project  # noqa: E402
 
 # Set before any orchestrator is imported: nothing may call out, or touch the developer's own set-up.
@@ -45,3 +46,13 @@ def pytest_runtest_makereport(item):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    return services.running("postgres")
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    return services.running("s3")

@@ -1,0 +1,147 @@
+"""`services.py start|stop`: the servers that tests need, on loopback, with throwaway data.
+
+Programs that are not on the PATH are installed from conda-forge into `.services`, by micromamba.
+"""
+
+import json
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+FOLDER = Path(os.environ.get("TEST_SERVICES") or Path(__file__).parents[1] / ".services")
+RECORD = FOLDER / "running.json"
+HOST = "127.0.0.1"
+
+Facts = dict[str, Any]
+
+
+def running() -> dict[str, Facts]:
+    recorded = json.loads(RECORD.read_text()) if RECORD.exists() else {}
+    return {name: facts for name, facts in recorded.items() if _is_ours(facts)}
+
+
+def program(name: str, package: str) -> Path:
+    own = FOLDER / package / "bin" / name
+    if found := shutil.which(name):
+        return Path(found).resolve()
+    if not own.exists():
+        if not shutil.which("micromamba"):
+            sys.exit(f"`{name}` is missing. Put it on the PATH, or install micromamba, which can fetch it.")
+        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(FOLDER / package)]
+        subprocess.run([*create, "--override-channels", "--channel", "conda-forge", package], check=True)
+    return own
+
+
+def start_postgres(data: Path) -> Facts:
+    server, port, password = program("postgres", "postgresql"), _free_port(), secrets.token_hex(12)
+    (data / "password").write_text(password)
+    subject = ["-subj", "/CN=localhost", "-addext", f"subjectAltName=IP:{HOST}"]
+    files = ["-keyout", data / "server.key", "-out", data / "server.crt"]
+    _quietly(["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "30", *subject, *files])
+    # PostgreSQL refuses to run as root.
+    user = pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None
+    for path in (data, *data.iterdir()) if user else ():
+        shutil.chown(path, user)
+    setup = ["-U", "postgres", "-A", "scram-sha-256", "--pwfile", data / "password", "-E", "UTF8"]
+    _quietly([server.with_name("initdb"), "-D", data / "db", "--no-locale", *setup], user=user, cwd=data)
+    settings = {
+        "listen_addresses": HOST,
+        "port": port,
+        "unix_socket_directories": "",
+        "fsync": "off",
+        "ssl": "on",
+        "ssl_cert_file": data / "server.crt",
+        "ssl_key_file": data / "server.key",
+    }
+    command = [server, "-D", data / "db", *(f"--{key}={value}" for key, value in settings.items())]
+    pid = _spawn(command, data, user=user)
+    _wait(lambda: _quietly([server.with_name("pg_isready"), "-h", HOST, "-p", str(port)]), data)
+    url = f"postgresql://postgres:{password}@{HOST}:{port}"
+    return {"pid": pid, "url": url, "certificate": str(data / "server.crt")}
+
+
+def start_s3(data: Path) -> Facts:
+    server, port, secret = program("minio", "minio-server"), _free_port(), secrets.token_hex(12)
+    settings = {
+        "MINIO_ROOT_USER": "tests",
+        "MINIO_ROOT_PASSWORD": secret,
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+    }
+    command = [server, "server", data / "buckets", "--address", f"{HOST}:{port}", "--certs-dir", data]
+    pid = _spawn(command, data, env=os.environ | settings)
+    endpoint = f"http://{HOST}:{port}"
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    _wait(lambda: direct.open(f"{endpoint}/minio/health/cluster", timeout=5).close(), data)
+    return {"pid": pid, "endpoint": endpoint, "access_key": "tests", "secret_key": secret}
+
+
+SERVERS: dict[str, Callable[[Path], Facts]] = {"postgres": start_postgres, "s3": start_s3}
+
+
+def start() -> None:
+    FOLDER.mkdir(exist_ok=True)
+    servers = running()
+    for name, start_server in SERVERS.items():
+        if name not in servers:
+            data = Path(tempfile.mkdtemp(prefix=f"patternops-{name}-"))
+            servers[name] = start_server(data) | {"data": str(data), "log": str(data / "server.log")}
+            RECORD.write_text(json.dumps(servers, indent=2))
+        print(f"{name} is running; its log is {servers[name]['log']}")
+
+
+def stop() -> None:
+    for name, facts in running().items():
+        os.kill(facts["pid"], signal.SIGINT)
+        deadline = time.monotonic() + 30
+        while _is_ours(facts) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        shutil.rmtree(facts["data"], ignore_errors=True)
+        print(f"{name} has stopped")
+    RECORD.unlink(missing_ok=True)
+
+
+def _is_ours(facts: Facts) -> bool:
+    """After a restart, the recorded id may be another process's."""
+    shown = subprocess.run(["ps", "-ww", "-o", "args=", "-p", str(facts["pid"])], capture_output=True)
+    return os.fsencode(facts["data"]) in shown.stdout
+
+
+def _free_port() -> int:
+    with socket.create_server((HOST, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def _quietly(command: list[Any], **options: Any) -> None:
+    subprocess.run(command, check=True, capture_output=True, **options)
+
+
+def _spawn(command: list[Any], data: Path, **options: Any) -> int:
+    with (data / "server.log").open("wb") as log:
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        return subprocess.Popen(command, cwd=data, start_new_session=True, **streams, **options).pid
+
+
+def _wait(probe: Callable[[], None], data: Path) -> None:
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        with suppress(OSError, subprocess.CalledProcessError):
+            return probe()
+        time.sleep(0.2)
+    sys.exit(f"A server did not start:\n{(data / 'server.log').read_text()}")
+
+
+if __name__ == "__main__":
+    {"start": start, "stop": stop}[sys.argv[1]]()
