@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from sqlglot import exp
@@ -74,3 +75,6 @@ class Attempt:
     """Takes the number of rows read so far."""
     check_deadline: Callable[[], None]
     """Raises once the attempt is out of time."""
+    scratch: Path
+    on_close: Callable[[Callable[[], None]], object]
+    """Takes a function to call when the attempt ends."""

@@ -74,6 +74,14 @@ class Ledger(Protocol):
     def find(self, dataset: str, key: str) -> Snapshot | None:
         """The last commit with this among its manifest's keys, however long ago."""
 
+    def at(self, dataset: str, manifest_id: int) -> Snapshot | None:
+        """A commit that is known to have landed. None if its rows have been pruned."""
+
+    def checkpoints(self, dataset: str) -> dict[str, str]:
+        """The note of each checkpoint that was kept whole, by its name."""
+
+    def drop_checkpoints(self, dataset: str) -> None: ...
+
     def is_fragmented(self, snapshot: Snapshot) -> bool:
         """Whether compacting it would help."""
 
@@ -111,6 +119,14 @@ class Backend(Protocol):
     def stage(self, query: exp.Query) -> Relation:
         """Run a query once, and keep its rows where no reader can see them."""
 
+    def checkpoint(self, dataset: str, name: str, staged: Relation, note: str) -> None:
+        """Keep staged rows beyond this session, still where no reader can see them."""
+
+    def read_checkpoint(self, dataset: str, name: str) -> Relation: ...
+
+    def release(self, staged: Relation) -> None:
+        """Free staged rows that are needed no more."""
+
     def fetch(self, query: exp.Query) -> tuple[Any, ...]:
         """The one row of a query that measures."""
 
@@ -145,6 +161,12 @@ class FileStore(Ledger, Protocol):
         """Data files that are worth joining into one."""
 
     def attachment_file(self, dataset: str, name: str) -> str: ...
+
+    def checkpoint_file(self, dataset: str, name: str) -> str:
+        """Where a checkpoint's rows lie, or are to be written."""
+
+    def seal_checkpoint(self, dataset: str, name: str, note: str) -> None:
+        """Its rows have been written, so it counts from now on."""
 
     def reserve(self, manifest: Manifest) -> str:
         """Make room for a commit's files, and say where to write its rows. No reader looks there yet."""

@@ -3,13 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol, Self, runtime_checkable
 
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Acquire, Publish
+from patternops_core.definition.types import Value
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What one attempt asks of a source."""
+
+    acquire: Acquire
+    scratch: Path
+    """Where to put a temporary file. It must have no name, since its rows are not masked yet."""
+    exact: bool = False
+    """A record whose values may lie in the wrong columns must be marked as malformed."""
+    query: Mapping[str, str] = field(default_factory=dict)
+    """For an endpoint: the stage's `query` with its parameters filled in, and the cursor."""
+    check_deadline: Callable[[], None] = lambda: None
+    """Raises once the attempt is out of time. A source calls it while it waits."""
+    on_close: Callable[[Callable[[], None]], object] = lambda close: None
+    """Takes a function to call when the attempt ends."""
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A condition on one column. Its values are of the column's own type."""
+
+    column: str
+    operator: Literal["<", "<=", ">", ">=", "in"]
+    values: tuple[Value, ...]
+    """One, except for `in`."""
+    or_null: bool = False
 
 
 class Part(Protocol):
@@ -24,18 +55,30 @@ class Part(Protocol):
         """Each name as the source spells it, with an Arrow type or, for text, UNTYPED, QUOTED or `json`."""
 
     def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
-        """Yield the wanted columns, then `_source` and `_malformed`.
+        """Yield the wanted columns, then `_source` and `_malformed`. It may be called more than once.
 
         `wanted` maps a column's index to its declared type, if it has one.
         """
 
 
-class Source(Protocol):
-    def parts(self, acquire: Acquire, *, exact: bool) -> Sequence[Part]:
-        """What the stage's `object` stands for. Parts are cheap until their columns are asked for.
+@runtime_checkable
+class TablePart(Part, Protocol):
+    """A part whose source can filter it. It and all that are narrowed from it read one snapshot."""
 
-        With `exact`, a record whose values may lie in the wrong columns must be marked as malformed.
+    def narrowed(self, bounds: Sequence[Bound]) -> Self:
+        """Only the rows that meet these too.
+
+        Bounds come only for columns with an Arrow integer, decimal, date or timestamp type, and `in` also
+        for text and booleans. `in` may let more rows through; the others must be exact.
         """
+
+    def every_nth(self, column: str, step: int) -> list[Value]:
+        """The values in rows `step`, `2 * step` and so on, in the column's order, NULLs left out."""
+
+
+class Source(Protocol):
+    def parts(self, reading: Reading) -> Sequence[Part]:
+        """What the stage's `object` stands for."""
 
 
 @runtime_checkable
@@ -43,6 +86,8 @@ class FileSource(Source, Protocol):
     """A source whose parts are files, so that they can be taken once, by date, or when they are ready."""
 
     def exists(self, name: str) -> bool: ...
+
+    def size(self, name: str) -> int: ...
 
     def stamp(self, name: str) -> str:
         """Cheap, and differs whenever the content may."""
@@ -52,5 +97,7 @@ class FileSource(Source, Protocol):
 
 
 class Destination(Protocol):
+    """Holds a whole dataset as one object."""
+
     def publish(self, publish: Publish, rows: Rows, types: Mapping[str, str]) -> int:
         """Deliver all rows or none, and return their number."""

@@ -1,6 +1,7 @@
 """How a stage can fail. Providers and stages classify; only the policy engine decides what follows."""
 
 import errno
+from datetime import timedelta
 from enum import StrEnum
 from typing import ClassVar
 
@@ -28,6 +29,14 @@ class TransientError(StageError):
     """Trying again may help. The message is shown, so keep row values out of it."""
 
     kind = ErrorKind.TRANSIENT
+
+
+class ThrottledError(TransientError):
+    """A service has asked for a pause. The retry waits at least that long."""
+
+    def __init__(self, message: str, pause: timedelta) -> None:
+        super().__init__(message)
+        self.pause = pause
 
 
 class CommitConflictError(TransientError):

@@ -1,15 +1,17 @@
 """How a provider describes itself, in a module light enough to import while DAGs are parsed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from patternops_core.definition.document import Place
 from patternops_core.definition.model import Model
 from patternops_core.definition.pipeline import Acquire, Publish
 
 Kind = Literal["engine", "store", "connection", "orchestrator"]
+Ability = Literal["files", "query"]
+"""`files`: `partition`, `ready` and `incremental: files`. `query`: that, and `incremental.parameter`."""
 
 
 class NoOptions(Model):
@@ -43,6 +45,10 @@ class Provider:
     """What a connection can do: `acquire`, `publish`. What is not listed is refused."""
     review: Callable[[Acquire | Publish], Iterable[tuple[Place, str]]] = lambda use: ()
     """Says what a connection cannot do of one stage's request: the key at fault, and why."""
+    can: tuple[Ability, ...] = ()
+    """What a connection has besides. A stage that needs what is not listed is refused."""
+    is_shared: Callable[[Mapping[str, Any]], bool] = lambda options: False
+    """Whether a store with these options, references unresolved, is the same from every machine."""
     requires: tuple[str, ...] = ()
     """Top-level modules that must be installed."""
     install: str = ""

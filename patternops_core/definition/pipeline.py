@@ -187,7 +187,6 @@ class Incremental(Model):
     """Take only what is new: `files`, or a mapping with a `cursor`."""
 
     shorthand = "by"
-    unsupported = ("parameter",)
 
     by: Literal["files"] | None = None
     cursor: Name | None = None
@@ -196,6 +195,8 @@ class Incremental(Model):
     """How far behind the cursor a row may still arrive."""
     start: Text | None = None
     """Rows before this value are never taken."""
+    parameter: Text | None = None
+    """The endpoint's parameter that is sent the cursor."""
 
 
 class Partition(Model):
@@ -237,12 +238,14 @@ class Read(Model):
 class Acquire(Model):
     """Read rows from a connection."""
 
-    unsupported = ("query", "copy")
+    unsupported = ("copy",)
 
     from_: Name = Field(default=LOCAL_CONNECTION, alias="from")
     """A connection in the profile. `local` is the pipeline file's folder."""
     object: RelativeName
-    """A path or a glob within the connection."""
+    """A path or a glob, a table, or an endpoint within the connection."""
+    query: dict[str, Text] = {}
+    """Parameters for an endpoint. A value like `$window_start` stands for the run's parameter."""
     read: Read = Read()
     incremental: Incremental | None = None
     where: Text | None = None

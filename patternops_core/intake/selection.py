@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from patternops_core.contracts.attempt import Attempt, Increment
-from patternops_core.contracts.connection import FileSource, Part, Source
+from patternops_core.contracts.connection import FileSource, Part, Reading, Source
 from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.contracts.relation import Rows, SeeksHeader
 from patternops_core.definition.partitions import date_in_path
@@ -21,7 +21,15 @@ _TAKEN = pa.schema({"name": pa.string(), "stamp": pa.string(), "digest": pa.stri
 
 
 def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Sequence[Part], Increment]:
-    parts = source.parts(acquire, exact=attempt.stage.definition.protects_values)
+    parts = source.parts(
+        Reading(
+            acquire=acquire,
+            scratch=attempt.scratch,
+            exact=attempt.stage.definition.protects_values,
+            check_deadline=attempt.check_deadline,
+            on_close=attempt.on_close,
+        )
+    )
     if acquire.partition:
         parts = list(_in_window(attempt, acquire.partition, parts))
     if not parts and not acquire.incremental:

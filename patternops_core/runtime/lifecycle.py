@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -109,7 +109,11 @@ class Lifecycle:
     ) -> Iterator[tuple[Attempt, Snapshot]]:
         run, zone = self.run, self.plan.definition.schedule.timezone
         parameters = typed_parameters(self.plan, {**self.request.parameters, **run.parameters})
-        with self.workspace.backend(zone) as backend, deadline.enforced_by(backend.interrupt):
+        with (
+            ExitStack() as closers,
+            self.workspace.backend(zone) as backend,
+            deadline.enforced_by(backend.interrupt),
+        ):
             times = {"window_start": run.window.start, "window_end": run.window.end, NOW: run.now}
             backend.bind({**parameters, **{name: (time, "timestamp") for name, time in times.items()}})
             inputs = {
@@ -142,6 +146,8 @@ class Lifecycle:
                 record=partial(self.journal.decided, self.stage.name, self.request.attempt),
                 progress=self.request.progress,
                 check_deadline=deadline.check,
+                scratch=self.workspace.site.home / "scratch",
+                on_close=closers.callback,
             )
             yield attempt, head
 

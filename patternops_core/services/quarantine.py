@@ -12,7 +12,7 @@ import pyarrow as pa
 from patternops_core import disk
 from patternops_core.compiler.environment import local_connection
 from patternops_core.contracts.backend import Backend
-from patternops_core.contracts.connection import Source
+from patternops_core.contracts.connection import Reading, Source
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.manifest import HELD_ROW, QuarantineBatch
 from patternops_core.contracts.plan import Plan, StagePlan
@@ -145,7 +145,8 @@ def _read_corrections(workspace: Workspace, path: Path) -> pa.Table:
     if not path.is_file():
         raise UsageError(f"{path} does not exist; give the file that `quarantine export` wrote")
     source: Source = workspace.create("connection", local_connection(path))
-    (part,) = source.parts(Acquire.model_construct(object=path.name, read=Read()), exact=False)
+    acquire = Acquire.model_construct(object=path.name, read=Read())
+    (part,) = source.parts(Reading(acquire=acquire, scratch=workspace.site.home))
     names = [name for name, _ in part.columns]
     if HELD_ROW not in names or len(set(names)) != len(names):
         raise UsageError(

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from patternops_core.providers.files import text
-from patternops_core.providers.files.delimited import DelimitedFile
+from patternops_core.providers.formats import text
+from patternops_core.providers.formats.delimited import DelimitedFile
 
 
 def acquire(project, object_, more=""):

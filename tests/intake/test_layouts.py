@@ -8,8 +8,8 @@ import pytest
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.definition.pipeline import Read
-from patternops_core.providers.files import text
-from patternops_core.providers.files.formats import open_file
+from patternops_core.providers.files.readers import open_file
+from patternops_core.providers.formats import text
 
 
 def table(path, **read):

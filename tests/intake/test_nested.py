@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from patternops_core.providers.files import json_document
+from patternops_core.providers.formats import json_document
 
 LENIENT = "policy: {quarantine: {limit: 100%}}"
 

@@ -19,7 +19,7 @@ PACKAGE = """
         def __init__(self, options, site):
             self.upto = options.upto
 
-        def parts(self, acquire, *, exact):
+        def parts(self, reading):
             return [self]
 
         def read(self, wanted, warn):

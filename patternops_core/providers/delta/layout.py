@@ -6,6 +6,7 @@
         _patternops/manifests/<id>.json
         _patternops/attached/<id>-<purpose>.parquet    quarantined rows, and what increments remember
         _patternops/keys/<key>/<id>       says that a run, or a window, tried that commit
+        _patternops/checkpoints/<name>.parquet, .json  staged rows of a load that has not ended
         _patternops/oldest                the oldest version whose files have not been pruned
 
 Delta readers pass over `_patternops`. A file there counts only if the head manifest leads to it.
@@ -30,6 +31,10 @@ class DatasetFolder:
 
     def attachment_file(self, name: str) -> Path:
         return self.path / "_patternops" / "attached" / f"{name}.parquet"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "_patternops" / "checkpoints"
 
     def manifest_file(self, manifest_id: int) -> Path:
         return self.path / "_patternops" / "manifests" / f"{manifest_id}.json"

@@ -1,6 +1,7 @@
 """Delta Lake tables as the store: one a dataset, with no catalog."""
 
 import os
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -77,6 +78,35 @@ class DeltaStore:
                     return head if manifest == head.manifest else Snapshot(dataset, manifest, table_version)
                 manifest_id = manifest.parent
         return None
+
+    def at(self, dataset: str, manifest_id: int) -> Snapshot | None:
+        folder = self._folder(dataset)
+        with _reading(dataset):
+            pruned = version_of(manifest_id) < folder.oldest_version()
+            return None if pruned else Snapshot(dataset, *folder.read_manifest(manifest_id))
+
+    def checkpoints(self, dataset: str) -> dict[str, str]:
+        with _reading(dataset):
+            return {file.stem: file.read_text() for file in self._folder(dataset).checkpoints.glob("*.json")}
+
+    def checkpoint_file(self, dataset: str, name: str) -> str:
+        disk.make_folder(self._root)
+        folder = self._folder(dataset).checkpoints
+        folder.mkdir(parents=True, exist_ok=True)
+        return str(folder / f"{name}.parquet")
+
+    def seal_checkpoint(self, dataset: str, name: str, note: str) -> None:
+        folder = self._folder(dataset).checkpoints
+        with _reading(dataset), disk.replacing(folder / f"{name}.json") as draft:
+            disk.flush(folder / f"{name}.parquet")
+            draft.write_text(note)
+
+    def drop_checkpoints(self, dataset: str) -> None:
+        folder = self._folder(dataset).checkpoints
+        with _reading(dataset):
+            for note in folder.glob("*.json"):  # First, so that a kill leaves no note without its rows.
+                note.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
     def data_files(self, snapshot: Snapshot) -> list[str]:
         folder = self._folder(snapshot.dataset)

@@ -49,8 +49,7 @@ class DuckDBBackend:
         return self._create("view", _render(query.where(column(_VERSION) > since) if since else query))
 
     def read_attachments(self, dataset: str, names: Sequence[str]) -> Relation:
-        files = self._files([self._store.attachment_file(dataset, name) for name in names])
-        return self._create("view", _render(select((name for name in files.columns if name != _FILE), files)))
+        return self._without_file(self._files([self._store.attachment_file(dataset, name) for name in names]))
 
     def load(self, rows: Rows) -> Relation:
         name = next(self._names)
@@ -75,6 +74,17 @@ class DuckDBBackend:
 
     def stage(self, query: exp.Query) -> Relation:
         return self._create("table", _render(query))
+
+    def checkpoint(self, dataset: str, name: str, staged: Relation, note: str) -> None:
+        self._write(select([exp.Star()], staged), self._store.checkpoint_file(dataset, name))
+        self._store.seal_checkpoint(dataset, name, note)
+
+    def read_checkpoint(self, dataset: str, name: str) -> Relation:
+        return self._without_file(self._files([self._store.checkpoint_file(dataset, name)]))
+
+    def release(self, staged: Relation) -> None:
+        with self._errors():
+            self._connection.execute(f"drop table {staged.name}")
 
     def fetch(self, query: exp.Query) -> tuple[Any, ...]:
         with self._errors():
@@ -181,6 +191,9 @@ class DuckDBBackend:
         listing = ", ".join(_render(exp.Literal.string(glob.escape(path))) for path in paths)
         options = f"union_by_name = true, hive_partitioning = false, filename = '{_FILE}'"
         return self._create("view", f"from read_parquet([{listing}], {options})")
+
+    def _without_file(self, files: Relation) -> Relation:
+        return self._create("view", _render(select((name for name in files.columns if name != _FILE), files)))
 
     def _create(self, kind: str, sql: str) -> Relation:
         name = next(self._names)

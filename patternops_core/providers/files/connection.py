@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from patternops_core import disk
-from patternops_core.contracts.connection import Part
+from patternops_core.contracts.connection import Part, Reading
 from patternops_core.contracts.errors import TerminalError, classify_os_error
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
-from patternops_core.definition.pipeline import Acquire, Publish
-from patternops_core.providers.files.formats import open_file
+from patternops_core.definition.pipeline import Publish
 from patternops_core.providers.files.provider import FORMATS, Options, suffixes
-from patternops_core.providers.files.writer import write_file
+from patternops_core.providers.files.readers import open_file
+from patternops_core.providers.formats.writer import write_file
 
 
 class FilesConnection:
@@ -22,8 +22,8 @@ class FilesConnection:
         self._home = site.home
         self._default_format = options.format
 
-    def parts(self, acquire: Acquire, *, exact: bool) -> Sequence[Part]:
-        pattern = acquire.object
+    def parts(self, reading: Reading) -> Sequence[Part]:
+        acquire, exact, pattern = reading.acquire, reading.exact, reading.acquire.object
         if (self._folder / pattern).is_dir():
             raise TerminalError(
                 f"`{pattern}` is a folder; name its files, like `{pattern.rstrip('/')}/*.csv`"
@@ -37,6 +37,9 @@ class FilesConnection:
 
     def exists(self, name: str) -> bool:
         return (self._folder / name).exists()
+
+    def size(self, name: str) -> int:
+        return (self._folder / name).stat().st_size
 
     def stamp(self, name: str) -> str:
         status = (self._folder / name).stat()

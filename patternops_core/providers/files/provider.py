@@ -81,4 +81,5 @@ PROVIDER = Provider(
     options=Options,
     verbs=("acquire", "publish"),
     review=_review,
+    can=("files",),
 )

@@ -5,12 +5,12 @@ from pathlib import Path
 from patternops_core.contracts.connection import Part
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.definition.pipeline import Read
-from patternops_core.providers.files.delimited import DelimitedFile
-from patternops_core.providers.files.json_records import JsonFile
-from patternops_core.providers.files.parquet import ParquetFile
 from patternops_core.providers.files.provider import READABLE, suffixes
-from patternops_core.providers.files.sheet import SheetFile
-from patternops_core.providers.files.text import TextFile
+from patternops_core.providers.formats.delimited import DelimitedFile
+from patternops_core.providers.formats.json_records import JsonFile
+from patternops_core.providers.formats.parquet import ParquetFile
+from patternops_core.providers.formats.sheet import SheetFile
+from patternops_core.providers.formats.text import TextFile
 
 
 def open_file(path: Path, name: str, read: Read, exact: bool = False) -> Part:
@@ -23,7 +23,7 @@ def open_file(path: Path, name: str, read: Read, exact: bool = False) -> Part:
         return ParquetFile(path, name)
     if format_ == "xlsx":
         return SheetFile(path, name, read)
-    text = TextFile(path, name, read.encoding, compression)
+    text = TextFile(lambda: path.open("rb"), name, read.encoding, compression)
     if format_ in ("json", "jsonl"):
         return JsonFile(text, read, format_)
     return DelimitedFile(text, read.delimiter or ("\t" if format_ == "tsv" else None), read.header_row, exact)

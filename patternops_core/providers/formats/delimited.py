@@ -12,9 +12,9 @@ import pyarrow.csv as arrow_csv
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import MALFORMED, SOURCE, UNTYPED
-from patternops_core.providers.files.dialect import Dialect, detect_dialect
-from patternops_core.providers.files.header import HeaderTest
-from patternops_core.providers.files.text import MAX_RECORD_BYTES, TextFile
+from patternops_core.providers.formats.dialect import Dialect, detect_dialect
+from patternops_core.providers.formats.header import HeaderTest
+from patternops_core.providers.formats.text import MAX_RECORD_BYTES, TextFile
 
 _END_MARK = secrets.token_hex(16)
 _OPEN = r'"(?:[^"]++|"")*+'

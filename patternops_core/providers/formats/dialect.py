@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.providers.files import header
-from patternops_core.providers.files.header import HeaderTest, Row
-from patternops_core.providers.files.text import TextFile
+from patternops_core.providers.formats import header
+from patternops_core.providers.formats.header import HeaderTest, Row
+from patternops_core.providers.formats.text import TextFile
 
 _DELIMITERS = ",;\t|"
 _SEP_LINE = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\s*', re.IGNORECASE)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 import pyarrow as pa
 
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.providers.files.codec import open_codec
-from patternops_core.providers.files.header import HeaderTest
-from patternops_core.providers.files.text import MAX_RECORD_BYTES, TextFile
+from patternops_core.providers.formats.codec import open_codec
+from patternops_core.providers.formats.header import HeaderTest
+from patternops_core.providers.formats.text import MAX_RECORD_BYTES, TextFile
 from patternops_core.sql import nested
 from patternops_core.sql.build import DIALECT, column
 

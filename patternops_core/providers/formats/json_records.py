@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import MALFORMED, QUOTED, SOURCE, UNTYPED
 from patternops_core.definition.pipeline import Read
-from patternops_core.providers.files.codec import open_codec
-from patternops_core.providers.files.header import MAX_COLUMNS, HeaderTest
-from patternops_core.providers.files.json_document import is_document, records_of
-from patternops_core.providers.files.text import TextFile
+from patternops_core.providers.formats.codec import open_codec
+from patternops_core.providers.formats.header import MAX_COLUMNS, HeaderTest
+from patternops_core.providers.formats.json_document import is_document, records_of
+from patternops_core.providers.formats.text import TextFile
 from patternops_core.sql import nested
 from patternops_core.sql.build import DIALECT, column, fill
 from patternops_core.sql.spellings import is_number

@@ -15,9 +15,9 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import MALFORMED, QUOTED, SOURCE, UNTYPED
 from patternops_core.definition.pipeline import Read
 from patternops_core.definition.problems import advice, listed
-from patternops_core.providers.files import header
-from patternops_core.providers.files.header import HeaderTest, Row
-from patternops_core.providers.files.workbook import Workbook, open_workbook
+from patternops_core.providers.formats import header
+from patternops_core.providers.formats.header import HeaderTest, Row
+from patternops_core.providers.formats.workbook import Workbook, open_workbook
 from patternops_core.sql.spellings import is_number
 
 _BATCH_ROWS = 20_000

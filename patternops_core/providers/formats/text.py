@@ -3,13 +3,13 @@
 import codecs
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from patternops_core.contracts.errors import TerminalError, classify_os_error
-from patternops_core.providers.files.encoding import is_western, wide_encoding
+from patternops_core.providers.formats.encoding import is_western, wide_encoding
 
 BLOCK_BYTES = 4 << 20
 MAX_RECORD_BYTES = 32 << 20
@@ -17,7 +17,7 @@ MAX_RECORD_BYTES = 32 << 20
 
 @dataclass(frozen=True)
 class TextFile:
-    path: Path
+    open: Callable[[], BinaryIO]
     name: str
     encoding: str | None
     compression: str | None
@@ -94,7 +94,7 @@ class TextFile:
     def _chunks(self) -> Iterator[bytes]:
         """The last one is empty."""
         try:
-            with self.path.open("rb") as file, pa.input_stream(file, compression=self.compression) as stream:
+            with self.open() as file, pa.input_stream(file, compression=self.compression) as stream:
                 while chunk := stream.read(BLOCK_BYTES):
                     yield chunk
         except OSError as error:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.relation import Rows
-from patternops_core.providers.files.codec import open_codec
+from patternops_core.providers.formats.codec import open_codec
 from patternops_core.sql.build import DIALECT, cast, column, fill, named
 from patternops_core.sql.conversion import as_text
 

@@ -1,0 +1,63 @@
+"""Publishing to a table, which keeps a receipt of each delivery beside its rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, runtime_checkable
+
+from patternops_core.contracts.connection import Bound
+from patternops_core.contracts.relation import Rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt:
+    number: int
+    """Counts one publisher's deliveries to one table, from 1."""
+    keys: tuple[str, ...]
+    """What it is found by. Each is at most 64 characters."""
+    note: str
+    """The core's own, kept as it is. At most 1,000 characters."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivery:
+    """Rows that go and rows that come. Columns match a table's ignoring case, and missing ones are added."""
+
+    table: str
+    publisher: str
+    """`pipeline.stage`."""
+    receipt: Receipt
+    mode: Literal["replace", "append", "merge", "window"]
+    types: Mapping[str, str]
+    """Each column's neutral type."""
+    rows: Rows
+    unsettled: frozenset[str] = frozenset()
+    """Columns that have shown no value, and so no type, yet. They are all NULL, and are not created."""
+    key: Sequence[str] = ()
+    """For `merge`. NULL equals NULL. Of `rows` and `deletions` together, at most one has any one key."""
+    order_by: str | None = None
+    """For `merge`: a stored row with a higher value is neither changed nor deleted. NULL is lowest."""
+    deletions: Rows | None = None
+    """For `merge`: the `key`, and `order_by`, of each row to delete."""
+    window: Sequence[Bound] = ()
+    """For `window`: the stored rows that meet all of these go."""
+    check_deadline: Callable[[], None] = lambda: None
+    """Raises once the attempt is out of time. A destination calls it while it waits."""
+
+
+@runtime_checkable
+class TableDestination(Protocol):
+    def receipt(self, table: str, publisher: str, key: str | None = None) -> Receipt | None:
+        """The latest with this key, or the latest of all. None if the table is missing.
+
+        It waits for a delivery that is in flight, so that its answer settles an unknown outcome.
+        """
+
+    def has_rows(self, table: str) -> bool: ...
+
+    def deliver(self, delivery: Delivery) -> int:
+        """Commit the rows and the receipt together, or neither. A missing table is created.
+
+        Returns how many of `rows` and `deletions` took effect: all but those that a stored row outranks.
+        Raises CommitConflictError unless the receipt's number follows the latest, and UnknownOutcomeError
+        if it cannot tell whether the commit landed.
+        """

@@ -1,0 +1,1 @@
+"""Readers and a writer of file formats, for every provider that meets them."""
