@@ -68,7 +68,7 @@ def test_csv_records_and_lines_match_pythons_reader_wherever_blocks_are_cut(
             "id:full_name\n1:Zoë\n2:-\n".encode("cp1252"),
             ", read: {format: csv, delimiter: ':', encoding: cp1252, nulls: '-'}",
         ),
-        ("a.CSV.gz", gzip.compress("id|full_name\n1|Zoë\n2\n".encode()), ""),
+        ("a.CSV.gz", gzip.compress("id|full_name\n1|Zoë\n2\n".encode(), mtime=0), ""),
         ("a[1].jsonl", b'{"id": 1, "Full Name": "Zo\\u00eb"}\r\n\n{"id": 2}', ""),
     ],
 )
@@ -85,7 +85,7 @@ def test_spellings_of_one_table_read_alike(project, name, content, options):
     [
         ("a.csv", b'id,note\n1,ok\n2,"open\n3,hidden\n', "opens at `a.csv:3` is never closed"),
         ("a.csv", b"id,note\n1,ok\n2,Wa\xb3\xeasa\n", "not UTF-8 at line 3"),
-        ("a.csv.gz", gzip.compress(b"id\n" + b"12345\n" * 1000)[:-20], "cut short"),
+        ("a.csv.gz", gzip.compress(b"id\n" + b"12345\n" * 1000, mtime=0)[:-20], "cut short"),
         (
             "a.csv",
             b'id,t,n\n0,"a\nb",1\n1,"Weird,5\n2,ok,6\n3,The "Best",7\n',
