@@ -66,6 +66,11 @@ def known_columns(
     return KnownColumns(tuple(columns), complete)
 
 
+def published_columns(scope: Scope, inputs: list[str]) -> KnownColumns:
+    source = next((scope.planned[dataset] for dataset in inputs if dataset in scope.planned), None)
+    return KnownColumns(source.columns, source.columns_complete) if source else KnownColumns((), False)
+
+
 def _plan(
     name: str, output: Output, declared: Column | None, upstream: dict[tuple[str, str], PlannedColumn]
 ) -> PlannedColumn:

@@ -5,7 +5,7 @@ import os
 from fnmatch import fnmatch
 from functools import partial
 
-from patternops_core.compiler import columns, rules, writing
+from patternops_core.compiler import columns, connections, rules, writing
 from patternops_core.compiler.environment import local_connection
 from patternops_core.compiler.policies import resolve_policy
 from patternops_core.compiler.scope import Report, Scope
@@ -58,9 +58,11 @@ class StageCompiler:
         """None if too little of the stage could be read to say what it yields."""
         stage, scope = self.stage, self.scope
         known = columns.known_columns(scope, self.name, self.inputs, self.sql, self.report_sql)
+        connections.review_query(scope, self.name)
         rules.review_columns(scope, self.name)
-        rules.review_checks(scope, self.name, known)
-        writing.review_writing(scope, self.name, self.inputs, known)
+        named = columns.published_columns(scope, self.inputs) if stage.publish else known
+        rules.review_checks(scope, self.name, named)
+        writing.review_writing(scope, self.name, self.inputs, named)
         connection = self._connection(stage.acquire or stage.publish)
         code = self._code()
         self._review_mask_key()
@@ -73,7 +75,8 @@ class StageCompiler:
         text = self.sql.text if self.sql else None
         predicates = [parse_predicate(text) for text in stage.predicates.values()]
         parameters = {name for sql in [self.sql, *predicates] if sql for name in sql.parameters}
-        by_window = stage.write.mode == "window" or bool(stage.acquire and stage.acquire.partition)
+        parameters.update(stage.acquire.query_parameters.values() if stage.acquire else ())
+        by_window = stage.writes_window or bool(stage.acquire and stage.acquire.partition)
         meaning = stage.model_dump_json(
             exclude={"description", "tags", "policy", "after", "tests"}, exclude_unset=True
         )
@@ -170,7 +173,7 @@ class StageCompiler:
         provider = providers.resolve("connection", known[name].type)
         if verb not in provider.verbs:
             self._report((verb, key), f"a `{provider.name}` connection cannot {verb}; use another")
-        for place, message in provider.review(use):
+        for place, message in [*connections.unmet_needs(use, provider), *provider.review(use)]:
             self._report((verb, *place), message)
         return known[name]
 
@@ -232,7 +235,13 @@ class StageCompiler:
                 self._report(("publish", "object"), message)
             if name == self.name:
                 continue
-            if other.publish and (other.publish.to, other.publish.object) == (publish.to, publish.object):
+            twin = other.publish
+            # Several stages may add to one table, but not if one of them removes the others' rows.
+            if (
+                twin
+                and (twin.to, twin.object) == (publish.to, publish.object)
+                and {twin.write.mode, publish.write.mode} - {"append", "merge"}
+            ):
                 self._report(("publish", "object"), f"`{name}` publishes to the same place; choose another")
 
     def _report(self, place: Place, message: str, *, at_key: bool = False) -> None:

@@ -36,15 +36,21 @@ def review_writing(scope: Scope, name: str, inputs: list[str], known: KnownColum
     stage, schedule = scope.pipeline.stages[name], scope.pipeline.schedule
     if stage.publish:
         write = stage.publish.write
-        problems = [(("publish", *place), message) for place, message in _key_problems(write, write.mode)]
+        found = [*_key_problems(write, write.mode), *_column_problems(write, None, known)]
+        found += _doubling_problems(scope, write, inputs)
+        problems = [(("publish", *place), message) for place, message in found]
     else:
-        problems = [*_key_problems(stage.write, stage.write_mode), *_column_problems(stage, known)]
+        problems = [
+            *_key_problems(stage.write, stage.write_mode),
+            *_column_problems(stage.write, stage.cursor, known),
+        ]
         problems += _increment_problems(scope, stage, inputs)
     if stage.acquire:
         problems += _acquire_problems(stage, stage.acquire, schedule.timezone)
-    if stage.write.mode == "window" and schedule.cron and not schedule.catch_up:
+    if stage.writes_window and schedule.cron and not schedule.catch_up:
         mend = "add `catch_up` to the schedule: `all`, `latest` or `none`"
-        problems.append((("write", "mode"), f"a missed run would leave a window empty; {mend}"))
+        mode: Place = ("publish", "write", "mode") if stage.publish else ("write", "mode")
+        problems.append((mode, f"a missed run would leave a window empty; {mend}"))
     for place, message in problems:
         scope.document.report(("stages", name, *place), message)
 
@@ -59,11 +65,21 @@ def _key_problems(write: Write, mode: str) -> _Problems:
         yield ("write", key), f"`{key}` has no meaning under `{mode}`; remove it, or use {listed(modes)}"
 
 
-def _column_problems(stage: Stage, known: KnownColumns) -> _Problems:
-    write = stage.write
+def _doubling_problems(scope: Scope, write: Write, inputs: list[str]) -> _Problems:
+    for source in (scope.planned[dataset] for dataset in inputs if dataset in scope.planned):
+        mode = source.definition.write_mode
+        if write.mode == "append" and mode in ("window", "history"):
+            mend = "use `window`" if mode == "window" else "use `merge`, with `valid_from` in the key"
+            yield (
+                ("write", "mode"),
+                f"{source.dataset} rewrites its rows, so `append` would double them; {mend}",
+            )
+
+
+def _column_problems(write: Write, cursor: str | None, known: KnownColumns) -> _Problems:
     named: dict[Place, str | None] = {("write", "key", index): name for index, name in enumerate(write.key)}
     named |= {("write", "order_by"): write.order_by, ("write", "column"): write.column}
-    named[("acquire", "incremental", "cursor")] = stage.cursor
+    named[("acquire", "incremental", "cursor")] = cursor
     columns = {each.name: each for each in known.checked}
     for place, name in named.items():
         if name is None:

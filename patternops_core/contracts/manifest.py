@@ -59,6 +59,11 @@ class Progress(Data):
     """Attachments, by what they remember: `files`, `rows` or `deletions`."""
 
 
+class LastBatch(Data):
+    run_id: str
+    version: int
+
+
 class DatasetState(Data):
     """A dataset, as a commit leaves it."""
 
@@ -75,6 +80,10 @@ class DatasetState(Data):
     """The keys of the definition that later batches must keep to, such as `write.key`."""
     rows_taken_back: int = 0
     """The last version in which rows were removed other than by key, perhaps to come again."""
+    rows_deleted: int = 0
+    """The last version in which `delete_when` may have removed a key."""
+    batch: LastBatch | None = None
+    """For a dataset that each run replaces: the commit that last did."""
 
     @property
     def has_data(self) -> bool:

@@ -1,5 +1,6 @@
 """The pipeline file. Docstrings here become the hints that editors show."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -254,6 +255,11 @@ class Acquire(Model):
     ready: RelativeName | None = None
     """A marker file, such as `_SUCCESS`, without which a folder is not read yet."""
 
+    @property
+    def query_parameters(self) -> dict[str, str]:
+        """For each key of `query` whose value is `$name`, that name."""
+        return {key: text[1:] for key, text in self.query.items() if re.fullmatch(r"\$[a-z][a-z0-9_]*", text)}
+
 
 class Transform(Model):
     """Derive rows from other stages with one SELECT."""
@@ -348,11 +354,16 @@ class Stage(Model):
         return list(filter(None, names))
 
     @property
+    def writes_window(self) -> bool:
+        return (self.publish.write if self.publish else self.write).mode == "window"
+
+    @property
     def predicates(self) -> dict[tuple[str, ...], str]:
         """Every condition on a row, by its place in the stage."""
         found: dict[tuple[str, ...], str | None] = {
             ("acquire", "where"): self.acquire.where if self.acquire else None,
             ("write", "delete_when"): self.write.delete_when,
+            ("publish", "write", "delete_when"): self.publish.write.delete_when if self.publish else None,
             **{("checks", name, "expect"): check.expect for name, check in self.checks.items()},
         }
         return {place: text for place, text in found.items() if text is not None}

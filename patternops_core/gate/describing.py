@@ -8,6 +8,7 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.backend import STORED, Change, Snapshot
 from patternops_core.contracts.manifest import (
     DatasetState,
+    LastBatch,
     Manifest,
     attachment_name,
     next_manifest_id,
@@ -42,7 +43,8 @@ class Description:
     def accepted(self) -> tuple[Manifest, Change]:
         attempt, candidate, backend = self._attempt, self._candidate, self._attempt.backend
         before = DatasetState() if attempt.full_refresh else self._head.state
-        kept = DatasetState() if self._stage.write_mode == "replace" and not candidate.replayed else before
+        replaces = self._stage.write_mode == "replace" and not candidate.replayed
+        kept, version = DatasetState() if replaces else before, version_of(self._id)
         columns = evolved_columns(attempt, candidate.staged, kept)
         stored, replaced = self._stored_rows(kept, columns), self._replaced_rows()
         current = select([exp.Star()], stored, STORED).where(exp.not_(any_of(replaced)))
@@ -68,7 +70,13 @@ class Description:
             quarantine=self._holding.after_acceptance(),
             progress=kept.progress.model_copy(update=progress),
             terms=kept.terms if candidate.replayed else terms_of(self._stage),
-            rows_taken_back=version_of(self._id) if taken_back else before.rows_taken_back,
+            rows_taken_back=version if taken_back else before.rows_taken_back,
+            rows_deleted=version if removed and self._stage.write.delete_when else before.rows_deleted,
+            batch=LastBatch(run_id=attempt.run.id, version=version)
+            if replaces
+            else kept.batch
+            if candidate.replayed
+            else None,
         )
         change = Change(
             add=write.add,

@@ -21,6 +21,7 @@ from patternops_core.gate.rules import Rule, row_condition, row_rules
 from patternops_core.gate.staged import DELETES, Staged, any_quarantining, flag
 from patternops_core.gate.typed import Typed, apply_types
 from patternops_core.sql.build import column, fill, named, select
+from patternops_core.sql.filters import conjuncts
 from patternops_core.sql.masks import masked
 
 
@@ -44,7 +45,9 @@ def _stage(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]) ->
     wanted: exp.Expr = exp.true()
     if stage.acquire and stage.acquire.where:
         # A row that cannot be judged is not filtered away unseen: it goes on, to quarantine.
-        wanted = row_condition(attempt, typed, "where", stage.acquire.where, True)
+        wanted = exp.and_(
+            *(row_condition(attempt, typed, "where", each, True) for each in conjuncts(stage.acquire.where))
+        )
     key_id = _mask_key_id(attempt, hashes=any(each.mask == "hash" for each in columns.values()))
     relation = attempt.backend.stage(_scan(typed, rules, extras, wanted))
     return Staged(relation, columns, rules, batch.acquired, key_id)

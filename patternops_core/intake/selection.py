@@ -9,11 +9,13 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from patternops_core.contracts.attempt import Attempt, Increment
-from patternops_core.contracts.connection import FileSource, Part, Reading, Source
+from patternops_core.contracts.connection import FileSource, Part, Reading, Source, TablePart
 from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.contracts.relation import Rows, SeeksHeader
 from patternops_core.definition.partitions import date_in_path
 from patternops_core.definition.pipeline import Acquire, Partition
+from patternops_core.intake.endpoints import query_of
+from patternops_core.intake.pushdown import narrowed
 from patternops_core.sql.build import select
 from patternops_core.sql.measures import records
 
@@ -21,15 +23,18 @@ _TAKEN = pa.schema({"name": pa.string(), "stamp": pa.string(), "digest": pa.stri
 
 
 def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Sequence[Part], Increment]:
-    parts = source.parts(
-        Reading(
-            acquire=acquire,
-            scratch=attempt.scratch,
-            exact=attempt.stage.definition.protects_values,
-            check_deadline=attempt.check_deadline,
-            on_close=attempt.on_close,
-        )
+    reading = Reading(
+        acquire=acquire,
+        scratch=attempt.scratch,
+        exact=attempt.stage.definition.protects_values,
+        query=query_of(attempt, acquire),
+        check_deadline=attempt.check_deadline,
+        on_close=attempt.on_close,
     )
+    parts: Sequence[Part] = [
+        narrowed(attempt, acquire, part) if isinstance(part, TablePart) else part
+        for part in source.parts(reading)
+    ]
     if acquire.partition:
         parts = list(_in_window(attempt, acquire.partition, parts))
     if not parts and not acquire.incremental:
@@ -41,10 +46,7 @@ def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Se
     by_files = acquire.incremental and acquire.incremental.by
     if not (acquire.ready or by_files):
         return parts, Increment()
-    if not isinstance(source, FileSource):
-        raise TerminalError(
-            f"the connection `{acquire.from_}` has no files; remove `ready` and `incremental: files`"
-        )
+    assert isinstance(source, FileSource)
     if acquire.ready:
         parts = _ready(attempt, acquire, source, parts)
     return _not_yet_taken(attempt, source, parts) if by_files else (parts, Increment())

@@ -7,6 +7,7 @@ from patternops_core.contracts.errors import ErrorKind
 from patternops_core.contracts.plan import Plan, StagePolicy
 from patternops_core.contracts.results import Action, Decision, StageResult, Status
 
+_LONGEST_PAUSE = timedelta(days=1)
 _RETRIED = {
     ErrorKind.TRANSIENT: "the error is transient",
     ErrorKind.TIMEOUT: "the attempt timed out",
@@ -30,14 +31,19 @@ def retry_delay(policy: StagePolicy, retry: int) -> timedelta:
     return min(policy.delay * factor, policy.max_delay)
 
 
-def decide_failure(kind: ErrorKind, attempt: int, policy: StagePolicy) -> Decision:
+def decide_failure(
+    kind: ErrorKind, attempt: int, policy: StagePolicy, pause: timedelta | None = None
+) -> Decision:
+    """`pause` is the wait that a service has asked for."""
     if kind is ErrorKind.DENIAL:
         return Decision(
             action=Action.HALT, reason="a governance denial is not retried, and always fails the run"
         )
     if kind in _RETRIED and attempt <= policy.max_retries:
-        delay = retry_delay(policy, attempt)
-        wait = f"{delay.total_seconds():g}s ({policy.backoff} backoff)"
+        delay, why = retry_delay(policy, attempt), f"{policy.backoff} backoff"
+        if pause and pause > delay:
+            delay, why = min(pause, _LONGEST_PAUSE), "the service asked for a pause"
+        wait = f"{delay.total_seconds():g}s ({why})"
         plan = f"retry {attempt} of {policy.max_retries} in {wait}"
         return Decision(action=Action.RETRY, reason=f"{_RETRIED[kind]}; {plan}", delay=delay)
     cause = (

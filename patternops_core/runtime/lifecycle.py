@@ -46,6 +46,7 @@ class Findings:
     inputs: dict[str, int] = field(default_factory=dict)
     warnings: dict[str, None] = field(default_factory=dict)
     manifest: Manifest | None = None
+    delivered_before: bool = False
 
     def warn(self, message: str) -> None:
         self.warnings[message] = None
@@ -70,7 +71,8 @@ class Lifecycle:
         doer: Any = None if pass_through else self._configure()
         with self._initialise(deadline) as (attempt, head):
             if publish := self.stage.definition.publish:
-                self.findings.counts = publish_dataset(attempt, publish, doer)
+                counts = publish_dataset(attempt, publish, doer)
+                self.findings.counts, self.findings.delivered_before = counts or Counts(), counts is None
             elif earlier := earlier_commit(attempt, head):
                 self.findings.manifest = earlier
             else:

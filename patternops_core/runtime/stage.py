@@ -7,7 +7,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from patternops_core.contracts.errors import StageError, TerminalError, classify_os_error
+from patternops_core.contracts.errors import StageError, TerminalError, ThrottledError, classify_os_error
 from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.results import Action, Decision, StageResult, Status
 from patternops_core.definition.problems import UsageError
@@ -89,14 +89,19 @@ def _attempt(lifecycle: Lifecycle, started: StageResult) -> StageResult:
     redact = lifecycle.workspace.secrets.redact
     result = started.model_copy(update={"status": Status.COMPLETED})
     if failure := _failure_of(lifecycle):
-        message, decision = str(failure), recovery.decide_failure(failure.kind, number, policy)
+        pause = failure.pause if isinstance(failure, ThrottledError) else None
+        message, decision = str(failure), recovery.decide_failure(failure.kind, number, policy, pause)
         if decision.action is Action.PASS_THROUGH and (second := _failure_of(lifecycle, pass_through=True)):
             message += f". Passing its input through failed too: {second}"
             decision = recovery.decide_failed_pass_through(second.kind, number, policy)
         result = _failed(started, redact(message), decision)
     findings = lifecycle.findings
     result = with_counts(result, findings.counts).model_copy(
-        update={"checks": findings.checks, "inputs": findings.inputs}
+        update={
+            "checks": findings.checks,
+            "inputs": findings.inputs,
+            "already_committed": findings.delivered_before,
+        }
     )
     if manifest := findings.manifest:
         earlier = manifest.attempt_id != lifecycle.attempt_id

@@ -56,6 +56,10 @@ def select(columns: Iterable[exp.Expr | str], source: Relation | exp.Query, alia
     return exp.Select(expressions=items).from_(origin, copy=False)
 
 
+def select_values(values: Iterable[exp.Expr]) -> exp.Select:
+    return exp.Select(expressions=[value.copy() for value in values])
+
+
 def exists(source: Relation | exp.Query, alias: str, *conditions: exp.Expr) -> exp.Expr:
     return exp.Exists(this=select([exp.convert(1)], source, alias).where(*conditions))
 

@@ -1,0 +1,38 @@
+"""Reviews what a stage asks of its connection."""
+
+from collections.abc import Iterator
+
+from patternops_core.compiler.scope import Scope
+from patternops_core.contracts.provider import Ability, Provider
+from patternops_core.definition.document import Place
+from patternops_core.definition.pipeline import Acquire, Publish
+from patternops_core.definition.problems import advice
+from patternops_core.sql.analysis import WINDOW_PARAMETERS
+
+_LACKS = {"files": "has no files", "query": "takes no parameters"}
+
+
+def unmet_needs(use: Acquire | Publish, provider: Provider) -> Iterator[tuple[Place, str]]:
+    if not isinstance(use, Acquire):
+        return
+    incremental = use.incremental
+    needs: list[tuple[Place, object, Ability, str]] = [
+        (("partition",), use.partition, "files", "filter with `where`"),
+        (("ready",), use.ready, "files", "remove `ready`"),
+        (("incremental",), incremental and incremental.by, "files", "give a `cursor`"),
+        (("query",), use.query, "query", "filter with `where`"),
+        (("incremental", "parameter"), incremental and incremental.parameter, "query", "remove `parameter`"),
+    ]
+    for place, asked, ability, mend in needs:
+        if asked and ability not in provider.can:
+            yield place, f"a `{provider.name}` connection {_LACKS[ability]}; {mend}"
+
+
+def review_query(scope: Scope, name: str) -> None:
+    acquire, known = scope.pipeline.stages[name].acquire, [*scope.pipeline.parameters, *WINDOW_PARAMETERS]
+    for key, parameter in acquire.query_parameters.items() if acquire else ():
+        if parameter not in known:
+            mend = advice(parameter, known, "declare it under `parameters`")
+            scope.document.report(
+                ("stages", name, "acquire", "query", key), f"unknown parameter `${parameter}`; {mend}"
+            )
