@@ -107,10 +107,8 @@ def _review(profile: Profile, document: Document, place: Place) -> None:
             "a production profile cannot keep data in the project's folder, which deployments replace; "
             "set `home` or PATTERNOPS_HOME",
         )
-    if profile.state and not profile.state.url.startswith(("sqlite:", "${")):
-        message = (
-            "state in a database other than SQLite is not supported in this release; use a `sqlite:///` URL"
-        )
+    if profile.state and not profile.state.url.startswith(("sqlite:", "postgres", "${")):
+        message = "state is kept in SQLite or PostgreSQL; write a `sqlite:///` or a `postgresql://` URL"
         document.report((*place, "state", "url"), message)
     _review_references(profile.with_, document, (*place, "with"))
 

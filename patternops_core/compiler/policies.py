@@ -13,6 +13,8 @@ def resolve_policy(scope: Scope, name: str, inputs: list[str]) -> StagePolicy:
     stage = scope.pipeline.stages[name]
     own = _stated(stage.policy)
     stated = _stated(scope.pipeline.policy) | own
+    if stage.in_place:
+        stated["quarantine_limit"] = "0"
     if "delay" in stated:
         stated.setdefault("max_delay", max(stated["delay"], StagePolicy().max_delay))
     policy = StagePolicy(**stated)

@@ -89,6 +89,7 @@ class StageCompiler:
             policy=resolve_policy(scope, self.name, self.inputs),
             inputs=tuple(self.inputs),
             referenced=tuple(self.referenced),
+            in_place={each.dataset: each for each in self._read_plans() if each.definition.in_place},
             input_types=self._input_types(),
             sql=text,
             connection=connection,
@@ -198,17 +199,12 @@ class StageCompiler:
                     ("tests", name, "given"), f"`given` must have rows for exactly {listed(short.values())}"
                 )
 
+    def _read_plans(self) -> list[StagePlan]:
+        return list(filter(None, map(self.scope.planned.get, [*self.inputs, *self.referenced])))
+
     def _input_types(self) -> dict[str, dict[str, str]]:
-        known = (
-            self.scope.planned.get(dataset)
-            for dataset in [*self.inputs, *self.referenced]
-            if self.stage.tests
-        )
-        return {
-            plan.dataset: {each.name: each.type for each in plan.columns if each.type}
-            for plan in known
-            if plan
-        }
+        plans = self._read_plans() if self.stage.tests else []
+        return {plan.dataset: {each.name: each.type for each in plan.columns if each.type} for plan in plans}
 
     def _review_mask_key(self) -> None:
         environment = self.scope.settings.environment

@@ -47,6 +47,8 @@ def review_writing(scope: Scope, name: str, inputs: list[str], known: KnownColum
         problems += _increment_problems(scope, stage, inputs)
     if stage.acquire:
         problems += _acquire_problems(stage, stage.acquire, schedule.timezone)
+    if stage.in_place:
+        problems += _in_place_problems(stage)
     if stage.writes_window and schedule.cron and not schedule.catch_up:
         mend = "add `catch_up` to the schedule: `all`, `latest` or `none`"
         mode: Place = ("publish", "write", "mode") if stage.publish else ("write", "mode")
@@ -108,7 +110,10 @@ def _increment_problems(scope: Scope, stage: Stage, inputs: list[str]) -> _Probl
             ),
         )
     if stage.transform and (incremental := stage.transform.incremental):
-        if dataset_name(incremental.changes, scope.pipeline.pipeline) not in inputs:
+        changed = dataset_name(incremental.changes, scope.pipeline.pipeline)
+        if changed in scope.planned and scope.planned[changed].definition.in_place:
+            yield ("transform", "incremental", "changes"), "a `copy: false` dataset keeps no changes; copy it"
+        if changed not in inputs:
             yield (
                 ("transform", "incremental", "changes"),
                 f"the SQL does not read this; use one of {listed(inputs)}",
@@ -118,6 +123,18 @@ def _increment_problems(scope: Scope, stage: Stage, inputs: list[str]) -> _Probl
                 ("transform", "incremental"),
                 "`pass_through` would send the whole input again; use `continue`",
             )
+
+
+def _in_place_problems(stage: Stage) -> _Problems:
+    asked: dict[Place, object] = {
+        ("acquire", "incremental"): stage.incremental,
+        ("write",): stage.write.model_fields_set,
+        ("policy", "quarantine"): stage.policy.quarantine.limit,
+        **{("columns", name, "mask"): each.mask for name, each in stage.columns.items()},
+        **{("checks", name, "on_fail"): each.on_fail == "quarantine" for name, each in stage.checks.items()},
+    }
+    for place in (place for place, value in asked.items() if value):
+        yield place, "with `copy: false` no row is stored, masked or held back; remove this, or copy the rows"
 
 
 def _acquire_problems(stage: Stage, acquire: Acquire, zone: str) -> _Problems:

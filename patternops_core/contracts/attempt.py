@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlglot import exp
 
-from patternops_core.contracts.backend import Backend, Snapshot
+from patternops_core.contracts.backend import Backend, Snapshot, TypedValues
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.plan import StagePlan
 from patternops_core.contracts.relation import Relation
@@ -56,25 +56,29 @@ class Increment:
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
     id: str
-    number: int
+    number: int = 1
     stage: StagePlan
     run: Run
     zone: str
-    parameters: Mapping[str, Any]
+    typed_parameters: TypedValues
     backend: Backend
     head: Snapshot
     """The stage's own dataset, as it was when the attempt began. Empty under a full refresh."""
-    full_refresh: bool
-    backfill: bool
+    full_refresh: bool = False
+    backfill: bool = False
     inputs: Mapping[str, Input]
     bind_mask_key: Callable[[], str]
     """Makes the key available to `hash` expressions, and returns its id."""
-    warn: Callable[[str], None]
-    record: Callable[[Decision], None]
-    progress: Callable[[int], None]
+    warn: Callable[[str], None] = lambda message: None
+    record: Callable[[Decision], None] = lambda decision: None
+    progress: Callable[[int], None] = lambda rows: None
     """Takes the number of rows read so far."""
     check_deadline: Callable[[], None]
     """Raises once the attempt is out of time."""
     scratch: Path
     on_close: Callable[[Callable[[], None]], object]
     """Takes a function to call when the attempt ends."""
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {name: value for name, (value, _) in self.typed_parameters.items()}

@@ -64,6 +64,15 @@ class LastBatch(Data):
     version: int
 
 
+class InPlace(Data):
+    """What a `copy: false` stage was run with, so that a reader can ask its source the same."""
+
+    zone: str
+    now: datetime
+    parameters: dict[str, tuple[str, str]]
+    """Each as text, with its type."""
+
+
 class DatasetState(Data):
     """A dataset, as a commit leaves it."""
 
@@ -84,6 +93,8 @@ class DatasetState(Data):
     """The last version in which `delete_when` may have removed a key."""
     batch: LastBatch | None = None
     """For a dataset that each run replaces: the commit that last did."""
+    in_place: InPlace | None = None
+    """If set, no rows are stored."""
 
     @property
     def has_data(self) -> bool:

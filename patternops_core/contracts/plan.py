@@ -74,6 +74,8 @@ class StagePlan(Data):
     """The datasets that its rows come from."""
     referenced: tuple[str, ...] = ()
     """The datasets that its checks refer to."""
+    in_place: dict[str, "StagePlan"] = {}
+    """Those of both that are `copy: false`, with the stage that reads and checks each."""
     input_types: dict[str, dict[str, str]] = {}
     """For its tests: the known column types of each dataset that it reads."""
     sql: str | None = None

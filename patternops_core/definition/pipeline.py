@@ -239,8 +239,6 @@ class Read(Model):
 class Acquire(Model):
     """Read rows from a connection."""
 
-    unsupported = ("copy",)
-
     from_: Name = Field(default=LOCAL_CONNECTION, alias="from")
     """A connection in the profile. `local` is the pipeline file's folder."""
     object: RelativeName
@@ -254,6 +252,8 @@ class Acquire(Model):
     partition: Partition | None = None
     ready: RelativeName | None = None
     """A marker file, such as `_SUCCESS`, without which a folder is not read yet."""
+    copy_: bool = Field(default=True, alias="copy")
+    """If false, the rows stay where they are, and are checked whenever they are read."""
 
     @property
     def query_parameters(self) -> dict[str, str]:
@@ -330,6 +330,10 @@ class Stage(Model):
     @property
     def incremental(self) -> bool:
         return any(verb and verb.incremental for verb in (self.acquire, self.transform))
+
+    @property
+    def in_place(self) -> bool:
+        return self.acquire is not None and not self.acquire.copy_
 
     @property
     def cursor(self) -> str | None:

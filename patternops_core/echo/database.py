@@ -1,58 +1,107 @@
-"""The connection to the state database."""
+"""The connection to the state database: a SQLite file, or PostgreSQL when machines share it."""
 
+import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, NullPool, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, func, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
-from patternops_core.contracts.errors import TerminalError, TransientError
+from patternops_core.contracts.errors import StageError, TerminalError, TransientError
 from patternops_core.echo.migrations import migrate
 
 _LOCK_WAIT_SECONDS = 120
+_URL_FORMS = "write it like sqlite:///state.db or postgresql://user:password@host/database"
+_REFUSALS = (
+    "authentication failed",
+    "does not exist",
+    "no pg_hba.conf entry",
+    "SSL was required",
+    "certificate",
+)
 
 
-def state_file(url: str | None, root: Path, home: Path) -> Path:
-    if url is None:
-        return home / "state.db"
+def state_url(text: str | None, root: Path, home: Path) -> URL:
+    if text is None:
+        return URL.create("sqlite", database=str(home / "state.db"))
     try:
-        parsed = make_url(url)
+        url = make_url(text)
     except (ArgumentError, ValueError):
-        raise TerminalError("`state.url` is not a database URL; write it like sqlite:///state.db") from None
-    if parsed.get_backend_name() != "sqlite" or parsed.database in (None, "", ":memory:") or parsed.query:
-        raise TerminalError(
-            "this release keeps state in a SQLite file only; write `state.url` like sqlite:///state.db"
-        )
-    return root / str(parsed.database)
+        raise TerminalError(f"`state.url` is not a database URL; {_URL_FORMS}") from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return _with_tls(url.set(drivername="postgresql+psycopg"))
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:") or url.query:
+        raise TerminalError(f"state is kept in a SQLite file or in PostgreSQL; {_URL_FORMS}")
+    return URL.create("sqlite", database=str(root / str(url.database)))
+
+
+def file_of(url: URL) -> Path | None:
+    return Path(str(url.database)) if url.drivername == "sqlite" else None
 
 
 class Database:
-    def __init__(self, file: Path) -> None:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        self._engine = create_engine(
-            URL.create("sqlite", database=str(file)),
-            connect_args={"timeout": _LOCK_WAIT_SECONDS},
-            poolclass=NullPool,  # Nothing stays open across an orchestrator's fork.
-            hide_parameters=True,
-        )
-        event.listen(self._engine, "connect", _leave_transactions_to_us)
-        event.listen(self._engine, "begin", _take_the_write_lock)
-        with self.transaction() as connection:
+    def __init__(self, url: URL) -> None:
+        self._file = file_of(url)
+        self._engine = _sqlite(self._file, url) if self._file else _postgres(url)
+        with self.transaction("format") as connection:
             migrate(connection)
 
     @contextmanager
-    def transaction(self) -> Iterator[Connection]:
+    def transaction(self, subject: str | None = None) -> Iterator[Connection]:
+        """Transactions on one subject take turns. In SQLite, all do."""
         try:
             with self._engine.begin() as connection:
+                if subject and not self._file:
+                    digest = hashlib.sha256(f"patternops {subject}".encode()).digest()
+                    lock = int.from_bytes(digest[:8], signed=True)
+                    connection.execute(select(func.pg_advisory_xact_lock(lock)))
                 yield connection
-        except OperationalError as error:
-            raise TransientError(f"the state database cannot be used: {error.orig}") from None
         except DBAPIError as error:
-            raise TerminalError(
-                f"the state database is damaged ({error.orig}); restore it, or move it away"
-            ) from None
+            raise self._classified(error) from None
+
+    def _classified(self, error: DBAPIError) -> StageError:
+        cause = next(iter(str(error.orig).splitlines()), "no reason was given")
+        if isinstance(error, OperationalError) and not any(sign in cause for sign in _REFUSALS):
+            return TransientError(f"the state database cannot be used: {cause}")
+        if self._file:
+            return TerminalError(f"the state database is damaged ({cause}); restore it, or move it away")
+        return TerminalError(
+            f"the state database cannot be used: {cause}; mend `state.url`, or its user's rights"
+        )
+
+
+def _with_tls(url: URL) -> URL:
+    host = str(url.query.get("host") or url.host or os.environ.get("PGHOST", "/"))
+    nearby = host.startswith("/") or host in ("localhost", "127.0.0.1", "::1")
+    stated = "sslmode" in url.query or os.environ.get("PGSSLMODE")
+    return url if nearby or stated else url.update_query_dict({"sslmode": "require"})
+
+
+def _postgres(url: URL) -> Engine:
+    if find_spec("psycopg") is None:
+        raise TerminalError("state in PostgreSQL needs `psycopg`; run: pip install 'patternops[postgres]'")
+    patience = {} if "connect_timeout" in url.query else {"connect_timeout": 15}
+    # Each statement must see what was committed before its lock was granted.
+    return create_engine(
+        url, connect_args=patience, isolation_level="READ COMMITTED", poolclass=NullPool, hide_parameters=True
+    )
+
+
+def _sqlite(file: Path, url: URL) -> Engine:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    engine = create_engine(
+        url,
+        connect_args={"timeout": _LOCK_WAIT_SECONDS},
+        poolclass=NullPool,  # Nothing stays open across an orchestrator's fork.
+        hide_parameters=True,
+    )
+    event.listen(engine, "connect", _leave_transactions_to_us)
+    event.listen(engine, "begin", _take_the_write_lock)
+    return engine
 
 
 def _leave_transactions_to_us(connection: Any, _record: Any) -> None:

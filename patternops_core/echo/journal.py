@@ -1,6 +1,7 @@
 """Writes one run's record."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -25,7 +26,7 @@ class Journal:
 
     def join(self, proposed: Run, orchestrator: str, stages: Mapping[str, int]) -> Run:
         """Begin the run as proposed, unless it has begun. `stages` gives the position of each one to run."""
-        with self._database.transaction() as connection:
+        with self._transaction() as connection:
             row = connection.execute(tables.runs.select().where(self._in(tables.runs))).one_or_none()
             if row is None:
                 window, parameters = proposed.window, dict(proposed.parameters)
@@ -51,17 +52,17 @@ class Journal:
         )
 
     def results(self) -> dict[str, StageResult]:
-        with self._database.transaction() as connection:
+        with self._transaction() as connection:
             return {
                 name: StageResult.model_validate(row.result) for name, row in self._stages(connection).items()
             }
 
     def notes(self) -> dict[str, dict[str, Any]]:
-        with self._database.transaction() as connection:
+        with self._transaction() as connection:
             return {name: row.notes for name, row in self._stages(connection).items()}
 
     def start(self, stage: str, attempt: int, attempt_id: str) -> None:
-        with self._database.transaction() as connection:
+        with self._transaction() as connection:
             rows = self._stages(connection)
             if rows[stage].status == Status.RUNNING:
                 self._add_event(connection, stage, attempt, "superseded", "an earlier attempt had not ended")
@@ -75,11 +76,11 @@ class Journal:
     def renew(self, attempt_id: str) -> None:
         stages = tables.stages
         held = and_(self._in(stages), stages.c.attempt_id == attempt_id, stages.c.status == Status.RUNNING)
-        with self._database.transaction() as connection:
+        with self._transaction() as connection:
             connection.execute(stages.update().where(held).values(lease_until=_now() + LEASE))
 
     def decided(self, stage: str, attempt: int, decision: Decision) -> None:
-        with self._database.transaction() as connection:
+        with self._transaction() as connection:
             self._add_decision(connection, stage, attempt, decision)
 
     def finish(
@@ -92,7 +93,7 @@ class Journal:
         if_expired: bool = False,
     ) -> None:
         """End an attempt, and with it the stages that can no longer run."""
-        with self._database.transaction() as connection:
+        with self._transaction() as connection:
             rows = self._stages(connection)
             row = rows[result.stage]
             if if_expired and not (
@@ -112,11 +113,14 @@ class Journal:
                     self._skip(connection, rows[name], decision, result.stage)
 
     def skip(self, stage: str, decision: Decision) -> StageResult:
-        with self._database.transaction() as connection:
+        with self._transaction() as connection:
             row = self._stages(connection)[stage]
             if row.status != Status.SKIPPED and can_move(Status(row.status), Status.SKIPPED):
                 self._skip(connection, row, decision, None)
         return self._result(stage, Status.SKIPPED, decision=decision)
+
+    def _transaction(self) -> AbstractContextManager[Connection]:
+        return self._database.transaction(f"run {self._key}")
 
     def _skip(self, connection: Connection, row: Row[Any], decision: Decision, cause: str | None) -> None:
         self._move(
@@ -158,7 +162,13 @@ class Journal:
     def _add_event(
         self, connection: Connection, stage: str, attempt: int, kind: str, message: str, **more: Any
     ) -> None:
-        event = {"at": _now(), "stage": stage, "attempt": attempt, "kind": kind, "message": message}
+        event = {
+            "at": _now(),
+            "stage": stage,
+            "attempt": attempt,
+            "kind": kind,
+            "message": message.replace("\0", ""),
+        }
         connection.execute(tables.events.insert(), {**self._key, **event, **more})
 
     def _stages(self, connection: Connection) -> dict[str, Row[Any]]:

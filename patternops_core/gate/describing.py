@@ -8,6 +8,7 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.backend import STORED, Change, Snapshot
 from patternops_core.contracts.manifest import (
     DatasetState,
+    InPlace,
     LastBatch,
     Manifest,
     attachment_name,
@@ -21,7 +22,7 @@ from patternops_core.gate.candidate import Candidate
 from patternops_core.gate.evolution import evolved_columns, terms_of
 from patternops_core.gate.history import write_history
 from patternops_core.gate.holding import Holding
-from patternops_core.sql.build import any_of, cast, column, named, select
+from patternops_core.sql.build import any_of, cast, column, named, select, value_text
 from patternops_core.sql.measures import count_rows
 
 
@@ -77,6 +78,7 @@ class Description:
             else kept.batch
             if candidate.replayed
             else None,
+            in_place=_in_place(attempt) if self._stage.in_place else None,
         )
         change = Change(
             add=write.add,
@@ -88,6 +90,9 @@ class Description:
 
     def _plan_write(self, target: writes.Target) -> writes.PlannedWrite:
         attempt, staged, replayed = self._attempt, self._candidate.staged, self._candidate.replayed
+        if self._stage.in_place:
+            checked = writes.add_all(attempt, staged, target)
+            return writes.PlannedWrite(select([exp.Star()], checked.add).where(exp.false()), checked.written)
         match self._stage.write_mode:
             case "merge":
                 return writes.merge(attempt, staged, target)
@@ -158,3 +163,9 @@ class Description:
             passed_through=candidate.passed_through,
             state=state,
         )
+
+
+def _in_place(attempt: Attempt) -> InPlace:
+    values = attempt.typed_parameters.items()
+    texts = {name: (value_text(value), type_) for name, (value, type_) in values if value is not None}
+    return InPlace(zone=attempt.zone, now=attempt.run.now, parameters=texts)

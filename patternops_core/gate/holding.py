@@ -85,7 +85,7 @@ class Holding:
     def _new(self, *, breach: bool) -> _Batches:
         run, staged = self.attempt.run, self.candidate.staged
         rows = self.candidate.measured.counts.quarantined
-        if rows and not self.candidate.replayed:
+        if rows and not (self.candidate.replayed or self.attempt.stage.definition.in_place):
             yield QuarantineBatch(
                 attachment=self.attach(
                     "held", quarantine.numbered(staged.quarantined(), run.id, self.version)

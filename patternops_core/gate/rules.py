@@ -33,6 +33,8 @@ class Rule:
     """For a rule that compares rows: what to stage for the comparison. It holds no masked value."""
     compare: Callable[[exp.Expr, Relation], exp.Expr] | None = None
     """From the staged key and the staged rows to whether the rule is broken."""
+    within_batch: bool = False
+    """Whether it compares a row only with the batch's other rows."""
 
 
 def row_rules(attempt: Attempt, typed: Typed) -> Iterator[Rule]:
@@ -149,7 +151,9 @@ def _unique(attempt: Attempt, typed: Typed, name: str, names: Sequence[str], che
         return fill("coalesce($found, false)", found=staged_key.isin(query=repeated))
 
     staged_key = if_judged(typed, names, _digest(attempt, key) if is_masked else key, exp.null())
-    return Rule(name, check.action, _null_breaks(typed, names, key, check), staged_key, is_repeated)
+    return Rule(
+        name, check.action, _null_breaks(typed, names, key, check), staged_key, is_repeated, within_batch=True
+    )
 
 
 def _references(attempt: Attempt, typed: Typed, name: str, references: References, check: Check) -> Rule:

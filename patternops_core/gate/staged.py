@@ -73,5 +73,9 @@ def flag(rule: str) -> exp.Column:
     return column(f"_broken_{rule}")
 
 
+def key_of(rule: str) -> exp.Column:
+    return column(f"_key_{rule}")
+
+
 def any_quarantining(rules: Sequence[Rule]) -> exp.Expr:
     return any_of(flag(rule.name) for rule in rules if rule.on_fail == "quarantine")

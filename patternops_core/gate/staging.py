@@ -18,7 +18,7 @@ from patternops_core.gate.columns import GateColumn, settle_columns
 from patternops_core.gate.respelling import stage_as_spelt
 from patternops_core.gate.row_digests import row_digests
 from patternops_core.gate.rules import Rule, row_condition, row_rules
-from patternops_core.gate.staged import DELETES, Staged, any_quarantining, flag
+from patternops_core.gate.staged import DELETES, Staged, any_quarantining, flag, key_of
 from patternops_core.gate.typed import Typed, apply_types
 from patternops_core.sql.build import column, fill, named, select
 from patternops_core.sql.filters import conjuncts
@@ -56,7 +56,7 @@ def _stage(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]) ->
 def compare_rows(attempt: Attempt, staged: Staged) -> Staged:
     """Applies the rules that compare a row with others."""
     comparisons = {
-        rule.name: rule.compare(_key(rule), staged.relation) for rule in staged.rules if rule.compare
+        rule.name: rule.compare(key_of(rule.name), staged.relation) for rule in staged.rules if rule.compare
     }
     if comparisons:
         staged = staged.flagged(attempt.backend, comparisons)
@@ -83,7 +83,7 @@ def _scan(typed: Typed, rules: Sequence[Rule], extras: Mapping[str, exp.Expr], w
         if each.converted and not each.mask:
             texts[f"_held_{name}"] = typed.source_text(name)
     values += [named(rule.broken, flag(rule.name).name) for rule in rules]
-    values += [named(rule.key, _key(rule).name) for rule in rules if rule.key]
+    values += [named(rule.key, key_of(rule.name).name) for rule in rules if rule.key]
     judged = select([*values, *(text.copy() for text in texts.values())], typed.relation).where(
         wanted, copy=False
     )
@@ -94,7 +94,3 @@ def _scan(typed: Typed, rules: Sequence[Rule], extras: Mapping[str, exp.Expr], w
     )
     kept = [named(fill("case when _may_be_held then $text end", text=texts[name]), name) for name in texts]
     return select([*(value.alias_or_name for value in values), *kept], marked)
-
-
-def _key(rule: Rule) -> exp.Column:
-    return column(f"_key_{rule.name}")

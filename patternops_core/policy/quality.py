@@ -29,7 +29,10 @@ def decide_batch(stage: StagePlan, facts: BatchFacts) -> Decision:
         if stage.sql and worst[0].name.endswith(".type"):
             mend = "a value is never rounded into a type, so round or cast it in the SQL"
         objections.append(
-            f"{tally} ({causes}), over the limit of {limit}; {mend}, or raise `policy.quarantine.limit`"
+            f"{counts.quarantined:,} of {judged:,} rows fail ({causes}), and `copy: false` holds none back; "
+            "mend the source, or give the check `on_fail: warn`"
+            if stage.definition.in_place
+            else f"{tally} ({causes}), over the limit of {limit}; {mend}, or raise `policy.quarantine.limit`"
         )
     objections += [
         f"the check `{check.name}` failed: {check.detail}"

@@ -1,27 +1,24 @@
 """Which version of a dataset a stage reads."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
-from patternops_core.contracts.attempt import Input, Run
-from patternops_core.contracts.backend import Backend, Ledger, Snapshot
-from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.attempt import Run
+from patternops_core.contracts.backend import Ledger, Snapshot
 from patternops_core.contracts.manifest import window_key
 from patternops_core.contracts.plan import Plan, StagePlan
 
 
-def open_input(
-    backend: Backend, plan: Plan, stage: StagePlan, run: Run, dataset: str, warn: Callable[[str], None]
-) -> Input:
-    head = backend.ledger.head(dataset)
-    snapshot = _of_this_run(backend.ledger, plan, stage, run, dataset) or head
-    if snapshot.manifest is None or not snapshot.state.has_data:
-        raise TerminalError(f"it reads {dataset}, which has no data yet; run that stage first")
-    newer = head.manifest and head.manifest.mode and head.manifest.version > snapshot.manifest.version
+def version_to_read(
+    ledger: Ledger, plan: Plan, stage: StagePlan, run: Run, dataset: str, warn: Callable[[str], None]
+) -> Snapshot:
+    head = ledger.head(dataset)
+    own = _of_this_run(ledger, plan, stage, run, dataset)
+    newer = (
+        own and own.manifest and head.manifest and head.manifest.mode and head.manifest.id > own.manifest.id
+    )
     if newer and stage.definition.write_mode == "replace":
         warn(f"it reads this run's version of {dataset}, not the latest; a new run brings it up to date")
-    untyped = frozenset(each.name for each in snapshot.state.columns if not each.settled)
-    return Input(snapshot, replace(backend.read(snapshot), untyped=untyped), snapshot.manifest.version)
+    return own or head
 
 
 def _of_this_run(ledger: Ledger, plan: Plan, stage: StagePlan, run: Run, dataset: str) -> Snapshot | None:

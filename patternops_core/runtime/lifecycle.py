@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-from patternops_core.contracts.attempt import Attempt, Increment, Run
-from patternops_core.contracts.backend import Snapshot
+from patternops_core.contracts.attempt import Attempt, Increment, Input, Run
+from patternops_core.contracts.backend import Backend, Snapshot
 from patternops_core.contracts.errors import CommitConflictError, QualityBreachError, TerminalError
 from patternops_core.contracts.manifest import Manifest, QuarantineBatch
 from patternops_core.contracts.plan import Plan, StagePlan
@@ -24,17 +24,16 @@ from patternops_core.gate.publishing import publish_dataset
 from patternops_core.gate.replay import replay_candidate
 from patternops_core.gate.staged import Staged
 from patternops_core.gate.staging import compare_rows, scan_batch
-from patternops_core.intake.acquire import acquire_batch
-from patternops_core.intake.selection import select_parts
 from patternops_core.pathway.transform import pass_through_batch, transform_batch
 from patternops_core.pathway.user_code import stage_context, user_batch
 from patternops_core.registry.stages import load_stage, read_options
+from patternops_core.runtime.attempts import open_attempt
 from patternops_core.runtime.clocks import Deadline
-from patternops_core.runtime.inputs import open_input
+from patternops_core.runtime.inputs import version_to_read
+from patternops_core.runtime.loading import load
+from patternops_core.runtime.reading import as_input
 from patternops_core.runtime.request import RunRequest, typed_parameters
 from patternops_core.runtime.workspace import Workspace
-from patternops_core.sql.binding import NOW
-from patternops_core.sql.masks import key_id, key_values
 
 
 @dataclass
@@ -111,55 +110,40 @@ class Lifecycle:
     ) -> Iterator[tuple[Attempt, Snapshot]]:
         run, zone = self.run, self.plan.definition.schedule.timezone
         parameters = typed_parameters(self.plan, {**self.request.parameters, **run.parameters})
-        with (
-            ExitStack() as closers,
-            self.workspace.backend(zone) as backend,
-            deadline.enforced_by(backend.interrupt),
-        ):
-            times = {"window_start": run.window.start, "window_end": run.window.end, NOW: run.now}
-            backend.bind({**parameters, **{name: (time, "timestamp") for name, time in times.items()}})
-            inputs = {
-                dataset: open_input(backend, self.plan, self.stage, self.run, dataset, self.findings.warn)
-                for dataset in (self.stage.reads if reads is None else reads)
-            }
+
+        def open_inputs(backend: Backend) -> dict[str, Input]:
+            inputs = {}
+            for dataset in self.stage.reads if reads is None else reads:
+                snapshot = version_to_read(
+                    backend.ledger, self.plan, self.stage, run, dataset, self.findings.warn
+                )
+                inputs[dataset] = as_input(
+                    self.workspace, deadline, backend, self.stage.in_place.get(dataset), snapshot
+                )
             self.findings.inputs = {dataset: each.version for dataset, each in inputs.items()}
+            return inputs
 
-            @cache
-            def bind_mask_key() -> str:
-                key = self.workspace.mask_key()
-                backend.bind(key_values(key))
-                return key_id(key)
-
-            head, full_refresh = backend.ledger.head(self.stage.dataset), self.request.full_refresh
-            attempt = Attempt(
+        with open_attempt(self.workspace, self.stage, run, zone, parameters, deadline, open_inputs) as opened:
+            request = self.request
+            attempt = replace(
+                opened,
                 id=self.attempt_id,
-                number=self.request.attempt,
-                stage=self.stage,
-                run=run,
-                zone=zone,
-                parameters={name: value for name, (value, _) in parameters.items()},
-                backend=backend,
-                head=Snapshot(head.dataset, None) if full_refresh else head,
-                full_refresh=full_refresh,
-                backfill=self.request.backfill,
-                inputs=inputs,
-                bind_mask_key=bind_mask_key,
+                number=request.attempt,
+                head=Snapshot(self.stage.dataset, None) if request.full_refresh else opened.head,
+                full_refresh=request.full_refresh,
+                backfill=request.backfill,
                 warn=self.findings.warn,
-                record=partial(self.journal.decided, self.stage.name, self.request.attempt),
-                progress=self.request.progress,
-                check_deadline=deadline.check,
-                scratch=self.workspace.site.home / "scratch",
-                on_close=closers.callback,
+                record=partial(self.journal.decided, self.stage.name, request.attempt),
+                progress=request.progress,
             )
-            yield attempt, head
+            yield attempt, opened.head
 
     def _execute(self, attempt: Attempt, doer: Any) -> tuple[Staged, Increment, dict[str, Any]]:
         """The batch, scanned into staging; what it adds to the stage's progress; and its notes."""
         if doer is None:
             return scan_batch(attempt, pass_through_batch(attempt)), Increment(), {}
         if acquire := self.stage.definition.acquire:
-            parts, increment = select_parts(attempt, acquire, doer)
-            return scan_batch(attempt, acquire_batch(attempt, acquire, parts)), increment, {}
+            return *load(attempt, acquire, doer), {}
         if self.stage.sql:
             batch, increment = transform_batch(attempt, self.stage.sql)
             return scan_batch(attempt, batch), increment, {}
@@ -196,4 +180,11 @@ class Lifecycle:
             self.findings.manifest = commit(attempt, candidate, head)
         except QualityBreachError:
             self.findings.counts = candidate.counts(written=0)
+            _drop_checkpoints(attempt)  # The source is about to be mended.
             raise
+        _drop_checkpoints(attempt)
+
+
+def _drop_checkpoints(attempt: Attempt) -> None:
+    if (acquire := attempt.stage.definition.acquire) and acquire.incremental and not attempt.backfill:
+        attempt.backend.ledger.drop_checkpoints(attempt.stage.dataset)

@@ -5,15 +5,16 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import Any
+
+from sqlalchemy import URL
 
 from patternops_core import disk
 from patternops_core.contracts.backend import Backend, Engine, FileStore
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.plan import Binding, Environment
 from patternops_core.contracts.provider import Kind, Site
-from patternops_core.echo.database import Database, state_file
+from patternops_core.echo.database import Database, file_of, state_url
 from patternops_core.registry import providers
 from patternops_core.runtime.secrets import Secrets
 
@@ -32,13 +33,22 @@ class Workspace:
         return Site(root, Site(root, root).folder(home))
 
     @cached_property
-    def state_file(self) -> Path:
-        return state_file(self.secrets.resolve(self.environment.state_url), self.site.root, self.site.home)
+    def state_url(self) -> URL:
+        url = state_url(self.secrets.resolve(self.environment.state_url), self.site.root, self.site.home)
+        if url.password:
+            self.secrets.hide(url.password, "[password]")
+        return url
+
+    @property
+    def has_state(self) -> bool:
+        """False if opening it would create a file."""
+        file = file_of(self.state_url)
+        return file is None or file.exists()
 
     @cached_property
     def state(self) -> Database:
         disk.make_folder(self.site.home)
-        return Database(self.state_file)
+        return Database(self.state_url)
 
     @cached_property
     def store(self) -> FileStore:

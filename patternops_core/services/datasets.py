@@ -5,13 +5,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from patternops_core.compiler.project import Project
 from patternops_core.contracts.backend import Backend
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.manifest import Manifest
-from patternops_core.contracts.plan import Plan
+from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.relation import QUARANTINE_SUFFIX, REASONS, RUN_ID, SOURCE, Relation, Rows
 from patternops_core.definition.problems import UsageError, listed, shown_path
 from patternops_core.gate.quarantine import own_columns, read_quarantine
+from patternops_core.runtime.clocks import Deadline
+from patternops_core.runtime.reading import as_input
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.analysis import parse_query
 from patternops_core.sql.binding import NOW, bind_query
@@ -28,7 +31,7 @@ def query(workspace: Workspace, sql: str) -> Iterator[Rows]:
     _require_datasets(workspace, list(parsed.datasets))
     with workspace.backend() as backend:
         backend.bind({NOW: (datetime.now(UTC), "timestamp")})
-        relations = {name: _read(backend, name) for name in parsed.datasets}
+        relations = {name: _read(workspace, backend, name) for name in parsed.datasets}
         # In a quarantine, where a row came from is part of what there is to see.
         shown = {name for name in relations if name.endswith(QUARANTINE_SUFFIX)}
         try:
@@ -58,7 +61,7 @@ def _require_datasets(workspace: Workspace, names: list[str]) -> None:
         raise UsageError(f"the dataset `{name}` is unknown, or has no data yet; there are {listed(stored)}")
 
 
-def _read(backend: Backend, name: str) -> Relation:
+def _read(workspace: Workspace, backend: Backend, name: str) -> Relation:
     dataset = name.removesuffix(QUARANTINE_SUFFIX)
     head = backend.ledger.head(dataset)
     if head.manifest and dataset != name:
@@ -68,4 +71,12 @@ def _read(backend: Backend, name: str) -> Relation:
         )
     if not head.state.has_data:
         raise UsageError(f"{dataset} has no data yet, as no batch was accepted; `patternops status` says why")
-    return backend.read(head)
+    stage = _stage_of(workspace, dataset) if head.state.in_place else None
+    return as_input(workspace, Deadline(None), backend, stage, head).relation
+
+
+def _stage_of(workspace: Workspace, dataset: str) -> StagePlan | None:
+    pipeline, _, name = dataset.partition(".")
+    project = Project(workspace.environment.root, workspace.environment.profile)
+    files = project.files_by_name.get(pipeline)
+    return project.compile(files[0]).stages.get(name) if files else None

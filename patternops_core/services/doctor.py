@@ -11,6 +11,7 @@ from patternops_core.contracts.errors import StageError, TerminalError, classify
 from patternops_core.contracts.plan import Binding
 from patternops_core.contracts.provider import Kind
 from patternops_core.definition.problems import listed, shown_path
+from patternops_core.echo.database import file_of
 from patternops_core.echo.history import recent_runs
 from patternops_core.registry import providers
 from patternops_core.runtime.workspace import Workspace
@@ -75,9 +76,10 @@ def _pipelines(path: Path, profile: str | None) -> str:
 
 
 def _state(workspace: Workspace) -> str:
-    if not workspace.state_file.exists():
-        return f"SQLite, to be created at {workspace.state_file}"
+    file = file_of(workspace.state_url)
+    if not workspace.has_state:
+        return f"SQLite, to be created at {file}"
     last = recent_runs(workspace.state, 1)
-    return f"SQLite at {workspace.state_file}" + (
+    return (f"SQLite at {file}" if file else "PostgreSQL") + (
         f", last run {last[0].started_at:%Y-%m-%d %H:%M} UTC" if last else ""
     )

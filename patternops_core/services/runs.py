@@ -66,7 +66,7 @@ def _requests(plans: list[Plan], options: RunOptions, run_id: str) -> Iterator[t
 def past_runs(path: Path, profile: str | None, limit: int, run_id: str | None) -> list[RunRecord]:
     """The project's runs, newest first; for a pipeline file, only its own."""
     workspace = open_project(path, profile)
-    if not workspace.state_file.exists():
+    if not workspace.has_state:
         runs = []
     else:
         catch_up(workspace.state, workspace.store)
@@ -81,7 +81,7 @@ def _checked(plan: Plan, request: RunRequest, *, resumed: bool) -> RunRequest:
     workspace = Workspace(plan.environment)
     earlier = (
         recent_runs(workspace.state, 1, [plan.name], request.run_id)
-        if resumed and workspace.state_file.exists()
+        if resumed and workspace.has_state
         else []
     )
     if not earlier:

@@ -109,7 +109,9 @@ def _fed(stage: StagePlan, rows: _Rows, folder: Path) -> StagePlan:
         writer.writerows(rows)
     spellings = acquire.read.model_dump(include={"decimal", "date_order", "nulls", "timezone"})
     read = Read(**spellings, delimiter=",", header_row=1)
-    acquire = acquire.model_copy(update={"object": file.name, "read": read, "partition": None, "ready": None})
+    acquire = acquire.model_copy(
+        update={"object": file.name, "read": read, "partition": None, "ready": None, "copy_": True}
+    )
     columns = {
         name: column.model_copy(update={"path": None}) for name, column in stage.definition.columns.items()
     }

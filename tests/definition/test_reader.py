@@ -128,8 +128,6 @@ def test_locations_are_refused(project, location):
 
 
 PLACES = {
-    models.Incremental: "stages: {s: {acquire: {object: a.csv, incremental: {cursor: a, %s}}}}",
-    models.Acquire: "stages: {s: {acquire: {object: a.csv, %s}}}",
     models.Transform: "stages: {s: {transform: {sql: select 1, %s}}}",
     models.Publish: "stages: {s: {transform: select 1}, t: {publish: {dataset: s, object: a.csv, %s}}}",
     models.Column: "stages: {s: {acquire: {object: a.csv}, columns: {a: {type: text, %s}}}}",

@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import pyarrow.parquet as pq
@@ -257,3 +258,24 @@ def test_dated_snapshots_make_a_history_that_a_second_backfill_leaves_alone(proj
         (2, 2, 3),
         (2, 4, None),
     ]
+
+
+@pytest.mark.parametrize("write", ["{mode: window, column: day}", "{mode: merge, key: key, order_by: day}"])
+def test_a_parallel_backfill_gives_the_rows_of_a_serial_one(tmp_path, write):
+    days = [f"2024-01-0{day}" for day in range(1, 5)]
+    serial, parallel = (Project(tmp_path / name) for name in ("serial", "parallel"))
+    for project in (serial, parallel):
+        project.pipeline(
+            "s: {acquire: {object: '*.csv', partition: {column: day}}, columns: {key: integer}, "
+            f"checks: {{ok: key > 0}}, write: {write}, policy: {{retry: {{delay: 0s}}}}}}"
+        )
+        for number, day in enumerate(days, start=1):
+            project.write(f"{day}.csv", f"key\n{number}\n{number + 1}\n-{number}\n")
+
+    serial.cli("backfill", ".", "--from", days[0], "--to", days[-1])
+    with ThreadPoolExecutor(len(days)) as pool:
+        list(pool.map(lambda day: parallel.cli("backfill", ".", "--from", day, "--to", day), reversed(days)))
+
+    for table, rows in (("s", 8 if "window" in write else 5), ("s__quarantine", 4)):
+        query = f"select key, day from p.{table} order by all"
+        assert (parallel.rows(query), len(serial.rows(query))) == (serial.rows(query), rows)

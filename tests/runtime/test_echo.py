@@ -1,18 +1,21 @@
+import secrets
+import socket
 import sqlite3
 import subprocess
 import threading
 from contextlib import closing
 
 import pytest
-from sqlalchemy import create_engine, inspect
+from sqlalchemy import NullPool, create_engine, inspect, make_url
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.results import StageResult, Status
-from patternops_core.echo.database import Database
+from patternops_core.echo.database import Database, state_url
 from patternops_core.echo.journal import Journal
 from patternops_core.echo.migrations import migrate
 from patternops_core.echo.states import IllegalMoveError, check_move
 from patternops_core.runtime.request import RunRequest, proposed_run
+from patternops_core.runtime.workspace import Workspace
 from tests.support.project import COMMAND
 
 
@@ -24,7 +27,7 @@ def test_a_stage_cannot_end_without_having_started():
 
 def test_a_superseded_attempt_cannot_overwrite_its_successor(project):
     project.pipeline("s: {transform: select 1}")
-    journal = Journal(Database(project.root / ".patternops/state.db"), "p", "r")
+    journal = Journal(Workspace(project.plan().environment).state, "p", "r")
     journal.join(proposed_run(project.plan(), RunRequest(run_id="r")), "local", {"s": 0})
     assert project.history()[0].status == "waiting"
     journal.start("s", 1, "old")
@@ -53,7 +56,7 @@ def test_parallel_runs_trip_over_neither_the_lock_nor_each_others_commits(projec
 
 
 def test_migrations_run_once_in_order_and_a_newer_format_is_refused(tmp_path):
-    Database(tmp_path / "state.db")
+    Database(state_url(None, tmp_path, tmp_path))
     steps = [
         lambda connection: connection.exec_driver_sql("create table second (a)"),
         lambda connection: connection.exec_driver_sql("alter table second rename to third"),
@@ -67,7 +70,7 @@ def test_migrations_run_once_in_order_and_a_newer_format_is_refused(tmp_path):
     assert "third" in inspect(engine).get_table_names()
     engine.dispose()
     with pytest.raises(TerminalError, match="format 3, newer than 1; upgrade"):
-        Database(tmp_path / "state.db")
+        Database(state_url(None, tmp_path, tmp_path))
 
 
 def test_a_failure_that_cannot_be_recorded_is_never_soft(project):
@@ -88,3 +91,66 @@ def test_a_lock_held_elsewhere_only_delays_a_stage(project):
         threading.Timer(0.5, other.rollback).start()
 
         project.complete()
+
+
+@pytest.mark.postgres
+def test_state_in_postgresql_holds_parallel_runs_from_its_very_first(project, postgres_state):
+    project.pipeline(
+        "s: {transform: select 1 as n, write: append, policy: {retry: {max: 0}}}\nt: {transform: from s}"
+    )
+    run_ids = ["a", "b", "twin", "twin"]
+
+    runs = [
+        subprocess.Popen([COMMAND, "run", project.root, "--run-id", each], stdout=subprocess.DEVNULL)
+        for each in run_ids
+    ]
+
+    assert [run.wait() for run in runs] == [0] * len(runs)
+    assert {(run.run_id, run.status) for run in project.history()} == {
+        (each, "completed") for each in run_ids
+    }
+    assert project.history("a")[0].window == project.complete(run_id="a")["s"].window
+    assert not (project.root / ".patternops/state.db").exists()
+
+
+@pytest.mark.postgres
+def test_a_state_database_that_refuses_us_is_terminal_and_one_that_is_away_is_retried(
+    project, postgres_state, monkeypatch
+):
+    project.pipeline("s: {transform: select 1, policy: {retry: {max: 1}}}")
+    monkeypatch.setenv("STATE", postgres_state.set(password="not-the-password").render_as_string(False))
+
+    assert "authentication failed" in (error := project.error())
+    assert (project.waits, "not-the-password" in error) == ([], False)
+
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("STATE", postgres_state.set(port=unheard.getsockname()[1]).render_as_string(False))
+        assert "the state database cannot be used" in project.error()
+    assert project.waits == [2]
+
+
+@pytest.mark.parametrize(
+    ("url", "mode"),
+    [
+        ("postgres://db.example/x", "require"),
+        ("postgresql+psycopg2://db.example/x?sslmode=disable", "disable"),
+        ("postgresql://localhost/x", None),
+    ],
+)
+def test_state_on_another_machine_needs_tls_unless_the_url_says_otherwise(tmp_path, url, mode):
+    assert state_url(url, tmp_path, tmp_path).query.get("sslmode") == mode
+
+
+@pytest.fixture
+def postgres_state(project, postgres_server, monkeypatch):
+    server, name = (
+        make_url(postgres_server["url"]).set(drivername="postgresql+psycopg"),
+        f"state_{secrets.token_hex(4)}",
+    )
+    engine = create_engine(server, isolation_level="AUTOCOMMIT", poolclass=NullPool)
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"create database {name}")
+    project.write("patternops.yaml", "profiles: {a: {state: {url: '${env:STATE}'}}}")
+    monkeypatch.setenv("STATE", f"{postgres_server['url']}/{name}")
+    return server.set(database=name)

@@ -1,0 +1,51 @@
+"""Opens the session in which an attempt works."""
+
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+from patternops_core.contracts.attempt import Attempt, Input, Run
+from patternops_core.contracts.backend import Backend, TypedValues
+from patternops_core.contracts.plan import StagePlan
+from patternops_core.runtime.clocks import Deadline
+from patternops_core.runtime.workspace import Workspace
+from patternops_core.sql.binding import NOW
+from patternops_core.sql.masks import key_id, key_values
+
+
+@contextmanager
+def open_attempt(
+    workspace: Workspace,
+    stage: StagePlan,
+    run: Run,
+    zone: str,
+    parameters: TypedValues,
+    deadline: Deadline,
+    open_inputs: Callable[[Backend], Mapping[str, Input]],
+) -> Iterator[Attempt]:
+    """A first attempt that reports to nobody. The lifecycle adds the rest."""
+    with ExitStack() as closers, workspace.backend(zone) as backend, deadline.enforced_by(backend.interrupt):
+        times = {"window_start": run.window.start, "window_end": run.window.end, NOW: run.now}
+        backend.bind({**parameters, **{name: (time, "timestamp") for name, time in times.items()}})
+
+        @cache
+        def bind_mask_key() -> str:
+            key = workspace.mask_key()
+            backend.bind(key_values(key))
+            return key_id(key)
+
+        yield Attempt(
+            id=secrets.token_hex(8),
+            stage=stage,
+            run=run,
+            zone=zone,
+            typed_parameters=parameters,
+            backend=backend,
+            inputs=open_inputs(backend),
+            head=backend.ledger.head(stage.dataset),
+            bind_mask_key=bind_mask_key,
+            check_deadline=deadline.check,
+            scratch=workspace.site.home / "scratch",
+            on_close=closers.callback,
+        )

@@ -1,0 +1,70 @@
+"""Stages what an `acquire` takes: in one scan or, if it is long and incremental, slice by slice."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from patternops_core.contracts.attempt import Attempt, Increment
+from patternops_core.contracts.connection import Part, Source
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.definition.pipeline import Acquire
+from patternops_core.gate.checkpoints import Checkpoints
+from patternops_core.gate.slice_union import StagedSlice, disagreement, unite
+from patternops_core.gate.staged import Staged
+from patternops_core.gate.staging import scan_batch
+from patternops_core.intake.acquire import acquire_batch
+from patternops_core.intake.selection import select_parts
+from patternops_core.intake.slices import Slice, slices_of
+from patternops_core.sql.measures import count_rows
+
+
+def load(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Staged, Increment]:
+    parts, increment = select_parts(attempt, acquire, source)
+    if acquire.incremental and parts and not attempt.backfill:
+        checkpoints = Checkpoints(attempt)
+        slices = slices_of(attempt, acquire.incremental, source, parts, checkpoints.slices)
+        if len(slices) > 1 and (staged := _by_slices(attempt, acquire, slices, checkpoints)):
+            return staged, increment
+    return _scan(attempt, acquire, parts), increment
+
+
+def _scan(attempt: Attempt, acquire: Acquire, parts: Sequence[Part]) -> Staged:
+    return scan_batch(attempt, acquire_batch(attempt, acquire, parts))
+
+
+def _by_slices(
+    attempt: Attempt, acquire: Acquire, slices: Sequence[Slice], checkpoints: Checkpoints
+) -> Staged | None:
+    """None if the slices cannot be read apart as they would be together."""
+    done: list[StagedSlice] = []
+    warnings: list[str] = []
+    rows = resumed = 0
+
+    def warn(message: str) -> None:
+        warnings.append(message)
+        attempt.warn(message)
+
+    own = replace(attempt, warn=warn, progress=lambda read: attempt.progress(rows + read))
+    for each in slices:
+        last = each is slices[-1]
+        if not last and (staged := checkpoints.resume(each.name)):
+            resumed += 1
+        else:
+            warnings.clear()
+            try:
+                scanned = _scan(own, acquire, each.parts)
+            except TerminalError:  # What one slice leaves open, such as a date order, another may settle.
+                return None
+            staged = (
+                StagedSlice(scanned, attempt.id) if last else checkpoints.keep(each.name, scanned, warnings)
+            )
+        done.append(staged)
+        rows += count_rows(attempt.backend, staged.staged.relation)
+        if name := disagreement(done):
+            attempt.warn(
+                f"`{name}` is not spelt or typed alike throughout, so this load was read again in one piece, "
+                "which cannot resume; declare the column, and its spelling under `read`"
+            )
+            return None
+    if resumed:
+        attempt.warn(f"resumed: {resumed} of {len(slices)} slices had been staged by an earlier attempt")
+    return unite(attempt, done)
