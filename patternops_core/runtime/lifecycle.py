@@ -129,6 +129,7 @@ class Lifecycle:
                 opened,
                 id=self.attempt_id,
                 number=request.attempt,
+                identity=request.identity,
                 head=Snapshot(self.stage.dataset, None) if request.full_refresh else opened.head,
                 full_refresh=request.full_refresh,
                 backfill=request.backfill,

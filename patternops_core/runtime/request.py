@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from patternops_core.contracts.attempt import Run
 from patternops_core.contracts.backend import TypedValues
 from patternops_core.contracts.context import Window
+from patternops_core.contracts.identity import Identity, own_identity
 from patternops_core.contracts.manifest import QuarantineBatch
 from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.relation import Rows
@@ -22,6 +23,7 @@ MAX_RUN_ID_LENGTH = 512
 class RunRequest:
     run_id: str
     orchestrator: str = "local"
+    triggered_by: str | None = None
     attempt: int = 1
     """Counts from 1, and from 1 again when a stage is cleared."""
     window: Window | None = None
@@ -40,6 +42,10 @@ class RunRequest:
     secret: Callable[[str], str] | None = None
     """Resolves `${orchestrator:…}`. Raises LookupError for a name that it does not know."""
     progress: Callable[[int], None] = lambda rows: None
+
+    @property
+    def identity(self) -> Identity:
+        return own_identity(self.orchestrator, self.triggered_by)
 
 
 def proposed_run(plan: Plan, request: RunRequest) -> Run:
