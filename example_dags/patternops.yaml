@@ -7,3 +7,7 @@ profiles:
   dev:
     connections:
       reports: {type: files, path: out}
+  governed:  # Needs `opa` on the PATH.
+    policies: [{type: opa, files: policies}]
+    connections:
+      reports: {type: files, path: out}

@@ -100,6 +100,7 @@ def start() -> None:
             servers[name] = start_server(data) | {"data": str(data), "log": str(data / "server.log")}
             RECORD.write_text(json.dumps(servers, indent=2))
         print(f"{name} is running; its log is {servers[name]['log']}")
+    print(f"opa is at {program('opa', 'opa')}; the tests start their own servers")
 
 
 def stop() -> None:

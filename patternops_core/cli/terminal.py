@@ -21,6 +21,7 @@ from rich.text import Text
 
 from patternops_core.contracts.errors import StageError, classify_os_error
 from patternops_core.definition.problems import DefinitionError, UsageError
+from patternops_core.definition.problems import printable as printable
 
 EXIT_FAILED = 1
 EXIT_USAGE = 2
@@ -133,11 +134,6 @@ def json_value(value: Any) -> Any:
         case list() | tuple():
             return [json_value(item) for item in value]
     return format(value, "f") if hasattr(value, "as_tuple") else str(value)
-
-
-def printable(text: str, keep: str = "") -> str:
-    """Control characters in data must not reach the terminal as commands."""
-    return "".join(each if each.isprintable() or each in keep else repr(each)[1:-1] for each in text)
 
 
 def styled(status: str) -> Text:

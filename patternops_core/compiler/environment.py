@@ -65,6 +65,7 @@ def load_settings(root: Path, requested: str | None) -> Settings:
             key: _bind("connection", key, choice, document, (*place, "connections", key))
             for key, choice in profile.connections.items()
         },
+        policies=_bind_policies(profile, document, (*place, "policies")),
     )
     stage_code = installed_stages() | file.stages
     for key in profile.with_.keys() - stage_code.keys():
@@ -143,6 +144,16 @@ def _bind(kind: Kind, name: str, choice: ProviderChoice | None, document: Docume
         reason=f"set in the profile `{place[1]}`",
         cleared=cleared,
     )
+
+
+def _bind_policies(profile: Profile, document: Document, place: Place) -> tuple[Binding, ...]:
+    bound: dict[str, Binding] = {}
+    for index, choice in enumerate(profile.policies):
+        name = choice.name or (f"{choice.type}_{index + 1}" if len(profile.policies) > 1 else choice.type)
+        if name in bound:
+            document.report((*place, index, "name"), f"two policies are called `{name}`; rename one")
+        bound[name] = _bind("policy", name, choice, document, (*place, index))
+    return tuple(bound.values())
 
 
 def _review_references(value: Any, document: Document, place: Place) -> None:

@@ -10,6 +10,7 @@ from sqlglot import exp
 
 from patternops_core.contracts.backend import Backend, Snapshot, TypedValues
 from patternops_core.contracts.context import Window
+from patternops_core.contracts.governance import Governance
 from patternops_core.contracts.identity import Identity, own_identity
 from patternops_core.contracts.plan import StagePlan
 from patternops_core.contracts.relation import Relation
@@ -59,6 +60,7 @@ class Attempt:
     id: str
     number: int = 1
     identity: Identity = field(default_factory=own_identity)
+    governance: Governance
     stage: StagePlan
     run: Run
     zone: str

@@ -13,6 +13,8 @@ class ErrorKind(StrEnum):
     TERMINAL = "terminal"
     QUALITY = "quality"
     DENIAL = "denial"
+    POLICY_UNREACHABLE = "policy_unreachable"
+    POLICY_UNUSABLE = "policy_unusable"
 
 
 class StageError(Exception):
@@ -59,6 +61,14 @@ class QualityBreachError(StageError):
 
 class GovernanceDenialError(StageError):
     kind = ErrorKind.DENIAL
+
+
+class PolicyUnreachableError(StageError):
+    kind = ErrorKind.POLICY_UNREACHABLE
+
+
+class PolicyUnusableError(StageError):
+    kind = ErrorKind.POLICY_UNUSABLE
 
 
 _LASTING = frozenset(

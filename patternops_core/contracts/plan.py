@@ -33,6 +33,7 @@ class Environment(Data):
     engine: Binding
     store: Binding
     connections: dict[str, Binding]
+    policies: tuple[Binding, ...] = ()
 
 
 class StagePolicy(Data):

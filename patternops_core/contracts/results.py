@@ -21,6 +21,7 @@ class Action(StrEnum):
     # On a batch:
     COMMIT = "commit"
     REJECT = "reject"
+    ALLOW = "allow"
     DENY = "deny"
     # On an error:
     RETRY = "retry"

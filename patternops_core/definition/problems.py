@@ -74,6 +74,17 @@ def shown_path(path: Path) -> str:
     return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
+def printable(text: str, keep: str = "") -> str:
+    """Control characters in data must not reach a terminal or a log as commands."""
+    return "".join(each if each.isprintable() or each in keep else repr(each)[1:-1] for each in text)
+
+
+def shortened(text: str, most: int) -> str:
+    """As one printable line of at most so many characters."""
+    line = printable(text[: most + 1])
+    return line if len(line) <= most else f"{line[: most - 1]}…"
+
+
 def listed(names: Iterable[object], most: int = 20) -> str:
     quoted = [f"`{name}`" for name in names]
     more = f" and {len(quoted) - most} more" if len(quoted) > most else ""

@@ -59,13 +59,20 @@ class Connection(ProviderChoice):
     """The classes of column that may be published here."""
 
 
+class PolicyChoice(ProviderChoice):
+    """Rules that every batch must pass, besides the built-in ones."""
+
+    name: Name | None = None
+    """What messages call it. Default: its type, numbered if there are several."""
+
+
 class State(Model):
     url: Setting
     """The SQLAlchemy URL of the database that records runs."""
 
 
 class Profile(Model):
-    unsupported = ("zones", "policies", "samples")
+    unsupported = ("zones", "samples")
 
     production: bool = False
     """Refuses the generated mask key, the default home, and an unstated quarantine limit."""
@@ -78,6 +85,7 @@ class Profile(Model):
     state: State | None = None
     mask_key: Annotated[str, AfterValidator(_only_a_reference)] | None = None
     connections: dict[Name, Connection] = {}
+    policies: tuple[PolicyChoice, ...] = ()
     with_: dict[Name, dict[str, Any]] = Field(default={}, alias="with")
     """Options for registered stages, by their name: the place for their locations and secrets."""
 

@@ -7,6 +7,7 @@ from patternops_core.contracts.manifest import Manifest
 from patternops_core.contracts.results import Action
 from patternops_core.gate.candidate import Candidate
 from patternops_core.gate.describing import Description
+from patternops_core.gate.governing import Proposal, govern
 from patternops_core.policy.quality import BatchFacts, decide_batch
 
 _MAX_ROUNDS = 20
@@ -59,6 +60,15 @@ def _commit_after(attempt: Attempt, candidate: Candidate, head: Snapshot) -> Man
     accepted = decision.action is Action.COMMIT
     description = Description(attempt, candidate, head)
     manifest, change = description.accepted() if accepted else description.rejected()
+    proposal = Proposal(
+        "replay" if candidate.replayed else "write",
+        candidate.staged.stored,
+        lambda: manifest.counts,
+        measured.checks,
+        rejected=not accepted,
+        passed_through=candidate.passed_through,
+    )
+    govern(attempt, proposal)
     attempt.check_deadline()
     attempt.record(decision)
     if accepted or manifest.state != head.state:

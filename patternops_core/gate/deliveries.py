@@ -18,6 +18,7 @@ from patternops_core.contracts.relation import Relation
 from patternops_core.contracts.results import Counts
 from patternops_core.definition.pipeline import Publish
 from patternops_core.definition.types import TEMPORAL, Value
+from patternops_core.gate.governing import Proposal, govern
 from patternops_core.gate.merged_rows import rows_to_merge
 from patternops_core.gate.outgoing import Outgoing
 from patternops_core.gate.rules import require_columns
@@ -87,6 +88,12 @@ class TablePublisher:
             and write.mode in ("append", "merge")
         ):
             return None  # A later version has been delivered, and its receipt must stay the latest.
+
+        def count() -> Counts:
+            sent = sum(count_rows(backend, each) for each in (rows, deletions) if each)
+            return Counts(read=read, written=sent, skipped=read - sent)
+
+        govern(self._attempt, Proposal("publish", self._source.columns, count))
         written = self._send(last, rows, deletions, window)
         return Counts(read=read, written=written, skipped=read - written)
 

@@ -3,13 +3,14 @@
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.connection import Destination
 from patternops_core.contracts.delivery import TableDestination
-from patternops_core.contracts.errors import GovernanceDenialError, TerminalError
-from patternops_core.contracts.results import Action, Counts
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.results import Counts
 from patternops_core.definition.pipeline import Publish
 from patternops_core.gate.deliveries import TablePublisher
+from patternops_core.gate.governing import Proposal, govern
 from patternops_core.gate.outgoing import Outgoing
-from patternops_core.policy.governance import decide_publication
 from patternops_core.sql.build import select
+from patternops_core.sql.measures import count_rows
 
 
 def publish_dataset(
@@ -17,18 +18,17 @@ def publish_dataset(
 ) -> Counts | None:
     """None if this batch was delivered before."""
     ((dataset, source),) = attempt.inputs.items()
-    assert attempt.stage.connection
-    decision = decide_publication(
-        {each.name: each.classes for each in source.columns}, attempt.stage.connection
-    )
-    attempt.record(decision)
-    if decision.action is Action.DENY:
-        raise GovernanceDenialError(decision.reason)
     types = {each.name: each.type for each in source.columns}
     if not types:
         raise TerminalError(f"{dataset} has no columns to publish; declare its `columns`")
     if isinstance(destination, TableDestination):
         return TablePublisher(attempt, publish, source, destination).deliver()
+
+    def count() -> Counts:
+        rows = count_rows(attempt.backend, source.relation)
+        return Counts(read=rows, written=rows)
+
+    govern(attempt, Proposal("publish", source.columns, count))
     outgoing = Outgoing(attempt, select(types, source.relation))
     written = destination.publish(publish, outgoing.rows, types)
     outgoing.confirm(written)

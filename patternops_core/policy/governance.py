@@ -1,13 +1,15 @@
-"""Which classes a column keeps, and where it may go."""
+"""Which classes a column keeps, where it may go, and what the objections of policies come to."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from patternops_core.contracts.plan import Binding
 from patternops_core.contracts.results import Action, Decision
 from patternops_core.definition.pipeline import Column
-from patternops_core.definition.problems import listed
+from patternops_core.definition.problems import listed, shortened
 
 _MASKS_THAT_LEAVE_NOTHING = ("hash", "redact", "drop")
+_MOST_REASONS = 10
+_LONGEST_REASON = 300
 
 
 def classes_after_mask(declared: Column | None, inherited: Iterable[str]) -> tuple[str, ...]:
@@ -31,3 +33,28 @@ def decide_publication(classes: Mapping[str, Iterable[str]], connection: Binding
     return Decision(
         action=Action.COMMIT, reason=f"no column has a class that `{connection.name}` is not cleared for"
     )
+
+
+def decide_governance(
+    built_in: Sequence[Decision], objections: Mapping[str, Sequence[str]]
+) -> Decision | None:
+    """`objections` holds those of each policy that was asked. None if no rule applies to the batch."""
+    denials = [each.reason for each in built_in if each.action is Action.DENY]
+    denials += [
+        f"the policy `{name}` denies this: {_shown(reasons)}"
+        for name, reasons in objections.items()
+        if reasons
+    ]
+    if denials:
+        return Decision(action=Action.DENY, reason=". ".join(denials))
+    consents = [each.reason for each in built_in]
+    consents += [f"the policy `{name}` has no objection" for name in objections]
+    return Decision(action=Action.ALLOW, reason="; ".join(consents)) if consents else None
+
+
+def _shown(reasons: Sequence[str]) -> str:
+    shown = [
+        shortened(each.strip(), _LONGEST_REASON) or "no reason is given" for each in reasons[:_MOST_REASONS]
+    ]
+    more = f"; and {len(reasons) - _MOST_REASONS:,} more" if len(reasons) > _MOST_REASONS else ""
+    return "; ".join(shown) + more

@@ -13,11 +13,14 @@ _RETRIED = {
     ErrorKind.TIMEOUT: "the attempt timed out",
     # Safe, since every attempt looks for its run's commit before it writes.
     ErrorKind.UNKNOWN_OUTCOME: "the commit was looked up and not found",
+    ErrorKind.POLICY_UNREACHABLE: "a policy could not be reached",
 }
 _FINAL = {
     ErrorKind.TERMINAL: "the error is terminal, so it is not retried",
     ErrorKind.QUALITY: "the same rows would breach again, so it is not retried",
+    ErrorKind.POLICY_UNUSABLE: "a policy must be mended first, so it is not retried",
 }
+_NEVER_SOFT = (ErrorKind.POLICY_UNREACHABLE, ErrorKind.POLICY_UNUSABLE)
 _CONSEQUENCES = {
     "halt": (Action.HALT, "the run fails"),
     "continue": (Action.CONTINUE, "`on_failure: continue` lets the run go on without it"),
@@ -49,7 +52,7 @@ def decide_failure(
     cause = (
         _FINAL.get(kind) or f"{_RETRIED[kind]}, but no retry is left (`retry.max` is {policy.max_retries})"
     )
-    action, consequence = _CONSEQUENCES[policy.on_failure]
+    action, consequence = _CONSEQUENCES["halt" if kind in _NEVER_SOFT else policy.on_failure]
     return Decision(action=action, reason=f"{cause}; {consequence}")
 
 

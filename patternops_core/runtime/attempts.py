@@ -37,6 +37,7 @@ def open_attempt(
 
         yield Attempt(
             id=secrets.token_hex(8),
+            governance=workspace.governance,
             stage=stage,
             run=run,
             zone=zone,

@@ -9,7 +9,12 @@ from typing import Any
 
 from patternops_core.contracts.attempt import Attempt, Increment, Input, Run
 from patternops_core.contracts.backend import Backend, Snapshot
-from patternops_core.contracts.errors import CommitConflictError, QualityBreachError, TerminalError
+from patternops_core.contracts.errors import (
+    CommitConflictError,
+    GovernanceDenialError,
+    QualityBreachError,
+    TerminalError,
+)
 from patternops_core.contracts.manifest import Manifest, QuarantineBatch
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.relation import Rows
@@ -182,6 +187,9 @@ class Lifecycle:
         except QualityBreachError:
             self.findings.counts = candidate.counts(written=0)
             _drop_checkpoints(attempt)  # The source is about to be mended.
+            raise
+        except GovernanceDenialError:
+            _drop_checkpoints(attempt)  # They hold rows that may not be stored.
             raise
         _drop_checkpoints(attempt)
 

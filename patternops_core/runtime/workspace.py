@@ -4,7 +4,7 @@ import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from sqlalchemy import URL
@@ -12,6 +12,7 @@ from sqlalchemy import URL
 from patternops_core import disk
 from patternops_core.contracts.backend import Backend, Engine, FileStore
 from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.governance import Facts, Governance, Policy
 from patternops_core.contracts.plan import Binding, Environment
 from patternops_core.contracts.provider import Kind, Site
 from patternops_core.echo.database import Database, file_of, state_url
@@ -57,6 +58,15 @@ class Workspace:
 
     def create(self, kind: Kind, binding: Binding) -> Any:
         return providers.create(kind, binding.type, self.secrets.resolve(binding.options), self.site)
+
+    @property
+    def governance(self) -> Governance:
+        policies = {each.name: partial(self._objections, each) for each in self.environment.policies}
+        return Governance(self.environment.profile, self.environment.production, policies)
+
+    def _objections(self, binding: Binding, facts: Facts) -> list[str]:
+        policy: Policy = self.create("policy", binding)
+        return [self.secrets.redact(reason) for reason in policy.objections(facts)]
 
     @contextmanager
     def backend(self, zone: str = "UTC") -> Iterator[Backend]:

@@ -42,6 +42,8 @@ def diagnose(path: Path, profile: str | None) -> Iterator[Finding]:
     }
     for name, binding in environment.connections.items():
         checks[f"connection {name}"] = partial(_provider, workspace, "connection", binding)
+    for binding in environment.policies:
+        checks[f"policy {binding.name}"] = partial(_provider, workspace, "policy", binding)
     for subject, check in checks.items():
         yield _finding(subject, check, workspace, "failed")
     for name in providers.names("orchestrator"):

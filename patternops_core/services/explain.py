@@ -59,6 +59,7 @@ def explain(plan: Plan, only: str | None = None) -> Explanation:
             _choice("engine", "engine", environment.engine),
             _choice("store", "store", environment.store),
             *(_choice("connection", f"connection {name}", binding) for name, binding in connections.items()),
+            *(_choice("policy", f"policy {each.name}", each) for each in environment.policies),
         ),
         stages={name: _stage(stage) for name, stage in plan.stages.items() if only in (None, name)},
     )

@@ -52,6 +52,7 @@ def _run(plan: Plan, stage: StagePlan, test: StageTest, folder: Path) -> list[st
         "state_url": None,
         "mask_key": None,
         "production": False,
+        "policies": (),
     }
     environment = plan.environment.model_copy(update=isolated)
     given = {dataset_name(name, plan.name): rows for name, rows in test.given.items()}

@@ -1,0 +1,111 @@
+"""The one place where governance is asked: before a batch is committed, and before a row is published."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.errors import (
+    GovernanceDenialError,
+    PolicyUnreachableError,
+    PolicyUnusableError,
+    StageError,
+    TransientError,
+)
+from patternops_core.contracts.governance import (
+    CheckFacts,
+    ColumnFacts,
+    ConnectionFacts,
+    Facts,
+    GovernedAction,
+    InputFacts,
+)
+from patternops_core.contracts.plan import Binding
+from patternops_core.contracts.results import Action, CheckResult, Counts, Decision, StoredColumn
+from patternops_core.definition.problems import printable
+from patternops_core.policy.governance import decide_governance, decide_publication
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What is about to be stored or sent."""
+
+    action: GovernedAction
+    columns: Sequence[StoredColumn]
+    count: Callable[[], Counts]
+    """Called only if a policy is asked, since counting may take a scan."""
+    checks: Sequence[CheckResult] = ()
+    rejected: bool = False
+    passed_through: bool = False
+
+
+def govern(attempt: Attempt, proposal: Proposal) -> None:
+    """Returns only if the built-in rules and every policy allow it."""
+    built_in = _built_in_decisions(attempt, proposal)
+    denied = any(each.action is Action.DENY for each in built_in)
+    # No policy can lift a denial, and one that is down must not turn it into a retry.
+    objections = {} if denied else _ask_policies(attempt, proposal)
+    if decision := decide_governance(built_in, objections):
+        attempt.record(decision)
+        if decision.action is Action.DENY:
+            raise GovernanceDenialError(decision.reason)
+
+
+def _built_in_decisions(attempt: Attempt, proposal: Proposal) -> list[Decision]:
+    if proposal.action != "publish":
+        return []
+    assert attempt.stage.connection
+    classes = {each.name: each.classes for each in proposal.columns}
+    return [decide_publication(classes, attempt.stage.connection)]
+
+
+def _ask_policies(attempt: Attempt, proposal: Proposal) -> dict[str, Sequence[str]]:
+    if not attempt.governance.policies:
+        return {}
+    facts = _facts(attempt, proposal)
+    objections: dict[str, Sequence[str]] = {}
+    failures = []
+    for name, ask in attempt.governance.policies.items():
+        try:
+            objections[name] = ask(facts)
+        except StageError as error:
+            failure = PolicyUnreachableError if isinstance(error, TransientError) else PolicyUnusableError
+            failures.append(failure(f"the policy `{name}` cannot be asked: {printable(str(error))}"))
+    if failures and not any(objections.values()):
+        raise next((each for each in failures if isinstance(each, PolicyUnusableError)), failures[0])
+    return objections
+
+
+def _facts(attempt: Attempt, proposal: Proposal) -> Facts:
+    stage = attempt.stage
+    acquire, publish = stage.definition.acquire, stage.definition.publish
+    return Facts(
+        identity=attempt.identity,
+        profile=attempt.governance.profile,
+        production=attempt.governance.production,
+        pipeline=stage.pipeline,
+        stage=stage.name,
+        verb=stage.verb,
+        action=proposal.action,
+        write_mode=publish.write.mode if publish else stage.definition.write_mode,
+        full_refresh=attempt.full_refresh,
+        passed_through=proposal.passed_through,
+        rejected=proposal.rejected,
+        source=_connection(stage.connection, acquire.object) if acquire else None,
+        destination=_connection(stage.connection, publish.object) if publish else None,
+        inputs=tuple(
+            InputFacts(dataset=dataset, version=each.version, columns=_columns(each.columns))
+            for dataset, each in attempt.inputs.items()
+        ),
+        columns=_columns(proposal.columns),
+        checks=tuple(CheckFacts.model_validate(each, from_attributes=True) for each in proposal.checks),
+        counts=proposal.count(),
+    )
+
+
+def _connection(binding: Binding | None, object_: str) -> ConnectionFacts:
+    assert binding
+    return ConnectionFacts(name=binding.name, type=binding.type, cleared=binding.cleared, object=object_)
+
+
+def _columns(columns: Sequence[StoredColumn]) -> tuple[ColumnFacts, ...]:
+    return tuple(ColumnFacts.model_validate(each, from_attributes=True) for each in columns)

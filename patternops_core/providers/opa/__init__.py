@@ -1,0 +1,1 @@
+"""Rego policies, evaluated by Open Policy Agent: its binary, or a server."""
