@@ -20,10 +20,17 @@ from patternops_core.policy.windows import first_window_end
 _COLOURS = {"acquire": "#d6eaf8", "transform": "#e8daef", "use": "#fdebd0", "publish": "#d5f5e3"}
 
 
-def build_dag(path: str | os.PathLike[str], *, profile: str | None = None, **dag_arguments: Any) -> DAG:
-    """The DAG of a pipeline file. A relative path starts at the calling file. Other arguments go to `DAG`."""
+def build_dag(
+    path: str | os.PathLike[str], *, profile: str | None = None, **dag_arguments: Any
+) -> DAG | None:
+    """The DAG of a pipeline file. A relative path starts at the calling file. Other arguments go to `DAG`.
+
+    None if the profile leaves out every stage.
+    """
     caller = Path(sys._getframe(1).f_code.co_filename)
     plan = _load(caller.parent / path, profile)
+    if not plan.stages:
+        return None
     with DAG(**{**_dag_arguments(plan), **dag_arguments}) as dag:
         _add_stages(plan)
     dag.fileloc = str(caller)
@@ -49,7 +56,8 @@ def asset(dataset: str) -> Asset:
 
 def _load(path: Path, profile: str | None) -> Plan:
     plan = compile_file(path, profile)
-    refuse_unshared_disk(plan)
+    if plan.stages:
+        refuse_unshared_disk(plan)
     return plan
 
 

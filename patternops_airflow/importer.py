@@ -43,7 +43,8 @@ class PipelineImporter(AbstractDagImporter):
         except Exception as error:  # Whatever it is, it is this file's import error and no other's.
             expected = isinstance(error, DefinitionError | UsageError)
             result.errors.append(DagImportError(relative, str(error) if expected else repr(error)))
-        else:
+            return result
+        if dag is not None:
             dag.fileloc, dag.relative_fileloc = str(file_path), relative
             result.dags.append(dag)
         return result

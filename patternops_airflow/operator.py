@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundExceptio
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.results import Decision, StageResult, Status
+from patternops_core.contracts.sample import Sample
 from patternops_core.definition.parameters import WINDOW_PARAMETER, given_parameters
 from patternops_core.definition.problems import UsageError, advice
 from patternops_core.policy.windows import last_complete_window, named_window
@@ -68,6 +70,7 @@ class StageOperator(BaseOperator):
             insisted=list(run.conf or ()),
             backfill=run.run_type == "backfill",
             secret=_connection_secret,
+            show_sample=self._log_sample,
         )
         result = run_stage(self.plan, self.stage, request)
         summary = result.model_dump(mode="json")
@@ -77,6 +80,12 @@ class StageOperator(BaseOperator):
         for outlet in self.outlets:
             context["outlet_events"][outlet].extra = {key: summary[key] for key in _EVENT_KEYS}
         return summary
+
+    def _log_sample(self, sample: Sample) -> None:
+        for record in sample.records:
+            # The log viewer folds at `::group::` and links URLs. These escapes read the same as JSON.
+            line = json.dumps(record, ensure_ascii=False).replace("::", ":\\u003a").replace("://", ":\\/\\/")
+            self.log.info("A failing row: %s", line)
 
     def _window(self, asked: Any, tick: datetime) -> Window:
         schedule = self.plan.definition.schedule

@@ -40,7 +40,7 @@ def load_definitions(
     assets: list[dg.AssetsDefinition | dg.AssetSpec] = []
     resources: dict[str, dg.ResourceDefinition] = {}
     jobs, schedules, sensors = [], [], []
-    for plan in compiled.plans:
+    for plan in (plan for plan in compiled.plans if plan.stages):
         partitions = window_partitions(plan)
         assets += [stage_asset(plan, stage, partitions, adjust_spec) for stage in plan.stages.values()]
         assets += ordering_assets(plan)

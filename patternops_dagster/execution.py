@@ -10,11 +10,12 @@ import dagster as dg
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.results import CheckResult, Status
+from patternops_core.contracts.sample import Sample
 from patternops_core.definition.parameters import WINDOW_PARAMETER, given_parameters
 from patternops_core.definition.problems import UsageError
 from patternops_core.policy.windows import last_complete_window, named_window, read_moment
 from patternops_dagster import names
-from patternops_dagster.metadata import check_result, result_metadata
+from patternops_dagster.metadata import check_result, result_metadata, sample_metadata
 from patternops_dagster.parameters import resource_key
 from patternops_dagster.partitions import window_of
 
@@ -44,6 +45,7 @@ def execute_stage(
         return
     resource = resource_key(plan)
     config = getattr(context.resources, resource) if resource else {}
+    samples: list[Sample] = []
     request = RunRequest(
         run_id=context.run.root_run_id or context.run.run_id,  # A re-execution is the same run.
         orchestrator="dagster",
@@ -52,13 +54,14 @@ def execute_stage(
         parameters=given_parameters(plan.definition, config),
         backfill="dagster/backfill" in context.run.tags,
         stages=_selected_stages(context, plan),
+        show_sample=samples.append,
     )
     with _logging_to(context.log):
         result = run_stage(plan, stage.name, request)
     if result.status is Status.RETRYING and result.decision and result.decision.delay is not None:
         wait = result.decision.delay.total_seconds()
         raise dg.RetryRequested(stage.policy.max_retries, wait) from dg.Failure(result.error)
-    metadata = result_metadata(stage, result)
+    metadata = result_metadata(stage, result) | (sample_metadata(samples[-1]) if samples else {})
     if result.delivered:
         yield dg.MaterializeResult(asset_key=key, metadata=metadata)
     yield from _checks(context, stage, result.checks, committed=result.delivered)

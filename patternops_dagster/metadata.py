@@ -7,6 +7,7 @@ import dagster as dg
 
 from patternops_core.contracts.plan import PlannedColumn, StagePlan
 from patternops_core.contracts.results import CheckResult, StageResult, StoredColumn
+from patternops_core.contracts.sample import Sample
 from patternops_dagster import names
 
 
@@ -43,6 +44,12 @@ def result_metadata(stage: StagePlan, result: StageResult) -> dict[str, Any]:
         "dagster/column_schema": column_schema(stage, result.columns) if result.columns else None,
     }
     return {key: value for key, value in metadata.items() if value is not None}
+
+
+def sample_metadata(sample: Sample) -> dict[str, Any]:
+    """A table and not Markdown, so that no value becomes a link or an image."""
+    schema = dg.TableSchema([dg.TableColumn(name) for name in sample.columns])
+    return {"failing_rows": dg.MetadataValue.table([dg.TableRecord(each) for each in sample.records], schema)}
 
 
 def check_result(stage: StagePlan, check: CheckResult, *, committed: bool) -> dg.AssetCheckResult:

@@ -56,3 +56,11 @@ def postgres_server():
 @pytest.fixture(scope="session")
 def s3_server():
     return services.running("s3")
+
+
+@pytest.fixture
+def opa(monkeypatch):
+    """The real binary, put on the PATH."""
+    binary = services.installed("opa", "opa")
+    monkeypatch.setenv("PATH", str(binary.parent), prepend=os.pathsep)
+    return binary

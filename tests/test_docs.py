@@ -22,7 +22,9 @@ def squeezed(text):
     [page for page in PAGES if "```console" in page.read_text() or "```python" in page.read_text()],
     ids=lambda page: page.name,
 )
-def test_examples_work(page, project, monkeypatch):
+def test_examples_work(page, project, monkeypatch, request):
+    if "```rego" in page.read_text():
+        request.getfixturevalue("opa")
     monkeypatch.syspath_prepend(project.root)
     for language, text in BLOCK.findall(page.read_text()):
         if named := re.match(r"# (\S+\.\w+)\n", text):

@@ -34,14 +34,18 @@ def validate(path: PathArgument = Path(), profile: ProfileOption = None, as_json
         compiled = definitions.validate(path, profile)
     error = compiled.error
     if as_json:
-        valid = [{"pipeline": plan.name, "file": shown_path(plan.file)} for plan in compiled.plans]
+        valid = [
+            {"pipeline": plan.name, "file": shown_path(plan.file), "left_out": plan.left_out}
+            for plan in compiled.plans
+        ]
         status = "invalid" if error.problems else "valid"
         terminal.print_json(
             {"status": status, "pipelines": valid, "problems": terminal.problems_as_json(error)}
         )
     for plan in () if as_json else compiled.plans:
-        stages = f"{len(plan.stages)} stage{'s' * (len(plan.stages) > 1)}"
+        stages = f"{len(plan.stages)} stage{'s' * (len(plan.stages) != 1)}"
         out.print(Text.assemble(terminal.styled("ok"), f"  {plan.name}: {stages} ({shown_path(plan.file)})"))
+        _show_left_out(plan.left_out, indent="    ")
     terminal.show_problems(error)
     if error.problems:
         raise typer.Exit(terminal.EXIT_USAGE)
@@ -146,7 +150,15 @@ def _show_explanation(explanation: "Explanation") -> None:
         if stage.sql:
             sql = Text(terminal.printable(stage.sql.strip(), keep="\n"), "cyan")
             out.print(Padding(sql, (0, 0, 0, 11), expand=False))
+    if explanation.left_out:
+        out.print()
+        _show_left_out(explanation.left_out)
     out.print()
+
+
+def _show_left_out(left_out: dict[str, str], indent: str = "") -> None:
+    for name, reason in left_out.items():
+        out.print(Text(f"{indent}{name} is left out: {terminal.printable(reason)}", "dim"))
 
 
 def _stage_facts(stage: "StageExplanation") -> dict[str, str]:

@@ -57,9 +57,8 @@ def run(
     if as_json and len(reports) == 1 and not broken.problems:
         terminal.print_json(documents[reports[0].pipeline])
     elif as_json:
-        terminal.print_json(
-            {"run_id": reports[0].run_id, **_summary(reports, broken), "pipelines": documents}
-        )
+        run_id = reports[0].run_id if reports else None  # The profile may have left everything out.
+        terminal.print_json({"run_id": run_id, **_summary(reports, broken), "pipelines": documents})
     for report in () if as_json else reports:
         _show_run(report.pipeline, report.run_id, report.status, report.stages)
     raise typer.Exit(_EXITS[_summary(reports, broken)["status"]])
@@ -222,3 +221,6 @@ def _show_record(record: "RunRecord", *, all_events: bool) -> None:
             for each in events
         )
         terminal.print_table(["UTC", "Stage", "Event", "Why"], rows)
+    for stage, sample in record.samples.items():
+        out.print(f"\nA sample of the failing rows of {stage}\n")
+        terminal.print_table(sample.columns, sample.rows)

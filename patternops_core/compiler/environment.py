@@ -39,6 +39,7 @@ class Settings:
     environment: Environment
     stage_code: dict[str, str] = field(default_factory=dict)
     stage_options: dict[str, dict[str, Any]] = field(default_factory=dict)
+    leave_out: tuple[str, ...] = ()
 
 
 def load_settings(root: Path, requested: str | None) -> Settings:
@@ -66,6 +67,7 @@ def load_settings(root: Path, requested: str | None) -> Settings:
             for key, choice in profile.connections.items()
         },
         policies=_bind_policies(profile, document, (*place, "policies")),
+        samples=profile.samples,
     )
     stage_code = installed_stages() | file.stages
     for key in profile.with_.keys() - stage_code.keys():
@@ -73,7 +75,7 @@ def load_settings(root: Path, requested: str | None) -> Settings:
             (*place, "with", key), f"unknown stage `{key}`; {advice(key, stage_code)}", at_key=True
         )
     document.raise_problems()
-    return Settings(environment, stage_code, profile.with_)
+    return Settings(environment, stage_code, profile.with_, profile.leave_out)
 
 
 def local_connection(pipeline_file: Path) -> Binding:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
 
+from patternops_core.compiler import tags
 from patternops_core.compiler.environment import Settings
 from patternops_core.compiler.scope import Scope
 from patternops_core.compiler.stage import StageCompiler
@@ -19,13 +20,24 @@ def compile_pipeline(reading: Reading, settings: Settings, upstream: Callable[[s
     _review_schedule(scope)
     _review_parameters(scope)
     compilers = {name: StageCompiler(scope, name) for name in reading.pipeline.stages}
+    waits_for = {name: compiler.waits_for() for name, compiler in compilers.items()}
+    order = _in_order(scope, waits_for)
+    reads = {name: [*compilers[name].inputs, *compilers[name].referenced] for name in order}
+    left_out = tags.mark_left_out(scope, reads)
     stages = {}
-    for name in _in_order(scope, {name: compiler.waits_for() for name, compiler in compilers.items()}):
+    for name in order:
         if stage := compilers[name].plan():
             stages[name] = scope.planned[stage.dataset] = stage
+    plan = Plan(
+        file=reading.document.source.path,
+        definition=reading.pipeline,
+        environment=settings.environment,
+        stages=tags.without_left_out(stages, left_out, waits_for),
+        left_out=left_out,
+    )
+    tags.review_governance_stages(scope, plan)
     reading.document.raise_problems()
-    file = reading.document.source.path
-    return Plan(file=file, definition=reading.pipeline, environment=settings.environment, stages=stages)
+    return plan
 
 
 def _in_order(scope: Scope, waits_for: dict[str, list[str]]) -> list[str]:

@@ -30,7 +30,9 @@ def resolve_policy(scope: Scope, name: str, inputs: list[str]) -> StagePolicy:
         report(
             "on_failure", f"`pass_through` needs one input and a dataset, and `{name}` {why}; use `continue`"
         )
-    limit_matters = not stage.publish and "policy" not in scope.reading.damaged_keys
+    limit_matters = (
+        not (stage.publish or scope.leaves_out(name)) and "policy" not in scope.reading.damaged_keys
+    )
     if scope.settings.environment.production and limit_matters and "quarantine_limit" not in stated:
         message = (
             "a production profile needs a stated limit; add `policy: {quarantine: {limit: 5%}}` here or above"

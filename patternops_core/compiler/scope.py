@@ -24,6 +24,8 @@ class Scope:
     """Gives another pipeline's plan, or None if that is broken. Raises LookupError if it cannot be read."""
     planned: dict[str, StagePlan] = field(default_factory=dict)
     """By dataset: the stages compiled so far, and those of other pipelines that are read."""
+    left_out: set[str] = field(default_factory=set)
+    """Those of the same that the profile leaves out, as `pipeline.stage`."""
 
     @property
     def pipeline(self) -> Pipeline:
@@ -32,6 +34,9 @@ class Scope:
     @property
     def document(self) -> Document:
         return self.reading.document
+
+    def leaves_out(self, stage: str) -> bool:
+        return f"{self.pipeline.pipeline}.{stage}" in self.left_out
 
     def dataset(self, reference: str, report: Callable[[str], None]) -> str | None:
         """The dataset that `stage` or `pipeline.stage` names, or None once it is reported why not."""
@@ -48,6 +53,7 @@ class Scope:
                 return dataset
             stages = plan.definition.stages
             self.planned.update((stage.dataset, stage) for stage in plan.stages.values())
+            self.left_out.update(f"{owner}.{each}" for each in plan.left_out)
         if name.removesuffix(QUARANTINE_SUFFIX) in stages and name not in stages:
             report("quarantined rows are unchecked, so no stage can read them; use `patternops query`")
         elif name not in stages:

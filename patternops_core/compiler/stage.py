@@ -63,9 +63,10 @@ class StageCompiler:
         named = columns.published_columns(scope, self.inputs) if stage.publish else known
         rules.review_checks(scope, self.name, named)
         writing.review_writing(scope, self.name, self.inputs, named)
-        connection = self._connection(stage.acquire or stage.publish)
-        code = self._code()
-        self._review_mask_key()
+        connection = code = None
+        if not scope.leaves_out(self.name):  # One that is left out needs nothing of the profile.
+            connection, code = self._connection(stage.acquire or stage.publish), self._code()
+            self._review_mask_key()
         self._review_tests()
         if stage.publish and connection:
             self._review_publication(stage.publish, connection)
@@ -222,6 +223,8 @@ class StageCompiler:
                 if decision.action is Action.DENY:
                     self._report(("publish", "to"), decision.reason)
         for name, other in self.scope.pipeline.stages.items():
+            if self.scope.leaves_out(name):
+                continue
             if (
                 other.acquire
                 and other.acquire.from_ == publish.to

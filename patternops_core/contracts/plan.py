@@ -34,6 +34,7 @@ class Environment(Data):
     store: Binding
     connections: dict[str, Binding]
     policies: tuple[Binding, ...] = ()
+    samples: int = 0
 
 
 class StagePolicy(Data):
@@ -124,7 +125,9 @@ class Plan(Data):
     definition: Pipeline
     environment: Environment
     stages: dict[str, StagePlan]
-    """Each stage comes after all that it waits for."""
+    """Each stage comes after all that it waits for. The profile may leave none."""
+    left_out: dict[str, str] = {}
+    """The stages that the profile leaves out, each with the reason."""
 
     @property
     def name(self) -> str:

@@ -7,9 +7,10 @@ from pydantic import AfterValidator, ConfigDict, Field
 
 from patternops_core.definition.model import Model
 from patternops_core.definition.pipeline import FORMAT_VERSION
-from patternops_core.definition.scalars import CodeReference, Name, Names
+from patternops_core.definition.scalars import CodeReference, Labels, Name, Names
 
 PROFILE_FILE = "patternops.yaml"
+MAX_SAMPLE_ROWS = 20
 REFERENCE = re.compile(r"\$\{(env|file|orchestrator):([^{}]+)\}")
 
 
@@ -72,7 +73,7 @@ class State(Model):
 
 
 class Profile(Model):
-    unsupported = ("zones", "samples")
+    unsupported = ("zones",)
 
     production: bool = False
     """Refuses the generated mask key, the default home, and an unstated quarantine limit."""
@@ -86,6 +87,10 @@ class Profile(Model):
     mask_key: Annotated[str, AfterValidator(_only_a_reference)] | None = None
     connections: dict[Name, Connection] = {}
     policies: tuple[PolicyChoice, ...] = ()
+    leave_out: Labels = ()
+    """Tags. Stages that have one do not exist in this profile, and nor do those that read them."""
+    samples: Annotated[int, Field(ge=0, le=MAX_SAMPLE_ROWS)] = 0
+    """How many of a stage's failing rows to show, masked, in `status` and the orchestrator."""
     with_: dict[Name, dict[str, Any]] = Field(default={}, alias="with")
     """Options for registered stages, by their name: the place for their locations and secrets."""
 

@@ -9,7 +9,8 @@ from sqlalchemy import Connection, Row
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.results import Action, StageResult
-from patternops_core.echo import tables
+from patternops_core.contracts.sample import Sample
+from patternops_core.echo import samples, tables
 from patternops_core.echo.database import Database
 from patternops_core.echo.states import RunStatus, run_status
 
@@ -34,6 +35,8 @@ class RunRecord(Data):
     parameters: dict[str, str]
     stages: dict[str, StageResult]
     events: tuple[Event, ...]
+    samples: dict[str, Sample]
+    """By stage. Empty unless the run was asked for by its id."""
 
 
 def recent_runs(
@@ -47,7 +50,9 @@ def recent_runs(
     if run_id is not None:
         query = query.where(runs.c.run_id == run_id)
     with database.transaction() as connection:
-        return [_record(connection, row) for row in connection.execute(query).all()]
+        return [
+            _record(connection, row, sampled=run_id is not None) for row in connection.execute(query).all()
+        ]
 
 
 def expired_attempts(database: Database) -> list[tuple[str, StageResult]]:
@@ -57,7 +62,7 @@ def expired_attempts(database: Database) -> list[tuple[str, StageResult]]:
         return [(row.attempt_id, StageResult.model_validate(row.result)) for row in connection.execute(query)]
 
 
-def _record(connection: Connection, run: Row[Any]) -> RunRecord:
+def _record(connection: Connection, run: Row[Any], *, sampled: bool) -> RunRecord:
     key = {"pipeline": run.pipeline, "run_id": run.run_id}
     stage_rows = connection.execute(
         tables.stages.select().filter_by(**key).order_by(tables.stages.c.position)
@@ -75,4 +80,5 @@ def _record(connection: Connection, run: Row[Any]) -> RunRecord:
         parameters=run.parameters,
         stages=stages,
         events=tuple(Event.model_validate(dict(event)) for event in events),
+        samples=samples.of_run(connection, run.pipeline, run.run_id) if sampled else {},
     )

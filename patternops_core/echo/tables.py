@@ -78,3 +78,12 @@ events = Table(
     Column("delay_seconds", Float),
     Index("patternops_events_of_run", "pipeline", "run_id"),
 )
+
+samples = Table(
+    "patternops_samples",
+    metadata,
+    Column("dataset", Text, primary_key=True),
+    Column("run_id", Text, primary_key=True),
+    Column("taken_at", Instant, nullable=False),
+    Column("sample", JSON, nullable=False),
+)

@@ -38,6 +38,7 @@ from patternops_core.runtime.inputs import version_to_read
 from patternops_core.runtime.loading import load
 from patternops_core.runtime.reading import as_input
 from patternops_core.runtime.request import RunRequest, typed_parameters
+from patternops_core.runtime.sampling import share_sample
 from patternops_core.runtime.workspace import Workspace
 
 
@@ -187,11 +188,14 @@ class Lifecycle:
         except QualityBreachError:
             self.findings.counts = candidate.counts(written=0)
             _drop_checkpoints(attempt)  # The source is about to be mended.
+            share_sample(self.workspace, self.request, attempt, candidate)
             raise
         except GovernanceDenialError:
             _drop_checkpoints(attempt)  # They hold rows that may not be stored.
             raise
         _drop_checkpoints(attempt)
+        if self.findings.manifest.attempt_id == attempt.id:  # Else a twin's batch is the one that counts.
+            share_sample(self.workspace, self.request, attempt, candidate)
 
 
 def _drop_checkpoints(attempt: Attempt) -> None:

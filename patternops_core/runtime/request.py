@@ -11,6 +11,7 @@ from patternops_core.contracts.identity import Identity, own_identity
 from patternops_core.contracts.manifest import QuarantineBatch
 from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.relation import Rows
+from patternops_core.contracts.sample import Sample
 from patternops_core.definition.parameters import WINDOW_PARAMETER
 from patternops_core.definition.problems import UsageError, advice
 from patternops_core.definition.types import Value, parse_value
@@ -42,6 +43,8 @@ class RunRequest:
     secret: Callable[[str], str] | None = None
     """Resolves `${orchestrator:…}`. Raises LookupError for a name that it does not know."""
     progress: Callable[[int], None] = lambda rows: None
+    show_sample: Callable[[Sample], None] = lambda sample: None
+    """Takes failing rows, if the profile asks for some. They are no part of the result, which travels."""
 
     @property
     def identity(self) -> Identity:

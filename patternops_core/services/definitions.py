@@ -66,6 +66,12 @@ def with_stage(plans: list[Plan], stage: str | None) -> list[Plan]:
     """The plans that have this stage."""
     chosen = [plan for plan in plans if stage is None or stage in plan.stages]
     if plans and not chosen:
+        for plan in plans:
+            if reason := plan.left_out.get(stage or ""):
+                raise UsageError(
+                    f"the profile `{plan.environment.profile}` leaves out `{stage}`, since {reason}; "
+                    "use another profile, or change its `leave_out`"
+                )
         known = dict.fromkeys(name for plan in plans for name in plan.stages)
         raise UsageError(f"there is no stage `{stage}`; {advice(stage or '', known)}")
     return chosen

@@ -42,6 +42,8 @@ class Explanation(Data):
     """That of a run started now."""
     providers: tuple[ProviderChoice, ...]
     stages: dict[str, StageExplanation]
+    left_out: dict[str, str]
+    """The stages that the profile leaves out, each with the reason."""
 
 
 def explain(plan: Plan, only: str | None = None) -> Explanation:
@@ -62,6 +64,7 @@ def explain(plan: Plan, only: str | None = None) -> Explanation:
             *(_choice("policy", f"policy {each.name}", each) for each in environment.policies),
         ),
         stages={name: _stage(stage) for name, stage in plan.stages.items() if only in (None, name)},
+        left_out={} if only else plan.left_out,
     )
 
 

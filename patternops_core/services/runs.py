@@ -1,5 +1,6 @@
 """Running pipelines in this process, and looking at past runs."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
@@ -15,6 +16,8 @@ from patternops_core.runtime.outcomes import catch_up
 from patternops_core.runtime.request import RunRequest, overruled, proposed_run
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.definitions import open_project, with_stage
+
+log = logging.getLogger("patternops")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +61,10 @@ def _requests(plans: list[Plan], options: RunOptions, run_id: str) -> Iterator[t
     for name in options.parameters.keys() - known:
         raise UsageError(f"there is no parameter `{name}`; {advice(name, known)}")
     for plan in plans:
+        for name, reason in () if options.stage else plan.left_out.items():
+            log.info("%s.%s: left out: %s", plan.name, name, reason)
+        if not plan.stages:
+            continue
         own = {name: text for name, text in options.parameters.items() if name in plan.definition.parameters}
         stages = [options.stage] if options.stage else None
         yield plan, RunRequest(run_id=run_id, stages=stages, parameters=own, progress=options.progress)

@@ -1,8 +1,17 @@
 """The servers that `make services` starts."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 from scripts import services
+
+
+def installed(name, package):
+    """A program's path. Its tests are skipped if it is missing."""
+    found = shutil.which(name) or shutil.which(name, path=services.FOLDER / package / "bin")
+    return Path(found or pytest.skip(f"`{name}` is not on the PATH; run `make services`")).absolute()
 
 
 def running(name):

@@ -1,0 +1,15 @@
+"""The only row values that leave a stage, and only if the profile asks for them."""
+
+from patternops_core.contracts.data import Data
+
+
+class Sample(Data):
+    """A few quarantined rows. Each cell is one short, printable line, or None."""
+
+    columns: tuple[str, ...]
+    """The sampled columns, then `_reasons`."""
+    rows: tuple[tuple[str | None, ...], ...]
+
+    @property
+    def records(self) -> list[dict[str, str | None]]:
+        return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
