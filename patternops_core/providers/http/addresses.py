@@ -1,0 +1,54 @@
+"""Builds the addresses that are asked, and keeps them within the connection's origin."""
+
+from collections.abc import Mapping
+from ipaddress import ip_address
+from urllib.parse import quote, urlencode
+
+import httpx
+
+from patternops_core.contracts.errors import TerminalError
+
+
+def below(base: httpx.URL, endpoint: str) -> httpx.URL:
+    """Only the path is touched, so no endpoint can name another host."""
+    path = quote(endpoint.lstrip("/"), safe="/%:@!$&'()*+,;=")
+    return base.copy_with(raw_path=base.raw_path.rstrip(b"/") + b"/" + path.encode())
+
+
+def with_query(url: httpx.URL, query: Mapping[str, str]) -> httpx.URL:
+    """What is there already keeps its spelling, since a server may have signed it."""
+    added = urlencode(query, quote_via=quote).encode()
+    try:
+        return url.copy_with(query=b"&".join(filter(None, [url.query, added]))) if added else url
+    except httpx.InvalidURL:
+        raise TerminalError(
+            "a parameter is too long for an address; check `query` and `pagination`"
+        ) from None
+
+
+def followed(url: httpx.URL, reference: str, said: str) -> httpx.URL:
+    """Where a redirect or a link leads. `said` starts the message of a refusal."""
+    try:
+        target = url.join(reference).copy_with(userinfo=b"", fragment=None)
+    except (httpx.InvalidURL, ValueError):
+        raise TerminalError(f"{said} something that is not an address; check `pagination`") from None
+    if origin(target) != origin(url):
+        raise TerminalError(
+            f"{said} another origin ({origin(target)}), which is never followed; if the API has moved, "
+            "change `url` in the profile, or else use a `pagination` that builds its own addresses"
+        )
+    return target
+
+
+def origin(url: httpx.URL) -> str:
+    return f"{url.scheme}://{url.netloc.decode()}"
+
+
+def is_private(url: httpx.URL) -> bool:
+    """Whether what is sent there is encrypted, or stays on this machine."""
+    if url.scheme == "https" or url.host == "localhost":
+        return True
+    try:
+        return ip_address(url.host).is_loopback
+    except ValueError:
+        return False

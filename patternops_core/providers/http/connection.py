@@ -1,0 +1,78 @@
+"""An HTTP API as a source."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from fnmatch import fnmatchcase
+from functools import partial
+
+import httpx
+
+from patternops_core.contracts.connection import Part, Reading
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.provider import Site
+from patternops_core.providers.formats.header import HeaderTest
+from patternops_core.providers.http.addresses import below, is_private, origin
+from patternops_core.providers.http.client import Client
+from patternops_core.providers.http.options import Options, Pagination
+from patternops_core.providers.http.page import Page, read_page
+from patternops_core.providers.http.pagination import Pager
+from patternops_core.providers.http.spool import SpooledEndpoint
+from patternops_core.providers.http.statuses import refusal
+
+_COMPLETE = (200, 203, 204)
+_PAST_THE_END = "if that is how it ends its pages, name the field that marks the last as `pagination.more`"
+
+
+class HttpConnection:
+    def __init__(self, options: Options, site: Site) -> None:
+        self._options = options
+        self._url = _address(options, "url", options.url)
+        self._ca_file = site.folder(options.ca_file) if options.ca_file else None
+        if options.auth and options.auth.token_url:
+            _address(options, "token_url", options.auth.token_url)
+
+    def parts(self, reading: Reading) -> Sequence[Part]:
+        return [SpooledEndpoint(reading, partial(self._pages, reading))]
+
+    def check(self) -> str:
+        """The base address need not be an endpoint, so most refusals only show that the server is there."""
+        impatient = self._options.model_copy(update={"max_wait": "0"})
+        with closing(Client(impatient, self._ca_file, lambda: None)) as client:
+            status = client.ask(self._url, "`url`").head.status_code
+        if status == 401 or status >= 500:
+            raise refusal(status, "`url`")
+        return f"{origin(self._url)} answers, with {status} for the base address"
+
+    def _pages(self, reading: Reading, is_record: HeaderTest | None) -> Iterator[Page]:
+        name = reading.acquire.object
+        pager = Pager(self._pagination(name), below(self._url, name), reading.query, name)
+
+        def fetch(url: httpx.URL, subject: str) -> Page:
+            answer = client.get(url, subject)
+            if (status := answer.head.status_code) not in _COMPLETE:
+                overran = pager.has_counted_on and status in (400, 404, 416)
+                raise refusal(status, subject, _PAST_THE_END if overran else None)
+            return read_page(answer, reading.acquire.read.records, is_record, subject)
+
+        with closing(Client(self._options, self._ca_file, reading.check_deadline)) as client:
+            yield from pager.pages(fetch, self._options.max_pages)
+
+    def _pagination(self, name: str) -> Pagination:
+        endpoints = self._options.endpoints
+        matching = (each for pattern, each in endpoints.items() if fnmatchcase(name, pattern.lstrip("/")))
+        return (endpoints.get(name) or next(matching, self._options)).pagination
+
+
+def _address(options: Options, key: str, text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text)
+        private = is_private(url)
+    except (httpx.InvalidURL, ValueError):
+        raise TerminalError(f"`{key}` is not a valid address; mend the profile") from None
+    # Any header may be a credential.
+    if (options.auth or options.headers) and not (private or options.allow_plain_http):
+        raise TerminalError(
+            f"`{key}` is plain http, so `auth` and `headers` would cross the network unencrypted; "
+            "use https, or set `allow_plain_http: true` in the profile"
+        )
+    return url

@@ -1,0 +1,142 @@
+"""Takes a response apart: its records, each as the text that was sent, and the envelope around them.
+
+The engine would take some milliseconds for each page. The standard library finds where a record ends, and
+the engine later reads all pages at once.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from patternops_core.contracts.errors import TerminalError, TransientError
+from patternops_core.providers.formats.header import HeaderTest
+from patternops_core.providers.http.wire import Answer
+
+ABSENT: Any = object()
+
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)  # A cursor goes back digit for digit.
+_SPACE = re.compile(r"[ \t\r\n]*")
+
+
+@dataclass(frozen=True)
+class Page:
+    answer: Answer
+    records: list[str]
+    envelope: Any = None
+    """The body without its records. Numbers are text."""
+
+    def in_last_record(self, path: str) -> Any:
+        return value_at(_DECODER.decode(self.records[-1]), path)
+
+
+def read_page(answer: Answer, path: str | None, is_record: HeaderTest | None, subject: str) -> Page:
+    if answer.head.status_code == 204:
+        return Page(answer, [])
+    text = _text(answer, subject)
+    scanner = _Scanner(text)
+    try:
+        envelope = scanner.document(path.split(".") if path else [])
+    except RecursionError:
+        raise TerminalError(f"{subject} is nested too deeply to be read") from None
+    except ValueError:
+        if answer.may_be_cut and text.lstrip()[:1] in "[{":
+            raise TransientError(f"{subject} is not valid JSON, and may have been cut short") from None
+        raise TerminalError(
+            f"{subject} is not JSON; check `object`, and whether the server sent a login page instead"
+        ) from None
+    if scanner.found:
+        return Page(answer, scanner.records, envelope)
+    if path:
+        raise TerminalError(f"{subject} has no list of records at `{path}`; mend `read.records`")
+    # Only declared columns tell a lone record from an envelope, or from an error sent as a success.
+    if isinstance(envelope, dict) and is_record and is_record(list(envelope)):
+        return Page(answer, [text])
+    raise TerminalError(
+        f"{subject} is not a list; give the path to its records, like `read: {{records: data.items}}`, "
+        "or if it is one record, declare its columns"
+    )
+
+
+def value_at(value: Any, path: str) -> Any:
+    """A key may itself hold dots, as `@odata.nextLink` does."""
+    members = {str(index): item for index, item in enumerate(value)} if isinstance(value, list) else value
+    if not isinstance(members, dict):
+        return ABSENT
+    step, _, rest = path.partition(".")
+    return members[path] if path in members else value_at(members.get(step), rest)
+
+
+def _text(answer: Answer, subject: str) -> str:
+    for encoding in (json.detect_encoding(answer.body), answer.head.charset_encoding or "utf-8"):
+        try:
+            return answer.body.decode(encoding)
+        except (UnicodeError, LookupError):
+            continue
+    if answer.may_be_cut:
+        raise TransientError(f"{subject} is not UTF-8, and may have been cut short")
+    raise TerminalError(f"{subject} is not JSON in UTF-8, nor in a charset that it names; check `object`")
+
+
+class _Scanner:
+    """Walks down to the records by hand, and leaves every other value to the decoder."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._at = 0
+        self.found = False
+        self.records: list[str] = []
+
+    def document(self, steps: Sequence[str]) -> Any:
+        value = self._value(steps)
+        if self._next_sign():
+            raise ValueError
+        return value
+
+    def _value(self, steps: Sequence[str] | None) -> Any:
+        """`steps` lead from here to the records, or are None off that way."""
+        sign = self._next_sign()
+        if steps and sign == "{":
+            return {key: self._value(steps[1:] if key == steps[0] else None) for key in self._keys()}
+        if steps and sign == "[":
+            return [self._value(steps[1:] if str(at) == steps[0] else None) for at in self._items("]")]
+        if steps is not None and sign == "[":
+            self.found = True
+            for _ in self._items("]"):
+                start = self._at
+                self._at = _DECODER.raw_decode(self._text, start)[1]
+                self.records.append(self._text[start : self._at])
+            return []
+        value, self._at = _DECODER.raw_decode(self._text, self._at)
+        return value
+
+    def _keys(self) -> Iterator[str]:
+        for _ in self._items("}"):
+            if self._next_sign() != '"':
+                raise ValueError
+            key = self._value(None)
+            self._pass(":")
+            yield key
+
+    def _items(self, closing: str) -> Iterator[int]:
+        """Stops at the start of each item, for the caller to read it."""
+        self._at += 1
+        count = 0
+        while self._next_sign() != closing:
+            if count:
+                self._pass(",")
+                self._next_sign()
+            yield count
+            count += 1
+        self._at += 1
+
+    def _pass(self, sign: str) -> None:
+        if self._next_sign() != sign:
+            raise ValueError
+        self._at += 1
+
+    def _next_sign(self) -> str:
+        if space := _SPACE.match(self._text, self._at):
+            self._at = space.end()
+        return self._text[self._at : self._at + 1]

@@ -1,0 +1,84 @@
+"""An endpoint's records, fetched once into a file with no name, and then read as JSON Lines."""
+
+import io
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from patternops_core.contracts.connection import Reading
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.providers.formats.header import HeaderTest
+from patternops_core.providers.formats.json_records import JsonFile
+from patternops_core.providers.formats.text import TextFile
+from patternops_core.providers.http.page import Page
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+_HAS_KEYS = re.compile(r'\s*\{\s*"')
+
+
+class SpooledEndpoint:
+    """A record's line is its position among all pages, so `_source` is `endpoint:position`."""
+
+    def __init__(self, reading: Reading, fetch: Callable[[HeaderTest | None], Iterable[Page]]) -> None:
+        self._reading = reading
+        self._fetch = fetch
+        self._is_record: HeaderTest | None = None
+
+    def expect(self, is_header: HeaderTest) -> None:
+        self._is_record = is_header
+
+    @property
+    def name(self) -> str:
+        return self._reading.acquire.object
+
+    @property
+    def columns(self) -> Sequence[tuple[str, str]]:
+        return self._lines.columns
+
+    def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
+        return self._lines.read(wanted, warn)
+
+    @cached_property
+    def _lines(self) -> JsonFile:
+        file = tempfile.TemporaryFile(dir=self._reading.scratch)  # noqa: SIM115 - it lasts the attempt
+        self._reading.on_close(file.close)
+        has_keys = False
+        for page in self._fetch(self._is_record):
+            has_keys = has_keys or any(map(_HAS_KEYS.match, page.records))
+            # In valid JSON, a line end can only lie between values.
+            file.writelines(
+                record.encode().replace(b"\n", b" ").replace(b"\r", b" ") + b"\n" for record in page.records
+            )
+        if file.tell() and not has_keys:
+            raise TerminalError(
+                f"no record of `{self.name}` is a JSON object with keys; check `read.records`"
+            )
+        file.flush()
+        text = TextFile(lambda: io.BufferedReader(_Reader(file.fileno())), self.name, "utf-8", None)
+        read = self._reading.acquire.read.model_copy(update={"format": "jsonl", "records": None})
+        return JsonFile(text, read, "jsonl")
+
+
+class _Reader(io.RawIOBase):
+    """It has a position of its own, and closing it leaves the file open."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer)
+        data = os.pread(self._descriptor, len(view), self._position)
+        view[: len(data)] = data
+        self._position += len(data)
+        return len(data)

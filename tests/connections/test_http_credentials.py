@@ -1,0 +1,179 @@
+"""Credentials reach the connection's own origin, and nothing else."""
+
+import logging
+from base64 import b64encode
+
+import pytest
+
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.provider import Site
+from patternops_core.registry import providers
+from tests.support.api import Api, Reply, connect, rows, self_signed, stored_ids
+
+SECRET = "marked-secret-51c9"
+QUERY_KEY = f"auth: {{type: key, parameter: api_key, key: {SECRET}}}"
+
+
+@pytest.fixture
+def api():
+    with Api() as api:
+        yield api
+
+
+@pytest.fixture
+def other():
+    with Api() as api:
+        yield api
+
+
+def basic(login):
+    return f"Basic {b64encode(login.encode()).decode()}"
+
+
+@pytest.mark.parametrize(
+    ("options", "header", "expected"),
+    [
+        ("auth: {type: bearer, token: '${env:API_SECRET}'}", "Authorization", f"Bearer {SECRET}"),
+        ("auth: {type: basic, user: zoë, password: pw}", "Authorization", basic("zoë:pw")),
+        ("auth: {type: key, header: X-Key, key: '${env:API_SECRET}'}", "X-Key", SECRET),
+        ("headers: {accept: application/vnd.shop+json}", "Accept", "application/vnd.shop+json"),
+        ("", "Authorization", None),
+    ],
+)
+def test_each_request_has_what_the_profile_says_and_nothing_from_netrc(
+    project, api, monkeypatch, options, header, expected
+):
+    monkeypatch.setenv("API_SECRET", SECRET)
+    monkeypatch.setenv("NETRC", str(project.write("netrc", "default login someone password else")))
+    connect(project, api.url, options)
+    with_login = api.url.replace("//", "//someone:else@")
+    api.replies(
+        Reply(status=308, headers={"Location": "/v2/orders"}),
+        Reply(rows(1), headers={"Link": f"<{with_login}/v2/orders?p=2>; rel=next"}),
+        rows(2),
+    )
+
+    assert stored_ids(project) == [1, 2]
+    assert [request.headers.get_all(header) for request in api.requests] == [expected and [expected]] * 3
+
+
+def test_a_key_in_the_query_is_sent_once_and_is_in_no_log_or_file(project, api, caplog):
+    connect(project, api.url, QUERY_KEY)
+    api.replies(
+        Reply(rows(1), headers={"Link": f"<?api_key={SECRET}&p=2>; rel=next"}),
+        Reply(rows(2), headers={"Link": "<?p=3>; rel=next"}),
+        [],
+    )
+
+    with caplog.at_level(logging.DEBUG):
+        assert stored_ids(project) == [1, 2]
+
+    assert [target.count(f"api_key={SECRET}") for target in api.targets] == [1, 1, 1]
+    assert SECRET not in caplog.text
+    assert project.files_holding([SECRET], inputs=["patternops.yaml"]) == []
+
+
+@pytest.mark.parametrize("way", ["redirect", "link", "body", "scheme"])
+def test_another_origin_is_never_asked(project, api, other, way):
+    style = ", pagination: {type: url, next: next}" if way == "body" else ""
+    connect(project, api.url, QUERY_KEY + style, "read: {records: data}")
+    there = f"{other.url}/orders?api_key={SECRET}"
+    replies = {
+        "redirect": Reply(status=302, headers={"Location": there}),
+        "link": Reply({"data": []}, headers={"Link": f"<{there.removeprefix('http:')}>; rel=next"}),
+        "body": {"data": [], "next": there},
+        "scheme": Reply(status=302, headers={"Location": api.url.replace("http:", "https:")}),
+    }
+    api.replies(replies[way])
+
+    error = project.error()
+
+    assert ("another origin" in error, SECRET in error, other.requests) == (True, False, [])
+
+
+def test_redirects_have_a_limit(project, api):
+    connect(project, api.url)
+    api.answer = lambda request: Reply(status=302, headers={"Location": "/again"})
+
+    assert "redirects more than 10 times" in project.error()
+
+
+def test_an_object_cannot_leave_the_connection(project, api, other):
+    connect(project, api.url)
+    host = other.url.removeprefix("http://")
+    for name in (f"{other.url}/a", f"//{host}/a", "a/%2e%2e/%2E%2E/b", "a?b=c"):
+        project.pipeline(f"s: {{acquire: {{from: api, object: '{name}'}}}}")
+        assert project.problems()
+    project.pipeline(f"s: {{acquire: {{from: api, object: '@{host}/a b'}}}}")
+    api.replies(rows(1))
+
+    assert stored_ids(project) == [1]
+    assert (api.targets, other.requests) == ([f"/@{host}/a%20b"], [])
+
+
+@pytest.mark.parametrize("secret_in", ["header", "body"])
+def test_an_access_token_is_fetched_and_renewed_when_it_runs_out(project, api, other, secret_in):
+    client = f"client_id: me, client_secret: {SECRET}, scope: read, secret_in: {secret_in}"
+    auth = f"auth: {{type: oauth2, token_url: '{other.url}/token', {client}}}"
+    connect(project, api.url, f"{auth}, pagination: page, headers: {{X-Tenant: shop}}")
+    other.replies({"access_token": "first"}, {"access_token": "second"})
+    api.replies(rows(1), Reply(status=401), rows(2), [])
+
+    assert stored_ids(project) == [1, 2]
+
+    tokens = [request.headers["Authorization"] for request in api.requests]
+    assert tokens == ["Bearer first"] * 2 + ["Bearer second"] * 2
+    asked, form = other.requests[0], {"grant_type": "client_credentials", "scope": "read"}
+    assert (asked.headers["Authorization"], asked.form, asked.headers["X-Tenant"]) == (
+        (basic(f"me:{SECRET}"), form, None)
+        if secret_in == "header"
+        else (None, form | {"client_id": "me", "client_secret": SECRET}, None)
+    )
+
+
+def test_a_header_that_cannot_be_sent_is_not_shown(project, api):
+    connect(project, api.url, f'auth: {{type: bearer, token: "{SECRET}\\nmore"}}')
+
+    error = project.error()
+
+    assert ("cannot be sent" in error, SECRET in error, api.requests) == (True, False, [])
+
+
+def test_a_certificate_is_verified(project):
+    with Api(self_signed(project.root / "server.pem")) as api:
+        api.replies(rows(1))
+
+        connect(project, api.url)
+        assert "is not trusted (self-signed certificate)" in project.error()
+        connect(project, api.url, "ca_file: p.yaml")
+        assert "`ca_file` is not a readable file" in project.error()
+        connect(project, api.url, "ca_file: server.pem")
+        assert stored_ids(project) == [1]
+
+
+@pytest.mark.parametrize(
+    ("url", "options"),
+    [
+        ("http://api.invalid", {"auth": {"type": "bearer", "token": "t"}}),
+        ("http://127.0.0.1.invalid", {"headers": {"X-Key": "k"}}),
+        (
+            "https://api.invalid",
+            {
+                "auth": {
+                    "type": "oauth2",
+                    "token_url": "http://a.invalid",
+                    "client_id": "a",
+                    "client_secret": "b",
+                }
+            },
+        ),
+    ],
+)
+def test_credentials_over_plain_http_need_consent(tmp_path, url, options):
+    def create(**more):  # Nothing is looked up or asked until a part is read.
+        return providers.create("connection", "http", {"url": url, **more}, Site(tmp_path, tmp_path))
+
+    with pytest.raises(TerminalError, match="allow_plain_http: true"):
+        create(**options)
+    assert create(**options, allow_plain_http=True)
+    assert create()
