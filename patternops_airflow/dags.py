@@ -93,6 +93,7 @@ def _add_stages(plan: Plan) -> None:
             # Fail-soft is a skip. The core then tells those that read it from those that only follow it.
             trigger_rule="none_failed" if may_be_skipped.intersection(stage.waits_for) else "all_success",
             **owner,
+            **({"pool": stage.pool.name} if stage.pool else {}),
         )
         task.custom_operator_name = stage.verb
         task.ui_color = _COLOURS[stage.verb]

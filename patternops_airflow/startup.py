@@ -1,9 +1,11 @@
-"""Makes a bare YAML file in the dags folder a DAG. This is the only file that leans on Airflow's internals.
+"""Makes a bare YAML file in the dags folder a DAG. Only this file and `pools` lean on Airflow's internals.
 
 Airflow has a registry of DAG importers, but no public way to add to it in time, and its
 dag-processor does not ask that registry when it lists files. So this module, which Airflow imports
 as it starts, waits for those two modules to be imported and then adds to each. If either is not as
 expected, it says so and leaves Airflow alone.
+
+The dag-processor's manager is also where pools are made: it sees every DAG, and may use the database.
 """
 
 import logging
@@ -20,6 +22,10 @@ _ADVICE = (
     "PatternOps cannot make DAGs of bare YAML files in this version of Airflow (%s: %r). "
     "Use its bundle instead: add this to [dag_processor] dag_bundle_config_list: "
     '{"name": "pipelines", "classpath": "patternops_airflow.PipelineBundle", "kwargs": {}}'
+)
+_POOL_ADVICE = (
+    "PatternOps cannot make the pools for `max_concurrent` (%s: %r), and a task waits until its pool exists. "
+    "`patternops doctor` shows the `airflow pools set` commands that make them."
 )
 
 
@@ -46,17 +52,35 @@ def _list_pipelines_too(manager: ModuleType) -> None:
     manager.list_py_file_paths = list_files  # type: ignore[attr-defined]
 
 
-_ADDITIONS: dict[str, Callable[[ModuleType], None]] = {
-    "airflow.dag_processing.importers": _register_importer,
-    "airflow.dag_processing.manager": _list_pipelines_too,
+def _make_pools_too(manager: ModuleType) -> None:
+    store_dags = manager.update_dag_parsing_results_in_db
+
+    @wraps(store_dags)
+    def store(*arguments: Any, **keywords: Any) -> Any:
+        stored = store_dags(*arguments, **keywords)
+        try:
+            from patternops_airflow.pools import make_missing_pools
+
+            make_missing_pools(keywords["dags"], keywords["session"])
+        except Exception as error:  # The DAGs must be stored, whatever happens here.
+            log.warning(_POOL_ADVICE, manager.__name__, error)
+        return stored
+
+    manager.update_dag_parsing_results_in_db = store  # type: ignore[attr-defined]
+
+
+_ADDITIONS: dict[str, list[tuple[Callable[[ModuleType], None], str]]] = {
+    "airflow.dag_processing.importers": [(_register_importer, _ADVICE)],
+    "airflow.dag_processing.manager": [(_list_pipelines_too, _ADVICE), (_make_pools_too, _POOL_ADVICE)],
 }
 
 
 def _add_to(module: ModuleType) -> None:
-    try:
-        _ADDITIONS[module.__name__](module)
-    except Exception as error:
-        log.warning(_ADVICE, module.__name__, error)
+    for add, advice in _ADDITIONS[module.__name__]:
+        try:
+            add(module)
+        except Exception as error:
+            log.warning(advice, module.__name__, error)
 
 
 class _AfterImport:

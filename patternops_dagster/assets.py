@@ -49,6 +49,7 @@ def stage_asset(
             dg.AssetCheckSpec(names.check_name(check.name), asset=key, description=check.description)
             for check in stage.checks
         ],
+        pool=stage.pool.name if stage.pool else None,
         can_subset=True,  # Makes the outputs optional: fail-soft leaves them out.
         required_resource_keys=set(filter(None, [resource_key(plan)])),
         # Dagster retries a killed step only under a static policy. Other retries carry their own delay.

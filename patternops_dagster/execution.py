@@ -17,6 +17,7 @@ from patternops_dagster import names
 from patternops_dagster.metadata import check_result, result_metadata
 from patternops_dagster.parameters import resource_key
 from patternops_dagster.partitions import window_of
+from patternops_dagster.pools import slot_in
 
 TICK_TAG = "patternops/tick"
 
@@ -53,7 +54,7 @@ def execute_stage(
         backfill="dagster/backfill" in context.run.tags,
         stages=_selected_stages(context, plan),
     )
-    with _logging_to(context.log):
+    with slot_in(stage.pool, context), _logging_to(context.log):
         result = run_stage(plan, stage.name, request)
     if result.status is Status.RETRYING and result.decision and result.decision.delay is not None:
         wait = result.decision.delay.total_seconds()

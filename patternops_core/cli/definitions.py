@@ -176,5 +176,6 @@ def _stage_facts(stage: "StageExplanation") -> dict[str, str]:
         "columns": ", ".join(columns),
         "checks": ", ".join(check.name for check in stage.checks),
         "write": stage.write,
+        "pool": f"{stage.pool.name}, {stage.pool.slots} at a time" if stage.pool else "",
         "policy": "; ".join(filter(None, rules)),
     }

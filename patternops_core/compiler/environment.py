@@ -11,7 +11,7 @@ from patternops_core.contracts.plan import Binding, Environment
 from patternops_core.contracts.provider import Kind
 from patternops_core.definition.discovery import absolute
 from patternops_core.definition.document import Document, Node, Place
-from patternops_core.definition.messages import report_invalid, unsupported_message
+from patternops_core.definition.messages import report_invalid
 from patternops_core.definition.pipeline import LOCAL_CONNECTION
 from patternops_core.definition.problems import SourceText, UsageError, advice, listed, shown_path
 from patternops_core.definition.profile import (
@@ -119,9 +119,6 @@ def _bind(kind: Kind, name: str, choice: ProviderChoice | None, document: Docume
     if choice is None:
         return _EMBEDDED[kind]
     options = choice.options
-    for key in options.keys() & choice.unsupported:
-        document.report((*place, key), unsupported_message(key), at_key=True)
-        del options[key]
     _review_references(options, document, place)
     try:
         provider = providers.resolve(kind, choice.type)
@@ -137,13 +134,14 @@ def _bind(kind: Kind, name: str, choice: ProviderChoice | None, document: Docume
             or not (isinstance(detail["input"], str) and REFERENCE.search(detail["input"]))
         ]
         report_invalid(document, provider.options, details, place)
-    cleared = choice.cleared if isinstance(choice, Connection) else ()
+    connection = choice if isinstance(choice, Connection) else None
     return Binding(
         name=name,
         type=choice.type,
         options=options,
         reason=f"set in the profile `{place[1]}`",
-        cleared=cleared,
+        cleared=connection.cleared if connection else (),
+        max_concurrent=connection.max_concurrent if connection else None,
     )
 
 

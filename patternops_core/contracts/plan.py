@@ -1,5 +1,7 @@
 """The Plan: all that a runner needs, as plain data. It holds references to secrets, never their values."""
 
+import hashlib
+import json
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +12,13 @@ from patternops_core.definition.pipeline import Backoff, OnFailure, Pipeline, St
 Verb = Literal["acquire", "transform", "publish", "use"]
 
 
+class Pool(Data):
+    """An orchestrator's own limit on the stages that run at once."""
+
+    name: str
+    slots: int
+
+
 class Binding(Data):
     """A provider, chosen and configured."""
 
@@ -18,6 +27,19 @@ class Binding(Data):
     options: dict[str, Any]
     reason: str
     cleared: tuple[str, ...] = ()
+    max_concurrent: int | None = None
+
+    @property
+    def pool(self) -> Pool | None:
+        """Named for the connection's settings and limit, which unlike a project's path are the same on
+        every machine. So projects share a pool only if they agree on both, and never fight over its size.
+        """
+        if self.max_concurrent is None:
+            return None
+        settings = json.dumps([self.type, self.options], sort_keys=True)
+        # Too short to give away a password that was written into the profile.
+        mark = hashlib.sha256(settings.encode()).hexdigest()[:4]
+        return Pool(name=f"patternops_{self.name}_{mark}_max{self.max_concurrent}", slots=self.max_concurrent)
 
 
 class Environment(Data):
@@ -94,6 +116,10 @@ class StagePlan(Data):
     @property
     def reads(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.inputs, *self.referenced]))
+
+    @property
+    def pool(self) -> Pool | None:
+        return self.connection.pool if self.connection else None
 
     @property
     def summary(self) -> str:

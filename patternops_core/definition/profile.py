@@ -53,10 +53,10 @@ class ProviderChoice(Model):
 class Connection(ProviderChoice):
     """A place that pipelines read from or publish to."""
 
-    unsupported = ("max_concurrent",)
-
     cleared: Names = ()
     """The classes of column that may be published here."""
+    max_concurrent: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """How many stages may use it at once, under an orchestrator."""
 
 
 class State(Model):

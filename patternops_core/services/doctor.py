@@ -8,7 +8,7 @@ from typing import Literal
 from patternops_core.compiler.project import compile_path
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import StageError, TerminalError, classify_os_error
-from patternops_core.contracts.plan import Binding
+from patternops_core.contracts.plan import Binding, Pool
 from patternops_core.contracts.provider import Kind
 from patternops_core.definition.problems import listed, shown_path
 from patternops_core.echo.history import recent_runs
@@ -43,6 +43,9 @@ def diagnose(path: Path, profile: str | None) -> Iterator[Finding]:
         checks[f"connection {name}"] = partial(_provider, workspace, "connection", binding)
     for subject, check in checks.items():
         yield _finding(subject, check, workspace, "failed")
+    for name, binding in environment.connections.items():
+        if binding.pool:
+            yield Finding(subject=f"pool {name}", state="ok", detail=_pool_by_hand(binding.pool))
     for name in providers.names("orchestrator"):
         binding = Binding(name=name, type=name, options={}, reason="")
         yield _finding(name, partial(_provider, workspace, "orchestrator", binding), workspace, "absent")
@@ -63,6 +66,13 @@ def _provider(workspace: Workspace, kind: Kind, binding: Binding) -> str:
     if not health.healthy:
         raise TerminalError(health.detail)
     return health.detail
+
+
+def _pool_by_hand(pool: Pool) -> str:
+    return (
+        f"made when it is first needed; by hand: `airflow pools set {pool.name} {pool.slots} PatternOps` "
+        f"or `dagster instance concurrency set {pool.name} {pool.slots}`"
+    )
 
 
 def _pipelines(path: Path, profile: str | None) -> str:

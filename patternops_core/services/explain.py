@@ -4,7 +4,15 @@ from datetime import UTC, datetime
 
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
-from patternops_core.contracts.plan import Binding, Plan, PlannedCheck, PlannedColumn, StagePlan, StagePolicy
+from patternops_core.contracts.plan import (
+    Binding,
+    Plan,
+    PlannedCheck,
+    PlannedColumn,
+    Pool,
+    StagePlan,
+    StagePolicy,
+)
 from patternops_core.contracts.provider import Kind
 from patternops_core.policy.recovery import retry_delay
 from patternops_core.policy.windows import last_complete_window
@@ -32,6 +40,7 @@ class StageExplanation(Data):
     retry_delays: tuple[float, ...]
     """In seconds."""
     uses_window: bool
+    pool: Pool | None
 
 
 class Explanation(Data):
@@ -86,4 +95,5 @@ def _stage(stage: StagePlan) -> StageExplanation:
         policy=policy,
         retry_delays=tuple(retry_delay(policy, n).total_seconds() for n in range(1, policy.max_retries + 1)),
         uses_window=stage.uses_window,
+        pool=stage.pool,
     )

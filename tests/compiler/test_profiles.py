@@ -37,8 +37,8 @@ def test_the_flag_beats_the_variable_and_that_beats_the_default(project, pipelin
         ("{connections: {a: {type: files, path: x, pth: y}}}", "did you mean `path`"),
         ("{connections: {a: {type: files, path: 's3://b'}}}", "not supported"),
         (
-            "{connections: {a: {type: files, path: x, max_concurrent: 2}}}",
-            "`max_concurrent` is not supported",
+            "{connections: {a: {type: files, path: x, max_concurrent: 0}}}",
+            "`max_concurrent` is at least 1",
         ),
         ("{connections: {a: {type: files, path: '${vault:x}'}}}", "a reference is"),
         ("{engine: {type: duckdb, memory_limit: lots}}", "write a size"),

@@ -96,6 +96,7 @@ def test_an_airflow_that_is_not_as_expected_gets_advice_and_is_left_alone(caplog
         startup._add_to(ModuleType("airflow.dag_processing.manager"))
 
     assert "patternops_airflow.PipelineBundle" in caplog.text
+    assert "airflow pools set" in caplog.text
 
 
 def test_parsing_imports_no_engine_and_no_runtime():

@@ -8,7 +8,8 @@ import pytest
 from patternops_core.services.sandbox import start_sandbox
 from tests.support import scenarios
 from tests.support.airflow import Airflow
-from tests.support.project import eventually
+from tests.support.pooled import CountingApi, pooled_pipeline
+from tests.support.project import Project, eventually
 
 pytestmark = [pytest.mark.airflow, pytest.mark.xdist_group("airflow")]
 
@@ -145,6 +146,19 @@ def test_catch_up_runs_all_missed_ticks_or_none(airflow):
     waiting = eventually(lambda: airflow.find("dags/missed_none"))
     assert datetime.fromisoformat(waiting["next_dagrun_run_after"]) > datetime.now(UTC)
     assert airflow.runs("missed_none") == []
+
+
+def test_max_concurrent_is_a_pool_that_comes_into_being_holds_and_follows_the_profile(airflow):
+    project = Project(airflow.project.root / "limited")
+    with CountingApi() as api:
+        pool = pooled_pipeline(project, api.url, 1)
+        assert airflow.run("pooled", "pooled")["state"] == "success"
+
+    assert (len(api.requests), api.most_at_once) == (2, 1)
+    assert {task["pool"] for task in airflow.tasks("pooled", "pooled").values()} == {pool.name}
+    wider = pooled_pipeline(project, api.url, 3)
+    assert eventually(lambda: airflow.find(f"pools/{wider.name}"))["slots"] == 3
+    assert airflow.call("dags/pooled/tasks/a")["pool"] == wider.name
 
 
 def test_a_mistyped_conf_key_fails_the_run(airflow):

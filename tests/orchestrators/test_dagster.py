@@ -10,6 +10,8 @@ from patternops_core.policy.windows import named_window
 from patternops_dagster import PipelinesComponent, load_definitions
 from patternops_dagster.partitions import partition_of, window_of, window_partitions
 from tests.support import scenarios
+from tests.support.pooled import CountingApi, pooled_pipeline
+from tests.support.project import Project
 
 pytestmark = pytest.mark.dagster
 
@@ -134,6 +136,30 @@ def test_a_killed_step_is_retried_and_a_re_execution_is_the_same_run(project, in
         assert second.success
 
     assert project.rows("select attempt, _run_id from p.s") == [(2, first.run_id)]
+
+
+def test_max_concurrent_is_a_pool_that_holds_from_the_first_run_on(tmp_path, instance):
+    project, storage = Project(tmp_path), instance.event_log_storage
+    job = dg.build_reconstructable_job(__name__, "job_from_file", (str(project.root), "pooled"))
+    both_at_once = {"execution": {"config": {"multiprocess": {"max_concurrent": 2}}}}
+
+    with CountingApi() as api:
+        pool = pooled_pipeline(project, api.url, 1)
+        with dg.execute_job(job, instance, run_config=both_at_once) as first:
+            assert first.success
+        assert (len(api.requests), api.most_at_once) == (2, 1)
+
+        with dg.execute_job(job, instance, run_config=both_at_once) as second:
+            kinds = [event.event_type_value for event in second.all_events]
+        # Now that the limit is known, the executor does not even start the second step's process.
+        turns = [kind for kind in kinds if kind in ("STEP_WORKER_STARTING", "STEP_SUCCESS")]
+        assert turns == ["STEP_WORKER_STARTING", "STEP_SUCCESS"] * 2
+
+        wider = pooled_pipeline(project, api.url, 3)
+        assert execute(project, "pooled", instance).success
+
+    assert {each.name: each.limit for each in storage.get_pool_limits()} == {pool.name: 1, wider.name: 3}
+    assert storage.get_concurrency_run_ids() == set(), "no slot is left claimed"
 
 
 def test_one_asset_can_be_materialised_alone_from_the_latest_inputs(project, instance):
