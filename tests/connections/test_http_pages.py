@@ -210,4 +210,6 @@ def test_the_query_is_sent_as_text_and_the_cursor_as_its_parameter(project, api)
     assert first.path == "/base/v1/orders"
     assert first.query.pop("day").startswith("2024-05-01T00:00:00")
     assert (first.query["status"], first.query["code"]) == ("a&b=c #d", "007")
-    assert (first.query.get("since"), second.query["since"]) == (None, "2")
+    assert (first.query.get("since"), second.query["since"]) == (None, "1"), (
+        "just before, for the sake of ties"
+    )

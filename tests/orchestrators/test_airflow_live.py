@@ -156,9 +156,9 @@ def test_max_concurrent_is_a_pool_that_comes_into_being_holds_and_follows_the_pr
 
     assert (len(api.requests), api.most_at_once) == (2, 1)
     assert {task["pool"] for task in airflow.tasks("pooled", "pooled").values()} == {pool.name}
-    wider = pooled_pipeline(project, api.url, 3)
+    wider = pooled_pipeline(project, api.url, 3, name="wider")  # A known file is parsed only every 30 s.
     assert eventually(lambda: airflow.find(f"pools/{wider.name}"))["slots"] == 3
-    assert airflow.call("dags/pooled/tasks/a")["pool"] == wider.name
+    assert airflow.call("dags/wider/tasks/a")["pool"] == wider.name
 
 
 def test_a_mistyped_conf_key_fails_the_run(airflow):

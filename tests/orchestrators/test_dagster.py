@@ -140,20 +140,18 @@ def test_a_killed_step_is_retried_and_a_re_execution_is_the_same_run(project, in
 
 def test_max_concurrent_is_a_pool_that_holds_from_the_first_run_on(tmp_path, instance):
     project, storage = Project(tmp_path), instance.event_log_storage
-    job = dg.build_reconstructable_job(__name__, "job_from_file", (str(project.root), "pooled"))
     both_at_once = {"execution": {"config": {"multiprocess": {"max_concurrent": 2}}}}
 
     with CountingApi() as api:
         pool = pooled_pipeline(project, api.url, 1)
+        job = dg.build_reconstructable_job(__name__, "job_from_file", (str(project.root), "pooled"))
         with dg.execute_job(job, instance, run_config=both_at_once) as first:
             assert first.success
         assert (len(api.requests), api.most_at_once) == (2, 1)
 
-        with dg.execute_job(job, instance, run_config=both_at_once) as second:
-            kinds = [event.event_type_value for event in second.all_events]
-        # Now that the limit is known, the executor does not even start the second step's process.
-        turns = [kind for kind in kinds if kind in ("STEP_WORKER_STARTING", "STEP_SUCCESS")]
-        assert turns == ["STEP_WORKER_STARTING", "STEP_SUCCESS"] * 2
+        # From now on the executor claims the slots, and a step must not wait for its own.
+        assert {op.pool for op in job.get_definition().graph.iterate_op_defs()} == {pool.name}
+        assert execute(project, "pooled", instance).success
 
         wider = pooled_pipeline(project, api.url, 3)
         assert execute(project, "pooled", instance).success

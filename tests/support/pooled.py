@@ -25,11 +25,9 @@ class CountingApi(Api):
         return rows(1)
 
 
-def pooled_pipeline(project, url, limit):
-    """Write the pipeline `pooled`, with its own profile, and return its pool."""
+def pooled_pipeline(project, url, limit, name="pooled"):
+    """Write a pipeline and its profile, and return its pool."""
     connection = f"{{type: http, url: '{url}', max_concurrent: {limit}}}"
     project.write("patternops.yaml", f"profiles: {{dev: {{connections: {{api: {connection}}}}}}}")
-    project.pipeline(
-        "a: {acquire: {from: api, object: a}}\nb: {acquire: {from: api, object: b}}", name="pooled"
-    )
-    return project.plan("pooled").stages["a"].pool
+    project.pipeline("a: {acquire: {from: api, object: a}}\nb: {acquire: {from: api, object: b}}", name=name)
+    return project.plan(name).stages["a"].pool
