@@ -15,10 +15,11 @@ Every error that leaves a back end is a StageError whose message holds no row va
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 from patternops_core.contracts.manifest import DatasetState, Manifest
 from patternops_core.contracts.relation import Relation, Rows
@@ -150,7 +151,18 @@ class FileStore(Ledger, Protocol):
     """Keeps datasets as Parquet files, which an engine reads and writes itself."""
 
     @property
-    def location(self) -> str: ...
+    def location(self) -> str:
+        """A path or a URL, with which those of all its files start."""
+
+    @property
+    def is_local(self) -> bool:
+        """If not, an engine may reach its files through `open_file` and `creating_file`."""
+
+    def open_file(self, file: str) -> BinaryIO:
+        """A stream that can seek."""
+
+    def creating_file(self, file: str) -> AbstractContextManager[BinaryIO]:
+        """The file appears only if the block ends without an error."""
 
     def stored_type(self, type_: str) -> str:
         """The neutral type in which files hold values of this one."""

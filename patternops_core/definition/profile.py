@@ -11,6 +11,7 @@ from patternops_core.definition.scalars import CodeReference, Name, Names
 
 PROFILE_FILE = "patternops.yaml"
 REFERENCE = re.compile(r"\$\{(env|file|orchestrator):([^{}]+)\}")
+_REMOTE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|dbfs:/")
 
 
 def check_references(text: str) -> str:
@@ -26,15 +27,26 @@ def _only_a_reference(text: str) -> str:
 
 
 def _on_disk(text: str) -> str:
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]*://|dbfs:/", text):
-        raise ValueError("remote storage is not supported in this release; use a local or mounted folder")
+    if _REMOTE.match(text):
+        raise ValueError("remote storage is not supported here; use a local or mounted path")
+    return text
+
+
+def _on_disk_or_in_s3(text: str) -> str:
+    if text.startswith("s3://"):
+        if not re.match(r"s3://[A-Za-z0-9][\w.-]*(/|$)", text) or ".." in text.split("/"):
+            raise ValueError("write it like `s3://bucket/prefix`, with any keys and endpoint under `s3`")
+    elif _REMOTE.match(text):
+        raise ValueError("this kind of storage is not supported; use `s3://`, or a local or mounted folder")
     return text
 
 
 Setting = Annotated[str, Field(min_length=1), AfterValidator(check_references)]
 """Text that may hold references, which are resolved when a stage runs."""
-FolderPath = Annotated[str, Field(min_length=1), AfterValidator(_on_disk)]
+DiskPath = Annotated[str, Field(min_length=1), AfterValidator(_on_disk)]
 """Absolute, or relative to the project's root."""
+FolderPath = Annotated[str, Field(min_length=1), AfterValidator(_on_disk_or_in_s3)]
+"""As a DiskPath, or `s3://bucket/prefix`."""
 
 
 class ProviderChoice(Model):

@@ -14,7 +14,7 @@ from patternops_core.providers.formats import text
 
 def table(path, **read):
     """The names, then each row with its line; and the warnings."""
-    part, warnings = open_file(path, path.name, Read(**read)), []
+    part, warnings = open_file(lambda: path.open("rb"), path.name, Read(**read)), []
     batches = part.read(dict.fromkeys(range(len(part.columns))), warnings.append)
     rows = [list(record.values()) for batch in batches for record in batch.to_pylist()]
     return [

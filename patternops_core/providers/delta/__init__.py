@@ -1,1 +1,1 @@
-"""Delta Lake on a local or mounted disk as the store."""
+"""Delta Lake on a disk or in S3 as the store."""

@@ -14,38 +14,58 @@ Delta readers pass over `_patternops`. A file there counts only if the head mani
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from posixpath import basename, dirname
 
-from patternops_core import disk
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.manifest import MANIFEST_FORMAT, Manifest
+from patternops_core.providers.folders.folder import Folder
 
 
 @dataclass(frozen=True)
 class DatasetFolder:
-    path: Path
+    """Its files are given by their names within the store."""
 
-    def rows_file(self, manifest_id: int) -> Path:
-        return self.path / f"part-{manifest_id}.parquet"
-
-    def attachment_file(self, name: str) -> Path:
-        return self.path / "_patternops" / "attached" / f"{name}.parquet"
+    store: Folder
+    name: str
 
     @property
-    def checkpoints(self) -> Path:
-        return self.path / "_patternops" / "checkpoints"
+    def log(self) -> str:
+        return f"{self.name}/_delta_log"
 
-    def manifest_file(self, manifest_id: int) -> Path:
-        return self.path / "_patternops" / "manifests" / f"{manifest_id}.json"
+    def rows_file(self, manifest_id: int) -> str:
+        return f"{self.name}/part-{manifest_id}.parquet"
 
-    def key_folder(self, key: str) -> Path:
-        return self.path / "_patternops" / "keys" / hashlib.sha256(key.encode()).hexdigest()[:32]
+    @property
+    def attached(self) -> str:
+        return f"{self.name}/_patternops/attached"
 
-    def marker_files(self, manifest: Manifest) -> list[Path]:
-        return [self.key_folder(key) / str(manifest.id) for key in manifest.keys]
+    def attachment_file(self, name: str) -> str:
+        return f"{self.attached}/{name}.parquet"
 
-    def files_of(self, manifest: Manifest) -> list[Path]:
+    @property
+    def checkpoints(self) -> str:
+        return f"{self.name}/_patternops/checkpoints"
+
+    @property
+    def manifests(self) -> str:
+        return f"{self.name}/_patternops/manifests"
+
+    def manifest_file(self, manifest_id: int) -> str:
+        return f"{self.manifests}/{manifest_id}.json"
+
+    @property
+    def keys(self) -> str:
+        return f"{self.name}/_patternops/keys"
+
+    def key_folder(self, key: str) -> str:
+        return f"{self.keys}/{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+
+    def marker_files(self, manifest: Manifest) -> list[str]:
+        return [f"{self.key_folder(key)}/{manifest.id}" for key in manifest.keys]
+
+    def files_of(self, manifest: Manifest) -> list[str]:
         """Those that this commit brings."""
         attached = [
             self.attachment_file(name)
@@ -60,37 +80,39 @@ class DatasetFolder:
         ]
 
     def oldest_version(self) -> int:
-        file = self.path / "_patternops" / "oldest"
-        return int(file.read_text()) if file.exists() else 0
+        try:
+            return int(self.store.read(f"{self.name}/_patternops/oldest"))
+        except FileNotFoundError:
+            return 0
 
     def set_oldest_version(self, version: int) -> None:
-        with disk.replacing(self.path / "_patternops" / "oldest") as draft:
-            draft.write_text(str(version))
+        self.store.replace(f"{self.name}/_patternops/oldest", str(version).encode())
 
     def tried_by(self, key: str) -> set[int]:
-        return {int(marker.name) for marker in self.key_folder(key).glob("[0-9]*")}
+        return {int(basename(marker.name)) for marker in self.store.files(f"{self.key_folder(key)}/[0-9]*")}
 
     def write_manifest(self, manifest: Manifest, table_version: int) -> None:
         """Flushes the commit's other files too: the log must never name a file that a power cut lost."""
-        file = self.manifest_file(manifest.id)
-        file.write_text(json.dumps({"table_version": table_version, **manifest.model_dump(mode="json")}))
+        stored = {"table_version": table_version, **manifest.model_dump(mode="json")}
+        self.store.write(self.manifest_file(manifest.id), json.dumps(stored).encode())
         for marker in self.marker_files(manifest):
-            marker.parent.mkdir(parents=True, exist_ok=True)
-            marker.touch()
-            disk.flush(marker.parent.parent)
-        for path in filter(Path.exists, self.files_of(manifest)):
-            disk.flush(path)
-            disk.flush(path.parent)
+            self.store.write(marker, b"")
+            self.store.flush(self.keys)
+        for file in self.files_of(manifest):
+            with suppress(FileNotFoundError):  # A commit need not bring rows.
+                self.store.flush(file, dirname(file))
 
     def read_manifest(self, manifest_id: int) -> tuple[Manifest, int]:
         """A manifest, and the version of the Delta table that it was committed as."""
         file = self.manifest_file(manifest_id)
         try:
-            stored = json.loads(file.read_bytes())
+            stored = json.loads(self.store.read(file))
             if stored["format"] > MANIFEST_FORMAT:
-                raise TerminalError(f"{self.path} was written by a newer PatternOps; upgrade to read it")
+                raise TerminalError(
+                    f"{self.store.locate(self.name)} was written by a newer PatternOps; upgrade to read it"
+                )
             return Manifest.model_validate(stored), stored["table_version"]
         except (FileNotFoundError, KeyError, ValueError):
             raise TerminalError(
-                f"the manifest {file} is missing or damaged; restore it from a backup"
+                f"the manifest {self.store.locate(file)} is missing or damaged; restore it from a backup"
             ) from None

@@ -4,7 +4,7 @@ import glob
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 import pyarrow as pa
@@ -18,6 +18,9 @@ from patternops_core.providers.duckdb.errors import translate, translated_errors
 from patternops_core.providers.duckdb.types import neutral_type
 from patternops_core.sql.build import cast, column, fill, named, select, sql_type, value_text
 from patternops_core.sql.dialect import as_written
+
+if TYPE_CHECKING:
+    from patternops_core.providers.formats.bridge import Bridge
 
 _BATCH_ROWS = 100_000
 _VERSION = "_version"
@@ -33,6 +36,7 @@ class DuckDBBackend:
         self._values: TypedValues = {}
         self._names = (f"_relation_{number}" for number in itertools.count())
         self._source_errors: list[BaseException] = []
+        self._bridge = None if store.is_local else self._bridge_to(store)
 
     @property
     def ledger(self) -> Ledger:
@@ -102,7 +106,7 @@ class DuckDBBackend:
             return cursor.sql(text).to_arrow_reader(_BATCH_ROWS)
 
         def batches() -> Iterator[pa.RecordBatch]:
-            with translated_errors():
+            with self._errors():
                 try:
                     yield from open_reader(sql)
                 except (OSError, pa.ArrowException) as error:  # The engine's, as text through Arrow.
@@ -180,10 +184,25 @@ class DuckDBBackend:
 
     def _write(self, query: exp.Query, path: str) -> int:
         target = _render(exp.Literal.string(path))
-        with self._errors():
+        with self._writable(path), self._errors():
             sql = f"copy ({_render(query)}) to {target} (format parquet, use_tmp_file false)"
             ((written,),) = self._connection.execute(sql).fetchall()
         return int(written)
+
+    def _bridge_to(self, store: FileStore) -> "Bridge":
+        from patternops_core.providers.formats.bridge import Bridge  # Needs the `s3` extra.
+
+        bridge = Bridge(store.location.partition("://")[0], self._source_errors, store.open_file)
+        self._connection.register_filesystem(bridge)
+        return bridge
+
+    @contextmanager
+    def _writable(self, path: str) -> Iterator[None]:
+        if self._bridge is None:
+            yield
+            return
+        with self._store.creating_file(path) as stream, self._bridge.sink(path, stream):
+            yield
 
     def _files(self, paths: list[str]) -> Relation:
         if not paths:
@@ -215,7 +234,8 @@ class DuckDBBackend:
                 yield
         except StageError:
             if self._source_errors:  # DuckDB only knows that a stream broke; we know why.
-                raise self._source_errors.pop() from None
+                cause, self._source_errors[:] = self._source_errors[-1], []
+                raise cause from None
             raise
 
 

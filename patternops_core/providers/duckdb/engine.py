@@ -25,6 +25,8 @@ class DuckDBEngine:
             connection.execute("set global TimeZone = ?", [zone])
             connection.execute("set global Calendar = 'gregorian'")  # Else the locale decides.
             connection.execute("set enable_progress_bar = false")
+            if not store.is_local:  # Its copies of remote files would take memory that queries need.
+                connection.execute("set enable_external_file_cache = false")
             # Files are read by escaped patterns, and those are checked as they are spelt.
             folders = [store.location, glob.escape(store.location), str(scratch)]
             connection.execute("set allowed_directories = ?", [folders])

@@ -1,69 +1,82 @@
 """A folder as a source and a destination."""
 
-import glob
-import hashlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
-from patternops_core import disk
 from patternops_core.contracts.connection import Part, Reading
-from patternops_core.contracts.errors import TerminalError, classify_os_error
+from patternops_core.contracts.errors import TerminalError, TransientError, classify_os_error
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Publish
 from patternops_core.providers.files.provider import FORMATS, Options, suffixes
 from patternops_core.providers.files.readers import open_file
+from patternops_core.providers.folders.folder import Entry
+from patternops_core.providers.folders.opening import open_folder
 from patternops_core.providers.formats.writer import write_file
 
 
 class FilesConnection:
     def __init__(self, options: Options, site: Site) -> None:
-        self._folder = site.folder(options.path)
+        self._folder = open_folder(options.path, options.s3, site)
         self._home = site.home
         self._default_format = options.format
+        self._listed: dict[str, Entry] = {}
 
     def parts(self, reading: Reading) -> Sequence[Part]:
-        acquire, exact, pattern = reading.acquire, reading.exact, reading.acquire.object
-        if (self._folder / pattern).is_dir():
+        acquire, pattern = reading.acquire, reading.acquire.object
+        if named := self._folder.entry(pattern):
+            entries = [named]
+        elif self._folder.is_folder(pattern):
             raise TerminalError(
                 f"`{pattern}` is a folder; name its files, like `{pattern.rstrip('/')}/*.csv`"
             )
-        if (self._folder / pattern).is_file():
-            return [open_file(self._folder / pattern, pattern, acquire.read, exact)]
-        matches = glob.glob(pattern, root_dir=self._folder, recursive=True)  # noqa: PTH207 - skips hidden files
-        wanted = {name for name in matches if Path(name).name != acquire.ready}
-        names = sorted(name for name in wanted if self._holds_data(self._folder / name))
-        return [open_file(self._folder / name, name, acquire.read, exact) for name in names]
+        else:
+            entries = [each for each in self._folder.files(pattern) if self._holds_data(each, acquire.ready)]
+        self._listed = {entry.name: entry for entry in entries}
+        return [
+            open_file(partial(self._folder.open, entry), name, acquire.read, reading.exact)
+            for name, entry in sorted(self._listed.items())
+        ]
 
     def exists(self, name: str) -> bool:
-        return (self._folder / name).exists()
+        return bool(self._folder.entry(name)) or self._folder.is_folder(name)
 
     def size(self, name: str) -> int:
-        return (self._folder / name).stat().st_size
+        return self._entry(name).size
 
     def stamp(self, name: str) -> str:
-        status = (self._folder / name).stat()
-        return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+        return self._entry(name).stamp
 
     def digest(self, name: str) -> str:
-        with (self._folder / name).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return self._folder.digest(self._entry(name))
 
     def publish(self, publish: Publish, rows: Rows, types: Mapping[str, str]) -> int:
         suffix, compression = suffixes(publish.object)
         name = publish.object if suffix in FORMATS else f"{publish.object}.{self._default_format}"
         try:
-            with disk.replacing(self._folder / name) as draft:
+            with self._folder.replacing(name) as draft:
                 return write_file(draft, FORMATS.get(suffix, self._default_format), compression, rows, types)
         except OSError as error:
             raise classify_os_error(error, f"write `{name}` in the connection `{publish.to}`") from None
 
     def check(self) -> str:
-        if not self._folder.exists():
-            return f"{self._folder} does not exist yet"
-        return f"{self._folder}, {sum(1 for _ in self._folder.iterdir())} entries"
+        location = self._folder.locate()
+        if not self._folder.is_local:  # Counting could take thousands of requests.
+            return (
+                f"{location} can be listed" if self._folder.is_folder("") else f"{location} holds nothing yet"
+            )
+        if not Path(location).exists():
+            return f"{location} does not exist yet"
+        return f"{location}, {sum(1 for _ in Path(location).iterdir())} entries"
 
-    def _holds_data(self, path: Path) -> bool:
-        marker = path.name.startswith("_") and suffixes(path.name)[0] not in FORMATS
-        ours = path.is_relative_to(self._home) and not self._folder.is_relative_to(self._home)
-        return path.is_file() and not marker and not ours
+    def _entry(self, name: str) -> Entry:
+        if entry := self._listed.get(name) or self._folder.entry(name):
+            return entry
+        raise TransientError(f"`{name}` is no longer there")
+
+    def _holds_data(self, entry: Entry, ready: str | None) -> bool:
+        path, home = Path(self._folder.locate(entry.name)), self._home
+        marker = path.name == ready or (path.name.startswith("_") and suffixes(path.name)[0] not in FORMATS)
+        ours = path.is_relative_to(home) and not Path(self._folder.locate()).is_relative_to(home)
+        return not marker and not ours

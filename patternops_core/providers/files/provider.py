@@ -2,11 +2,14 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Literal
 
+from pydantic import Field
+
 from patternops_core.contracts.provider import Provider
 from patternops_core.definition.document import Place
 from patternops_core.definition.model import Model
 from patternops_core.definition.pipeline import Acquire, Publish
 from patternops_core.definition.profile import FolderPath
+from patternops_core.providers.folders.options import S3Options
 
 FORMATS = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
 """Those that can be published."""
@@ -27,6 +30,8 @@ class Options(Model):
     path: FolderPath
     format: Literal["csv", "tsv", "jsonl", "parquet"] = "parquet"
     """For a published `object` whose name ends in no format, such as a table's name."""
+    s3: S3Options = Field(default_factory=S3Options)
+    """How to reach an `s3://` path."""
 
 
 def suffixes(name: str) -> tuple[str, str | None]:
@@ -76,7 +81,7 @@ def _review(use: Acquire | Publish) -> Iterator[tuple[Place, str]]:
 PROVIDER = Provider(
     kind="connection",
     name="files",
-    summary="CSV, TSV, JSON, JSON Lines, Parquet and xlsx files in a folder",
+    summary="CSV, TSV, JSON, JSON Lines, Parquet and xlsx files in a folder, or in S3",
     factory="patternops_core.providers.files.connection:FilesConnection",
     options=Options,
     verbs=("acquire", "publish"),

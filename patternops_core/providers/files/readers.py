@@ -1,6 +1,7 @@
 """Picks the reader for a file."""
 
-from pathlib import Path
+from collections.abc import Callable
+from typing import BinaryIO
 
 from patternops_core.contracts.connection import Part
 from patternops_core.contracts.errors import TerminalError
@@ -13,17 +14,17 @@ from patternops_core.providers.formats.sheet import SheetFile
 from patternops_core.providers.formats.text import TextFile
 
 
-def open_file(path: Path, name: str, read: Read, exact: bool = False) -> Part:
+def open_file(open_: Callable[[], BinaryIO], name: str, read: Read, exact: bool = False) -> Part:
     """Nothing is read until the part is asked for its columns."""
     suffix, compression = suffixes(name)
     format_ = read.format or READABLE.get(suffix)
     if format_ is None:
         raise TerminalError(f"the format of `{name}` is unknown; narrow the pattern, or set `read.format`")
     if format_ == "parquet":
-        return ParquetFile(path, name)
+        return ParquetFile(open_, name)
     if format_ == "xlsx":
-        return SheetFile(path, name, read)
-    text = TextFile(lambda: path.open("rb"), name, read.encoding, compression)
+        return SheetFile(open_, name, read)
+    text = TextFile(open_, name, read.encoding, compression)
     if format_ in ("json", "jsonl"):
         return JsonFile(text, read, format_)
     return DelimitedFile(text, read.delimiter or ("\t" if format_ == "tsv" else None), read.header_row, exact)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,8 +13,8 @@ from patternops_core.contracts.relation import MALFORMED, SOURCE
 
 
 class ParquetFile:
-    def __init__(self, path: Path, name: str) -> None:
-        self._path = path
+    def __init__(self, open_: Callable[[], BinaryIO], name: str) -> None:
+        self._open = open_
         self.name = name
 
     @cached_property
@@ -33,7 +33,10 @@ class ParquetFile:
     def _opened(self) -> Iterator[pq.ParquetFile]:
         try:
             # Old writers' 96-bit timestamps overflow as nanoseconds, as in the year 9999.
-            with pq.ParquetFile(self._path, coerce_int96_timestamp_unit="us", pre_buffer=False) as file:
+            with (
+                self._open() as stream,
+                pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", pre_buffer=False) as file,
+            ):
                 yield file
         except (OSError, pa.ArrowException) as error:
             if isinstance(error, OSError) and error.errno:

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from datetime import date, time, timedelta
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -34,8 +33,8 @@ class _Table:
 
 
 class SheetFile:
-    def __init__(self, path: Path, name: str, read: Read) -> None:
-        self._path = path
+    def __init__(self, open_: Callable[[], BinaryIO], name: str, read: Read) -> None:
+        self._open = open_
         self.name = name
         self._read = read
         self._is_header: HeaderTest | None = None
@@ -53,7 +52,7 @@ class SheetFile:
         for warning in table.warnings:
             warn(warning)
         places = list(table.columns)
-        with open_workbook(self._path, self.name) as book:
+        with open_workbook(self._open, self.name) as book:
             numbered = islice(enumerate(book.rows(table.sheet), start=1), table.header + 1, None)
             filled = ((number, row) for number, row in numbered if any(map(_is_filled, row)))
             while batch := list(islice(filled, _BATCH_ROWS)):
@@ -76,7 +75,7 @@ class SheetFile:
 
     @cached_property
     def _table(self) -> _Table | None:
-        with open_workbook(self._path, self.name) as book:
+        with open_workbook(self._open, self.name) as book:
             found = {sheet: start for sheet in self._sheets(book) if (start := self._start(book, sheet))}
             fitting = [
                 sheet

@@ -4,10 +4,9 @@ import re
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from xml.etree import ElementTree
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -87,15 +86,15 @@ class Workbook:
 
 
 @contextmanager
-def open_workbook(path: Path, name: str) -> Iterator[Workbook]:
+def open_workbook(open_: Callable[[], BinaryIO], name: str) -> Iterator[Workbook]:
     try:
-        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+        with open_() as file, zipfile.ZipFile(file) as archive:
             parsed = (each for each in archive.infolist() if each.filename.endswith((".xml", ".rels")))
             if sum(each.file_size for each in parsed) > MAX_UNPACKED_BYTES:
                 raise TerminalError(
                     f"`{name}` unpacks to over the limit of {MAX_UNPACKED_BYTES >> 20} MB; save it as CSV"
                 )
-            with path.open("rb") as again:
+            with open_() as again:
                 yield Workbook(archive, CalamineWorkbook.from_filelike(again), name)
     except _DAMAGE:
         raise TerminalError(

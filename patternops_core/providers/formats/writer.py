@@ -1,8 +1,11 @@
 """Writes rows as one file, in spellings that `acquire` reads back equal."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -16,11 +19,11 @@ _OPTIONS = {"csv": "format csv, header", "tsv": "format csv, header, delimiter '
 
 
 def write_file(
-    path: Path, format_: str, compression: str | None, rows: Rows, types: Mapping[str, str]
+    target: Path | BinaryIO, format_: str, compression: str | None, rows: Rows, types: Mapping[str, str]
 ) -> int:
     if format_ == "parquet":
-        return _write_parquet(path, rows)
-    failures: list[StageError] = []
+        return _write_parquet(target, rows)
+    failures: list[BaseException] = []
 
     def batches() -> Iterator[pa.RecordBatch]:
         try:
@@ -31,21 +34,36 @@ def write_file(
 
     items = ", ".join(_spelling(name, type_, format_) for name, type_ in types.items())
     try:
-        with open_codec() as codec:
+        with open_codec() as codec, _path_to(target, codec, failures) as path:
             stream = pa.RecordBatchReader.from_batches(rows.schema, batches())
             codec.from_arrow(stream.__arrow_c_stream__()).create_view("published")
             options = f"{_OPTIONS[format_]}, compression {compression or 'none'}, use_tmp_file false"
             ((written,),) = codec.execute(
-                f"copy (select {items} from published) to ? ({options})", [str(path)]
+                f"copy (select {items} from published) to ? ({options})", [path]
             ).fetchall()
     except StageError as error:
         raise (failures[0] if failures else error) from None
     return int(written)
 
 
-def _write_parquet(path: Path, rows: Rows) -> int:
+@contextmanager
+def _path_to(
+    target: Path | BinaryIO, codec: duckdb.DuckDBPyConnection, failures: list[BaseException]
+) -> Iterator[str]:
+    if isinstance(target, Path):
+        yield str(target)
+        return
+    from patternops_core.providers.formats.bridge import Bridge  # Needs the `s3` extra.
+
+    bridge, path = Bridge("stream", failures), "stream://published"
+    codec.register_filesystem(bridge)
+    with bridge.sink(path, target):
+        yield path
+
+
+def _write_parquet(target: Path | BinaryIO, rows: Rows) -> int:
     written = 0
-    with pq.ParquetWriter(path, rows.schema) as writer:
+    with pq.ParquetWriter(target, rows.schema) as writer:
         for batch in rows.open():
             writer.write_batch(batch)
             written += len(batch)

@@ -1,0 +1,93 @@
+"""A dataset's Delta table: opening it, and readying it for a commit."""
+
+from dataclasses import dataclass
+from posixpath import basename
+
+import deltalake
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake import DeltaTable, PostCommitHookProperties
+from deltalake.exceptions import DeltaError, TableNotFoundError
+
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.manifest import Manifest
+from patternops_core.contracts.relation import RUN_ID
+from patternops_core.providers.delta.layout import DatasetFolder
+
+TRANSACTION = "patternops"
+# Old log entries stay, since a run that is cleared months later reads its own versions again.
+KEEP_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
+# The log outlives deleted rows, so it gets no column minima or maxima.
+_CONFIGURATION = {"delta.dataSkippingNumIndexedCols": "0"}
+
+
+@dataclass(frozen=True)
+class RowsFile:
+    """What an engine wrote for a commit."""
+
+    name: str
+    size: int
+    rows: int
+    schema: deltalake.Schema
+
+
+def written_rows(folder: DatasetFolder, manifest: Manifest) -> RowsFile | None:
+    entry = folder.store.entry(folder.rows_file(manifest.id))
+    if entry is None:
+        return None
+    with folder.store.open(entry) as stream, pq.ParquetFile(stream) as file:
+        # An engine may mark a column as required because this batch happens to have no NULL in it.
+        schema = pa.schema(field.with_nullable(True) for field in file.schema_arrow)
+        rows = file.metadata.num_rows
+    return RowsFile(basename(entry.name), entry.size, rows, deltalake.Schema.from_arrow(schema))
+
+
+def load_table(folder: DatasetFolder, version: int | None = None) -> DeltaTable:
+    store = folder.store
+    return DeltaTable(store.uri(folder.name), version=version, storage_options=store.storage_options())
+
+
+def find_table(folder: DatasetFolder) -> DeltaTable | None:
+    if not folder.store.is_folder(folder.log):
+        return None
+    try:
+        return load_table(folder)
+    except TableNotFoundError:
+        return None
+
+
+def create_table(folder: DatasetFolder) -> DeltaTable:
+    try:
+        DeltaTable.create(
+            folder.store.uri(folder.name),
+            pa.schema({RUN_ID: pa.string()}),
+            configuration=_CONFIGURATION,
+            storage_options=folder.store.storage_options(),
+        )
+    except DeltaError:
+        if theirs := find_table(folder):  # A racing writer created it first.
+            return theirs
+        raise
+    return load_table(folder)
+
+
+def make_room(table: DeltaTable, manifest: Manifest, joining: RowsFile | None) -> None:
+    """Changes to the table's form come first, in log entries of their own. They show no rows."""
+    # Committing such a column without the feature succeeds, and leaves a table that nothing can open.
+    zoneless = any(column.type == "datetime" for column in manifest.state.columns)
+    if zoneless and "timestampNtz" not in (table.protocol().reader_features or ()):
+        feature = deltalake.TableFeatures.TimestampWithoutTimezone
+        table.alter.add_feature(
+            feature, allow_protocol_versions_increase=True, post_commithook_properties=KEEP_LOG
+        )
+    if joining is None:
+        return
+    stored = {field.name: field.type for field in table.schema().fields}
+    arriving = joining.schema.fields
+    if other := [field.name for field in arriving if stored.get(field.name, field.type) != field.type]:
+        raise TerminalError(
+            f"an attempt that did not finish added `{other[0]}` to {manifest.dataset} with another type; "
+            "declare it as that type, or run with `--full-refresh`"
+        )
+    if new := [field for field in arriving if field.name not in stored]:
+        table.alter.add_columns(new, post_commithook_properties=KEEP_LOG)

@@ -1,0 +1,1 @@
+"""Folders on a disk or in S3, for every provider that keeps files."""
