@@ -1,12 +1,13 @@
 import os
 import tempfile
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import services  # noqa: E402
+from tests.support import s3, services  # noqa: E402
 from tests.support.project import MASK_KEY, Project  # noqa: E402
 
 # Set before any orchestrator is imported: nothing may call out, or touch the developer's own set-up.
@@ -56,3 +57,16 @@ def postgres_server():
 @pytest.fixture(scope="session")
 def s3_server():
     return services.running("s3")
+
+
+@pytest.fixture
+def bucket(s3_server):
+    with closing(s3.Bucket(s3_server)) as fresh:
+        yield fresh
+
+
+@pytest.fixture
+def s3_proxy(s3_server, monkeypatch):
+    monkeypatch.setattr("patternops_core.providers.folders.bucket.TRIES", 1)  # No waiting over failures.
+    with s3.serving(s3.Proxy(s3_server["endpoint"])) as proxy:
+        yield proxy

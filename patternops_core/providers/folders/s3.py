@@ -40,6 +40,7 @@ class S3Folder:
     def files(self, pattern: str) -> list[Entry]:
         folder, start, steps = split_pattern(pattern)
         inside = self._inside(folder)
+        start = start if start.strip(".") else ""  # Some servers refuse a prefix whose last step is dots.
         depth = {"Delimiter": "/"} if len(steps) == 1 and steps != ["**"] else {}
         return [
             _entry(folder + rest, listed)

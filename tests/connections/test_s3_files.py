@@ -1,0 +1,220 @@
+import gzip
+import io
+import json
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from patternops_core.contracts.provider import Site
+from patternops_core.providers.folders import transfers
+from patternops_core.providers.folders.opening import open_folder
+from patternops_core.providers.folders.options import S3Options
+from patternops_core.providers.formats import text
+from tests.support.s3 import killed, refusal
+
+pytestmark = pytest.mark.s3
+
+RECORDS = [{"id": 1, "name": "Zoë"}, {"id": 2, "name": "Al"}]
+CSV = "id,name\n1,Zoë\n2,Al\n".encode()
+ONCE = "policy: {retry: {max: 0}}"
+# 20 MB in any format, so it goes up in several parts.
+LARGE = "select n, sha256(cast(n as text)) as digest from (select unnest(range($n)) as n) t"
+MANY = "300000"
+
+
+def parquet(records):
+    pq.write_table(pa.Table.from_pylist(records), file := io.BytesIO())
+    return file.getvalue()
+
+
+def xlsx(records):
+    book = openpyxl.Workbook()
+    for row in [list(records[0]), *(list(record.values()) for record in records)]:
+        book.active.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("small", [1 << 20, 0], ids=["whole", "in ranges"])
+def test_every_format_gives_the_same_rows_as_from_a_disk(project, bucket, monkeypatch, small):
+    monkeypatch.setattr(transfers, "_SMALL_BYTES", small)
+    files = {
+        "a b+%20é.csv": CSV,
+        "a.csv.gz": gzip.compress(CSV),
+        "a.tsv": CSV.replace(b",", b"\t"),
+        "a.json": json.dumps(RECORDS).encode(),
+        "a.jsonl": "\n".join(map(json.dumps, RECORDS)).encode(),
+        "a.parquet": parquet(RECORDS),
+        "a.xlsx": xlsx(RECORDS),
+        "empty.csv": b"",
+    }
+    for name, content in files.items():
+        project.write(f"in/{name}", content)
+        bucket.put(f"data/in/{name}", content)
+    bucket.as_connection(project)
+    project.pipeline("near: {acquire: {object: in/*}}\nfar: {acquire: {from: lake, object: in/*}}")
+
+    project.complete()
+
+    near, far = (
+        project.records(f"select *, _source from p.{stage} order by all") for stage in ("near", "far")
+    )
+    assert (far, len(far)) == (near, 14)
+
+
+def test_patterns_match_as_on_a_disk(project, bucket):
+    names = [
+        "a.csv",
+        ".h.csv",
+        "ab.csv",
+        "A.csv",
+        "d/a.csv",
+        "d/.h.csv",
+        "d/e/b.csv",
+        "d/.e/c.csv",
+        "dd/a.csv",
+        "x.csv/y",
+    ]
+    for name in names:
+        project.write(name, "")
+        bucket.put(f"data/{name}", b"")
+    for other in ("data/marker/", "data/d/", "data2/a.csv"):
+        bucket.put(other, b"")
+    site, options = Site(project.root, project.root), S3Options(**bucket.options)
+    near, far = (open_folder(path, options, site) for path in (".", f"s3://{bucket.name}/data/"))
+
+    for pattern in "* *.csv ** **/*.csv d/** d*/*.csv */*/* d/**/b.csv a?.csv [!a]*.csv .* d/.*/* ./d/*.csv **/e/** a** */ no/* [".split():  # noqa: SIM905
+        found = [sorted(entry.name for entry in folder.files(pattern)) for folder in (near, far)]
+        assert found[0] == found[1], pattern
+
+
+def test_a_folder_and_a_missing_file_are_named(project, bucket):
+    bucket.put("data/in/a.csv", CSV)
+    bucket.as_connection(project)
+
+    for name, expected in [("in", "`in` is a folder"), ("in/a", "no file matches `in/a`")]:
+        project.pipeline(f"s: {{acquire: {{from: lake, object: {name}}}, {ONCE}}}")
+        assert expected in project.error()
+
+
+def test_each_file_is_fetched_once_and_an_overwrite_of_the_same_size_is_noticed(project, bucket, s3_proxy):
+    bucket.as_connection(project, endpoint=s3_proxy.endpoint)
+    project.pipeline("s: {acquire: {from: lake, object: in/*.csv, incremental: files}}")
+    for n in range(1, 7):
+        bucket.put(f"data/in/{n}.csv", f"id\n{n}\n")
+    project.complete()
+    listings = [each for each in s3_proxy.seen if "list-type" in each]
+    assert (len(listings), len(s3_proxy.seen)) == (3, 3 + 6)
+    assert all("prefix=data/in/" in each for each in listings)
+
+    bucket.put("data/in/1.csv", "id\n9\n")
+    bucket.put("data/in/2.csv", "id\n2\n")
+    s3_proxy.seen.clear()
+
+    assert project.complete()["s"].rows_read == 1
+    assert [each for each in s3_proxy.seen if each not in listings] == [f"GET /{bucket.name}/data/in/1.csv"]
+    assert project.column("select id from p.s order by id") == [2, 3, 4, 5, 6, 9]
+
+
+def test_a_window_takes_its_dated_folder_once_it_is_ready(project, bucket):
+    bucket.as_connection(project)
+    acquire = '{from: lake, object: "*/*", partition: {column: day, format: "%Y-%m-%d"}, ready: _SUCCESS}'
+    project.pipeline(f"s: {{acquire: {acquire}, {ONCE}}}")
+    bucket.put("data/2024-01-01/a.csv", "id\n1\n")
+    bucket.put("data/2024-01-02/a.csv", "id\n2\n")
+
+    assert "is not ready" in project.error(window="2024-01-02")
+    bucket.put("data/2024-01-02/_SUCCESS", b"")
+    project.complete(window="2024-01-02")
+    assert project.column("select id from p.s") == [2]
+
+
+def test_a_file_overwritten_while_it_is_read_gives_no_mixture(project, bucket, s3_proxy, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1 << 16)
+    bucket.as_connection(project, endpoint=s3_proxy.endpoint)
+    project.pipeline("s: {acquire: {from: lake, object: a.csv}}")
+    bucket.put("data/a.csv", "age\n" + "old\n" * 300_000)
+
+    def overwriting(request):
+        if request.headers.get("Range", "").startswith("bytes=655360-"):
+            s3_proxy.answer = type(request).forward
+            bucket.put("data/a.csv", "age\n" + "new\n" * 300_000)
+        return request.forward()
+
+    s3_proxy.answer = overwriting
+
+    assert project.complete()["s"].attempts == 2
+    assert project.rows("select age, count(*) from p.s group by 1") == [("new", 300_000)]
+
+
+@pytest.mark.parametrize(("name", "content"), [("a.csv.gz", gzip.compress(CSV)), ("a.parquet", parquet(RECORDS)), ("a.xlsx", xlsx(RECORDS))], ids=["gz", "parquet", "xlsx"])  # fmt: skip
+def test_a_download_cut_short_is_retried_and_not_taken_for_damage(project, bucket, s3_proxy, name, content):
+    bucket.put(f"data/{name}", content)
+    bucket.as_connection(project, endpoint=s3_proxy.endpoint)
+    project.pipeline(f"s: {{acquire: {{from: lake, object: {name}}}}}")
+
+    def cutting(request):
+        status, headers, body = request.forward()
+        return status, headers, body[:10] if "Range" in request.headers and not project.waits else body
+
+    s3_proxy.answer = cutting
+
+    assert project.complete()["s"].attempts == 2
+    assert project.records("select * from p.s order by id") == RECORDS
+
+
+def test_what_is_published_is_what_a_disk_would_get(project, bucket):
+    bucket.as_connection(project)
+    names = ["a.csv", "a.tsv", "a.jsonl", "a.csv.gz", "a.jsonl.zst", "a.parquet"]
+    stages = [
+        f"{to}{n}: {{publish: {{dataset: s, to: {to}, object: out/{name}}}}}"
+        for n, name in enumerate(names)
+        for to in ("local", "lake")
+    ]
+    project.pipeline("\n".join(["s: {transform: \"select 1 as id, 'Zoë' as name\"}", *stages]))
+
+    project.complete()
+
+    published = {key: bucket.get(key) for key in bucket.keys()}  # noqa: SIM118
+    assert published == {f"data/out/{name}": (project.root / "out" / name).read_bytes() for name in names}
+
+
+def publishing(project, name):
+    stages = (
+        f's: {{transform: "{LARGE}"}}\nout: {{publish: {{dataset: s, to: lake, object: {name}}}, {ONCE}}}'
+    )
+    project.pipeline(stages, header="parameters: {n: integer}")
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_a_publish_that_fails_half_way_leaves_the_old_object_and_no_upload(project, bucket, s3_proxy, name):
+    bucket.put(f"data/{name}", b"old")
+    bucket.as_connection(project, endpoint=s3_proxy.endpoint)
+    publishing(project, name)
+    s3_proxy.answer = lambda request: (
+        refusal(503, "SlowDown") if "partNumber=2" in request.path else request.forward()
+    )
+
+    assert "busy or failing (503 SlowDown)" in project.error("out", n=MANY)
+    assert (bucket.get(f"data/{name}"), bucket.open_uploads()) == (b"old", [])
+
+
+def test_a_killed_publish_leaves_the_old_object_whole(project, bucket):
+    bucket.put("data/a.csv", b"old")
+    bucket.as_connection(project)
+    publishing(project, "a.csv")
+
+    killed(
+        project,
+        "patternops_core.providers.folders.transfers:Upload._send_part",
+        "after",
+        "--param",
+        f"n={MANY}",
+    )
+
+    assert bucket.get("data/a.csv") == b"old"
+    project.complete(run_id="r", stages=["out"], n=MANY)
+    numbers = [int(line.partition(b",")[0]) for line in bucket.get("data/a.csv").splitlines()[1:]]
+    assert sorted(numbers) == list(range(int(MANY)))
