@@ -5,7 +5,7 @@ import os
 from fnmatch import fnmatch
 from functools import partial
 
-from patternops_core.compiler import columns, rules, writing
+from patternops_core.compiler import columns, connections, rules, writing
 from patternops_core.compiler.environment import local_connection
 from patternops_core.compiler.policies import resolve_policy
 from patternops_core.compiler.scope import Report, Scope
@@ -58,9 +58,11 @@ class StageCompiler:
         """None if too little of the stage could be read to say what it yields."""
         stage, scope = self.stage, self.scope
         known = columns.known_columns(scope, self.name, self.inputs, self.sql, self.report_sql)
+        connections.review_query(scope, self.name)
         rules.review_columns(scope, self.name)
-        rules.review_checks(scope, self.name, known)
-        writing.review_writing(scope, self.name, self.inputs, known)
+        named = columns.published_columns(scope, self.inputs) if stage.publish else known
+        rules.review_checks(scope, self.name, named)
+        writing.review_writing(scope, self.name, self.inputs, named)
         connection = self._connection(stage.acquire or stage.publish)
         code = self._code()
         self._review_mask_key()
@@ -73,7 +75,8 @@ class StageCompiler:
         text = self.sql.text if self.sql else None
         predicates = [parse_predicate(text) for text in stage.predicates.values()]
         parameters = {name for sql in [self.sql, *predicates] if sql for name in sql.parameters}
-        by_window = stage.write.mode == "window" or bool(stage.acquire and stage.acquire.partition)
+        parameters.update(stage.acquire.query_parameters.values() if stage.acquire else ())
+        by_window = stage.writes_window or bool(stage.acquire and stage.acquire.partition)
         meaning = stage.model_dump_json(
             exclude={"description", "tags", "policy", "after", "tests"}, exclude_unset=True
         )
@@ -86,6 +89,7 @@ class StageCompiler:
             policy=resolve_policy(scope, self.name, self.inputs),
             inputs=tuple(self.inputs),
             referenced=tuple(self.referenced),
+            in_place={each.dataset: each for each in self._read_plans() if each.definition.in_place},
             input_types=self._input_types(),
             sql=text,
             connection=connection,
@@ -170,7 +174,7 @@ class StageCompiler:
         provider = providers.resolve("connection", known[name].type)
         if verb not in provider.verbs:
             self._report((verb, key), f"a `{provider.name}` connection cannot {verb}; use another")
-        for place, message in provider.review(use):
+        for place, message in [*connections.unmet_needs(use, provider), *provider.review(use)]:
             self._report((verb, *place), message)
         return known[name]
 
@@ -195,17 +199,12 @@ class StageCompiler:
                     ("tests", name, "given"), f"`given` must have rows for exactly {listed(short.values())}"
                 )
 
+    def _read_plans(self) -> list[StagePlan]:
+        return list(filter(None, map(self.scope.planned.get, [*self.inputs, *self.referenced])))
+
     def _input_types(self) -> dict[str, dict[str, str]]:
-        known = (
-            self.scope.planned.get(dataset)
-            for dataset in [*self.inputs, *self.referenced]
-            if self.stage.tests
-        )
-        return {
-            plan.dataset: {each.name: each.type for each in plan.columns if each.type}
-            for plan in known
-            if plan
-        }
+        plans = self._read_plans() if self.stage.tests else []
+        return {plan.dataset: {each.name: each.type for each in plan.columns if each.type} for plan in plans}
 
     def _review_mask_key(self) -> None:
         environment = self.scope.settings.environment
@@ -232,7 +231,13 @@ class StageCompiler:
                 self._report(("publish", "object"), message)
             if name == self.name:
                 continue
-            if other.publish and (other.publish.to, other.publish.object) == (publish.to, publish.object):
+            twin = other.publish
+            # Several stages may add to one table, but not if one of them removes the others' rows.
+            if (
+                twin
+                and (twin.to, twin.object) == (publish.to, publish.object)
+                and {twin.write.mode, publish.write.mode} - {"append", "merge"}
+            ):
                 self._report(("publish", "object"), f"`{name}` publishes to the same place; choose another")
 
     def _report(self, place: Place, message: str, *, at_key: bool = False) -> None:

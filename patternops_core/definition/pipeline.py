@@ -1,5 +1,6 @@
 """The pipeline file. Docstrings here become the hints that editors show."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -238,8 +239,6 @@ class Read(Model):
 class Acquire(Model):
     """Read rows from a connection."""
 
-    unsupported = ("copy",)
-
     from_: Name = Field(default=LOCAL_CONNECTION, alias="from")
     """A connection in the profile. `local` is the pipeline file's folder."""
     object: RelativeName
@@ -253,6 +252,13 @@ class Acquire(Model):
     partition: Partition | None = None
     ready: RelativeName | None = None
     """A marker file, such as `_SUCCESS`, without which a folder is not read yet."""
+    copy_: bool = Field(default=True, alias="copy")
+    """If false, the rows stay where they are, and are checked whenever they are read."""
+
+    @property
+    def query_parameters(self) -> dict[str, str]:
+        """For each key of `query` whose value is `$name`, that name."""
+        return {key: text[1:] for key, text in self.query.items() if re.fullmatch(r"\$[a-z][a-z0-9_]*", text)}
 
 
 class Transform(Model):
@@ -326,6 +332,10 @@ class Stage(Model):
         return any(verb and verb.incremental for verb in (self.acquire, self.transform))
 
     @property
+    def in_place(self) -> bool:
+        return self.acquire is not None and not self.acquire.copy_
+
+    @property
     def cursor(self) -> str | None:
         return self.acquire.incremental.cursor if self.acquire and self.acquire.incremental else None
 
@@ -348,11 +358,16 @@ class Stage(Model):
         return list(filter(None, names))
 
     @property
+    def writes_window(self) -> bool:
+        return (self.publish.write if self.publish else self.write).mode == "window"
+
+    @property
     def predicates(self) -> dict[tuple[str, ...], str]:
         """Every condition on a row, by its place in the stage."""
         found: dict[tuple[str, ...], str | None] = {
             ("acquire", "where"): self.acquire.where if self.acquire else None,
             ("write", "delete_when"): self.write.delete_when,
+            ("publish", "write", "delete_when"): self.publish.write.delete_when if self.publish else None,
             **{("checks", name, "expect"): check.expect for name, check in self.checks.items()},
         }
         return {place: text for place, text in found.items() if text is not None}

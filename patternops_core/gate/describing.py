@@ -8,6 +8,8 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.backend import STORED, Change, Snapshot
 from patternops_core.contracts.manifest import (
     DatasetState,
+    InPlace,
+    LastBatch,
     Manifest,
     attachment_name,
     next_manifest_id,
@@ -20,7 +22,7 @@ from patternops_core.gate.candidate import Candidate
 from patternops_core.gate.evolution import evolved_columns, terms_of
 from patternops_core.gate.history import write_history
 from patternops_core.gate.holding import Holding
-from patternops_core.sql.build import any_of, cast, column, named, select
+from patternops_core.sql.build import any_of, cast, column, named, select, value_text
 from patternops_core.sql.measures import count_rows
 
 
@@ -42,7 +44,8 @@ class Description:
     def accepted(self) -> tuple[Manifest, Change]:
         attempt, candidate, backend = self._attempt, self._candidate, self._attempt.backend
         before = DatasetState() if attempt.full_refresh else self._head.state
-        kept = DatasetState() if self._stage.write_mode == "replace" and not candidate.replayed else before
+        replaces = self._stage.write_mode == "replace" and not candidate.replayed
+        kept, version = DatasetState() if replaces else before, version_of(self._id)
         columns = evolved_columns(attempt, candidate.staged, kept)
         stored, replaced = self._stored_rows(kept, columns), self._replaced_rows()
         current = select([exp.Star()], stored, STORED).where(exp.not_(any_of(replaced)))
@@ -68,7 +71,14 @@ class Description:
             quarantine=self._holding.after_acceptance(),
             progress=kept.progress.model_copy(update=progress),
             terms=kept.terms if candidate.replayed else terms_of(self._stage),
-            rows_taken_back=version_of(self._id) if taken_back else before.rows_taken_back,
+            rows_taken_back=version if taken_back else before.rows_taken_back,
+            rows_deleted=version if removed and self._stage.write.delete_when else before.rows_deleted,
+            batch=LastBatch(run_id=attempt.run.id, version=version)
+            if replaces
+            else kept.batch
+            if candidate.replayed
+            else None,
+            in_place=_in_place(attempt) if self._stage.in_place else None,
         )
         change = Change(
             add=write.add,
@@ -80,6 +90,9 @@ class Description:
 
     def _plan_write(self, target: writes.Target) -> writes.PlannedWrite:
         attempt, staged, replayed = self._attempt, self._candidate.staged, self._candidate.replayed
+        if self._stage.in_place:
+            checked = writes.add_all(attempt, staged, target)
+            return writes.PlannedWrite(select([exp.Star()], checked.add).where(exp.false()), checked.written)
         match self._stage.write_mode:
             case "merge":
                 return writes.merge(attempt, staged, target)
@@ -150,3 +163,9 @@ class Description:
             passed_through=candidate.passed_through,
             state=state,
         )
+
+
+def _in_place(attempt: Attempt) -> InPlace:
+    values = attempt.typed_parameters.items()
+    texts = {name: (value_text(value), type_) for name, (value, type_) in values if value is not None}
+    return InPlace(zone=attempt.zone, now=attempt.run.now, parameters=texts)
