@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import threading
 
 import openpyxl
 import pyarrow as pa
@@ -8,10 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from patternops_core.contracts.provider import Site
+from patternops_core.contracts.relation import Rows
 from patternops_core.providers.folders import transfers
 from patternops_core.providers.folders.opening import open_folder
 from patternops_core.providers.folders.options import S3Options
 from patternops_core.providers.formats import text
+from patternops_core.providers.formats.writer import write_file
 from tests.support.s3 import killed, refusal
 
 pytestmark = pytest.mark.s3
@@ -218,3 +221,29 @@ def test_a_killed_publish_leaves_the_old_object_whole(project, bucket):
     project.complete(run_id="r", stages=["out"], n=MANY)
     numbers = [int(line.partition(b",")[0]) for line in bucket.get("data/a.csv").splitlines()[1:]]
     assert sorted(numbers) == list(range(int(MANY)))
+
+
+def test_rows_do_not_pile_up_behind_a_slow_upload():
+    batch, taken, all_taken, ahead = (
+        pa.record_batch({"a": pa.repeat("x", 130_000)}),
+        [],
+        threading.Event(),
+        [],
+    )
+
+    def batches():
+        for _ in range(20):
+            taken.append(True)
+            yield batch
+        all_taken.set()
+
+    class Slow(io.BytesIO):
+        def write(self, data):
+            if self.tell() > 100_000 and not ahead:
+                all_taken.wait(1)
+                ahead.append(len(taken))
+            return super().write(data)
+
+    write_file(Slow(), "csv", None, Rows(batch.schema, batches), {"a": "text"})
+
+    assert ahead[0] < 10

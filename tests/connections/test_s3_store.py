@@ -7,11 +7,12 @@ import pytest
 import sqlglot
 
 from patternops_core.contracts.errors import StageError
+from patternops_core.intake import slices
 from patternops_core.registry import providers
 from patternops_core.services.definitions import open_project
 from patternops_core.services.maintenance import maintain
 from tests.support.project import hashed
-from tests.support.s3 import Request, killed, refusal
+from tests.support.s3 import Request, killed, refusal, write_profile
 
 pytestmark = pytest.mark.s3
 
@@ -226,3 +227,22 @@ def test_only_a_store_in_s3_is_shared():
 
     assert is_shared({"path": "s3://lake/${env:NAME}"})
     assert not any(map(is_shared, [{}, {"path": "store"}, {"path": "${env:STORE}"}]))
+
+
+def test_a_load_that_broke_off_goes_on_from_its_checkpoints(project, bucket, s3_proxy, monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_FILES", 1)
+    lake = bucket.place("files", "data", endpoint=s3_proxy.endpoint)
+    write_profile(project, connections={"lake": lake}, store=bucket.place("delta", "store"))
+    project.pipeline(
+        's: {acquire: {from: lake, object: "*.csv", incremental: files}}', header="policy: {retry: {max: 0}}"
+    )
+    for n in (1, 2, 3):
+        bucket.put(f"data/{n}.csv", f"id\n{n}\n")
+    s3_proxy.answer = lambda request: None if request.path.endswith("3.csv") else request.forward()
+    assert "did not answer" in project.error()
+    s3_proxy.answer, s3_proxy.seen = Request.forward, []
+
+    project.complete()
+
+    assert [each[-5:] for each in s3_proxy.seen if "list-type" not in each] == ["3.csv"]
+    assert (visible(project, bucket), bucket.keys("store/p/s/_patternops/checkpoints")) == ([1, 2, 3], [])

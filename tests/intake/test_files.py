@@ -51,7 +51,9 @@ def test_csv_records_and_lines_match_pythons_reader_wherever_blocks_are_cut(
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "BLOCK_BYTES", block)
         batches = list(
-            DelimitedFile(text.TextFile(path, "f", None, None), ",").read(dict.fromkeys(range(3)), print)
+            DelimitedFile(text.TextFile(lambda: path.open("rb"), "f", None, None), ",").read(
+                dict.fromkeys(range(3)), print
+            )
         )
 
     assert [tuple(record.values()) for batch in batches for record in batch.to_pylist()] == expected

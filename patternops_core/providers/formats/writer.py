@@ -57,6 +57,7 @@ def _path_to(
 
     bridge, path = Bridge("stream", failures), "stream://published"
     codec.register_filesystem(bridge)
+    codec.execute("set threads = 1")  # Other threads would pile rows up in memory while one waits to send.
     with bridge.sink(path, target):
         yield path
 
