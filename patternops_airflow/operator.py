@@ -62,6 +62,7 @@ class StageOperator(BaseOperator):
             # Every DAG's scheduled runs have the same ids, so a host DAG's name must tell them apart.
             run_id=run.run_id if self.dag_id == self.plan.name else f"{self.dag_id}/{run.run_id}",
             orchestrator="airflow",
+            triggered_by=getattr(run, "triggering_user_name", None),
             attempt=max(1, instance.try_number - tries_before),
             window=self._window(context["params"].get(WINDOW_PARAMETER), run.logical_date or run.run_after),
             parameters=given_parameters(self.plan.definition, context["params"]),

@@ -1,9 +1,11 @@
 import os
+import secrets
 import tempfile
 from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
+from sqlalchemy import NullPool, create_engine, make_url
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -70,3 +72,17 @@ def s3_proxy(s3_server, monkeypatch):
     monkeypatch.setattr("patternops_core.providers.folders.bucket.TRIES", 1)  # No waiting over failures.
     with s3.serving(s3.Proxy(s3_server["endpoint"])) as proxy:
         yield proxy
+
+
+@pytest.fixture
+def postgres_state(project, postgres_server, monkeypatch):
+    server, name = (
+        make_url(postgres_server["url"]).set(drivername="postgresql+psycopg"),
+        f"state_{secrets.token_hex(4)}",
+    )
+    engine = create_engine(server, isolation_level="AUTOCOMMIT", poolclass=NullPool)
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"create database {name}")
+    project.write("patternops.yaml", "profiles: {a: {state: {url: '${env:STATE}'}}}")
+    monkeypatch.setenv("STATE", f"{postgres_server['url']}/{name}")
+    return server.set(database=name)

@@ -13,7 +13,7 @@ import typer
 from rich.text import Text
 
 from patternops_core.cli import terminal
-from patternops_core.cli.terminal import JsonOption, ProfileOption
+from patternops_core.cli.terminal import JsonOption, ProfileOption, ProjectOption
 from patternops_core.definition.problems import UsageError
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def query(
             metavar="SQL", help="One SELECT over `pipeline.stage` and `pipeline.stage__quarantine`."
         ),
     ],
-    project: Annotated[Path, typer.Option(metavar="DIR", help="The project's folder.")] = Path(),
+    project: ProjectOption = Path(),
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from patternops_core.cli import data, definitions, project, quarantine, runs
+from patternops_core.cli import audit, data, definitions, privacy, project, quarantine, runs
 
 app = typer.Typer(
     help="Data pipelines in technology-free YAML, for Airflow and Dagster.",
@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 held = typer.Typer(help="List, export and replay rejected rows.", no_args_is_help=True)
+log = typer.Typer(help="Read and check the audit log.", no_args_is_help=True)
 
 app.command()(project.init)
 app.command()(definitions.validate)
@@ -31,11 +32,17 @@ app.command("print")(definitions.print_)
 app.command()(definitions.schema)
 app.command()(project.doctor)
 app.command()(project.maintain)
+app.command()(privacy.erase)
+app.command()(privacy.remask)
 app.command()(project.up)
 held.command("list")(quarantine.list_quarantine)
 held.command()(quarantine.export)
 held.command()(quarantine.replay)
 app.add_typer(held, name="quarantine")
+log.command()(audit.show)
+log.command()(audit.verify)
+log.command()(audit.definition)
+app.add_typer(log, name="audit")
 
 
 def _show_version(asked: bool) -> None:

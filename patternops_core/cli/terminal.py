@@ -32,6 +32,7 @@ ProfileOption = Annotated[
         "--profile", metavar="NAME", help="The profile. Default: PATTERNOPS_PROFILE, else the file's."
     ),
 ]
+ProjectOption = Annotated[Path, typer.Option("--project", metavar="DIR", help="The project's folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 # Markup is off: a `[red]` in a user's data stays text.

@@ -9,7 +9,7 @@ from patternops_core.compiler.columns import KnownColumns
 from patternops_core.compiler.scope import Scope
 from patternops_core.contracts.plan import PlannedCheck
 from patternops_core.definition.document import Place
-from patternops_core.definition.pipeline import Check, Column, References, Stage
+from patternops_core.definition.pipeline import NO_CLASS, Check, Column, References, Stage
 from patternops_core.definition.problems import advice, listed
 from patternops_core.definition.types import TEMPORAL, parse_value
 from patternops_core.sql.analysis import offset_of, parse_predicate
@@ -57,6 +57,9 @@ def referenced_datasets(scope: Scope, name: str) -> Iterator[str]:
 
 def review_columns(scope: Scope, name: str) -> None:
     for column_name, column in scope.pipeline.stages[name].columns.items():
+        if column.class_ == NO_CLASS and scope.pipeline.stages[name].transform:
+            message = "what SQL derives from a classified column keeps its class; remove this, or mask it"
+            scope.document.report(("stages", name, "columns", column_name, "class"), message)
         for place, message in _column_problems(column, scope.pipeline.schedule.timezone):
             scope.document.report(("stages", name, "columns", column_name, *place), message)
 

@@ -1,6 +1,5 @@
 """Compiles one stage: first what it reads, then, once those are planned, what it yields."""
 
-import hashlib
 import os
 from fnmatch import fnmatch
 from functools import partial
@@ -9,7 +8,7 @@ from patternops_core.compiler import columns, connections, rules, writing
 from patternops_core.compiler.environment import local_connection
 from patternops_core.compiler.policies import resolve_policy
 from patternops_core.compiler.scope import Report, Scope
-from patternops_core.contracts.plan import Binding, StagePlan, Verb, dataset_name
+from patternops_core.contracts.plan import Binding, StagePlan, Verb, dataset_name, fingerprint_of, meaning_of
 from patternops_core.contracts.relation import QUARANTINE_SUFFIX
 from patternops_core.contracts.results import Action
 from patternops_core.definition.document import Place, read_source
@@ -77,15 +76,12 @@ class StageCompiler:
         parameters = {name for sql in [self.sql, *predicates] if sql for name in sql.parameters}
         parameters.update(stage.acquire.query_parameters.values() if stage.acquire else ())
         by_window = stage.writes_window or bool(stage.acquire and stage.acquire.partition)
-        meaning = stage.model_dump_json(
-            exclude={"description", "tags", "policy", "after", "tests"}, exclude_unset=True
-        )
         return StagePlan(
             name=self.name,
             dataset=f"{scope.pipeline.pipeline}.{self.name}",
             verb=verb,
             definition=stage,
-            fingerprint=hashlib.sha256(f"{meaning}\0{text}\0{code}".encode()).hexdigest()[:16],
+            fingerprint=fingerprint_of(meaning_of(stage, text, code)),
             policy=resolve_policy(scope, self.name, self.inputs),
             inputs=tuple(self.inputs),
             referenced=tuple(self.referenced),

@@ -14,7 +14,7 @@ Every error that leaves a back end is a StageError whose message holds no row va
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -61,13 +61,16 @@ class Change:
     replace_all: bool = False
     compact: bool = False
     """Store the same rows in a form that is quicker to read."""
+    rewrite: Mapping[str, exp.Expr] | None = None
+    """Each column's new value, for every stored row. The rows do not count as changed."""
     attachments: Mapping[str, exp.Query] = field(default_factory=dict)
 
 
 class Ledger(Protocol):
     """The commits of every dataset."""
 
-    def datasets(self) -> list[str]: ...
+    def datasets(self, *, unfinished: bool = False) -> list[str]:
+        """With `unfinished`, also those of which there is only what a first load has left."""
 
     def head(self, dataset: str) -> Snapshot:
         """The latest commit."""
@@ -77,6 +80,15 @@ class Ledger(Protocol):
 
     def at(self, dataset: str, manifest_id: int) -> Snapshot | None:
         """A commit that is known to have landed. None if its rows have been pruned."""
+
+    def history(self, latest: Manifest) -> Iterator[Manifest]:
+        """A commit and all before it, newest first. Pruning leaves manifests."""
+
+    def witness(self) -> str | None:
+        """What `set_witness` was last given."""
+
+    def set_witness(self, text: str) -> None:
+        """Keep the end of the audit log apart from the log itself."""
 
     def checkpoints(self, dataset: str) -> dict[str, str]:
         """The note of each checkpoint that was kept whole, by its name."""

@@ -4,8 +4,10 @@ import secrets
 from datetime import datetime
 from typing import Any
 
+from patternops_core.contracts.audit import Act, AuditEvent
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
+from patternops_core.contracts.identity import Identity
 from patternops_core.contracts.results import CheckResult, Counts, StoredColumn
 from patternops_core.definition.pipeline import WriteMode
 
@@ -90,7 +92,7 @@ class DatasetState(Data):
     rows_taken_back: int = 0
     """The last version in which rows were removed other than by key, perhaps to come again."""
     rows_deleted: int = 0
-    """The last version in which `delete_when` may have removed a key."""
+    """The last version in which `delete_when` or an erasure may have removed a key."""
     batch: LastBatch | None = None
     """For a dataset that each run replaces: the commit that last did."""
     in_place: InPlace | None = None
@@ -110,8 +112,13 @@ class Manifest(Data):
     dataset: str
     id: int
     parent: int | None
+    action: Act
+    identity: Identity
+    place: str | None = None
+    """The source of an acquired batch."""
+    detail: str | None = None
     mode: WriteMode | None
-    """None if no row of the dataset changes: for a rejected batch, and for maintenance."""
+    """None if no batch was accepted. An amendment repeats its parent's run, window and definition."""
     run_id: str
     window: Window
     attempt_id: str
@@ -128,6 +135,20 @@ class Manifest(Data):
     @property
     def version(self) -> int:
         return version_of(self.id)
+
+    @property
+    def audit_event(self) -> AuditEvent:
+        by_run = self.mode is not None or self.action == "rejection"
+        of_run = ("run_id", "window", "definition", "inputs", "counts") if by_run else ()
+        return AuditEvent(
+            **{
+                name: getattr(self, name)
+                for name in ("action", "identity", "dataset", "version", "place", "detail", *of_run)
+            },
+            at=self.committed_at,
+            manifest=self.id,
+            stage=self.dataset if by_run else None,
+        )
 
     @property
     def keys(self) -> tuple[str, ...]:

@@ -124,6 +124,16 @@ class StagePlan(Data):
         return self.connection.pool if self.connection else None
 
     @property
+    def meaning(self) -> str:
+        return meaning_of(self.definition, self.sql, self.code)
+
+    @property
+    def place(self) -> str | None:
+        """Its source or its destination, as `connection: object`."""
+        use = self.definition.acquire or self.definition.publish
+        return f"{self.connection.name}: {use.object}" if use and self.connection else None
+
+    @property
     def summary(self) -> str:
         if acquire := self.definition.acquire:
             return f"acquires {acquire.object} from {acquire.from_}"
@@ -174,6 +184,21 @@ class Plan(Data):
             if earlier.name in found:
                 found.update(earlier.waits_for)
         return found
+
+
+def meaning_of(stage: Stage, sql: str | None, code: str | None) -> str:
+    """All of a stage that decides its rows, as JSON."""
+    beside = {"description", "tags", "policy", "after", "tests"}
+    found = {
+        "stage": stage.model_dump(mode="json", exclude=beside, exclude_unset=True),
+        "sql": sql,
+        "code": code,
+    }
+    return json.dumps({key: value for key, value in found.items() if value})
+
+
+def fingerprint_of(meaning: str) -> str:
+    return hashlib.sha256(meaning.encode()).hexdigest()[:32]
 
 
 def dataset_name(reference: str, pipeline: str) -> str:

@@ -57,6 +57,8 @@ class Inheritance:
     classes: frozenset[str] = frozenset()
     mask: str | None = None
     settled: bool = True
+    origins: tuple[str, ...] = ()
+    copied: bool = False
 
 
 @dataclass(frozen=True)

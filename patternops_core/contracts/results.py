@@ -63,6 +63,12 @@ class StoredColumn(Data):
     """False while an undeclared column has shown no value to infer a type from."""
     convention: str | None = None
     """The decimal mark or date order that its source has shown, for a batch that does not tell."""
+    source: str | None = None
+    """Its name outside, where that differs."""
+    origins: tuple[str, ...] = ()
+    """What it is derived from, as `pipeline.stage.column`. A column `*` stands for any."""
+    copied: bool = False
+    """Whether it holds its origins' own values, masked or not."""
 
 
 class StageResult(Data):

@@ -27,6 +27,7 @@ FORMAT_VERSION = 1
 LOCAL_CONNECTION = "local"
 TEST_SOURCE = "source"
 HISTORY_COLUMNS = ("valid_from", "valid_to")
+NO_CLASS = "none"
 VERBS = ("acquire", "transform", "publish", "use")
 
 Count = Annotated[int, Field(ge=0, le=10**18)]
@@ -121,7 +122,7 @@ class Column(Model):
     min_length: Count | None = None
     max_length: Count | None = None
     class_: Name | None = Field(default=None, alias="class")
-    """A classification, such as `pii`. It follows the column through SQL."""
+    """A classification, such as `pii`. It follows the column through SQL. `none` says that it has none."""
     mask: Mask | None = None
     """Applied after the checks, and before anything is stored."""
 
@@ -374,7 +375,7 @@ class Stage(Model):
 
     @property
     def protects_values(self) -> bool:
-        return any(column.mask or column.class_ for column in self.columns.values())
+        return any(column.mask or column.class_ not in (None, NO_CLASS) for column in self.columns.values())
 
 
 class Pipeline(Model):

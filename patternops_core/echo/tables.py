@@ -78,3 +78,25 @@ events = Table(
     Column("delay_seconds", Float),
     Index("patternops_events_of_run", "pipeline", "run_id"),
 )
+
+audit = Table(
+    "patternops_audit",
+    metadata,
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("previous", Text, nullable=False),
+    Column("event", Text, nullable=False),  # Text, not JSON: its hash is of these very characters.
+    Column("hash", Text, nullable=False),
+    Column("at", Instant, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("dataset", Text, nullable=False),
+    Column("run_id", Text, index=True),
+    Column("manifest", BigInteger),
+    Index("patternops_audit_of_dataset", "dataset", "manifest"),
+)
+
+definitions = Table(
+    "patternops_definitions",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("text", Text, nullable=False),
+)

@@ -78,10 +78,15 @@ def settle_columns(attempt: Attempt, batch: Batch) -> dict[str, GateColumn]:
         stored = StoredColumn(
             name=name,
             type="text" if mask else type_,
-            classes=classes_after_mask(declared, inherited.classes),
+            classes=classes_after_mask(declared, inherited.classes, copied=inherited.copied),
             mask=mask or inherited.mask,
             settled=name in types or (name not in open_ and inherited.settled),
             convention=_still_meant(earlier.get(name), type_),
+            source=(declared.source or (declared.path or "").rpartition(".")[2] or None)
+            if declared
+            else None,
+            origins=inherited.origins,
+            copied=inherited.copied,
         )
         each = GateColumn(
             name, batch.relation.columns[name], type_, declared, None if mask == "drop" else stored

@@ -38,6 +38,9 @@ class Cursor:
         if self._progress.digest_columns and self._progress.digest_key_id != self._key_id:
             raise TerminalError(
                 "the cursor remembers rows under another mask key; use that key, or `--full-refresh`"
+                if self._progress.digest_key_id
+                else "the stage has a mask that its stored rows lack; mask them with `patternops remask`, "
+                "or start the dataset anew with `patternops run --full-refresh`"
             )
         if incremental.lookback and self._column.settled and self._type not in TEMPORAL:
             raise TerminalError(

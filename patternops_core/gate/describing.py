@@ -150,6 +150,12 @@ class Description:
             dataset=attempt.stage.dataset,
             id=self._id,
             parent=self._parent,
+            action="rejection" if written is None else "replay" if candidate.replayed else "commit",
+            identity=attempt.identity,
+            place=attempt.stage.place,
+            detail=f"rows held by the run `{candidate.replayed.batch.run_id}`"
+            if candidate.replayed
+            else None,
             mode=None if written is None else self._stage.write_mode,
             run_id=attempt.run.id,
             window=attempt.run.window,

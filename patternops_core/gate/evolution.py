@@ -67,6 +67,7 @@ def evolved_columns(attempt: Attempt, staged: Staged, stored: DatasetState) -> t
         arriving |= {
             name: StoredColumn(name=name, type="timestamp", classes=classes) for name in HISTORY_COLUMNS
         }
+    _warn_of_old_versions(attempt)
     if not stored.total_rows:
         return tuple(arriving.values())
     if clash := next(_clashes(attempt, arriving, staged.mask_key_id, stored), None):
@@ -76,6 +77,16 @@ def evolved_columns(attempt: Attempt, staged: Staged, stored: DatasetState) -> t
         classes = tuple(sorted({*columns.get(name, new).classes, *new.classes}))
         columns[name] = new.model_copy(update={"classes": classes})
     return tuple(columns.values())
+
+
+def _warn_of_old_versions(attempt: Attempt) -> None:
+    """Where a batch replaces the rows, nothing clashes with a new mask, but the old rows are still kept."""
+    masked = masked_sources(attempt.stage.definition)
+    for old in attempt.head.state.columns if attempt.stage.definition.write_mode == "replace" else ():
+        if not old.mask and loose_name(old.name) in masked:
+            attempt.warn(
+                f"old versions still hold `{old.name}` unmasked; remove them with `patternops remask`"
+            )
 
 
 def _clashes(
@@ -93,7 +104,8 @@ def _clashes(
             continue
         if old.mask != new.mask and old.settled:
             before, after = (f"`mask: {each.mask}`" if each.mask else "no mask" for each in (old, new))
-            yield f"`{new.name}` now has {after}, but stored rows have {before}; change it back"
+            mend = "change it back" if old.mask else "mask them with `patternops remask`"
+            yield f"`{new.name}` now has {after}, but stored rows have {before}; {mend}"
         if old.mask == "hash" and key_id not in (None, stored.mask_key_id):
             yield f"stored values of `{new.name}` were hashed under another mask key; use that key"
         if old.type != new.type and old.settled:

@@ -206,7 +206,10 @@ def _as_batch(attempt: Attempt, rows: exp.Query, names: list[str]) -> Batch:
     ]
     values = [*texts, *(cast(exp.null(), "text") for _ in lacking), column(HELD_ROW), exp.false()]
     relation = attempt.backend.view(select(values, rows), [*kept, *lacking, SOURCE, MALFORMED])
-    inherited = {each.name: Inheritance(frozenset(each.classes), each.mask) for each in stored}
+    inherited = {
+        each.name: Inheritance(frozenset(each.classes), each.mask, True, each.origins, each.copied)
+        for each in stored
+    }
     return Batch(
         relation, stage.acquire.read.timezone if stage.acquire else attempt.zone, inherited=inherited
     )

@@ -49,4 +49,6 @@ def _digest(typed: Typed, names: Iterable[str], keyed: bool) -> exp.Expr:
         "case when $malformed then $source end", malformed=column(MALFORMED), source=column(SOURCE)
     )
     text = exp.Concat(expressions=[*parts, position], coalesce=True)
-    return masked(text, "hash") if keyed else fill("md5($text)", text=text)
+    # A keyed digest is of the plain one, so that remembered rows are still known after a mask is added.
+    plain = fill("md5($text)", text=text)
+    return masked(plain, "hash") if keyed else plain

@@ -8,7 +8,7 @@ from sqlglot import exp
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import MALFORMED, SOURCE, Relation
-from patternops_core.definition.pipeline import Stage
+from patternops_core.definition.pipeline import NO_CLASS, Stage
 from patternops_core.sql import nested
 from patternops_core.sql.build import any_of, cast, column, fill, named, select
 from patternops_core.sql.naming import Origin
@@ -62,7 +62,7 @@ def _document(name: str) -> exp.Expr:
 
 
 def _is_protected(stage: Stage, name: str) -> bool:
-    return bool(stage.columns[name].mask or stage.columns[name].class_)
+    return bool(stage.columns[name].mask or stage.columns[name].class_ not in (None, NO_CLASS))
 
 
 def _require(attempt: Attempt, name: str, origin: Origin, parsed: exp.Query, where: str) -> None:

@@ -98,4 +98,14 @@ def _inheritance(output: Output, inputs: Mapping[str, Input]) -> Inheritance:
     masks = {origin.mask for origin in origins}
     settled = not (output.copied and origins) or any(origin.settled for origin in origins)
     mask = masks.pop() if output.copied and len(masks) == 1 else None
-    return Inheritance(frozenset(name for origin in origins for name in origin.classes), mask, settled)
+    classes = frozenset(name for origin in origins for name in origin.classes)
+    return Inheritance(classes, mask, settled, _origin_names(output, inputs), output.copied)
+
+
+def _origin_names(output: Output, inputs: Mapping[str, Input]) -> tuple[str, ...]:
+    names = []
+    for dataset, source in inputs.items():
+        own = sorted(name for origin, name in output.origins if origin == dataset)
+        every = not output.copied and len(own) > 1 and set(own) >= {each.name for each in source.columns}
+        names += [f"{dataset}.{name}" for name in (["*"] if every else own)]
+    return tuple(names)

@@ -4,18 +4,21 @@ from collections.abc import Iterable, Mapping
 
 from patternops_core.contracts.plan import Binding
 from patternops_core.contracts.results import Action, Decision
-from patternops_core.definition.pipeline import Column
+from patternops_core.definition.pipeline import NO_CLASS, Column
 from patternops_core.definition.problems import listed
 
-_MASKS_THAT_LEAVE_NOTHING = ("hash", "redact", "drop")
+MASKS_THAT_LEAVE_NOTHING = ("hash", "redact", "drop")
 
 
-def classes_after_mask(declared: Column | None, inherited: Iterable[str]) -> tuple[str, ...]:
+def classes_after_mask(
+    declared: Column | None, inherited: Iterable[str], *, copied: bool = False
+) -> tuple[str, ...]:
+    """`class: none` speaks for what user code made, not for an input that passed through in its place."""
     if declared is None:
         return tuple(sorted(inherited))
-    if declared.mask in _MASKS_THAT_LEAVE_NOTHING:
+    if declared.mask in MASKS_THAT_LEAVE_NOTHING or (declared.class_ == NO_CLASS and not copied):
         return ()
-    return tuple(sorted({*inherited, *filter(None, [declared.class_])}))
+    return tuple(sorted({*inherited, declared.class_ or NO_CLASS} - {NO_CLASS}))
 
 
 def decide_publication(classes: Mapping[str, Iterable[str]], connection: Binding) -> Decision:

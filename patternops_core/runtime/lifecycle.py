@@ -8,8 +8,15 @@ from functools import partial
 from typing import Any
 
 from patternops_core.contracts.attempt import Attempt, Increment, Input, Run
+from patternops_core.contracts.audit import Act
 from patternops_core.contracts.backend import Backend, Snapshot
-from patternops_core.contracts.errors import CommitConflictError, QualityBreachError, TerminalError
+from patternops_core.contracts.errors import (
+    CommitConflictError,
+    GovernanceDenialError,
+    QualityBreachError,
+    StageError,
+    TerminalError,
+)
 from patternops_core.contracts.manifest import Manifest, QuarantineBatch
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.relation import Rows
@@ -28,6 +35,7 @@ from patternops_core.pathway.transform import pass_through_batch, transform_batc
 from patternops_core.pathway.user_code import stage_context, user_batch
 from patternops_core.registry.stages import load_stage, read_options
 from patternops_core.runtime.attempts import open_attempt
+from patternops_core.runtime.auditing import stage_event
 from patternops_core.runtime.clocks import Deadline
 from patternops_core.runtime.inputs import version_to_read
 from patternops_core.runtime.loading import load
@@ -63,6 +71,17 @@ class Lifecycle:
     findings: Findings
 
     def carry_out(self, *, pass_through: bool = False) -> None:
+        self.workspace.audit.keep_definition(self.stage.fingerprint, self.stage.meaning)
+        try:
+            self._carry_out(pass_through)
+        except GovernanceDenialError as denial:
+            try:
+                self._audit("denial", detail=self.workspace.secrets.redact(str(denial)))
+            except StageError as error:  # It is a denial all the same, and must not fail softly.
+                self.findings.warn(f"the denial is not in the audit log: {error}")
+            raise
+
+    def _carry_out(self, pass_through: bool) -> None:
         if self.request.replay:
             self._replay(*self.request.replay)
             return
@@ -70,10 +89,13 @@ class Lifecycle:
         doer: Any = None if pass_through else self._configure()
         with self._initialise(deadline) as (attempt, head):
             if publish := self.stage.definition.publish:
+                self._audit("publishing")  # First, so that no kill lets rows leave unrecorded.
                 counts = publish_dataset(attempt, publish, doer)
+                self._audit("published", counts or Counts())
                 self.findings.counts, self.findings.delivered_before = counts or Counts(), counts is None
             elif earlier := earlier_commit(attempt, head):
                 self.findings.manifest = earlier
+                self.workspace.audit.catch_up(earlier)
             else:
                 refuse_other_terms(self.stage.definition, attempt.head.state)
                 candidate = self._observe(attempt, *self._execute(attempt, doer))
@@ -178,12 +200,21 @@ class Lifecycle:
 
     def _persist(self, attempt: Attempt, candidate: Candidate, head: Snapshot) -> None:
         try:
-            self.findings.manifest = commit(attempt, candidate, head)
+            self.findings.manifest = manifest = commit(attempt, candidate, head)
         except QualityBreachError:
             self.findings.counts = candidate.counts(written=0)
             _drop_checkpoints(attempt)  # The source is about to be mended.
+            if latest := attempt.backend.ledger.head(self.stage.dataset).manifest:
+                self.workspace.audit.catch_up(latest)
             raise
+        self.workspace.audit.catch_up(manifest)
         _drop_checkpoints(attempt)
+
+    def _audit(self, action: Act, counts: Counts | None = None, detail: str | None = None) -> None:
+        event = stage_event(
+            action, self.stage, self.run, self.request.identity, self.findings.inputs, counts, detail
+        )
+        self.workspace.audit.append([event])
 
 
 def _drop_checkpoints(attempt: Attempt) -> None:

@@ -3,6 +3,7 @@
 from patternops_core.contracts.backend import Ledger
 from patternops_core.contracts.manifest import Manifest
 from patternops_core.contracts.results import Counts, StageResult, Status
+from patternops_core.echo.audit import AuditLog
 from patternops_core.echo.database import Database
 from patternops_core.echo.history import expired_attempts
 from patternops_core.echo.journal import Journal
@@ -36,6 +37,8 @@ def catch_up(database: Database, ledger: Ledger) -> None:
                 else "its process ended without a word"
             )
             result = stopped(with_commit(state, manifest) if manifest else state, error)
+        if manifest:
+            AuditLog(database, ledger).catch_up(manifest)
         notes = manifest.notes if manifest else {}
         Journal(database, state.pipeline, state.run_id).finish(attempt_id, result, notes, if_expired=True)
 

@@ -1,6 +1,7 @@
 """The quarantine as a workflow: list what is held, export it for mending, and replay it."""
 
 import csv
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -11,9 +12,11 @@ import pyarrow as pa
 
 from patternops_core import disk
 from patternops_core.compiler.environment import local_connection
+from patternops_core.contracts.audit import AuditEvent
 from patternops_core.contracts.backend import Backend
 from patternops_core.contracts.connection import Reading, Source
 from patternops_core.contracts.data import Data
+from patternops_core.contracts.identity import own_identity
 from patternops_core.contracts.manifest import HELD_ROW, QuarantineBatch
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.relation import REASONS, RUN_ID, SOURCE, Rows
@@ -70,9 +73,20 @@ def export(plan: Plan, stage: str, target: Path) -> int:
         raise UsageError("an export is a CSV file; end its name in .csv")
     if target.exists():
         raise UsageError(f"{target} exists, and may hold corrections; remove it, or give another name")
-    written = 0
-    with Workspace(plan.environment).backend() as backend, disk.replacing(absolute(target)) as draft:
-        held = read_quarantine(backend, backend.ledger.head(_stage(plan, stage).dataset))
+    workspace, written = Workspace(plan.environment), 0
+    with workspace.backend() as backend, disk.replacing(absolute(target)) as draft:
+        head = backend.ledger.head(_stage(plan, stage).dataset)
+        held = read_quarantine(backend, head)
+        event = AuditEvent(
+            action="export",
+            identity=own_identity(),
+            dataset=head.dataset,
+            version=head.manifest.version if head.manifest else None,
+            definition=head.manifest.definition or None if head.manifest else None,
+            place=os.fsencode(absolute(target)).decode(errors="replace"),
+            detail=f"{_rows(head.state.quarantine):,} held rows",
+        )
+        workspace.audit.append([event])
         names = [HELD_ROW, *own_columns(held), REASONS, SOURCE, RUN_ID]
         # The byte order mark makes Excel read UTF-8.
         with draft.open("w", encoding="utf-8-sig", newline="") as file:

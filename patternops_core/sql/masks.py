@@ -23,6 +23,11 @@ def masked(text: exp.Expr, mask: str) -> exp.Expr:
     return fill(_MASKS[mask], text=text)
 
 
+def hashed(text: str, key: bytes) -> str:
+    """What the mask `hash` makes of a text."""
+    return hmac.new(key, text.encode(), "sha256").hexdigest()
+
+
 def key_values(key: bytes) -> TypedValues:
     """The values to bind for `hash`. The key itself never enters SQL text."""
     block = (hashlib.sha256(key).digest() if len(key) > _BLOCK_SIZE else key).ljust(_BLOCK_SIZE, b"\0")

@@ -46,7 +46,7 @@ def test_the_flag_beats_the_variable_and_that_beats_the_default(project, pipelin
         ),
         ("{connections: {a: {type: files, path: '${vault:x}'}}}", "a reference is"),
         ("{engine: {type: duckdb, memory_limit: lots}}", "write a size"),
-        ("{state: {url: 'postgresql://u:hunter2@host/db'}}", "not supported"),
+        ("{state: {url: 'mysql://u:hunter2@host/db'}}", "SQLite or PostgreSQL"),
         ("{mask_key: hunter2}", "keep the key out of this file"),
         ("{with: {nope: {a: b}}}", "unknown stage `nope`"),
     ],

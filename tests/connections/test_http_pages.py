@@ -38,7 +38,7 @@ STYLES = {
         ["", "?p=2;a,b", "?p=3"],
     ),
     "page numbers, past a short page": (
-        "pagination: {type: page, query: {size: 2}}",
+        "pagination: {type: page, start: 1, query: {size: 2}}",
         [page(1), page(2, 3), page()],
         ["?size=2&page=1", "?size=2&page=2", "?size=2&page=3"],
     ),
@@ -48,7 +48,7 @@ STYLES = {
         ["?p=0", "?p=1", "?p=2", "?p=3"],
     ),
     "page numbers, up to a marked last page": (
-        "pagination: {type: page, more: next}",
+        "pagination: {type: page, start: 1, more: next}",
         [page(1, next="x"), page(2, 3, next=None)],
         ["?page=1", "?page=2"],
     ),
@@ -72,7 +72,7 @@ STYLES = {
         ["", "?after=2"],
     ),
     "addresses in the body, for one endpoint": (
-        "pagination: page, endpoints: {v1/*: {pagination: {type: url, next: '@odata.nextLink'}}}",
+        "pagination: {type: page, start: 1}, endpoints: {v1/*: {pagination: {type: url, next: '@odata.nextLink'}}}",
         [page(1, **{"@odata.nextLink": "orders?$skip=a%2Fb"}), page(2, 3)],
         ["", "?$skip=a%2Fb"],
     ),
@@ -102,13 +102,13 @@ DOUBTS = [
     (CURSOR, [page(1, cursor="a"), page(2, cursor="b"), page(3, cursor="a")], "read already"),
     (CURSOR, [page(1, cursor={"after": "a"})], "is not text or a number"),
     ("", [linked(page(), "</v1/orders>; rel=next")], "read already"),
-    ("pagination: page", [page(1, at=1), page(1, at=2)], "may ignore the parameter"),
-    ("pagination: page", [page(1), Reply(status=404)], "as `pagination.more`"),
+    ("pagination: {type: page, start: 1}", [page(1, at=1), page(1, at=2)], "may ignore the parameter"),
+    ("pagination: {type: page, start: 1}", [page(1), Reply(status=404)], "as `pagination.more`"),
     ("pagination: offset", [page(1), page(has_more=True)], "finds no next page"),
-    ("pagination: page, max_pages: 2", [page(1), page(2)], "over the limit of 2 pages"),
-    ("pagination: {type: page, query: {page: 3}}", [], "remove it from `query`"),
+    ("pagination: {type: page, start: 1}, max_pages: 2", [page(1), page(2)], "over the limit of 2 pages"),
+    ("pagination: {type: page, start: 1, query: {page: 3}}", [], "remove it from `query`"),
     (
-        "pagination: page",
+        "pagination: {type: page, start: 1}",
         [page(1), {"error": "busy"}],
         "page 2 of `v1/orders` has no list of records at `data`",
     ),
@@ -185,7 +185,7 @@ def test_records_are_read_as_those_of_a_file_are(project, api):
 
 
 def test_fetched_pages_are_in_no_file_with_a_name(project, api):
-    connect(project, api.url, "pagination: page")
+    connect(project, api.url, "pagination: {type: page, start: 1}")
     found = []
 
     def answer(request):

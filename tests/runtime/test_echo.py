@@ -1,4 +1,3 @@
-import secrets
 import socket
 import sqlite3
 import subprocess
@@ -6,7 +5,7 @@ import threading
 from contextlib import closing
 
 import pytest
-from sqlalchemy import NullPool, create_engine, inspect, make_url
+from sqlalchemy import create_engine, inspect
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.results import StageResult, Status
@@ -140,17 +139,3 @@ def test_a_state_database_that_refuses_us_is_terminal_and_one_that_is_away_is_re
 )
 def test_state_on_another_machine_needs_tls_unless_the_url_says_otherwise(tmp_path, url, mode):
     assert state_url(url, tmp_path, tmp_path).query.get("sslmode") == mode
-
-
-@pytest.fixture
-def postgres_state(project, postgres_server, monkeypatch):
-    server, name = (
-        make_url(postgres_server["url"]).set(drivername="postgresql+psycopg"),
-        f"state_{secrets.token_hex(4)}",
-    )
-    engine = create_engine(server, isolation_level="AUTOCOMMIT", poolclass=NullPool)
-    with engine.connect() as connection:
-        connection.exec_driver_sql(f"create database {name}")
-    project.write("patternops.yaml", "profiles: {a: {state: {url: '${env:STATE}'}}}")
-    monkeypatch.setenv("STATE", f"{postgres_server['url']}/{name}")
-    return server.set(database=name)

@@ -1,5 +1,6 @@
 """Where a dataset's files lie, and how its manifests are stored.
 
+    _audit_witness.json                   the number and hash of the audit log's last entry
     <pipeline>/<stage>/
         _delta_log/                       its transaction `patternops` holds the head manifest's id
         part-<id>.parquet
@@ -21,6 +22,8 @@ from posixpath import basename, dirname
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.manifest import MANIFEST_FORMAT, Manifest
 from patternops_core.providers.folders.folder import Folder
+
+WITNESS = "_audit_witness.json"
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,15 @@ def prune(
     return freed
 
 
+def prune_unfinished(folder: DatasetFolder) -> int:
+    """For a dataset to which nothing was ever committed."""
+    lost = [
+        file for _, file in _files_by_commit(folder) if file.modified < datetime.now(UTC) - _LONGEST_COMMIT
+    ]
+    folder.store.remove(file.name for file in lost)
+    return sum(file.size for file in lost)
+
+
 def _files_by_commit(folder: DatasetFolder) -> Iterator[tuple[int, Entry]]:
     patterns = (
         f"{folder.name}/part-*",

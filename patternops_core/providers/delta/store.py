@@ -27,9 +27,9 @@ from patternops_core.contracts.errors import (
 from patternops_core.contracts.manifest import Manifest, version_of
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.delta.errors import summary, translated_errors
-from patternops_core.providers.delta.layout import DatasetFolder
+from patternops_core.providers.delta.layout import WITNESS, DatasetFolder
 from patternops_core.providers.delta.provider import Options
-from patternops_core.providers.delta.pruning import prune
+from patternops_core.providers.delta.pruning import prune, prune_unfinished
 from patternops_core.providers.delta.table import (
     KEEP_LOG,
     TRANSACTION,
@@ -73,8 +73,11 @@ class DeltaStore:
     def stored_type(self, type_: str) -> str:
         return "text" if type_ in ("time", "json") else type_
 
-    def datasets(self) -> list[str]:
-        return sorted(".".join(log.split("/")[:2]) for log in self._root.folders("*/*/_delta_log"))
+    def datasets(self, *, unfinished: bool = False) -> list[str]:
+        signs = ("_delta_log", "_patternops") if unfinished else ("_delta_log",)
+        return sorted(
+            {".".join(each.split("/")[:2]) for sign in signs for each in self._root.folders(f"*/*/{sign}")}
+        )
 
     def head(self, dataset: str) -> Snapshot:
         with self._using(dataset) as folder:
@@ -98,6 +101,22 @@ class DeltaStore:
         with self._using(dataset) as folder:
             pruned = version_of(manifest_id) < folder.oldest_version()
             return None if pruned else Snapshot(dataset, *folder.read_manifest(manifest_id))
+
+    def history(self, latest: Manifest) -> Iterator[Manifest]:
+        yield latest
+        while latest.parent:
+            with self._using(latest.dataset) as folder:
+                latest = folder.read_manifest(latest.parent)[0]
+            yield latest
+
+    def witness(self) -> str | None:
+        with suppress(FileNotFoundError):
+            return self._root.read(WITNESS).decode(errors="replace")
+        return None
+
+    def set_witness(self, text: str) -> None:
+        self._root.make()
+        self._root.replace(WITNESS, text.encode())
 
     def checkpoints(self, dataset: str) -> dict[str, str]:
         with self._using(dataset) as folder:
@@ -137,7 +156,7 @@ class DeltaStore:
 
         head = self.head(dataset).manifest
         with self._using(dataset) as folder:
-            return prune(folder, head, before, files_at) if head else 0
+            return prune(folder, head, before, files_at) if head else prune_unfinished(folder)
 
     def attachment_file(self, dataset: str, name: str) -> str:
         return self._root.locate(self._folder(dataset).attachment_file(name))
@@ -213,7 +232,7 @@ class DeltaStore:
         with self._using(snapshot.dataset) as folder:
             if snapshot.manifest and snapshot.manifest.version < folder.oldest_version():
                 raise TerminalError(
-                    f"this run's version of {snapshot.dataset} was removed by `maintain`; start a new run"
+                    f"this run's version of {snapshot.dataset} is no longer kept; start a new run"
                 )
             table = (
                 load_table(folder, snapshot.handle) if isinstance(snapshot.handle, int) else snapshot.handle

@@ -119,8 +119,9 @@ class DuckDBBackend:
     def commit(self, head: Snapshot, manifest: Manifest, change: Change) -> None:
         rows_file = self._store.reserve(manifest)
         try:
-            removed = None if change.replace_all else self._files_to_rewrite(head, manifest, change)
-            if change.add is not None or removed:
+            whole = change.replace_all or change.rewrite is not None
+            removed = None if whole else self._files_to_rewrite(head, manifest, change)
+            if change.add is not None or change.rewrite is not None or removed:
                 self._write_rows(head, manifest, change, removed, rows_file)
             for name, query in change.attachments.items():
                 self._write(query, self._store.attachment_file(manifest.dataset, name))
@@ -168,6 +169,13 @@ class DuckDBBackend:
         ]
         version = named(cast(exp.convert(manifest.version), "integer"), _VERSION)
         parts = [select([*values, version], change.add)] if change.add else []
+        if change.rewrite is not None:
+            old = self._stored_rows(self._store.data_files(head), head.state)
+            kept = [name for name in (RUN_ID, SOURCE, _VERSION) if name in old.columns]
+            rewritten = select(
+                [*(named(value.copy(), name) for name, value in change.rewrite.items()), *kept], old
+            )
+            parts = [select([*(value.copy() for value in values), _VERSION], rewritten)]
         untouched = 0 if removed is None else head.state.total_rows
         if removed:
             old = self._stored_rows(removed, manifest.state)

@@ -60,7 +60,7 @@ _PAGINATION_KEYS: dict[str, _Keys] = {
     "link": ([], ["query"]),
     "url": (["next"], ["more", "query"]),
     "cursor": (["parameter", "next|last"], ["more", "query"]),
-    "page": ([], ["parameter", "start", "more", "query"]),
+    "page": (["start"], ["parameter", "more", "query"]),  # A wrong guess would miss a page in silence.
     "offset": ([], ["parameter", "start", "more", "query"]),
     "none": ([], ["query"]),
 }

@@ -18,7 +18,7 @@ class Pager:
         self._name = name
         self._counts = style.type in ("page", "offset")
         self._parameter = style.parameter or style.type
-        self._position = int(style.type == "page") if style.start is None else style.start
+        self._position = style.start or 0
         if (self._counts or style.type == "cursor") and self._parameter in {**style.query, **query}:
             raise TerminalError(
                 f"`{self._parameter}` is set by the connection's `pagination`; remove it from `query`"

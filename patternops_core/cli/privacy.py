@@ -1,0 +1,103 @@
+"""Commands that remove personal data from what is stored. Each only shows its plan until told `--yes`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.text import Text
+
+from patternops_core.cli import terminal
+from patternops_core.cli.terminal import JsonOption, PathArgument, ProfileOption, ProjectOption, out
+
+if TYPE_CHECKING:
+    from patternops_core.services.erasure import ErasureReport
+
+YesOption = Annotated[bool, typer.Option("--yes", help="Do it. It cannot be undone.")]
+_DRY_RUN = Text("\nThis was a dry run, and nothing has changed. Add --yes to do it.", "yellow")
+
+
+def erase(
+    column: Annotated[
+        str, typer.Option(metavar="NAME", help="A name such as `email`, or `pipeline.stage.column`.")
+    ],
+    value: Annotated[
+        list[str], typer.Option(metavar="TEXT", help="Repeatable. `-` reads one a line from standard input.")
+    ],
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="For the audit log, such as a request's number.")
+    ] = "",
+    yes: YesOption = False,
+    project: ProjectOption = Path(),
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Remove a person's rows from datasets, quarantines and old versions."""
+    from patternops_core.services import definitions, erasure
+
+    values = [line for line in sys.stdin.read().splitlines() if line] if value == ["-"] else value
+    with terminal.expected_failures(as_json):
+        report = erasure.erase(
+            definitions.open_project(project, profile), column, values, reason=reason, dry_run=not yes
+        )
+    if as_json:
+        terminal.print_json(report.model_dump())
+    else:
+        _show_erasure(report)
+
+
+def remask(
+    path: PathArgument, yes: YesOption = False, profile: ProfileOption = None, as_json: JsonOption = False
+) -> None:
+    """Put newly added masks on rows that are already stored, and remove the versions without them."""
+    from patternops_core.services import definitions
+    from patternops_core.services.remask import remask as remask_plans
+
+    with terminal.expected_failures(as_json):
+        found = list(remask_plans(definitions.sound_plans(path, profile, None), dry_run=not yes))
+    if as_json:
+        terminal.print_json({"dry_run": not yes, "datasets": [each.model_dump() for each in found]})
+        return
+    if not found:
+        out.print("Every masked column is stored masked.")
+        return
+    rows = (
+        [
+            each.dataset,
+            ", ".join(f"{name}: {mask}" for name, mask in each.masks.items()) or "old versions only",
+            each.rows,
+            each.held_rows,
+        ]
+        for each in found
+    )
+    terminal.print_table(["Dataset", "Masks", "Rows", "Held rows"], rows, right=[2, 3])
+    if derived := sorted({name for each in found for name in each.derived}):
+        out.print(
+            f"\nComputed from the unmasked values: {', '.join(derived)}. "
+            "Rebuild these, then run `maintain --keep 0s`."
+        )
+    if not yes:
+        out.print(_DRY_RUN)
+
+
+def _show_erasure(report: "ErasureReport") -> None:
+    rows = ([each.dataset, ", ".join(each.columns), each.rows, each.held_rows] for each in report.datasets)
+    terminal.print_table(["Dataset", "By", "Rows", "Held rows"], rows, right=[2, 3])
+    out.print(
+        f"\nThese datasets {'would lose' if report.dry_run else 'have lost'} all their old versions too."
+    )
+    if near := sum(each.near_misses for each in report.datasets):
+        out.print(
+            Text(
+                f"{near:,} more rows differ only in case or outer spaces. To erase them, add their spelling.",
+                "yellow",
+            )
+        )
+    if report.unreached:
+        out.print(Text("\nNot reached:\n", "bold"))
+        terminal.print_table(
+            ["Kind", "Place", "Why it matters"],
+            ([each.kind, each.place, each.why] for each in report.unreached),
+        )
+    if report.dry_run:
+        out.print(_DRY_RUN)

@@ -1,0 +1,58 @@
+"""Commits that no run makes: maintenance, erasure, and masking stored rows."""
+
+import secrets
+from datetime import UTC, datetime
+
+from sqlglot import exp
+
+from patternops_core.contracts.audit import Act
+from patternops_core.contracts.backend import Snapshot
+from patternops_core.contracts.context import Window
+from patternops_core.contracts.identity import own_identity
+from patternops_core.contracts.manifest import (
+    DatasetState,
+    Manifest,
+    attachment_name,
+    next_manifest_id,
+    version_of,
+)
+from patternops_core.contracts.results import Counts
+
+
+class Amendment:
+    """One such commit, on top of one head."""
+
+    def __init__(self, head: Snapshot, action: Act) -> None:
+        self._head, self._action = head, action
+        self._parent = head.manifest.id if head.manifest else None
+        self._id = next_manifest_id(self._parent)
+        self.version = version_of(self._id)
+        self.attachments: dict[str, exp.Query] = {}
+
+    def attach(self, purpose: str, rows: exp.Query) -> str:
+        name = attachment_name(self._id, purpose)
+        self.attachments[name] = rows
+        return name
+
+    def manifest(self, state: DatasetState, detail: str) -> Manifest:
+        last, now = self._head.manifest, datetime.now(UTC)
+        return Manifest(
+            dataset=self._head.dataset,
+            id=self._id,
+            parent=self._parent,
+            action=self._action,
+            identity=own_identity(),
+            detail=detail,
+            mode=None,
+            run_id=last.run_id if last else "",
+            window=last.window if last else Window(now, now),
+            attempt_id=secrets.token_hex(8),
+            committed_at=now,
+            definition=last.definition if last else "",
+            inputs=last.inputs if last else {},
+            counts=Counts(),
+            checks=last.checks if last else (),
+            notes={},
+            passed_through=False,
+            state=state,
+        )

@@ -1,0 +1,131 @@
+"""Finds one person's rows in a dataset, its quarantine and its memories, and describes their removal."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from patternops_core.contracts.backend import STORED, Backend, Change, Snapshot
+from patternops_core.contracts.manifest import Manifest, QuarantineBatch
+from patternops_core.contracts.relation import REASONS, Relation
+from patternops_core.definition.types import parse_value
+from patternops_core.gate.amending import Amendment
+from patternops_core.gate.quarantine import own_columns, read_quarantine
+from patternops_core.sql.build import any_of, column, count_where, fill, select
+from patternops_core.sql.conversion import from_text, trimmed
+from patternops_core.sql.masks import hashed
+
+
+class Subject:
+    """The values that stand for a person. They are bound, so that they enter no SQL text."""
+
+    def __init__(self, backend: Backend, values: Sequence[str], mask_key: bytes | None) -> None:
+        self._backend, self._values = backend, values
+        self._texts = list(values)
+        for _ in range(2) if mask_key else ():  # A later stage may hash a hash.
+            self._texts += [hashed(text, mask_key or b"") for text in self._texts[-len(values) :]]
+        self._holes: dict[str, list[exp.Expr]] = {}
+
+    def is_in(self, value: exp.Expr, type_: str) -> exp.Expr:
+        holes = self._bound(type_)
+        return fill("coalesce($found, false)", found=value.isin(*holes)) if holes else exp.false()
+
+    def is_spelt_by(self, text: exp.Expr, type_: str) -> exp.Expr:
+        """In a quarantine a value is text, as its source spelt it."""
+        typed = [] if type_ == "text" else [self.is_in(from_text(trimmed(text), type_, "UTC"), type_)]
+        return any_of([self.is_in(text, "text"), *typed])
+
+    def resembles(self, text: exp.Expr) -> exp.Expr:
+        loose, *own = (fill("lower(trim($text))", text=each) for each in (text, *self._bound("text")))
+        return loose.isin(*own)
+
+    def _bound(self, type_: str) -> list[exp.Expr]:
+        if type_ not in self._holes:
+            values = {}
+            for index, text in enumerate(self._texts if type_ == "text" else self._values):
+                with suppress(ValueError):
+                    values[f"_erased_{len(self._holes)}_{index}"] = (parse_value(text, type_), type_)
+            self._backend.bind(values)
+            self._holes[type_] = [exp.Placeholder(this=name) for name in values]
+        return self._holes[type_]
+
+
+@dataclass(frozen=True)
+class Found:
+    rows: int
+    held_rows: int
+    near_misses: int
+    """Stored and held rows whose value differs only in case or outer spaces. They stay."""
+
+
+class Erasure:
+    def __init__(self, backend: Backend, head: Snapshot, names: Collection[str], subject: Subject) -> None:
+        self._backend, self._head, self._names, self._subject = backend, head, names, subject
+        self._types = {each.name: each.type for each in head.state.columns}
+        stored = backend.read(head) if head.state.total_rows else None
+        self._rows, near = self._count(stored, self._is_stored(self._types)) if stored else (0, 0)
+        self._held: dict[str, tuple[Relation, int]] = {}
+        for batch in head.state.quarantine:
+            held = read_quarantine(backend, head, [batch])
+            rows, more = self._count(held, self._is_held(held))
+            self._held[batch.attachment], near = (held, rows), near + more
+        self.found = Found(self._rows, sum(rows for _, rows in self._held.values()), near)
+
+    def described(self, detail: str) -> tuple[Manifest, Change]:
+        amendment, state = Amendment(self._head, "erasure"), self._head.state
+        memories = dict(state.progress.memories)
+        if name := memories.get("deletions"):  # The keys of rows that `delete_when` removed.
+            keys = self._backend.read_attachments(self._head.dataset, [name])
+            rest = select(keys.columns, keys, STORED).where(exp.not_(self._is_stored(keys.columns)))
+            memories["deletions"] = amendment.attach("deletions", rest)
+        left = (self._left_of(batch, amendment) for batch in state.quarantine)
+        after = {
+            "total_rows": state.total_rows - self._rows,
+            "quarantine": tuple(batch for batch in left if batch.rows),
+            "progress": state.progress.model_copy(update={"memories": memories}),
+            "rows_deleted": amendment.version if self._rows else state.rows_deleted,
+        }
+        change = Change(
+            remove=self._is_stored(self._types) if self._rows else None, attachments=amendment.attachments
+        )
+        return amendment.manifest(state.model_copy(update=after), detail), change
+
+    def _left_of(self, batch: QuarantineBatch, amendment: Amendment) -> QuarantineBatch:
+        held, erased = self._held[batch.attachment]
+        after: dict[str, object] = {"rows": batch.rows - erased}
+        if 0 < erased < batch.rows:
+            rest = select(held.columns, held, STORED).where(exp.not_(self._is_held(held)))
+            after["attachment"] = amendment.attach(f"held{batch.version}", rest)
+        return batch.model_copy(update=after)
+
+    def _is_stored(self, types: Mapping[str, str]) -> exp.Expr:
+        return any_of(
+            self._subject.is_in(column(name, STORED), types[name]) for name in self._names if name in types
+        )
+
+    def _is_held(self, held: Relation) -> exp.Expr:
+        names = own_columns(held)
+        own = (
+            self._subject.is_spelt_by(column(name, STORED), self._types.get(name, "text"))
+            for name in names
+            if name in self._names
+        )
+        # A malformed row's cells may have shifted.
+        anywhere = any_of(self._subject.is_in(column(name, STORED), "text") for name in names)
+        shifted = fill(
+            "list_contains($reasons, 'malformed') and $anywhere",
+            reasons=column(REASONS, STORED),
+            anywhere=anywhere,
+        )
+        return any_of([*own, shifted])
+
+    def _count(self, rows: Relation, is_theirs: exp.Expr) -> tuple[int, int]:
+        texts = [name for name in self._names if rows.columns.get(name) == "text"]
+        near = exp.and_(
+            exp.not_(is_theirs), any_of(self._subject.resembles(column(name, STORED)) for name in texts)
+        )
+        theirs, others = self._backend.fetch(
+            select([count_where(is_theirs), count_where(near)], rows, STORED)
+        )
+        return theirs, others

@@ -1,0 +1,80 @@
+import pytest
+
+from patternops_core.services.remask import remask
+from tests.governance.test_audit import events
+from tests.support.project import hashed
+
+GROWING = """
+    s:
+      acquire: {object: a.csv, incremental: {cursor: day}}
+      columns: {day: date, %s}
+      checks: {ok: n > 0}
+    copy: {transform: {sql: from s, incremental: {changes: s}}}
+    parts: {transform: {sql: select count(*) as n from s}}
+"""
+ROWS = "day,n,email,phone,note\n2026-01-01,1,ada@people.example,0771234,kept-quiet\n2026-01-01,-2,bob@people.example,0775678,x\n"
+MASKS = (
+    "email: {type: text, mask: hash}, phone: {type: integer, mask: partial}, note: {type: text, mask: drop}"
+)
+
+
+def test_a_new_mask_is_refused_until_the_stored_rows_have_it_too(project):
+    project.pipeline(GROWING % "phone: integer")
+    project.write("a.csv", ROWS)
+    project.complete()
+    project.pipeline(GROWING % MASKS)
+    project.write("a.csv", ROWS + "2026-01-02,3,cy@people.example,1,y\n")
+
+    assert "patternops remask" in project.error()
+    assert "dry run" in project.cli("remask", ".").stdout
+    assert project.files_holding(["ada@"], ["a.csv"])
+    project.cli("remask", ".", "--yes")
+    result = project.complete()
+
+    assert (result["s"].rows_written, result["s"].rows_quarantined, result["copy"].rows_written) == (1, 0, 1)
+    for table in ("s", "copy"):
+        assert project.rows(f"select n, email, phone from p.{table} order by n") == [
+            (1, hashed("ada@people.example"), "**1234"),
+            (3, hashed("cy@people.example"), "*"),
+        ]
+    assert project.rows("select email, phone from p.s__quarantine") == [
+        (hashed("bob@people.example"), "**5678")
+    ]
+    assert project.files_holding(["people.example", "771234", "kept-quiet"], ["a.csv"]) == []
+    assert [each.dataset for each in events(project, actions=["remask"])] == ["p.s", "p.copy"]
+
+
+def test_a_new_mask_on_a_replaced_dataset_says_that_old_versions_remain(project):
+    stages = (
+        "s: {acquire: {object: a.csv}, columns: {%s}}\nt: {transform: select upper(email) as shout from s}"
+    )
+    project.pipeline(stages % "n: integer")
+    project.write("a.csv", ROWS)
+    project.complete()
+    project.pipeline(stages % "email: {type: text, mask: redact}")
+
+    assert "patternops remask" in project.complete()["s"].warnings[0]
+    (done,) = remask([project.plan()], dry_run=False)
+
+    assert (done.dataset, done.derived) == ("p.s", ["p.t"])
+    assert project.files_holding(["people.example"], ["a.csv"]) == []
+    assert list(remask([project.plan()], dry_run=False)) == []
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_user_code_can_declare_a_column_free_of_classes_but_not_its_passed_through_input(project, fails):
+    project.code(f"def sizes(context):\n    assert not {fails}\n    return [{{'name': 'short', 'other': 1}}]")
+    project.pipeline("""
+        s: {transform: select 'Ada' as name, columns: {name: {type: text, class: pii}}}
+        t: {use: sizes, inputs: [s], columns: {name: {type: text, class: none}}, policy: {on_failure: pass_through}}
+    """)
+
+    classes = {each.name: each.classes for each in project.run().stages["t"].columns}
+
+    assert classes == ({"name": ("pii",)} if fails else {"name": (), "other": ("pii",)})
+
+
+def test_sql_cannot_shed_a_class(project):
+    project.pipeline("s: {transform: select 1 as n, columns: {n: {type: integer, class: none}}}")
+
+    assert "keeps its class" in project.problems()[0]

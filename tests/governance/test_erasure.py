@@ -1,0 +1,143 @@
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.definition.problems import UsageError
+from patternops_core.services import quarantine
+from patternops_core.services.definitions import open_project
+from patternops_core.services.erasure import erase
+from tests.governance.test_audit import events, faults
+from tests.support import kill_at
+from tests.support.project import Project, hashed
+
+ADA, BOB = "ada@people.example", "bob@people.example"
+INPUTS = ["a.csv", "held.csv", "all.csv"]
+
+
+@pytest.fixture(scope="module")
+def two_runs(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("people"))
+    project.pipeline(
+        """
+        people: {acquire: {object: a.csv}, columns: {id: integer}, checks: {ok: id > 0}, write: append}
+        latest: {acquire: {object: a.csv}, columns: {id: integer, who: {type: text, source: email, mask: hash}}, checks: {ok: id > 0}}
+        contacts: {transform: "select email as contact, id from people"}
+        current:
+          transform: select distinct email, id from people
+          write: {mode: merge, key: email, order_by: id, delete_when: id = 3}
+        names: {transform: "select split_part(email, '@', 2) as domain from people"}
+        out: {publish: {dataset: contacts, object: all.csv}}
+        """,
+        header="policy: {quarantine: {limit: 100%}}",
+    )
+    project.write("a.csv", f"id,email\n1,{ADA}\n2,{BOB}\n-1,{ADA}\n-2,{BOB}\n{ADA},9,shifted\n")
+    project.complete()
+    project.write("a.csv", f"id,email\n3,{ADA}\n4,{BOB}\n5,{ADA.upper()}\n")
+    project.complete()
+    quarantine.export(project.plan(), "people", project.root / "held.csv")
+    return project.root
+
+
+@pytest.fixture
+def people(project, two_runs):
+    shutil.copytree(two_runs, project.root, dirs_exist_ok=True)
+    return project
+
+
+def erased(project, column, *values, **options):
+    report = erase(open_project(project.root, None), column, values, **{"dry_run": False, **options})
+    return {each.dataset: (each.columns, each.rows, each.held_rows) for each in report.datasets}
+
+
+def test_a_dry_run_comes_first_and_says_what_would_go_and_what_cannot_be_reached(people):
+    before = {path: path.read_bytes() for path in (people.root / ".patternops/store").rglob("*.*")}
+
+    report = people.json("erase", "--column", "email", "--value", ADA)
+
+    assert {
+        each["dataset"]: (each["columns"], each["rows"], each["held_rows"], each["near_misses"])
+        for each in report["datasets"]
+    } == {
+        "p.people": (["email"], 2, 2, 1),
+        "p.latest": (["who"], 1, 1, 0),
+        "p.contacts": (["contact"], 2, 0, 1),
+        "p.current": (["email"], 0, 0, 1),
+    }
+    assert [(each["kind"], each["place"].rpartition("/")[2]) for each in report["unreached"]] == [
+        ("dataset", "p.names"),
+        ("destination", "local: all.csv"),
+        ("export", "held.csv"),
+        ("source", "local: a.csv"),
+    ]
+    assert before == {path: path.read_bytes() for path in (people.root / ".patternops/store").rglob("*.*")}
+
+
+def test_nothing_of_the_person_is_left_and_everyone_else_is(people):
+    assert people.files_holding([ADA], INPUTS)
+    assert people.files_holding([hashed(ADA)], INPUTS)
+
+    people.cli("erase", "--column", "email", "--value", ADA, "--reason", "request 17", "--yes")
+
+    assert people.files_holding([ADA, hashed(ADA)], INPUTS) == []
+    assert people.column("select id from p.people order by 1") == [2, 4, 5]
+    assert people.column("select id from p.people__quarantine") == ["-2"]
+    assert people.column("select id from p.latest order by 1") == [4, 5]
+    assert events(people, dataset="p.people")[-1].detail == "2 rows and 2 held rows, by `email`: request 17"
+    assert faults(people) == []
+    people.write("a.csv", f"id,email\n6,{BOB}\n")
+    people.complete()
+
+
+def test_a_typed_column_is_matched_by_value_and_a_full_name_keeps_to_its_own_lineage(people):
+    assert erased(people, "p.contacts.id", "02", "-02", "no number") == {
+        "p.contacts": (["id"], 1, 0),
+        "p.current": (["id"], 0, 0),
+        "p.people": (["id"], 1, 1),
+    }
+
+
+def test_a_kill_before_the_old_versions_have_gone_is_mended_by_erasing_again(people):
+    target = "patternops_core.providers.delta.store:DeltaStore.prune"
+    command = [
+        sys.executable,
+        kill_at.__file__,
+        target,
+        "before",
+        "erase",
+        "--column",
+        "email",
+        "--value",
+        "-",
+        "--yes",
+    ]
+    assert subprocess.run(command, cwd=people.root, input=ADA.encode()).returncode == -signal.SIGKILL
+
+    erased(people, "email", ADA)
+
+    assert people.files_holding([ADA, hashed(ADA)], INPUTS) == []
+
+
+def test_what_would_erase_too_little_or_keep_the_value_is_refused(people, monkeypatch):
+    with pytest.raises(UsageError, match="did you mean `email`"):
+        erased(people, "emial", ADA)
+    with pytest.raises(UsageError, match="leave the value out"):
+        erased(people, "email", ADA, reason=f"asked by {ADA}")
+    monkeypatch.setenv("PATTERNOPS_MASK_KEY", "another-key-altogether")
+    with pytest.raises(TerminalError, match="another mask key"):
+        erased(people, "email", ADA)
+    assert events(people, actions=["erasure"]) == []
+
+
+def test_a_cursor_does_not_take_an_erased_row_again(project):
+    project.pipeline("s: {acquire: {object: a.csv, incremental: {cursor: day}}}")
+    project.write("a.csv", f"email,day\n{ADA},2026-01-01\n{BOB},2026-01-01\n")
+    project.complete()
+
+    erased(project, "email", ADA)
+    project.complete()
+
+    assert project.column("from p.s select email") == [BOB]
