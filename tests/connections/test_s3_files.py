@@ -225,7 +225,7 @@ def test_a_killed_publish_leaves_the_old_object_whole(project, bucket):
 
 def test_rows_do_not_pile_up_behind_a_slow_upload():
     batch, taken, all_taken, ahead = (
-        pa.record_batch({"a": pa.repeat("x", 130_000)}),
+        pa.record_batch({"a": pa.repeat("x" * 60, 130_000)}),
         [],
         threading.Event(),
         [],
@@ -237,12 +237,12 @@ def test_rows_do_not_pile_up_behind_a_slow_upload():
             yield batch
         all_taken.set()
 
-    class Slow(io.BytesIO):
+    class Slow(io.RawIOBase):
         def write(self, data):
-            if self.tell() > 100_000 and not ahead:
+            if len(data) > 100_000 and not ahead:
                 all_taken.wait(1)
                 ahead.append(len(taken))
-            return super().write(data)
+            return len(data)
 
     write_file(Slow(), "csv", None, Rows(batch.schema, batches), {"a": "text"})
 
