@@ -1,0 +1,1 @@
+"""Tables in PostgreSQL, moved in bulk."""

@@ -1,0 +1,54 @@
+"""Chooses what is known of a database by its SQLAlchemy URL."""
+
+from functools import partial
+
+import sqlalchemy as sa
+
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.provider import Site
+from patternops_core.providers.sql.provider import Options
+from patternops_core.providers.sql.sqlite import SQLiteConnection
+from patternops_core.providers.tables import libpq
+from patternops_core.providers.tables.connection import TableConnection
+from patternops_core.providers.tables.database import Database
+from patternops_core.providers.tables.postgresql import PostgreSQL
+from patternops_core.providers.tables.session import make_engine
+
+_FORM = "write it like dialect+driver://user:password@host/database, with special characters percent-encoded"
+
+
+def connect(options: Options, site: Site) -> TableConnection:
+    url = _parsed(options.url)
+    if url.drivername in ("sqlite", "sqlite+pysqlite"):
+        return SQLiteConnection(url, site)
+    try:
+        if url.get_dialect().is_async:
+            raise TerminalError(f"`{url.drivername}` is an asynchronous driver; name another in `url`")
+        if url.get_backend_name() == "postgresql" and url.get_driver_name() in ("psycopg", "psycopg2"):
+            _, given = make_engine(url).dialect.create_connect_args(url)
+            return TableConnection(partial(PostgreSQL, make_engine(url, connect_args=libpq.defaults(given))))
+        return TableConnection(partial(Database, make_engine(url)))
+    except sa.exc.NoSuchModuleError:
+        raise TerminalError(
+            f"SQLAlchemy has no dialect `{url.drivername}`; install its package, or mend `url`"
+        ) from None
+    except ImportError as error:
+        raise TerminalError(
+            f"`{url.drivername}` needs the driver `{error.name or url.get_driver_name()}`, which is missing; "
+            "install it, or name another in `url`"
+        ) from None
+    except (sa.exc.ArgumentError, TypeError, ValueError):
+        raise TerminalError(f"`url` has a parameter that `{url.drivername}` cannot use; mend it") from None
+
+
+def _parsed(text: str) -> sa.URL:
+    """SQLAlchemy's own complaints quote the URL, so none is passed on."""
+    try:
+        url = sa.make_url(text.strip())
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    # An @ in the host is part of a password, the rest of which would be looked up.
+    if url is None or "@" in (url.host or ""):
+        raise TerminalError(f"`url` is not a SQLAlchemy URL; {_FORM}")
+    dialect, plus, driver = url.drivername.partition("+")
+    return url.set(drivername=f"postgresql{plus}{driver}") if dialect == "postgres" else url

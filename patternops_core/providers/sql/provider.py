@@ -1,0 +1,20 @@
+from patternops_core.contracts.provider import Provider
+from patternops_core.definition.model import Model
+from patternops_core.definition.profile import Setting
+from patternops_core.providers.tables.review import review
+
+
+class Options(Model):
+    url: Setting
+    """A SQLAlchemy URL. A relative SQLite path starts at the project's root."""
+
+
+PROVIDER = Provider(
+    kind="connection",
+    name="sql",
+    summary="Tables and views in SQLite, or behind any other SQLAlchemy URL",
+    factory="patternops_core.providers.sql.connection:connect",
+    options=Options,
+    verbs=("acquire", "publish"),
+    review=review,
+)

@@ -1,0 +1,1 @@
+"""What the connections to databases share."""

@@ -1,0 +1,76 @@
+"""Refuses what a table's columns would round, cut or take for something else."""
+
+from collections.abc import Iterator, Mapping
+from datetime import date, datetime
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from patternops_core.contracts.delivery import Delivery
+from patternops_core.contracts.errors import StageError
+from patternops_core.contracts.relation import Rows
+from patternops_core.definition.types import TEMPORAL, family, precision_and_scale
+from patternops_core.providers.tables.database import Database
+from patternops_core.providers.tables.model import Table, TableColumn
+from patternops_core.providers.tables.session import Cause
+from patternops_core.providers.tables.values import arrow_type
+
+
+class Fitting:
+    """A delivery's columns, matched with a table's."""
+
+    def __init__(self, database: Database, table: Table, delivery: Delivery) -> None:
+        self._database = database
+        self._delivery = delivery
+        self.columns = {name: found for name in delivery.types if (found := table.find(name))}
+        for name, column in self.columns.items():
+            if name not in delivery.unsettled and not _takes(column, delivery.types[name]):
+                raise self._misfit(name, f"would not keep values of type {delivery.types[name]} as they are")
+        self.rows_seen = 0
+
+    def batches(self, rows: Rows, columns: Mapping[str, TableColumn]) -> Iterator[pa.RecordBatch]:
+        for batch in rows.open():
+            self._delivery.check_deadline()
+            self.rows_seen += len(batch)
+            if len(batch):
+                yield pa.record_batch({name: self._checked(name, batch[name]) for name in columns})
+
+    def _checked(self, name: str, values: pa.Array) -> pa.Array:
+        column, type_ = self.columns[name], self._delivery.types[name]
+        values = values.cast(arrow_type(type_))
+        if values.null_count == len(values):
+            return values
+        if column.lengths and values.type == pa.string():
+            lengths = pc.min_max(pc.utf8_length(values)).as_py().values()
+            if not all(each in column.lengths for each in lengths):
+                raise self._misfit(name, "would cut or pad some of the values")
+        if column.pattern and pc.match_substring_regex(values, column.pattern).false_count:
+            raise self._misfit(name, "would refuse or respell some of the values")
+        if type_ in TEMPORAL and not _in_the_calendar(values):
+            mend = "filter them out, or cast the column to text"
+            raise self._database.failure(Cause(f"`{name}` has values outside the years 1 to 9999; {mend}"))
+        return values
+
+    def _misfit(self, name: str, fault: str) -> StageError:
+        column = self.columns[name]
+        wanted = self._database.column_type(self._delivery.types[name])
+        mend = (
+            f"change the column to {wanted.compile(self._database.connection.dialect).lower()}, "
+            f"or cast `{name}` in the dataset"
+        )
+        return self._database.failure(
+            Cause(f"its column `{column.name}` is {column.native}, which {fault}; {mend}")
+        )
+
+
+def _takes(column: TableColumn, type_: str) -> bool:
+    """Too large a number is no concern here, since a database refuses it. Too fine a one it rounds."""
+    scale = precision_and_scale(type_)[1] if family(type_) == "decimal" else 0
+    return family(type_) in column.takes and (column.scale is None or scale <= column.scale)
+
+
+def _in_the_calendar(values: pa.Array) -> bool:
+    ends = (date.min, date.max) if values.type == pa.date32() else (datetime.min, datetime.max)  # noqa: DTZ901
+    first, last = (pa.scalar(each, values.type).value for each in ends)
+    found = pc.min_max(values)
+    return bool(first <= found["min"].value and found["max"].value <= last)

@@ -1,0 +1,76 @@
+"""A table, as its database describes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
+
+from patternops_core.definition.types import MAX_PRECISION
+
+# Besides the neutral types, UNTYPED and QUOTED, a column can be read as one of these.
+NUMBER = "number"
+"""Exact numbers that no one `decimal(p,s)` is sure to hold."""
+REAL = "real"
+"""32-bit floats."""
+
+Expression: TypeAlias = sa.ColumnElement[Any]
+Query: TypeAlias = "sa.Select[*tuple[Any, ...]]"
+
+
+@dataclass(frozen=True)
+class TableName:
+    schema: str | None
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}" if self.schema else self.name
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    name: str
+    native: str
+    """Its type, as the database spells it."""
+    kind: str
+    """What it is read as."""
+    takes: tuple[str, ...] = ()
+    """The families of neutral type that it stores unchanged, within the limits below."""
+    scale: int | None = None
+    lengths: range | None = None
+    pattern: str | None = None
+    sql_type: TypeEngine[Any] | None = None
+    """Without one, SQLAlchemy passes values to and from the driver as they are."""
+
+
+@dataclass(frozen=True)
+class Table:
+    name: TableName
+    columns: Sequence[TableColumn]
+
+    @cached_property
+    def clause(self) -> sa.TableClause:
+        columns = [sa.column(quoted(each.name), each.sql_type) for each in self.columns]
+        schema = quoted(self.name.schema) if self.name.schema else None
+        return sa.table(quoted(self.name.name), *columns, schema=schema)
+
+    def __getitem__(self, column: TableColumn) -> Expression:
+        return self.clause.c[column.name]
+
+    def find(self, name: str) -> TableColumn | None:
+        """The column of that name, else the first that differs only in case."""
+        alike = [each for each in self.columns if each.name.lower() == name.lower()]
+        return min(alike, key=lambda each: each.name != name, default=None)
+
+
+def quoted(name: str) -> sa.quoted_name:
+    """A name that needs no quotes is still quoted, since SQLAlchemy knows only some reserved words."""
+    return sa.quoted_name(name, quote=True)
+
+
+def decimal_kind(precision: int | None, scale: int | None) -> str:
+    if precision is None or scale is None or not 0 <= scale <= precision <= MAX_PRECISION:
+        return NUMBER
+    return f"decimal({precision},{scale})"

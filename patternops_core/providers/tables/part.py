@@ -1,0 +1,104 @@
+"""A table or a view as a source."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from patternops_core.contracts.connection import Bound
+from patternops_core.contracts.relation import MALFORMED, QUOTED, SOURCE, UNTYPED
+from patternops_core.definition.types import Value
+from patternops_core.providers.tables.database import Database
+from patternops_core.providers.tables.model import NUMBER, Expression, Query, Table, TableColumn
+from patternops_core.providers.tables.values import arrow_type
+from patternops_core.sql.spellings import is_number
+
+_OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_AS_TEXT = {NUMBER: UNTYPED, UNTYPED: UNTYPED, QUOTED: QUOTED, "json": "json"}
+
+
+@dataclass(frozen=True)
+class TableRows:
+    name: str
+    database: Database
+    table: Table
+    decimal_mark: str | None
+    bounds: tuple[Bound, ...] = ()
+
+    @property
+    def columns(self) -> Sequence[tuple[str, pa.DataType | str]]:
+        return [(each.name, _AS_TEXT.get(each.kind) or arrow_type(each.kind)) for each in self.table.columns]
+
+    def narrowed(self, bounds: Sequence[Bound]) -> Self:
+        return replace(self, bounds=(*self.bounds, *bounds))
+
+    def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
+        columns = {index: self.table.columns[index] for index in wanted}
+        values = [self.database.readable(self.table[each], each) for each in columns.values()]
+        # A query needs a column, even if only the rows are counted.
+        query = self._select(*values or [sa.null()])
+        warned: set[int] = set()
+        for fetched in self.database.fetch(query, [each.kind for each in columns.values()] or ["text"]):
+            batch = {}
+            for (index, column), (array, odd) in zip(columns.items(), fetched, strict=False):
+                batch[str(index)] = (
+                    self._unmistakable(array, wanted[index]) if column.kind == NUMBER else array
+                )
+                if odd.true_count and index not in warned:
+                    warned.add(index)
+                    warn(self._about_odd_values(column))
+            malformed = reduce(pc.or_, (odd for _, odd in fetched))
+            yield pa.record_batch(
+                batch | {SOURCE: pa.repeat(self.name, len(malformed)), MALFORMED: malformed}
+            )
+
+    def every_nth(self, column: str, step: int) -> list[Value]:
+        found = self._column(column)
+        value = self.table[found]
+        place = sa.func.row_number().over(order_by=value)
+        ranked = self._select(value.label("v"), place.label("n")).where(value.is_not(None)).subquery()
+        query = sa.select(self.database.readable(ranked.c.v, found)).where(ranked.c.n % step == 0)
+        batches = self.database.fetch(query.order_by(ranked.c.n), [found.kind])
+        return [each for ((array, _),) in batches for each in array.drop_null().to_pylist()]
+
+    def _select(self, *values: Expression) -> Query:
+        conditions = []
+        for bound in self.bounds:
+            column = self._column(bound.column)
+            value = self.table[column]
+            # Text is compared as it is read: a uuid or an enum would refuse other text, not just differ.
+            comparable = self.database.readable(value, column) if column.kind == "text" else value
+            conditions.append(condition(self.database, comparable, bound))
+        return sa.select(*values).select_from(self.table.clause).where(*conditions)
+
+    def _column(self, name: str) -> TableColumn:
+        return {each.name: each for each in self.table.columns}[name]
+
+    def _unmistakable(self, numbers: pa.Array, declared: str | None) -> pa.Array:
+        """Spelt so that the gate cannot take the point in 1.234 to part thousands."""
+        if self.decimal_mark == "," and (declared is None or is_number(declared)):
+            return pc.replace_substring_regex(numbers, r"^(-?[0-9]+)\.([0-9eE+-]+)$", r"\1,\2")
+        if is_number(declared):
+            doubtful = pc.match_substring_regex(numbers, r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$")
+            return pc.if_else(doubtful, pc.binary_join_element_wise(numbers, "0", ""), numbers)
+        return numbers
+
+    def _about_odd_values(self, column: TableColumn) -> str:
+        return (
+            f"`{column.name}` in `{self.name}` has values that a dataset cannot hold, such as NaN, infinity, "
+            "a year outside 1 to 9999 or text that is not UTF-8; their rows are quarantined as `malformed`. "
+            "To keep them, read a view that converts the column"
+        )
+
+
+def condition(database: Database, value: Expression, bound: Bound) -> Expression:
+    given: list[Any] = [database.bindable(each) for each in bound.values]
+    met: Expression = (
+        value.in_(given) if bound.operator == "in" else _OPERATORS[bound.operator](value, *given)
+    )
+    return sa.or_(met, value.is_(None)) if bound.or_null else met

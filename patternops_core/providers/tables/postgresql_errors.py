@@ -1,0 +1,87 @@
+"""What went wrong in PostgreSQL, told from its codes and names. Its messages quote rows and URLs."""
+
+import re
+from typing import Any
+
+from patternops_core.contracts.errors import TerminalError, TransientError
+from patternops_core.providers.tables.session import LOST, Cause
+
+# Lost connections, deadlocks, lack of resources, locks, shutdowns, I/O, and a primary that became a standby.
+_PASSING = ("08", "40", "53", "55P03", "55006", "57", "58", "25P03", "25006", "72")
+NUL_IN_TEXT = "a text holds a NUL character, or is not UTF-8; remove those with replace()"
+_MEND_ROWS = "catch such rows with a check, or change the table"
+_BY_STATE = {
+    "22001": f"a text is too long for its column; {_MEND_ROWS}",
+    "22003": f"a number is too large for its column; {_MEND_ROWS}",
+    "22021": NUL_IN_TEXT,
+    "22P05": "a text holds a character that the database cannot store, such as NUL; remove it",
+    "22": f"a value does not fit its type; {_MEND_ROWS}",
+    "23502": "a NULL is not allowed; make the column `required`, or give the table's column a default",
+    "23503": "a foreign key would be broken; publish the tables in order, or use `merge`",
+    "23505": "a unique key would be doubled; publish with `merge` on that key",
+    "23": f"a row breaks a constraint; {_MEND_ROWS}",
+    "25006": "the database is read-only; connect to the primary",
+    "3F000": "no schema on the search path exists; name one, as `schema.table`",
+    "40": "it collided with another transaction",
+    "42501": "permission denied; grant the role what it lacks",
+    "42809": "it is not a table; publish to the table behind it",
+    "42P01": "a table that it needs does not exist; create it",
+    "53100": "the server's disk is full",
+    "53": "the server is short of memory or connections",
+    "54": "a key is too long for its index, or there are too many columns",
+    "55P03": "another transaction held a lock for too long",
+    "57014": "the query was cancelled, perhaps by the server's `statement_timeout`",
+    "57": LOST.text,
+    "08": LOST.text,
+    "P0": "a trigger or a function raised an error; the server's log has its message",
+}
+_COPIED_COLUMN = re.compile(r"COPY [^,\n]*, line [0-9]+, column (\w+): ")
+
+# libpq gives no code for a failure to connect.
+_REFUSALS = {
+    "does not support SSL": (
+        "the server offers no TLS, which is required unless it is on this machine; turn TLS on there, or "
+        "add `?sslmode=disable` to `url` to send the password and the rows in the clear"
+    ),
+    "root certificate file": "the root certificate is missing; name its file with `sslrootcert` in `url`",
+    "certificate": "a TLS certificate was not accepted; check `sslrootcert` and the host's name in `url`",
+    "authentication failed": "the user or the password was refused; mend `url`",
+    "no password supplied": "the server asks for a password; add it to `url`",
+    "pg_hba.conf": "the server's pg_hba.conf does not let this user in from here; add a line for it",
+    "permission denied for database": "permission denied; grant the role CONNECT on the database",
+    "not permitted to log in": "the role may not log in; give it LOGIN",
+    "does not exist": "the database or the role does not exist; create it, or mend `url`",
+    "invalid ": "one of the parameters in `url` is not valid; mend it",
+}
+_OUTAGES = {
+    "timeout expired": "the server did not answer within `connect_timeout`",
+    "Connection refused": "nothing listens at the host and port in `url`",
+    "resolve host": "the host in `url` is not known",
+    "translate host": "the host in `url` is not known",
+    "too many": "the server has no connection to spare",
+    "the database system is": "the server is starting or stopping",
+}
+
+
+def explain_refusal(error: Any) -> Cause:
+    for kind, causes in ((TerminalError, _REFUSALS), (TransientError, _OUTAGES)):
+        for sign, text in causes.items():
+            if sign in str(error):
+                return Cause(text, kind)
+    return Cause("the server could not be reached; check `url`", TransientError)
+
+
+def explain(error: Any) -> Cause | None:
+    """None if it did not come from the server."""
+    details = getattr(error, "diag", None)
+    if not (details and (state := details.sqlstate)):
+        return None
+    text = _BY_STATE.get(state) or _BY_STATE.get(state[:2], "the server refused; its log says why")
+    if state == "42501" and details.source_function == "aclcheck_error":  # This one holds only a name.
+        text = f"{details.message_primary}; grant the role what it lacks"
+    copied = _COPIED_COLUMN.match(details.context or "")
+    names = {"constraint": details.constraint_name, "column": details.column_name or (copied and copied[1])}
+    facts = [f"SQLSTATE {state}", *(f"{what} `{name}`" for what, name in names.items() if name)]
+    fault, _, mend = text.partition("; ")
+    told = f"{fault} ({', '.join(facts)})" + (f"; {mend}" if mend else "")
+    return Cause(told, TransientError if state.startswith(_PASSING) else TerminalError)
