@@ -46,13 +46,15 @@ class Delivery:
 
 @runtime_checkable
 class TableDestination(Protocol):
-    def receipt(self, table: str, publisher: str, key: str | None = None) -> Receipt | None:
+    def receipt(
+        self, table: str, publisher: str, key: str | None = None, check_deadline: Callable[[], None] = ...
+    ) -> Receipt | None:
         """The latest with this key, or the latest of all. None if the table is missing.
 
         It waits for a delivery that is in flight, so that its answer settles an unknown outcome.
         """
 
-    def has_rows(self, table: str) -> bool: ...
+    def has_rows(self, table: str, check_deadline: Callable[[], None] = ...) -> bool: ...
 
     def deliver(self, delivery: Delivery) -> int:
         """Commit the rows and the receipt together, or neither. A missing table is created.

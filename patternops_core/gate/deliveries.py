@@ -185,10 +185,11 @@ class TablePublisher:
         return replace(changed, untyped=self._source.relation.untyped)
 
     def _receipt(self, key: str | None = None) -> Receipt | None:
-        return self._destination.receipt(self._table, self._attempt.stage.dataset, key)
+        attempt = self._attempt
+        return self._destination.receipt(self._table, attempt.stage.dataset, key, attempt.check_deadline)
 
     def _has_rows(self) -> bool:
-        return self._destination.has_rows(self._table)
+        return self._destination.has_rows(self._table, self._attempt.check_deadline)
 
 
 def _note_of(receipt: Receipt | None) -> _Note | None:

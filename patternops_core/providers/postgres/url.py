@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.providers.tables import libpq
@@ -26,7 +26,7 @@ def parameters(url: str) -> dict[str, Any]:
         query = dict(parse_qsl(found[2]))
         query |= json.loads(query.pop("__extra__", "{}"))
         wanted = {name: value for name, value in query.items() if name not in _FOR_AIRFLOWS_HOOK}
-        given = conninfo_to_dict(f"postgresql://{found[1]}", **wanted)
+        given = conninfo_to_dict(make_conninfo(f"postgresql://{found[1]}", **wanted))
     except (psycopg.Error, TypeError, ValueError):
         raise TerminalError(
             f"`url` cannot be read, or has a parameter that libpq does not know; {_FORM}"

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, Self
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -97,7 +97,11 @@ class TableRows:
 
 
 def condition(database: Database, value: Expression, bound: Bound) -> Expression:
-    given: list[Any] = [database.bindable(each) for each in bound.values]
+    # Left to itself, SQLAlchemy types a whole list of integers by the size of the first.
+    given = [
+        sa.literal(database.bindable(each), sa.BigInteger if type(each) is int else None)
+        for each in bound.values
+    ]
     met: Expression = (
         value.in_(given) if bound.operator == "in" else _OPERATORS[bound.operator](value, *given)
     )

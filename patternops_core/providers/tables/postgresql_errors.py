@@ -6,8 +6,8 @@ from typing import Any
 from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.providers.tables.session import LOST, Cause
 
-# Lost connections, deadlocks, lack of resources, locks, shutdowns, I/O, and a primary that became a standby.
-_PASSING = ("08", "40", "53", "55P03", "55006", "57", "58", "25P03", "25006", "72")
+# Lost connections, deadlocks, lack of resources, locks, shutdowns and I/O.
+_PASSING = ("08", "40", "53", "55P03", "55006", "57", "58", "25P03", "72")
 NUL_IN_TEXT = "a text holds a NUL character, or is not UTF-8; remove those with replace()"
 _MEND_ROWS = "catch such rows with a check, or change the table"
 _BY_STATE = {
@@ -20,7 +20,7 @@ _BY_STATE = {
     "23503": "a foreign key would be broken; publish the tables in order, or use `merge`",
     "23505": "a unique key would be doubled; publish with `merge` on that key",
     "23": f"a row breaks a constraint; {_MEND_ROWS}",
-    "25006": "the database is read-only; connect to the primary",
+    "25006": "it may not write here; publish to the primary, and read only views that write nothing",
     "3F000": "no schema on the search path exists; name one, as `schema.table`",
     "40": "it collided with another transaction",
     "42501": "permission denied; grant the role what it lacks",

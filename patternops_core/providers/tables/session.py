@@ -42,7 +42,12 @@ LOST = Cause("the connection to the database was lost", TransientError)
 
 def make_engine(url: sa.URL | str, **options: Any) -> sa.Engine:
     return sa.create_engine(
-        url, poolclass=NullPool, pool_reset_on_return=None, hide_parameters=True, **options
+        url,
+        poolclass=NullPool,
+        pool_reset_on_return=None,
+        hide_parameters=True,
+        enable_from_linting=False,
+        **options,
     )
 
 
