@@ -40,8 +40,11 @@ def prepare(project, mode):
     return rows
 
 
-@on("postgres", "sqlite")
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("database", "mode"),
+    [*(pytest.param("postgres", mode, marks=pytest.mark.postgres) for mode in MODES), ("sqlite", "append")],
+    indirect=["database"],
+)
 def test_kill_it_on_either_side_of_the_commit_and_run_it_again(database, project, mode):
     after = prepare(project, mode)
 

@@ -172,3 +172,12 @@ def test_a_url_that_cannot_be_used_says_why(url, message, tmp_path, monkeypatch)
     with pytest.raises(TerminalError, match=message) as caught:
         connection_to("sql", url, tmp_path)
     assert "hunter22" not in str(caught.value)
+
+
+@on("sqlite")
+def test_sqlite_keeps_long_decimals_that_it_can_hold(database):
+    values = [Decimal("1234567890123456789"), Decimal("0.000001"), Decimal(0), None]
+
+    database.deliver("append", [(each,) for each in values], {"v": "decimal(38,6)"})
+
+    assert database.column("select v from t") == [1234567890123456789, 0.000001, 0, None]

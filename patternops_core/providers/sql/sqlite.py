@@ -4,6 +4,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -78,7 +79,7 @@ def _dial(path: Path, parameters: dict[str, Any]) -> sqlite3.Connection:
     uri = f"{path.as_uri()}?{urlencode(parameters)}"
     connection = sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
     # Text that is not UTF-8 must spoil its row, not the query.
-    connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
+    connection.text_factory = lambda raw: raw.decode("utf-8", "surrogateescape")
     return connection
 
 
@@ -103,7 +104,10 @@ class SQLite(Database):
         return value
 
     def bindable(self, value: Value) -> object:
-        return sqlite_types.storable(value)
+        if isinstance(value, Decimal):
+            return sqlite_types.number(value)
+        (stored,) = sqlite_types.storable(pa.array([value])) or [None]
+        return stored
 
     def begin_writing(self) -> None:
         self._patiently("begin immediate")
@@ -169,17 +173,13 @@ class SQLite(Database):
         return columns
 
     def _storable(self, column: TableColumn, array: pa.Array) -> list[object]:
-        values: list[object] = array.to_pylist()
-        is_decimal = pa.types.is_decimal(array.type)
-        if (is_decimal or array.type == pa.float64()) and not all(map(sqlite_types.is_kept, values)):
-            lost = f"numbers of more than {sqlite_types.FLOAT_DIGITS} digits" if is_decimal else "NaN"
+        values = sqlite_types.storable(array)
+        if values is None:
+            digits = f"numbers of more than {sqlite_types.FLOAT_DIGITS} digits"
+            lost = digits if pa.types.is_decimal(array.type) else "NaN"
             mend = "round or filter them in the dataset, or cast the column to text"
             raise self.failure(Cause(f"`{column.name}` has {lost}, which SQLite cannot keep; {mend}"))
-        return (
-            list(map(sqlite_types.storable, values))
-            if is_decimal or pa.types.is_temporal(array.type)
-            else values
-        )
+        return values
 
     def _patiently(self, *statements: str) -> None:
         give_up = time.monotonic() + _LOCK_SECONDS

@@ -1,10 +1,11 @@
 """SQLite's column types, which say how values are converted on the way in, and promise nothing else."""
 
 import re
-from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import partial
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.types import UserDefinedType
 
@@ -71,22 +72,29 @@ def promises(column: TableColumn, value: Expression) -> dict[str, Expression]:
     return {}
 
 
-def storable(value: object) -> object:
-    """Times are of one length, so that their text sorts as they do."""
-    match value:
-        case datetime():
-            return (value.astimezone(UTC) if value.tzinfo else value).isoformat(" ", "microseconds")
-        case time():
-            return value.isoformat("microseconds")
-        case date():
-            return value.isoformat()
-        case Decimal():
-            return int(value) if value == int(value) and abs(value) < 2**63 else float(value)
-    return value
+def storable(array: pa.Array) -> list[object] | None:
+    """Times are of one length, so that their text sorts as they do. None if SQLite would change a value."""
+    if pa.types.is_decimal(array.type):
+        return _numbers(array)
+    if pa.types.is_floating(array.type) and pc.is_nan(array).true_count:
+        return None
+    if pa.types.is_timestamp(array.type):
+        offset = "+00:00" if array.type.tz else ""
+        array = pc.binary_join_element_wise(array.cast(pa.timestamp("us")).cast(pa.string()), offset, "")
+    elif pa.types.is_temporal(array.type):
+        array = array.cast(pa.string())
+    values: list[object] = array.to_pylist()
+    return values
 
 
-def is_kept(value: object) -> bool:
-    """SQLite makes NULL of NaN, and a float of a decimal."""
-    if isinstance(value, Decimal):
-        return Decimal(repr(storable(value))) == value
-    return value == value
+def number(value: Decimal) -> int | float:
+    return int(value) if value == int(value) and abs(value) < 2**63 else float(value)
+
+
+def _numbers(decimals: pa.Array) -> list[object] | None:
+    largest = pc.max(pc.abs(decimals)).as_py()
+    if not largest or largest.adjusted() + decimals.type.scale < FLOAT_DIGITS:
+        return storable(decimals.cast(pa.string()).cast(pa.float64()))
+    given = decimals.to_pylist()
+    kept = all(each is None or Decimal(repr(number(each))) == each for each in given)
+    return [None if each is None else number(each) for each in given] if kept else None

@@ -98,9 +98,14 @@ class Session:
         """What was not committed is undone."""
         self._closing.set()
         self._watcher.join()
-        with self._turn, suppress(*self._errors):
-            self.connection.invalidate()
-            self.connection.close()
+        while not self._turn.acquire(timeout=_WATCH_SECONDS):  # A query that nobody waits for any more.
+            self._stop_query()
+        try:
+            with suppress(*self._errors):
+                self.connection.invalidate()
+                self.connection.close()
+        finally:
+            self._turn.release()
 
     def failure(self, cause: Cause) -> StageError:
         return cause.kind(f"cannot {self.errand.doing}: {cause.text}")
@@ -129,8 +134,11 @@ class Session:
             try:
                 self.errand.check_deadline()
             except StageError:
-                with suppress(OSError, *self._errors):
-                    self.interrupt()
+                self._stop_query()
+
+    def _stop_query(self) -> None:
+        with suppress(OSError, *self._errors):
+            self.interrupt()
 
 
 def driver_error(error: Exception) -> Any:

@@ -1,6 +1,7 @@
 """Turns a database's values into Arrow's. One that Arrow's type cannot hold exactly becomes NULL."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
@@ -56,14 +57,13 @@ def from_texts(texts: pa.Array, kind: str) -> pa.Array:
 
 def from_objects(values: Sequence[Any], kind: str) -> pa.Array:
     type_ = arrow_type(kind)
-    if type_ == pa.string():
-        values = [value if value is None or isinstance(value, str) else _spelt(value) for value in values]
-    elif pa.types.is_decimal(type_):
-        values = [Decimal(repr(value)) if isinstance(value, float) else value for value in values]
-    try:
+    with suppress(*_MISFITS):
         return _exactly(values, type_)
-    except _MISFITS:
-        return pa.concat_arrays([_or_null(value, type_) for value in values])
+    if type_ == pa.string():
+        values = [_spelt(value) for value in values]
+        with suppress(*_MISFITS):
+            return _exactly(values, type_)
+    return pa.concat_arrays([_or_null(value, type_) for value in values])
 
 
 def to_hex(binary: pa.Array) -> pa.Array:
@@ -104,6 +104,9 @@ def _exactly(values: Sequence[Any], type_: pa.DataType) -> pa.Array:
     if pa.types.is_integer(type_) or pa.types.is_boolean(type_):
         # Told the type, Arrow would cut the fraction off 1.5, and refuse 1 for true.
         return pa.array(values).cast(type_)
+    if pa.types.is_decimal(type_):
+        # By way of text, a float gives the digits that it was written with.
+        return pa.array(values).cast(pa.string()).cast(type_)
     return pa.array(values, type_)
 
 
