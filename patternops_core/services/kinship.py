@@ -1,7 +1,7 @@
 """Which stored columns hold the same values, by the lineage in every commit that the store has seen."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 
 from patternops_core.contracts.backend import Backend
 from patternops_core.gate.quarantine import own_columns, read_quarantine
@@ -33,12 +33,22 @@ class Kinship:
         """These, what they were copied from, and every copy of either."""
         return _closure(_closure(columns, self._originals), self._copies) & self.masks.keys()
 
-    def computed_from(self, columns: Iterable[str]) -> list[str]:
-        """The datasets with a column that is derived from one of these, but is no copy of it."""
-        copies = _closure(columns, self._copies)
-        anything = {f"{name.rpartition('.')[0]}.*" for name in copies}
-        derived = _closure(copies | anything, self._derived) - copies - anything
-        return sorted({name.rpartition(".")[0] for name in derived})
+    def passed_on(self, masks: Mapping[str, str]) -> dict[str, str]:
+        """These columns' masks, and those of each copy whose originals all have the same one."""
+        found = dict(masks)
+        pending = [copy for name in masks for copy in sorted(self._copies.get(name, ()))]
+        for name in pending:
+            mask, *others = {found.get(original) for original in self._originals[name]}
+            if mask and not others and name not in found:
+                found[name] = mask
+                pending += sorted(self._copies.get(name, ()))
+        return found
+
+    def computed_from(self, columns: Iterable[str], besides: Container[str]) -> list[str]:
+        """The datasets with a column that is derived from one of these."""
+        start = {each for name in columns for each in (name, f"{name.rpartition('.')[0]}.*")}
+        derived = _closure(start, self._derived) - start
+        return sorted({name.rpartition(".")[0] for name in derived if name not in besides})
 
     def downstream(self, datasets: Iterable[str]) -> set[str]:
         """These, and all that were made from them."""

@@ -1,12 +1,12 @@
 """Brings stored rows in line with masks that were added after they were written."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from patternops_core.contracts.backend import Backend, Snapshot
 from patternops_core.contracts.data import Data
-from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.plan import Plan, StagePlan
+from patternops_core.contracts.plan import Plan
 from patternops_core.gate.quarantine import own_columns, read_quarantine
 from patternops_core.gate.remasking import Remasking
 from patternops_core.runtime.workspace import Workspace
@@ -20,51 +20,59 @@ class Remasked(Data):
     """By column. If empty, only old versions held values that are masked now."""
     rows: int
     held_rows: int
-    derived: list[str]
+    derived: list[str] = []
     """Datasets that were computed from the values, and may hold parts of them until they are rebuilt."""
 
 
 def remask(plans: Sequence[Plan], *, dry_run: bool) -> Iterator[Remasked]:
-    for plan in plans:
-        workspace = Workspace(plan.environment)
+    """Copies of a masked column get its mask too, in whichever pipeline they are."""
+    for environment in {plan.environment.root: plan.environment for plan in plans}.values():
+        workspace = Workspace(environment)
+        declared = {
+            f"{stage.dataset}.{name}": each.mask
+            for plan in plans
+            for stage in plan.stages.values()
+            for name, each in stage.definition.columns.items()
+            if each.mask and plan.environment.root == environment.root
+        }
         with workspace.backend() as backend:
             kinship = Kinship(backend)
-            for stage in plan.stages.values():
-                head = backend.ledger.head(stage.dataset)
-                masks = _new_masks(backend, stage, head)
-                if not masks and not _was_plain(backend, stage, head):
-                    continue
-                if masks and not dry_run:
-                    key = workspace.mask_key()
-                    backend.bind(key_values(key))
-                    manifest, change = Remasking(backend, head, masks, masked, key_id(key)).described()
-                    backend.commit(head, manifest, change)
-                    workspace.audit.catch_up(manifest)
-                if not dry_run:
-                    backend.ledger.drop_checkpoints(stage.dataset)
-                    backend.ledger.prune(stage.dataset, datetime.now(UTC))
-                yield Remasked(
-                    dataset=stage.dataset,
-                    masks=masks,
-                    rows=head.state.total_rows if masks else 0,
-                    held_rows=sum(batch.rows for batch in head.state.quarantine) if masks else 0,
-                    derived=kinship.computed_from(f"{stage.dataset}.{name}" for name in _wanted(stage)),
-                )
+            by_dataset: dict[str, dict[str, str]] = defaultdict(dict)
+            masks = kinship.passed_on(declared)
+            for column, mask in masks.items():
+                by_dataset[column.rpartition(".")[0]][column.rpartition(".")[2]] = mask
+            for dataset, wanted in by_dataset.items():
+                if done := _remask(workspace, backend, backend.ledger.head(dataset), wanted, dry_run):
+                    derived = kinship.computed_from((f"{dataset}.{name}" for name in wanted), besides=masks)
+                    yield done.model_copy(update={"derived": derived})
 
 
-def _wanted(stage: StagePlan) -> dict[str, str]:
-    planned = {each.name: each.mask for each in stage.columns if each.mask}
-    return planned | {name: each.mask for name, each in stage.definition.columns.items() if each.mask}
+def _remask(
+    workspace: Workspace, backend: Backend, head: Snapshot, wanted: Mapping[str, str], dry_run: bool
+) -> Remasked | None:
+    masks = _new_masks(backend, head, wanted)
+    if not masks and not _was_plain(backend, head, wanted):
+        return None
+    if masks and not dry_run:
+        key = workspace.mask_key()
+        backend.bind(key_values(key))
+        manifest, change = Remasking(backend, head, masks, masked, key_id(key)).described()
+        backend.commit(head, manifest, change)
+        workspace.audit.catch_up(manifest)
+    if not dry_run:
+        backend.ledger.drop_checkpoints(head.dataset)
+        backend.ledger.prune(head.dataset, datetime.now(UTC))
+    return Remasked(
+        dataset=head.dataset,
+        masks=masks,
+        rows=head.state.total_rows if masks else 0,
+        held_rows=sum(batch.rows for batch in head.state.quarantine) if masks else 0,
+    )
 
 
-def _new_masks(backend: Backend, stage: StagePlan, head: Snapshot) -> dict[str, str]:
-    wanted, stored = _wanted(stage), {each.name: each for each in head.state.columns}
-    for name in wanted.keys() & stored.keys():
-        if stored[name].mask not in (None, wanted[name]):
-            raise TerminalError(
-                f"`{name}` of {stage.dataset} is stored under `{stored[name].mask}`, so its values are gone; "
-                "change the mask back, or run with `--full-refresh`"
-            )
+def _new_masks(backend: Backend, head: Snapshot, wanted: Mapping[str, str]) -> dict[str, str]:
+    """A column that is stored under another mask has lost its values, so it is left as it is."""
+    stored = {each.name: each for each in head.state.columns}
     plain = {name for name, each in stored.items() if not each.mask}
     for batch in head.state.quarantine:
         held = (
@@ -74,10 +82,9 @@ def _new_masks(backend: Backend, stage: StagePlan, head: Snapshot) -> dict[str, 
     return {name: mask for name, mask in wanted.items() if name in plain}
 
 
-def _was_plain(backend: Backend, stage: StagePlan, head: Snapshot) -> bool:
+def _was_plain(backend: Backend, head: Snapshot, wanted: Mapping[str, str]) -> bool:
     """Whether a version that can still be read has a column in the clear that is masked now."""
-    wanted, ledger = _wanted(stage), backend.ledger
-    for manifest in ledger.history(head.manifest) if head.manifest and wanted else ():
+    for manifest in backend.ledger.history(head.manifest) if head.manifest else ():
         if any(each.name in wanted and not each.mask for each in manifest.state.columns):
-            return ledger.at(stage.dataset, manifest.id) is not None
+            return backend.ledger.at(head.dataset, manifest.id) is not None
     return False

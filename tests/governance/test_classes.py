@@ -56,7 +56,7 @@ def test_a_new_mask_on_a_replaced_dataset_says_that_old_versions_remain(project)
     assert "patternops remask" in project.complete()["s"].warnings[0]
     (done,) = remask([project.plan()], dry_run=False)
 
-    assert (done.dataset, done.derived) == ("p.s", ["p.t"])
+    assert (done.dataset, done.masks, done.derived) == ("p.s", {}, ["p.t"])
     assert project.files_holding(["people.example"], ["a.csv"]) == []
     assert list(remask([project.plan()], dry_run=False)) == []
 
