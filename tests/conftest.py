@@ -1,12 +1,15 @@
 import os
+import secrets
 import tempfile
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
+from sqlalchemy import NullPool, create_engine, make_url
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import services  # noqa: E402
+from tests.support import s3, services  # noqa: E402
 from tests.support.project import MASK_KEY, Project  # noqa: E402
 
 # Set before any orchestrator is imported: nothing may call out, or touch the developer's own set-up.
@@ -64,3 +67,30 @@ def opa(monkeypatch):
     binary = services.installed("opa", "opa")
     monkeypatch.setenv("PATH", str(binary.parent), prepend=os.pathsep)
     return binary
+
+
+@pytest.fixture
+def bucket(s3_server):
+    with closing(s3.Bucket(s3_server)) as fresh:
+        yield fresh
+
+
+@pytest.fixture
+def s3_proxy(s3_server, monkeypatch):
+    monkeypatch.setattr("patternops_core.providers.folders.bucket.TRIES", 1)  # No waiting over failures.
+    with s3.serving(s3.Proxy(s3_server["endpoint"])) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def postgres_state(project, postgres_server, monkeypatch):
+    server, name = (
+        make_url(postgres_server["url"]).set(drivername="postgresql+psycopg"),
+        f"state_{secrets.token_hex(4)}",
+    )
+    engine = create_engine(server, isolation_level="AUTOCOMMIT", poolclass=NullPool)
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"create database {name}")
+    project.write("patternops.yaml", "profiles: {a: {state: {url: '${env:STATE}'}}}")
+    monkeypatch.setenv("STATE", f"{postgres_server['url']}/{name}")
+    return server.set(database=name)

@@ -1,5 +1,7 @@
 """The Plan: all that a runner needs, as plain data. It holds references to secrets, never their values."""
 
+import hashlib
+import json
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +12,13 @@ from patternops_core.definition.pipeline import Backoff, OnFailure, Pipeline, St
 Verb = Literal["acquire", "transform", "publish", "use"]
 
 
+class Pool(Data):
+    """An orchestrator's own limit on the stages that run at once."""
+
+    name: str
+    slots: int
+
+
 class Binding(Data):
     """A provider, chosen and configured."""
 
@@ -18,6 +27,19 @@ class Binding(Data):
     options: dict[str, Any]
     reason: str
     cleared: tuple[str, ...] = ()
+    max_concurrent: int | None = None
+
+    @property
+    def pool(self) -> Pool | None:
+        """Named for the connection's settings and limit, which unlike a project's path are the same on
+        every machine. So projects share a pool only if they agree on both, and never fight over its size.
+        """
+        if self.max_concurrent is None:
+            return None
+        settings = json.dumps([self.type, self.options], sort_keys=True)
+        # Too short to give away a password that was written into the profile.
+        mark = hashlib.sha256(settings.encode()).hexdigest()[:4]
+        return Pool(name=f"patternops_{self.name}_{mark}_max{self.max_concurrent}", slots=self.max_concurrent)
 
 
 class Environment(Data):
@@ -100,6 +122,20 @@ class StagePlan(Data):
         return tuple(dict.fromkeys([*self.inputs, *self.referenced]))
 
     @property
+    def pool(self) -> Pool | None:
+        return self.connection.pool if self.connection else None
+
+    @property
+    def meaning(self) -> str:
+        return meaning_of(self.definition, self.sql, self.code)
+
+    @property
+    def place(self) -> str | None:
+        """Its source or its destination, as `connection: object`."""
+        use = self.definition.acquire or self.definition.publish
+        return f"{self.connection.name}: {use.object}" if use and self.connection else None
+
+    @property
     def summary(self) -> str:
         if acquire := self.definition.acquire:
             return f"acquires {acquire.object} from {acquire.from_}"
@@ -152,6 +188,21 @@ class Plan(Data):
             if earlier.name in found:
                 found.update(earlier.waits_for)
         return found
+
+
+def meaning_of(stage: Stage, sql: str | None, code: str | None) -> str:
+    """All of a stage that decides its rows, as JSON."""
+    beside = {"description", "tags", "policy", "after", "tests"}
+    found = {
+        "stage": stage.model_dump(mode="json", exclude=beside, exclude_unset=True),
+        "sql": sql,
+        "code": code,
+    }
+    return json.dumps({key: value for key, value in found.items() if value})
+
+
+def fingerprint_of(meaning: str) -> str:
+    return hashlib.sha256(meaning.encode()).hexdigest()[:32]
 
 
 def dataset_name(reference: str, pipeline: str) -> str:

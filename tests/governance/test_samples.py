@@ -13,7 +13,6 @@ from patternops_core.contracts.sample import Sample
 from patternops_core.echo import samples
 from patternops_core.runtime import sampling
 from patternops_core.services.definitions import open_project
-from tests.runtime.test_echo import postgres_state  # noqa: F401
 from tests.support.project import hashed
 
 STAGE = """

@@ -1,0 +1,100 @@
+"""SQLite's column types, which say how values are converted on the way in, and promise nothing else."""
+
+import re
+from decimal import Decimal
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+from sqlalchemy.types import UserDefinedType
+
+from patternops_core.contracts.relation import QUOTED, UNTYPED
+from patternops_core.definition.types import PLAIN_TYPES, family, precision_and_scale
+from patternops_core.providers.tables.model import NUMBER, Expression, TableColumn, decimal_kind
+
+FLOAT_DIGITS = 15
+# A column called just JSON would turn the document 1.10 into the number 1.1.
+_DECLARED = {"integer": "BIGINT", "float": "REAL", "binary": "BLOB", "json": "JSON_TEXT"}
+_MOMENTS = ("date", "datetime", "timestamp", "time")
+_STORAGE = {"integer": "integer", "float": "real", "binary": "blob", QUOTED: "text"}
+
+
+class Declared(UserDefinedType[object]):
+    cache_ok = True
+
+    def __init__(self, type_: str) -> None:
+        self.type_ = type_
+
+    def get_col_spec(self, **options: object) -> str:
+        return _DECLARED.get(self.type_, self.type_.upper())
+
+
+def column(name: str, native: str) -> TableColumn:
+    """The order of the tests is SQLite's own, for a column's affinity."""
+    typed, declared = partial(TableColumn, name, native), native.upper()
+    if "INT" in declared:
+        return typed("integer", ("integer", "boolean", "decimal"), scale=0)
+    if re.search("CHAR|CLOB|TEXT", declared):
+        return typed("json" if "JSON" in declared else QUOTED, ("text", "json", *_MOMENTS))
+    if "BLOB" in declared:
+        return typed("binary", ("binary",))
+    if declared in ("", "ANY"):
+        return typed(UNTYPED, (*PLAIN_TYPES, "decimal"))
+    if re.search("REAL|FLOA|DOUB", declared):
+        return typed("float", ("float",))
+    if "BOOL" in declared:
+        return typed("boolean", ("boolean",))
+    if re.search("DATE|TIME", declared):
+        takes = (declared.lower(),) if declared in ("DATE", "TIME") else ("datetime", "timestamp")
+        return typed(QUOTED, takes)
+    if "JSON" in declared:
+        return typed("json", ("json",), pattern=r"^\s*[^\s0-9-]")
+    if sized := re.search(r"\(\s*([0-9]+)\s*(?:,\s*([0-9]+)\s*)?\)", declared):
+        scale = int(sized[2] or 0)
+        return typed(decimal_kind(int(sized[1]), scale), ("integer", "decimal"), scale=scale)
+    return typed(NUMBER, ("integer", "decimal", "float"))
+
+
+def promises(column: TableColumn, value: Expression) -> dict[str, Expression]:
+    """Each kind that the column may be read as, best first, with what must then be true of every value."""
+    stored_as = sa.func.typeof(value)
+    if column.kind == UNTYPED:
+        return {kind: stored_as == storage for kind, storage in _STORAGE.items()}
+    if column.kind == "boolean":
+        return {"boolean": value.in_([0, 1])}
+    if family(column.kind) == "decimal":
+        precision, scale = precision_and_scale(column.kind)
+        limit = 10.0 ** (min(precision, FLOAT_DIGITS) - scale)
+        return {column.kind: sa.and_(value > -limit, value < limit, sa.func.round(value, scale) == value)}
+    if column.kind in ("integer", "float", "binary"):
+        return {column.kind: stored_as == _STORAGE[column.kind]}
+    return {}
+
+
+def storable(array: pa.Array) -> list[object] | None:
+    """Times are of one length, so that their text sorts as they do. None if SQLite would change a value."""
+    if pa.types.is_decimal(array.type):
+        return _numbers(array)
+    if pa.types.is_floating(array.type) and pc.is_nan(array).true_count:
+        return None
+    if pa.types.is_timestamp(array.type):
+        offset = "+00:00" if array.type.tz else ""
+        array = pc.binary_join_element_wise(array.cast(pa.timestamp("us")).cast(pa.string()), offset, "")
+    elif pa.types.is_temporal(array.type):
+        array = array.cast(pa.string())
+    values: list[object] = array.to_pylist()
+    return values
+
+
+def number(value: Decimal) -> int | float:
+    return int(value) if value == int(value) and abs(value) < 2**63 else float(value)
+
+
+def _numbers(decimals: pa.Array) -> list[object] | None:
+    largest = pc.max(pc.abs(decimals)).as_py()
+    if not largest or largest.adjusted() + decimals.type.scale < FLOAT_DIGITS:
+        return storable(decimals.cast(pa.string()).cast(pa.float64()))
+    given = decimals.to_pylist()
+    kept = all(each is None or Decimal(repr(number(each))) == each for each in given)
+    return [None if each is None else number(each) for each in given] if kept else None
