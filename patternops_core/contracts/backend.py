@@ -79,7 +79,7 @@ class Ledger(Protocol):
         """The last commit with this among its manifest's keys, however long ago."""
 
     def at(self, dataset: str, manifest_id: int) -> Snapshot | None:
-        """A commit that is known to have landed. None if its rows have been pruned."""
+        """A commit that is known to have landed. None if it was pruned, or was made in another store."""
 
     def history(self, latest: Manifest) -> Iterator[Manifest]:
         """A commit and all before it, newest first. Pruning leaves manifests."""

@@ -62,6 +62,13 @@ class Part(Protocol):
 
 
 @runtime_checkable
+class SparsePart(Part, Protocol):
+    """Its records may leave a key out in place of NULL, so a small increment may lack a column."""
+
+    omits_nulls: bool
+
+
+@runtime_checkable
 class TablePart(Part, Protocol):
     """A part whose source can filter it. It and all that are narrowed from it read one snapshot."""
 

@@ -24,7 +24,7 @@ class Delivery:
 
     table: str
     publisher: str
-    """`pipeline.stage`."""
+    """The dataset that is sent."""
     receipt: Receipt
     mode: Literal["replace", "append", "merge", "window"]
     types: Mapping[str, str]

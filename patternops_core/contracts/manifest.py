@@ -55,6 +55,8 @@ class Progress(Data):
     digest_columns: tuple[str, ...] = ()
     """The columns by which they are remembered."""
     digest_key_id: str | None = None
+    place: str | None = None
+    """The source that the cursor was read from."""
     consumed: tuple[int, int] | None = None
     """The origin and version of the input whose changes were last taken."""
     memories: dict[str, str] = {}

@@ -34,9 +34,9 @@ class _Note(Data):
 
 
 class Checkpoints:
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: Attempt, whereabouts: str) -> None:
         self._attempt, self._dataset = attempt, attempt.stage.dataset
-        self._terms = _terms(attempt)
+        self._terms = _terms(attempt, whereabouts)
         notes = {
             name: _read(text) for name, text in attempt.backend.ledger.checkpoints(self._dataset).items()
         }
@@ -96,7 +96,7 @@ def _read(text: str) -> _Note | None:
         return None
 
 
-def _terms(attempt: Attempt) -> str:
+def _terms(attempt: Attempt, whereabouts: str) -> str:
     """A digest of all that staging a slice depends on, besides its rows."""
     stage, run, state = attempt.stage, attempt.run, attempt.head.state
     values = {
@@ -110,7 +110,7 @@ def _terms(attempt: Attempt) -> str:
     facts = [
         version("patternops"),
         stage.fingerprint,
-        stage.connection,
+        whereabouts,
         attempt.zone,
         [str(values[name]) for name in sorted(used)],
         state.columns,

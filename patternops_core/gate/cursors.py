@@ -5,7 +5,11 @@ and rows with no usable cursor, are remembered by digest and number of copies. S
 nor doubled, and the memory is as large as the lookback, not as the source.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
+from itertools import starmap
+from operator import add
 
 from sqlglot import exp
 
@@ -18,7 +22,7 @@ from patternops_core.gate.quarantine import read_quarantine
 from patternops_core.gate.row_digests import DIGEST, REMEMBERED_DIGEST, digest_key_id
 from patternops_core.gate.staged import Staged
 from patternops_core.gate.write_rules import content, in_window
-from patternops_core.sql.build import cast, column, fill, joined_text, literal, named, same, select
+from patternops_core.sql.build import cast, column, exists, fill, joined_text, literal, named, same, select
 from patternops_core.sql.conversion import as_text
 from patternops_core.sql.measures import count_rows
 
@@ -46,6 +50,11 @@ class Cursor:
             raise TerminalError(
                 f"`lookback` needs a cursor that is a timestamp or a date, and `{self._name}` is {self._type}"
             )
+        if self._progress.place not in (None, attempt.stage.place):
+            attempt.warn(
+                f"the cursor comes from `{self._progress.place}`, so older rows of `{attempt.stage.place}` "
+                "are not taken; if they are other rows, backfill them or use `--full-refresh`"
+            )
         self._floor = fill(
             "greatest($floor, $start)",
             floor=self._value(self._progress.floor),
@@ -60,9 +69,12 @@ class Cursor:
         query: exp.Query = select(names, scanned.relation).where(self._is_remembered())
         if self._memory:
             digest = REMEMBERED_DIGEST if REMEMBERED_DIGEST in names else DIGEST
-            query = _beyond(
-                query, names, {digest: select([named(column(DIGEST), digest), _COPIES], self._memory)}
-            )
+            records = [{digest: select([named(column(DIGEST), digest), _COPIES], self._memory)}]
+            # Without one of its columns a row has another digest, but is still known by what is stored.
+            if not scanned.columns.keys() >= set(self._progress.digest_columns):
+                query, kept = self._with_kept(query, self._is_remembered())
+                records.insert(0, kept)
+            query = _beyond(query, names, *records)
         if self._attempt.backfill and self._type in TEMPORAL:
             query = query.union(self._gaps(), distinct=False)
         relation = backend.stage(query)
@@ -77,7 +89,7 @@ class Cursor:
         backend, old = self._attempt.backend, self._progress
         cursor, floor, columns = old.cursor, old.floor, set(old.digest_columns)
         if not self._attempt.backfill:
-            highest = fill("greatest(max($value), $old)", value=column(self._name), old=self._value(cursor))
+            highest = fill("greatest(max($value), $old)", value=self._up_to_now(), old=self._value(cursor))
             # The floor never falls, since the rows below it have been forgotten.
             lowest = fill("greatest($new, $old)", new=self._less_lookback(highest), old=self._value(floor))
             texts = [as_text(highest, self._type), as_text(lowest, self._type)]
@@ -89,8 +101,16 @@ class Cursor:
             "floor": floor,
             "digest_columns": tuple(sorted(columns)),
             "digest_key_id": self._key_id,
+            "place": self._attempt.stage.place,
         }
-        return Increment(progress, {"rows": self._next_memory(self._value(floor))})
+        return Increment(progress, {"rows": self._next_memory(self._value(floor), judged)})
+
+    def _up_to_now(self) -> exp.Expr:
+        """One mistyped year would else put every later row behind the cursor."""
+        if self._type not in TEMPORAL:
+            return column(self._name)
+        now = cast(literal(self._attempt.run.now, "timestamp"), self._type)
+        return fill("case when $value <= $now then $value end", value=column(self._name), now=now)
 
     def _less_lookback(self, value: exp.Expr) -> exp.Expr:
         if not self._incremental.lookback or self._type not in TEMPORAL:
@@ -129,6 +149,12 @@ class Cursor:
         below = select(names, scanned.relation).where(inside, column(self._name) < self._floor)
         if not attempt.head.state.has_data:
             return below
+        rows, kept = self._with_kept(below, inside)
+        return _beyond(rows, names, kept)
+
+    def _with_kept(self, rows: exp.Query, scope: exp.Expr) -> tuple[exp.Query, dict[str, exp.Select]]:
+        """Scanned rows with digests of what they would be kept as, and the copies of each that are kept."""
+        attempt, scanned = self._attempt, self._scanned
         stored, held = attempt.backend.read(attempt.head), read_quarantine(attempt.backend, attempt.head)
         shared = [each for each in scanned.stored if each.name in stored.columns]
         shown = [each.name for each in shared if each.name in held.columns]
@@ -136,14 +162,14 @@ class Cursor:
         digests = [as_stored, named(joined_text(map(scanned.held_text, shown)), "_as_held")]
         copies = named(fill("count(*)"), _COPIES)
         seen = {
-            "_as_stored": select([as_stored.copy(), copies], stored).where(inside).group_by("1"),
+            "_as_stored": select([as_stored.copy(), copies], stored).where(scope).group_by("1"),
             "_as_held": select(
                 [named(joined_text(map(column, shown)), "_as_held"), copies.copy()], held
             ).group_by("1"),
         }
-        return _beyond(select([*names, *digests], below), names, seen)
+        return select([*scanned.relation.columns, *digests], rows), seen
 
-    def _next_memory(self, floor: exp.Expr) -> exp.Query:
+    def _next_memory(self, floor: exp.Expr, judged: Staged) -> exp.Query:
         value = named(column(self._name), _CURSOR)
         read = select([DIGEST, value], self._scanned.relation).where(self._is_remembered())
         rows: exp.Query = select([DIGEST, _CURSOR, named(fill("count(*)"), _COPIES)], read).group_by("1", "2")
@@ -151,23 +177,26 @@ class Cursor:
             earlier = select(
                 [DIGEST, named(cast(column(_CURSOR), self._type), _CURSOR), _COPIES], self._memory
             )
+            if self._attempt.stage.definition.write_mode == "merge":
+                # A row may change, and change back, under one cursor value. The second time it is new again.
+                changed = select([value.copy()], judged.accepted())
+                earlier = select([exp.Star()], earlier, "old").where(
+                    exp.not_(exists(changed, "new", same([_CURSOR], "new", "old")))
+                )
             rows = rows.union(earlier, distinct=False)
         most = named(fill("max($copies)", copies=column(_COPIES)), _COPIES)
         kept = fill("coalesce($value >= $floor, true)", value=column(_CURSOR), floor=floor)
         return select([DIGEST, _CURSOR, most], rows).where(kept).group_by("1", "2")
 
 
-def _beyond(rows: exp.Query, names: list[str], seen: dict[str, exp.Select]) -> exp.Query:
-    """The copies of each row beyond those already seen. `seen` counts them, by one or more digests."""
-    copy = fill("row_number() over (partition by $digest)", digest=column(next(iter(seen))))
-    counts = [
-        fill(
-            "coalesce($copies, 0)",
-            copies=select([fill("max(_copies)")], query, "seen")
-            .where(same([digest], "seen", "arrived"))
-            .subquery(),
-        )
-        for digest, query in seen.items()
-    ]
+def _beyond(rows: exp.Query, names: list[str], *records: Mapping[str, exp.Select]) -> exp.Query:
+    """The copies of each row beyond those that any record has. A record counts them by its digests."""
+
+    def copies(digest: str, counted: exp.Select) -> exp.Expr:
+        found = select([fill("max(_copies)")], counted, "seen").where(same([digest], "seen", "arrived"))
+        return fill("coalesce($copies, 0)", copies=found.subquery())
+
+    copy = fill("row_number() over (partition by $digest)", digest=column(next(iter(records[0]))))
+    totals = (reduce(add, starmap(copies, record.items())) for record in records)
     numbered = select([exp.Star(), named(copy, "_copy")], rows)
-    return select(names, numbered, "arrived").where(column("_copy") > sum(counts[1:], counts[0]))
+    return select(names, numbered, "arrived").where(*(column("_copy") > total for total in totals))

@@ -16,7 +16,7 @@ from patternops_core.contracts.errors import CommitConflictError, TerminalError,
 from patternops_core.contracts.manifest import version_of
 from patternops_core.contracts.relation import Relation
 from patternops_core.contracts.results import Counts
-from patternops_core.definition.pipeline import Publish
+from patternops_core.definition.pipeline import HISTORY_COLUMNS, Publish
 from patternops_core.definition.types import TEMPORAL, Value
 from patternops_core.gate.governing import Proposal, govern
 from patternops_core.gate.merged_rows import rows_to_merge
@@ -66,6 +66,8 @@ class TablePublisher:
 
     def _deliver_after(self, last: Receipt | None) -> Counts | None:
         backend, write, note = self._attempt.backend, self._write, _note_of(last)
+        if note and self._is_behind(note):
+            return None
         deletions, window = None, []
         if write.mode == "merge":
             since, earlier = self._merged_so_far(note)
@@ -81,13 +83,6 @@ class TablePublisher:
             for bound in window:
                 value, edge = column(bound.column), literal(bound.values[0], self._types[bound.column])
                 rows = rows.where(value >= edge if bound.operator == ">=" else value < edge)
-        if (
-            note
-            and note.version > self._source.version
-            and not self._batch_key
-            and write.mode in ("append", "merge")
-        ):
-            return None  # A later version has been delivered, and its receipt must stay the latest.
 
         def count() -> Counts:
             sent = sum(count_rows(backend, each) for each in (rows, deletions) if each)
@@ -113,7 +108,7 @@ class TablePublisher:
         coming, going = Outgoing(attempt, rows), deletions and Outgoing(attempt, deletions)
         delivery = Delivery(
             table=self._table,
-            publisher=attempt.stage.dataset,
+            publisher=self._source.snapshot.dataset,
             receipt=Receipt(number=last.number + 1 if last else 1, keys=keys, note=note.model_dump_json()),
             mode=write.mode,
             types=self._types,
@@ -135,9 +130,16 @@ class TablePublisher:
             coming.confirm(written)
         return written
 
+    def _is_behind(self, note: _Note) -> bool:
+        """Whether the table has a later version of these very rows, whose receipt must stay the latest."""
+        sends_changes = self._write.mode in ("append", "merge") and not self._state.batch
+        return sends_changes and note.origin == self._state.origin and note.version > self._source.version
+
     def _appended_so_far(self, note: _Note | None) -> int | None:
         """The version up to which the table has the dataset's rows. None if it must not be sent more."""
         dataset, batch = self._source.snapshot.dataset, self._state.batch
+        if note is None and not batch and self._has_rows():
+            self._attempt.warn(f"`{self._table}` already has rows; all of {dataset} is added to them")
         if note is None or (self._attempt.full_refresh and not self._has_rows()):
             return 0
         if batch:
@@ -145,7 +147,8 @@ class TablePublisher:
             if delivered is None:
                 return 0
             # A run that is done again does not append again. Rows that a replay has released since do go.
-            return delivered.version if batch.version <= delivered.version < self._source.version else None
+            replayed = batch.version <= delivered.version < self._source.version
+            return delivered.version if replayed and delivered.origin == self._state.origin else None
         if note.origin != self._state.origin or not note.whole:
             if self._has_rows():
                 raise TerminalError(f"`{self._table}` has rows that {dataset} may double; {_START_ANEW}")
@@ -164,7 +167,9 @@ class TablePublisher:
         same_rows = note.origin == state.origin
         continues = same_rows and note.whole and note.definition == attempt.stage.fingerprint
         since = note.version if continues and not attempt.full_refresh else 0
-        if same_rows and max(state.rows_taken_back, state.rows_deleted) <= note.version:
+        own_key = state.terms.get("write.key")  # An update changes only what lies outside of it.
+        steady = own_key is None or set(self._write.key) <= {*own_key.split(", "), HISTORY_COLUMNS[0]}
+        if same_rows and steady and max(state.rows_taken_back, state.rows_deleted) <= note.version:
             return since, None
         earlier = attempt.backend.ledger.at(dataset, note.manifest)
         if earlier is None:
@@ -193,7 +198,9 @@ class TablePublisher:
 
     def _receipt(self, key: str | None = None) -> Receipt | None:
         attempt = self._attempt
-        return self._destination.receipt(self._table, attempt.stage.dataset, key, attempt.check_deadline)
+        return self._destination.receipt(
+            self._table, self._source.snapshot.dataset, key, attempt.check_deadline
+        )
 
     def _has_rows(self) -> bool:
         return self._destination.has_rows(self._table, self._attempt.check_deadline)

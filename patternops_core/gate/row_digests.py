@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt
-from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import MALFORMED, SOURCE
 from patternops_core.gate.typed import Typed
 from patternops_core.sql.build import column, fill
@@ -17,13 +16,7 @@ REMEMBERED_DIGEST = "_remembered_digest"
 
 
 def row_digests(attempt: Attempt, typed: Typed) -> dict[str, exp.Expr]:
-    head, known = attempt.head.manifest, attempt.head.state.progress.digest_columns
-    gone = sorted(set(known) - typed.columns.keys())
-    if gone and head and head.definition != attempt.stage.fingerprint:
-        raise TerminalError(
-            f"the cursor knows rows by `{gone[0]}` too, which the stage no longer takes; "
-            "change that back, or start the dataset anew with `patternops run --full-refresh`"
-        )
+    known = attempt.head.state.progress.digest_columns
     keyed = digest_key_id(attempt) is not None
     if not known or set(known) >= typed.columns.keys():
         return {DIGEST: _digest(typed, typed.columns, keyed)}

@@ -9,7 +9,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt
-from patternops_core.contracts.connection import Part
+from patternops_core.contracts.connection import Part, SparsePart
 from patternops_core.contracts.errors import TransientError
 from patternops_core.contracts.relation import (
     MALFORMED,
@@ -51,7 +51,9 @@ def acquire_batch(attempt: Attempt, acquire: Acquire, parts: Sequence[Part]) -> 
         if not part.columns:
             attempt.warn(f"`{part.name}` is empty")
             continue
-        origins = locate_columns(stage, [name for name, _ in part.columns], f"`{part.name}`")
+        origins = _locate(attempt, part)
+        if lacking := [name for name in stage.columns if name not in origins]:
+            groups[tuple((name, UNTYPED, None) for name in lacking)] = []
         parents = {origin.index for origin in origins.values() if origin.steps}
         layout = tuple(
             (name, part.columns[origin.index][1], origin if origin.index in parents else None)
@@ -68,6 +70,19 @@ def acquire_batch(attempt: Attempt, acquire: Acquire, parts: Sequence[Part]) -> 
     )
     relation = attempt.backend.view(union, [*types, SOURCE, MALFORMED])
     return Batch(relation, acquire.read.timezone, source_types=types)
+
+
+def _locate(attempt: Attempt, part: Part) -> dict[str, Origin]:
+    stage, names, where = attempt.stage.definition, [name for name, _ in part.columns], f"`{part.name}`"
+    seen = {each.name for each in attempt.head.state.columns} | set(
+        attempt.head.state.progress.digest_columns
+    )
+    # A key that an earlier increment had is no misspelling. But beside a new key, it may have been renamed.
+    if stage.incremental and attempt.head.state.total_rows and isinstance(part, SparsePart):
+        origins = locate_columns(stage, names, where, may_lack=seen)
+        if origins.keys() <= seen | stage.columns.keys():
+            return origins
+    return locate_columns(stage, names, where)
 
 
 def _columns_of_no_rows(attempt: Attempt) -> list[str]:

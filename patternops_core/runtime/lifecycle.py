@@ -167,7 +167,8 @@ class Lifecycle:
         if doer is None:
             return scan_batch(attempt, pass_through_batch(attempt)), Increment(), {}
         if acquire := self.stage.definition.acquire:
-            return *load(attempt, acquire, doer), {}
+            assert self.stage.connection
+            return *load(attempt, acquire, doer, self.workspace.whereabouts(self.stage.connection)), {}
         if self.stage.sql:
             batch, increment = transform_batch(attempt, self.stage.sql)
             return scan_batch(attempt, batch), increment, {}

@@ -17,10 +17,12 @@ from patternops_core.intake.slices import Slice, slices_of
 from patternops_core.sql.measures import count_rows
 
 
-def load(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Staged, Increment]:
+def load(
+    attempt: Attempt, acquire: Acquire, source: Source, whereabouts: str = ""
+) -> tuple[Staged, Increment]:
     parts, increment = select_parts(attempt, acquire, source)
     if acquire.incremental and parts and not attempt.backfill:
-        checkpoints = Checkpoints(attempt)
+        checkpoints = Checkpoints(attempt, whereabouts)
         slices = slices_of(attempt, acquire.incremental, source, parts, checkpoints.slices)
         if len(slices) > 1 and (staged := _by_slices(attempt, acquire, slices, checkpoints)):
             return staged, increment

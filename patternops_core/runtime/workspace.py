@@ -1,5 +1,6 @@
 """A project's profile, come to life: its home, its state and its providers."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Callable, Iterator
@@ -60,6 +61,12 @@ class Workspace:
     @cached_property
     def audit(self) -> AuditLog:
         return AuditLog(self.state, self.store)
+
+    def whereabouts(self, binding: Binding) -> str:
+        """Differs if its references now lead elsewhere. It is too short to confirm a guessed password."""
+        return hashlib.sha256(
+            ascii((binding.type, self.secrets.resolve(binding.options))).encode()
+        ).hexdigest()[:5]
 
     def create(self, kind: Kind, binding: Binding) -> Any:
         return providers.create(kind, binding.type, self.secrets.resolve(binding.options), self.site)

@@ -213,3 +213,19 @@ def test_the_query_is_sent_as_text_and_the_cursor_as_its_parameter(project, api)
     assert (first.query.get("since"), second.query["since"]) == (None, "1"), (
         "just before, for the sake of ties"
     )
+
+
+def test_an_increment_may_lack_an_optional_key_unless_it_may_have_been_renamed(project, api):
+    connect(project, api.url)
+    project.pipeline(
+        "s: {acquire: {from: api, object: o, incremental: {cursor: id}}, columns: {mail: {type: text, mask: redact}}}"
+    )
+    api.replies(
+        [{"id": 1, "mail": "a", "coupon": "x"}, {"id": 2}], [{"id": 2}, {"id": 3}], [{"id": 4, "email": "b"}]
+    )
+
+    project.complete()
+    project.complete()
+
+    assert project.rows("select id, mail from p.s order by id") == [(1, "[REDACTED]"), (2, None), (3, None)]
+    assert "lacks the declared column `mail`" in project.error()

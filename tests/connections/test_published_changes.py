@@ -1,5 +1,6 @@
 """What a table is sent, run after run."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -134,3 +135,31 @@ def test_what_cannot_be_published_soundly_is_refused_at_validation(
     pipeline(project, own, published)
 
     assert message in project.problems()[0]
+
+
+def test_renaming_the_publishing_stage_sends_nothing_again(database, project):
+    pipeline(project, "append", "append", ", incremental: files")
+    send(project, (1, 1, "a"))
+    project.write("p.yaml", (project.root / "p.yaml").read_text().replace("out:", "renamed:"))
+
+    assert project.complete()["renamed"].rows_written == 0
+
+
+@pytest.mark.parametrize("published", ["append", "{mode: merge, key: id}"])
+def test_receipts_of_a_store_that_was_lost_stop_nothing(database, project, published):
+    pipeline(project, "append", published, ", incremental: files")
+    for id_ in (1, 2, 3):
+        send(project, (id_, 1, "a"), file=f"{id_}.csv")
+    shutil.rmtree(project.root / ".patternops")
+    database.run("delete from t")
+
+    assert project.complete()["out"].rows_written == 3
+
+
+def test_a_key_that_an_update_has_changed_leaves_the_table(database, project):
+    pipeline(project, "{mode: merge, key: id}", "{mode: merge, key: v}")
+    send(project, (1, 1, "old"), (2, 1, "same"))
+
+    send(project, (1, 1, "new"))
+
+    assert table(database) == [(1, "new"), (2, "same")]

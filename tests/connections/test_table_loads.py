@@ -93,3 +93,20 @@ def test_a_first_load_resumes_on_a_table_that_has_changed_meanwhile(database, pr
     )
     assert project.column("select code from p.s order by id") == ["moved", *(f"{n:03}" for n in range(2, 13))]
     assert project.complete()["s"].rows_written == 0
+
+
+def test_a_load_does_not_resume_from_what_it_read_elsewhere(database, project, monkeypatch):
+    database.run(f"{ROWS}; create schema other; create table other.t as select id, 'wrong' as code from t")
+    monkeypatch.setattr(slices, "SLICE_ROWS", 4)
+    project.write("patternops.yaml", "profiles: {a: {connections: {db: {type: postgres, url: '${env:DB}'}}}}")
+    project.pipeline("s: {acquire: {from: db, object: t, incremental: {cursor: id}}}")
+    monkeypatch.setenv("DB", f"{database.url}?options=-csearch_path%3Dother")
+    with monkeypatch.context() as patch:
+        patch.setattr("patternops_core.runtime.loading.unite", None)
+        project.error()
+    assert list(project.root.rglob("checkpoints/*.json"))
+    monkeypatch.setenv("DB", database.url)
+
+    project.complete()
+
+    assert project.column("select count(*) from p.s where code <> 'wrong'") == [12]

@@ -193,11 +193,6 @@ def test_a_change_in_a_column_that_came_later_is_taken(project):
         (", incremental: files}", ", incremental: {cursor: id}}", "`incremental` was `files`"),
         ("}, write: append", "}, write: {mode: merge, key: id}", "`write.key` was not set"),
         (
-            ", incremental: {cursor: id}}",
-            ", incremental: {cursor: id}}, columns: {id: integer}, other_columns: drop",
-            "no longer takes",
-        ),
-        (
             "}, write: append",
             "}, write: append, columns: {hidden: {type: text, source: seen, mask: hash}}",
             "hold it as `seen`",
@@ -279,3 +274,44 @@ def test_a_parallel_backfill_gives_the_rows_of_a_serial_one(tmp_path, write):
     for table, rows in (("s", 8 if "window" in write else 5), ("s__quarantine", 4)):
         query = f"select key, day from p.{table} order by all"
         assert (parallel.rows(query), len(serial.rows(query))) == (serial.rows(query), rows)
+
+
+@pytest.mark.parametrize("by", ["the source", "the definition"])
+def test_a_column_that_goes_does_not_make_old_rows_look_new(project, by):
+    stage = (CURSOR % ", lookback: 9d").replace("seen: date", "seen: date, id: integer")
+    project.pipeline(stage, header=LENIENT)
+    old = ["1,2024-01-01", "1,2024-01-01", "-2,2024-01-02"]
+    take(project, *(f"{row},note {n}" for n, row in enumerate(old)), header="id,seen,note")
+    rows, header = [*old, "1,2024-01-01", "3,2024-01-02"], "id,seen"
+    if by == "the definition":
+        project.pipeline(stage.replace("checks", "other_columns: drop, checks"), header=LENIENT)
+        rows, header = [f"{row},x" for row in rows], "id,seen,note"
+
+    assert [take(project, *rows, header=header) for _ in range(2)] == [(2, 0, 3), (0, 0, 5)]
+
+
+def test_a_merged_row_may_change_back_under_one_cursor_value(project):
+    project.pipeline(
+        "s: {acquire: {object: a.csv, incremental: {cursor: seen}}, write: {mode: merge, key: id}}"
+    )
+
+    for state in ("open", "closed", "open"):
+        take(project, f"1,2024-01-01,{state}", "2,2024-01-01,same", header="id,seen,state")
+
+        assert project.column("select state from p.s order by id") == [state, "same"]
+
+
+def test_a_time_in_the_future_does_not_put_later_rows_behind_the_cursor(project):
+    project.pipeline(CURSOR % "")
+    rows = ["1,2024-01-01", "2,2924-01-01"]
+    take(project, *rows)
+
+    assert take(project, *rows, "3,2024-01-02") == (1, 0, 2)
+
+
+def test_a_cursor_that_is_pointed_at_another_source_says_so(project):
+    project.pipeline(CURSOR % "")
+    take(project, "1,2024-01-05")
+    project.pipeline((CURSOR % "").replace("a.csv", "'*.csv'"))
+
+    assert "the cursor comes from `local: a.csv`" in project.complete()["s"].warnings[0]

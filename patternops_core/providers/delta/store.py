@@ -100,7 +100,8 @@ class DeltaStore:
     def at(self, dataset: str, manifest_id: int) -> Snapshot | None:
         with self._using(dataset) as folder:
             pruned = version_of(manifest_id) < folder.oldest_version()
-            return None if pruned else Snapshot(dataset, *folder.read_manifest(manifest_id))
+            gone = pruned or self._root.entry(folder.manifest_file(manifest_id)) is None
+            return None if gone else Snapshot(dataset, *folder.read_manifest(manifest_id))
 
     def history(self, latest: Manifest) -> Iterator[Manifest]:
         yield latest

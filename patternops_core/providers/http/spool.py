@@ -26,6 +26,8 @@ _HAS_KEYS = re.compile(r'\s*\{\s*"')
 class SpooledEndpoint:
     """A record's line is its position among all pages, so `_source` is `endpoint:position`."""
 
+    omits_nulls = True
+
     def __init__(self, reading: Reading, fetch: Callable[[HeaderTest | None], Iterable[Page]]) -> None:
         self._reading = reading
         self._fetch = fetch
