@@ -31,6 +31,7 @@ EMBEDDED_STORE = Binding(name="store", type="delta", options={}, reason="the emb
 _EMBEDDED = {
     "store": EMBEDDED_STORE,
     "engine": EMBEDDED_STORE.model_copy(update={"name": "engine", "type": "duckdb"}),
+    "scrubber": EMBEDDED_STORE.model_copy(update={"name": "scrubber", "type": "builtin"}),
 }
 
 
@@ -61,6 +62,8 @@ def load_settings(root: Path, requested: str | None) -> Settings:
         mask_key=profile.mask_key,
         engine=_bind("engine", "engine", profile.engine, document, (*place, "engine")),
         store=_bind("store", "store", profile.store, document, (*place, "store")),
+        scrubber=_bind("scrubber", "scrubber", profile.scrub, document, (*place, "scrub")),
+        scrub_patterns=profile.scrub.patterns if profile.scrub else {},
         connections={
             key: _bind("connection", key, choice, document, (*place, "connections", key))
             for key, choice in profile.connections.items()

@@ -11,7 +11,7 @@ from sqlglot import exp
 from patternops_core.contracts.backend import Backend, Snapshot, TypedValues
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.identity import Identity, own_identity
-from patternops_core.contracts.plan import StagePlan
+from patternops_core.contracts.plan import Binding, StagePlan
 from patternops_core.contracts.relation import Relation
 from patternops_core.contracts.results import Decision, StoredColumn
 
@@ -54,6 +54,15 @@ class Increment:
     """Files that were taken before, and whose earlier rows give way to this batch's."""
 
 
+@dataclass(frozen=True)
+class Scrubbing:
+    """The profile's scrubber, which is loaded when it is first applied to a text."""
+
+    binding: Binding
+    patterns: Mapping[str, str]
+    apply: Callable[[exp.Expr], exp.Expr]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
     id: str
@@ -71,6 +80,7 @@ class Attempt:
     inputs: Mapping[str, Input]
     bind_mask_key: Callable[[], str]
     """Makes the key available to `hash` expressions, and returns its id."""
+    scrubbing: Scrubbing
     warn: Callable[[str], None] = lambda message: None
     record: Callable[[Decision], None] = lambda decision: None
     progress: Callable[[int], None] = lambda rows: None

@@ -14,7 +14,7 @@ Every error that leaves a back end is a StageError whose message holds no row va
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -25,6 +25,7 @@ from patternops_core.contracts.relation import Relation, Rows
 from patternops_core.definition.types import Value
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from sqlglot import exp
 
 TypedValues = Mapping[str, tuple[Value | None, str]]
@@ -97,6 +98,9 @@ class Backend(Protocol):
 
     def bind(self, values: TypedValues) -> None:
         """Give values to `$name` placeholders, without putting them into any SQL text."""
+
+    def define(self, function: Callable[[pa.Array], pa.Array]) -> str:
+        """The name by which SQL can call a function from texts to texts. It is given a batch at a time."""
 
     def read(self, snapshot: Snapshot, since: int = 0) -> Relation:
         """The dataset's columns, then `_run_id` and, if it has one, `_source`.

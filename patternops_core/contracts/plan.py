@@ -32,6 +32,8 @@ class Environment(Data):
     mask_key: str | None
     engine: Binding
     store: Binding
+    scrubber: Binding
+    scrub_patterns: dict[str, str]
     connections: dict[str, Binding]
 
 

@@ -9,7 +9,7 @@ from patternops_core.definition.document import Place
 from patternops_core.definition.model import Model
 from patternops_core.definition.pipeline import Acquire, Publish
 
-Kind = Literal["engine", "store", "connection", "orchestrator"]
+Kind = Literal["engine", "store", "connection", "scrubber", "orchestrator"]
 Ability = Literal["files", "query"]
 """`files`: `partition`, `ready` and `incremental: files`. `query`: that, and `incremental.parameter`."""
 

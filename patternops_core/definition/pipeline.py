@@ -30,7 +30,7 @@ HISTORY_COLUMNS = ("valid_from", "valid_to")
 VERBS = ("acquire", "transform", "publish", "use")
 
 Count = Annotated[int, Field(ge=0, le=10**18)]
-Mask = Literal["hash", "redact", "partial", "drop"]
+Mask = Literal["hash", "redact", "partial", "scrub", "drop"]
 OnFail = Literal["quarantine", "warn", "halt"]
 OnFailure = Literal["halt", "continue", "pass_through"]
 Backoff = Literal["fixed", "linear", "exponential"]
@@ -100,7 +100,6 @@ class Policy(Model):
 
 class Column(Model):
     shorthand = "type"
-    unsupported = ("mask: scrub",)
 
     type: TypeName
     source: Text | None = None

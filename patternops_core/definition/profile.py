@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, ConfigDict, Field
 
 from patternops_core.definition.model import Model
+from patternops_core.definition.patterns import Pattern
 from patternops_core.definition.pipeline import FORMAT_VERSION
 from patternops_core.definition.scalars import CodeReference, Name, Names
 
@@ -59,6 +60,14 @@ class Connection(ProviderChoice):
     """The classes of column that may be published here."""
 
 
+class Scrub(ProviderChoice):
+    """What finds personal data for the mask `scrub`."""
+
+    type: Name = "builtin"
+    patterns: dict[Name, Pattern] = {}
+    """More kinds, each with an RE2 expression. What `employee_id` finds becomes `[EMPLOYEE_ID]`."""
+
+
 class State(Model):
     url: Setting
     """The SQLAlchemy URL of the database that records runs."""
@@ -77,6 +86,7 @@ class Profile(Model):
     store: ProviderChoice | None = None
     state: State | None = None
     mask_key: Annotated[str, AfterValidator(_only_a_reference)] | None = None
+    scrub: Scrub | None = None
     connections: dict[Name, Connection] = {}
     with_: dict[Name, dict[str, Any]] = Field(default={}, alias="with")
     """Options for registered stages, by their name: the place for their locations and secrets."""

@@ -117,6 +117,7 @@ def _terms(attempt: Attempt) -> str:
         state.progress,
         run.id if attempt.full_refresh else None,
         digest_key_id(attempt),
+        (attempt.scrubbing.binding, attempt.scrubbing.patterns),
         [each.columns for each in attempt.inputs.values()],
     ]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()

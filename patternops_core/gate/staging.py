@@ -23,6 +23,7 @@ from patternops_core.gate.typed import Typed, apply_types
 from patternops_core.sql.build import column, fill, named, select
 from patternops_core.sql.filters import conjuncts
 from patternops_core.sql.masks import masked
+from patternops_core.sql.scrub.expression import as_json
 
 
 def scan_batch(attempt: Attempt, batch: Batch) -> Staged:
@@ -49,7 +50,7 @@ def _stage(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]) ->
             *(row_condition(attempt, typed, "where", each, True) for each in conjuncts(stage.acquire.where))
         )
     key_id = _mask_key_id(attempt, hashes=any(each.mask == "hash" for each in columns.values()))
-    relation = attempt.backend.stage(_scan(typed, rules, extras, wanted))
+    relation = attempt.backend.stage(_scan(attempt, typed, rules, extras, wanted))
     return Staged(relation, columns, rules, batch.acquired, key_id)
 
 
@@ -74,12 +75,19 @@ def _mask_key_id(attempt: Attempt, *, hashes: bool) -> str | None:
     return next(iter(users), None)
 
 
-def _scan(typed: Typed, rules: Sequence[Rule], extras: Mapping[str, exp.Expr], wanted: exp.Expr) -> exp.Query:
+def _masked(attempt: Attempt, typed: Typed, name: str, mask: str) -> exp.Expr:
+    if mask != "scrub":
+        return masked(typed.text(name), mask)
+    scrubbed = attempt.scrubbing.apply(typed.text(name))
+    return as_json(scrubbed) if typed.columns[name].type == "json" else scrubbed
+
+
+def _scan(attempt: Attempt, typed: Typed, rules: Sequence[Rule], extras: Mapping[str, exp.Expr], wanted: exp.Expr) -> exp.Query:
     values = [column(SOURCE), *(named(value, name) for name, value in extras.items())]
     texts = {}
     for name, each in typed.columns.items():
         if each.stored:
-            values.append(named(masked(typed.text(name), each.mask), name) if each.mask else column(name))
+            values.append(named(_masked(attempt, typed, name, each.mask), name) if each.mask else column(name))
         if each.converted and not each.mask:
             texts[f"_held_{name}"] = typed.source_text(name)
     values += [named(rule.broken, flag(rule.name).name) for rule in rules]

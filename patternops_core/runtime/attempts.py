@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
-from patternops_core.contracts.attempt import Attempt, Input, Run
+from patternops_core.contracts.attempt import Attempt, Input, Run, Scrubbing
 from patternops_core.contracts.backend import Backend, TypedValues
 from patternops_core.contracts.plan import StagePlan
 from patternops_core.runtime.clocks import Deadline
@@ -45,7 +45,13 @@ def open_attempt(
             inputs=open_inputs(backend),
             head=backend.ledger.head(stage.dataset),
             bind_mask_key=bind_mask_key,
+            scrubbing=_scrubbing(workspace, backend),
             check_deadline=deadline.check,
             scratch=workspace.site.home / "scratch",
             on_close=closers.callback,
         )
+
+
+def _scrubbing(workspace: Workspace, backend: Backend) -> Scrubbing:
+    binding, patterns = workspace.environment.scrubber, workspace.environment.scrub_patterns
+    return Scrubbing(binding, patterns, lambda text: workspace.scrubber.scrubbed(text, patterns, backend))

@@ -14,6 +14,7 @@ from patternops_core.contracts.backend import Backend, Engine, FileStore
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.plan import Binding, Environment
 from patternops_core.contracts.provider import Kind, Site
+from patternops_core.contracts.scrubber import Scrubber
 from patternops_core.echo.database import Database, file_of, state_url
 from patternops_core.registry import providers
 from patternops_core.runtime.secrets import Secrets
@@ -54,6 +55,11 @@ class Workspace:
     def store(self) -> FileStore:
         store: FileStore = self.create("store", self.environment.store)
         return store
+
+    @cached_property
+    def scrubber(self) -> Scrubber:
+        scrubber: Scrubber = self.create("scrubber", self.environment.scrubber)
+        return scrubber
 
     def create(self, kind: Kind, binding: Binding) -> Any:
         return providers.create(kind, binding.type, self.secrets.resolve(binding.options), self.site)

@@ -35,6 +35,7 @@ def diagnose(path: Path, profile: str | None) -> Iterator[Finding]:
         "pipelines": partial(_pipelines, path, profile),
         "engine": partial(_provider, workspace, "engine", environment.engine),
         "store": partial(_provider, workspace, "store", environment.store),
+        "scrubber": partial(_provider, workspace, "scrubber", environment.scrubber),
         "state": partial(_state, workspace),
         "mask key": lambda: (
             "given" if workspace.given_mask_key() else "generated in the home folder on first use"

@@ -2,7 +2,7 @@
 
 import glob
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -42,6 +42,12 @@ class DuckDBBackend:
         self._values = {**self._values, **values}
         with self._errors():
             _set_variables(self._connection, values)
+
+    def define(self, function: Callable[[pa.Array], pa.Array]) -> str:
+        name = next(self._names)
+        with self._errors():
+            self._connection.create_function(name, function, ["VARCHAR"], "VARCHAR", type="arrow")
+        return name
 
     def read(self, snapshot: Snapshot, since: int = 0) -> Relation:
         rows = self._stored_rows(self._store.data_files(snapshot), snapshot.state)

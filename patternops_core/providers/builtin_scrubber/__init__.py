@@ -1,0 +1,1 @@
+"""The scrubber that needs nothing installed."""

@@ -1,0 +1,8 @@
+from patternops_core.contracts.provider import Provider
+
+PROVIDER = Provider(
+    kind="scrubber",
+    name="builtin",
+    summary="Patterns and checksums, run by the engine as SQL",
+    factory="patternops_core.providers.builtin_scrubber.scrubber:BuiltinScrubber",
+)

@@ -1,0 +1,1 @@
+"""Names and places, found by Presidio with a spaCy model."""

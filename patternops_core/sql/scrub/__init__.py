@@ -1,0 +1,1 @@
+"""Finds personal data in free text, as SQL expressions over RE2 patterns."""

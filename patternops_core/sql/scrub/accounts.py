@@ -1,0 +1,150 @@
+"""IBANs and payment cards: the kinds that have a checksum."""
+
+from sqlglot import exp
+
+from patternops_core.sql.build import fill
+from patternops_core.sql.scrub.context import CARD_WORD, DASH, LABEL, ORDER_WORD, SPACE
+from patternops_core.sql.scrub.rewriting import Detector, either, let
+
+_IBAN_COUNTRIES = {
+    15: "NO",
+    16: "BE",
+    18: "DK|FI|FK|FO|GL|NL|SD",
+    19: "MK|SI",
+    20: "AT|BA|EE|KZ|LT|LU|MN|XK",
+    21: "CH|HR|LI|LV",
+    22: "BG|BH|CR|DE|GB|GE|IE|ME|RS|VA",
+    23: "AE|GI|IL|IQ|OM|SO|TL",
+    24: "AD|CZ|ES|MD|PK|RO|SA|SE|SK|TN|VG",
+    25: "LY|PT|ST",
+    26: "IS|TR",
+    27: "BI|DJ|FR|GR|IT|MC|MR|SM",
+    28: "AL|AZ|BY|CY|DO|GT|HN|HU|LB|NI|PL|SV",
+    29: "BR|EG|PS|QA|UA",
+    30: "JO|KW|MU|YE",
+    31: "MT|SC",
+    32: "LC",
+    33: "RU",
+}
+_SEPARATOR = either(SPACE, DASH, r"[.\t]", r"\r?\n", "  ", " - ")
+_IBAN_START = rf"\b(?i:{'|'.join(_IBAN_COUNTRIES.values())})\d\d"
+IBAN_LIKE = rf"{_IBAN_START}(?:{_SEPARATOR}?[[:alnum:]]{{4}}){_SEPARATOR}?(?:\d{{4}}{_SEPARATOR}?)+\w*"
+"""The digits of a mistyped IBAN are neither a card nor a phone number."""
+
+
+def _without_separators(others: str) -> exp.Expr:
+    return fill("regexp_replace(_match, $others, '', 'g')", others=rf"\\u\w{{4}}|{others}")
+
+
+# The country fixes the length, so the word after an IBAN is never taken for its last group.
+IBAN = Detector(
+    r"(?:\b[A-Za-z]{2}|\b[A-Z]{2} |IBAN[A-Z]{2})\d\d[^,;]{11}",
+    r"(?:\b|\bIBAN)"
+    + either(
+        *(
+            rf"(?:(?i:{countries})|(?:{countries}) )\d\d(?:{_SEPARATOR}?[[:alnum:]]){{{length - 4}}}"
+            for length, countries in _IBAN_COUNTRIES.items()
+        )
+    )
+    + r"\b",
+    let(
+        exp.column("_iban"),
+        fill("upper($plain)", plain=_without_separators("^IBAN|[^[:alnum:]]")),
+        fill(
+            """case when list_reduce(
+                   list_transform(string_split(substring(_iban, 5) || left(_iban, 4), ''),
+                                  lambda _c: ascii(_c) - case when _c < 'A' then 48 else 55 end),
+                   lambda _rest, _value: (_rest * case when _value < 10 then 10 else 100 end + _value) % 97
+               ) = 1 then case when starts_with(_match, 'IBAN') then 'IBAN[IBAN]' else '[IBAN]' end
+               else _match end"""
+        ),
+    ),
+)
+
+_ISSUED = either(
+    r"[456]\d{12,18}",  # Visa, Mastercard, Maestro, Discover, UnionPay
+    r"(?:5018|5020|5038|5893|6304|6759|676[1-3])\d{8}",  # Maestro's shortest
+    r"2[2-7]\d{14}|220[0-4]\d{13,15}",  # Mastercard, Mir
+    r"3[47]\d{13}",  # American Express
+    r"3[0689]\d{12,17}",  # Diners Club
+    r"3[1357]\d{14}|35\d{15,17}|(?:1800|2131)\d{11}",  # JCB
+    r"(?:8[12]\d\d|9792)\d{12}",  # RuPay, Troy
+)
+_DIGITS = exp.column("_digits")
+
+
+def _grouped(*lengths: str) -> str:
+    return _SEPARATOR.join(rf"\d{{{length}}}" for length in lengths)
+
+
+_SIXTEEN = _grouped("4", "4", "4", "4")
+GROUPED_CARD = either(
+    rf"{_SIXTEEN}(?:{_SEPARATOR}\d{{1,3}})?",
+    _grouped("4", "6", "4,5"),
+    _grouped("4", "4", "4", "1,7"),
+    _grouped("4", "4", "4,5"),
+    _grouped("4", "3", "3", "3"),
+    _grouped("6", "13"),
+)
+_CARD = either(r"\d{12,19}", GROUPED_CARD)
+_USPS_TRACKING = rf"\b9[2-5]\d\d(?:{SPACE}\d{{4}}){{4,}}"
+
+
+def _is_card(digits: exp.Expr) -> exp.Expr:
+    """After the word card, the checksum is enough."""
+    return fill(
+        """case when regexp_full_match($digits, $issued) or regexp_matches(_match, '^[^0-9]')
+                then list_sum(list_transform(string_split(reverse($digits), ''), lambda _c, _i:
+                    case when _i % 2 = 1 then ascii(_c) - 48
+                         else 2 * (ascii(_c) - 48) - case when _c > '4' then 9 else 0 end end)) % 10 = 0
+                else false end""",
+        digits=digits,
+        issued=_ISSUED,
+    )
+
+
+CARD = Detector(
+    rf"\d{{12}}|\d{{4}}{_SEPARATOR}\d{{3,6}}{_SEPARATOR}\d{{3}}",
+    either(
+        LABEL,
+        IBAN_LIKE,
+        _USPS_TRACKING,
+        rf"{ORDER_WORD}\d{{12,}}",
+        rf"(?:{CARD_WORD}|\b){_CARD}\b(?:\.\d\d\b)?",
+        r"\+\d+",
+        r"\b\d+(?:[-.]\w+)+",  # A fraction, a date or a longer code
+    ),
+    fill(
+        "case when regexp_full_match(_match, $card) then $checked else _match end",
+        card=f"(?:{CARD_WORD})?{_CARD}",
+        # A short group after sixteen digits is the end of the card, or else what follows it.
+        checked=let(
+            _DIGITS,
+            _without_separators(r"\D"),
+            fill(
+                """case when length(_digits) = 19 and $whole then regexp_replace(_match, $all, '[CARD]')
+                        when length(_digits) > 16 and regexp_matches(_match, $sixteen) and $first_sixteen
+                            then regexp_replace(_match, $sixteen, '[CARD]')
+                        when $whole then regexp_replace(_match, $all, '[CARD]')
+                        else _match end""",
+                whole=_is_card(_DIGITS),
+                first_sixteen=_is_card(fill("left(_digits, 16)")),
+                all=rf"{_CARD}$",
+                sixteen=_SIXTEEN,
+            ),
+        ),
+    ),
+)
+
+# CARD takes groups four at a time, so it misses a card that follows a number of four digits.
+CARD_AFTER_NUMBER = Detector(
+    rf"\d{{4}}{SPACE}{_SIXTEEN}",
+    either(IBAN_LIKE, _USPS_TRACKING, rf"\b\d{{4}}{SPACE}{_SIXTEEN}\b"),
+    fill(
+        """case when regexp_full_match(_match, $five_groups) and not starts_with(_match, '9') and $is_card
+                then regexp_replace(_match, $last_four, '[CARD]') else _match end""",
+        five_groups=rf"\d{{4}}{SPACE}{_SIXTEEN}",
+        is_card=_is_card(fill("right($digits, 16)", digits=_without_separators(r"\D"))),
+        last_four=f"{_SIXTEEN}$",
+    ),
+)

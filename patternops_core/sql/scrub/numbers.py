@@ -1,0 +1,120 @@
+"""SSNs and phone numbers: the kinds that only their layout, or a word before them, gives away."""
+
+from patternops_core.sql.build import fill
+from patternops_core.sql.scrub.accounts import IBAN_LIKE
+from patternops_core.sql.scrub.context import (
+    CURRENCY,
+    DASH,
+    DATE,
+    LABEL,
+    PHONE_WORD,
+    REFERENCE_WORD,
+    SPACE,
+    SSN_WORD,
+)
+from patternops_core.sql.scrub.rewriting import Detector, either
+
+_SEPARATOR = either(SPACE, DASH, r"\.")
+_AFTER_AREA = either(" [-/] ", _SEPARATOR, "/")
+
+
+def _layout(*groups: str) -> str:
+    """Groups of digits, with one kind of separator throughout."""
+    return either(*(separator.join(groups) for separator in (SPACE, DASH, r"\.")))
+
+
+def _digits(fewest: int, most: int) -> str:
+    """In any groups, except that a lone digit at the end is taken to start what follows."""
+    return rf"\d(?:{_SEPARATOR}?\d){{{fewest - 2},{most - 2}}}\d"
+
+
+_SSN = _layout(r"\d{3}", r"\d\d", r"\d{4}")
+_NEVER_ISSUED = r"^(?:000|666|9)|^\d{3}\D+00|0000$"
+_NAMED_SSN = rf"\d{{3}}{_SEPARATOR}?\d\d{_SEPARATOR}?\d{{4}}"
+
+_PLUS = either(r"\+ ?", r"\x{ff0b}")
+_TRUNK = rf"{_AFTER_AREA}?(?:\(0\){_SEPARATOR}?)?"
+# Where a country's numbers have one length, a number that follows is not drawn into the find.
+_INTERNATIONAL = either(
+    rf"{_PLUS}(?:1|7|44|52|90|91){_TRUNK}{_digits(10, 10)}",
+    rf"{_PLUS}(?:27|31|33|34|41|48|61|351){_TRUNK}{_digits(9, 9)}",
+    rf"{_PLUS}(?:45|47|65){_TRUNK}{_digits(8, 8)}",
+    rf"(?:{_PLUS}|\b00)[1-9]\d{{0,2}}{_SEPARATOR}?\(\d{{1,5}}\){_SEPARATOR}?{_digits(5, 11)}",
+    rf"\((?:\+|00)[1-9]\d{{0,2}}\){_SEPARATOR}?{_digits(7, 11)}",
+    rf"{_PLUS}[1-9]\d{{0,2}}{_SEPARATOR}?\d{{1,4}}(?:/| [-/] ){_digits(6, 8)}",
+    rf"{_PLUS}[1-9]{_SEPARATOR}?{_digits(7, 12)}",
+    rf"{_PLUS}[1-9]\d{{1,2}}{_SEPARATOR}?{_digits(11, 12)}",
+    rf"\b(?:00|011 )[1-9]\d{{0,2}}{_SEPARATOR}{_digits(8, 11)}",
+)
+_NATIONAL = either(
+    rf"(?:\b[18]{_SEPARATOR}?)?\(\d{{3}}\){_SEPARATOR}?{_digits(7, 7)}",
+    rf"\(\d{{2,5}}\){_SEPARATOR}?(?:\d{{3,5}}{_SEPARATOR}\d{{4}}|{_digits(6, 9)})",
+    rf"\b(?:1{_SEPARATOR})?\d{{3}}{_AFTER_AREA}\d{{3}}{_SEPARATOR}\d{{4}}",  # North America
+    r"\b" + _layout(r"0[1-9]", *[r"\d\d"] * 4),  # France
+    # A trunk 0 and an area code: most of Europe, Africa, Asia and Oceania
+    rf"\b0[1-9]{_AFTER_AREA}{_digits(7, 9)}",
+    rf"\b0[1-9]\d{_AFTER_AREA}(?:15{_SEPARATOR}\d{{4}}-\d{{4}}|{_digits(6, 8)})",
+    rf"\b0[1-9]\d\d{_AFTER_AREA}{_digits(5, 8)}",
+    rf"\b0[1-9]\d{{3,4}}{_AFTER_AREA}{_digits(5, 7)}",
+    r"\b(?:0[6-9]\d{8,9}|01[5-7]\d{8,9}|04\d{8})",  # Mobiles, in one piece
+    rf"\b(?:8{_SEPARATOR})?[3-9]\d\d{_SEPARATOR}\d{{3}}{_SEPARATOR}\d\d{_SEPARATOR}\d\d",  # Russia
+    r"\b" + _layout(r"1[3-9]\d", r"\d{4}", r"\d{4}"),  # China
+    r"\b" + _layout(r"[1-9]\d", r"\d{4}", r"\d{4}"),  # Mexico
+    rf"\b[1-9]\d{SPACE}9?\d{{4}}-\d{{4}}",  # Brazil
+    rf"\b[6-9]\d{{4}}(?:{SPACE}|-)\d{{5}}",  # India
+    r"\b" + _layout(r"[6-9]\d\d", *[r"\d\d"] * 3),  # Spain
+    r"\b" + _layout(r"[1-9]\d", r"\d{3}", r"\d\d", r"\d\d"),  # Spain, Poland
+    rf"\b[5-9]\d\d(?:{SPACE}\d{{3}}{SPACE}|-\d{{3}}-)\d{{3}}",  # Spain, Poland, Portugal
+    r"\b" + _layout(r"[2-9]\d", *[r"\d\d"] * 3),  # Denmark, Norway
+    rf"\b[49]\d\d{SPACE}\d\d{SPACE}\d{{3}}",  # Norway
+)
+_END = r"(?:x\d{1,6})?\b"
+_NAMED_PHONE = either(_INTERNATIONAL, _NATIONAL, _digits(7, 13))
+# Makes the match too long to be a find: it was the start of a longer code, or an amount.
+_GOES_ON = either(r"(?:[-.]\d\w*)+", r",\d\d?\b", f"{SPACE}?{CURRENCY}", "")
+
+_THOUSANDS = either(rf"(?:{SPACE}\d{{3}})+", r"(?:\.\d{3})+")
+_NO_PHONE = either(
+    rf"\+\d{{1,3}}\.\d{{1,7}}|\+\d+\.\d\d?|\+\d{{1,9}}|\+\d{_THOUSANDS}",  # Signed numbers
+    rf"\+\d{{1,3}}(?:(?:{SPACE}|\.)\d{{3}}){{2}}",
+    rf"\d{{3}}{SPACE}\d{{3}}{SPACE}000",
+    r"\D*(?:\d+\.\d\d|(?:19|20)\d\d[01]\d[0-3]\d)",
+    rf"\D*{DATE}",
+)
+
+NUMBERS = Detector(
+    r"\d(?:[^\dA-Za-z:,]{0,3}\d|\\u\w{4}){6}",
+    either(
+        LABEL,
+        IBAN_LIKE,
+        rf"{SSN_WORD}{_NAMED_SSN}\b",
+        rf"{PHONE_WORD}{_NAMED_PHONE}{_END}{_GOES_ON}",
+        rf"(?:{REFERENCE_WORD}|#|[$€£¥₹] ?|\b[A-Z]{{2,}}[-/])(?:{_SSN}|{_NATIONAL})\b{_GOES_ON}",
+        rf"\b{DATE}\b",
+        r"\b[0-3]\d [01]\d (?:19|20)\d\d\b",
+        rf"{_INTERNATIONAL}{_END}(?:,\d\d\b|{SPACE}?{CURRENCY})?",
+        rf"\b{_SSN}\b{_GOES_ON}",
+        rf"\b\d{{4}}(?:{SPACE}\d{{4}}){{2,}}(?:{SPACE}\d{{1,3}})?\b",  # Grouped like a card
+        rf"{_NATIONAL}{_END}{_GOES_ON}",
+        # Any other number is matched whole, so that no find starts in the middle of it.
+        rf"\b\d{{4}}{SPACE}\d{{6}}{SPACE}\d{{4,5}}\b",
+        rf"\b\d{{1,3}}(?:(?:{SPACE}|[,'])\d{{3}}){{2,}}(?:[.,]\d\d)?\b",
+        r"\b\d\d?(?::\d\d)+(?:\.\d+)?\b",
+        r"\b\d+,\d\d\b",
+        r"\b[A-Za-z]*\d\w*(?:[-.]\w+)*",
+    ),
+    fill(
+        """case when length(_match) < 8 then _match
+                when regexp_full_match(_match, $ssn) and not regexp_matches(_match, $never_issued) then '[SSN]'
+                when regexp_full_match(_match, $named_ssn) then regexp_replace(_match, $number, '[SSN]')
+                when regexp_full_match(_match, $phone) and not regexp_full_match(_match, $no_phone)
+                    then regexp_replace(_match, $number, '[PHONE]')
+                else _match end""",
+        ssn=_SSN,
+        never_issued=_NEVER_ISSUED,
+        named_ssn=SSN_WORD + _NAMED_SSN,
+        phone=either(_INTERNATIONAL, _NATIONAL, PHONE_WORD + _NAMED_PHONE) + _END,
+        no_phone=_NO_PHONE,
+        number=rf"(?:\([+\d]\d*\)|{_PLUS}|\d)[^\\]*(?:\\u.*)?$",
+    ),
+)
