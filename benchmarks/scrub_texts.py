@@ -28,7 +28,8 @@ _TEMPLATES = {
     "held-out": (
         "{x}", "we were given {x} but it did not work", "Updated record -> {x}!", "[{x}]", "'{x}' / {n}",
         "{x}; {x}", "{x} {x}", "Merci de noter {x} pour le dossier", "请记录{x}谢谢", "Данные клиента: {x}",
-        "Hi,\r\n\r\n{n}.\r\nMine is {x}\r\n-- {name}", '{{"items": ["{x}", "{n}"]}}', "a|{x}|b", "value={x}&ok=1",
+        "Hi,\r\n\r\n{n}.\r\nMine is {x}\r\n-- {name}", '{{"items": ["{x}", "{n}"]}}', "a|{x}|b",
+        "value={x}&ok=1",
         "{n}, then {x}, then {n}", "you can reach {name} at {phone}", "mobile {phone} (evenings)",
         "Teléfono: {phone}", "paid with {card} 11/27 123", "social security number is {ssn}",
         "blocked {ip}, see the log", "IBAN:{iban} BIC COBADEFFXXX", "mailto:{email}?subject=hello",
@@ -42,9 +43,9 @@ _CLEAN_TEMPLATES = {
     ),
 }  # fmt: skip
 _REGIONS = (
-    "US", "US", "US", "CA", "GB", "GB", "DE", "DE", "FR", "ES", "IT", "NL", "BE", "CH", "AT", "SE", "NO", "DK",
-    "PL", "PT", "IE", "RU", "UA", "TR", "IL", "AE", "IN", "CN", "JP", "KR", "SG", "ID", "AU", "NZ", "BR", "MX",
-    "AR", "ZA", "NG", "KE", "EG",
+    "US", "US", "US", "CA", "GB", "GB", "DE", "DE", "FR", "ES", "IT", "NL", "BE", "CH", "AT", "SE", "NO",
+    "DK", "PL", "PT", "IE", "RU", "UA", "TR", "IL", "AE", "IN", "CN", "JP", "KR", "SG", "ID", "AU",
+    "NZ", "BR", "MX", "AR", "ZA", "NG", "KE", "EG",
 )  # fmt: skip
 _BANKS = ("de_DE", "en_GB", "fr_FR", "es_ES", "it_IT", "nl_NL", "pl_PL", "pt_PT", "no_NO", "de_CH", "tr_TR")
 _NETWORKS = ("visa13", "visa16", "visa19", "mastercard", "amex", "discover", "diners", "jcb15", "jcb16")
@@ -52,9 +53,9 @@ _MOMENTS = (
     "%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d-%m-%y", "%Y%m%d", "%Y-%m-%dT%H:%M:%S+02:00", "%d.%m.%Y %H:%M",
     "%Y-%m-%d %H:%M:%S.%f", "%H:%M:%S", "%d %m %Y", "%Y%m%d%H%M%S", "%d.%m.%Y %H.%M", "%H:%M-%H:%M",
 )  # fmt: skip
-# In these, # is a digit, % a digit other than 0, and ? a capital letter.
+# In these, # is a digit, % a digit other than 0, ? a capital letter, and ~ the sign #.
 _CODES = (
-    "order %#######", "order no. %#########", "Order #%##-#######-#######", "order %###############",
+    "order %#######", "order no. %#########", "Order ~%##-#######-#######", "order %###############",
     "ORD-2025-######", "invoice 2026/#####", "Invoice no: 0#########", "INV-###-###-####", "PO %###-####",
     "tracking 1Z###??###########", "tracking 94## #### #### #### #### ##", "parcel ??#########DE",
     "shipment %###########", "ticket %#####", "SKU ###-##-####", "%#########", "000#######", "ZIP #####-####",
@@ -119,7 +120,9 @@ class _Writer:
         return self._pick(["", "", " ", " ", "-", ".", "\u00a0"]).join(groups)
 
     def _iban(self) -> str:
-        iban = self._pick(["", "", " ", " ", "-", "\u00a0"]).join(_fours(self._fakers[self._pick(_BANKS)].iban()))
+        iban = self._pick(["", "", " ", " ", "-", "\u00a0"]).join(
+            _fours(self._fakers[self._pick(_BANKS)].iban())
+        )
         return iban.lower() if self._random.random() < 0.2 else iban
 
     def _ssn(self) -> str:
@@ -156,9 +159,8 @@ class _Writer:
         return self._pick(["${}", "{} EUR", "€ {}", "total {}", "{}", "-{}", "+{}"]).format(amount)
 
     def _code(self) -> str:
-        code = self._pick(_CODES)
-        head, kept, rest = code.partition("Order #") if code.startswith("Order #") else ("", "", code)
-        return head + kept + self._fake.bothify(rest, letters="ABCDEFGHJKLMNPRSTUVWXYZ")
+        choices = {"#": "0123456789", "%": "123456789", "?": "ABCDEFGHJKLMNPRSTUVWXYZ", "~": "#"}
+        return "".join(self._pick(choices.get(each, each)) for each in self._pick(_CODES))
 
     def _machine_id(self) -> str:
         return self._pick(

@@ -44,6 +44,18 @@ def program(name: str, package: str) -> Path:
     return own
 
 
+def install_spacy_model() -> None:
+    if not spacy_model() and shutil.which("micromamba"):
+        create = ["micromamba", "create", "--yes", "--quiet", "--no-deps", "--prefix", str(FOLDER / "spacy")]
+        source = ["--override-channels", "--channel", "conda-forge", "spacy-model-en_core_web_sm"]
+        subprocess.run([*create, *source], check=True)
+
+
+def spacy_model() -> Path | None:
+    """The folder of the model that Presidio's tests use."""
+    return next((FOLDER / "spacy").glob("**/en_core_web_sm/en_core_web_sm-*"), None)
+
+
 def start_postgres(data: Path) -> Facts:
     server, port, password = program("postgres", "postgresql"), _free_port(), secrets.token_hex(12)
     (data / "password").write_text(password)
@@ -93,6 +105,7 @@ SERVERS: dict[str, Callable[[Path], Facts]] = {"postgres": start_postgres, "s3":
 
 def start() -> None:
     FOLDER.mkdir(exist_ok=True)
+    install_spacy_model()
     servers = running()
     for name, start_server in SERVERS.items():
         if name not in servers:

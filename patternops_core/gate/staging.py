@@ -82,12 +82,16 @@ def _masked(attempt: Attempt, typed: Typed, name: str, mask: str) -> exp.Expr:
     return as_json(scrubbed) if typed.columns[name].type == "json" else scrubbed
 
 
-def _scan(attempt: Attempt, typed: Typed, rules: Sequence[Rule], extras: Mapping[str, exp.Expr], wanted: exp.Expr) -> exp.Query:
+def _scan(
+    attempt: Attempt, typed: Typed, rules: Sequence[Rule], extras: Mapping[str, exp.Expr], wanted: exp.Expr
+) -> exp.Query:
     values = [column(SOURCE), *(named(value, name) for name, value in extras.items())]
     texts = {}
     for name, each in typed.columns.items():
         if each.stored:
-            values.append(named(_masked(attempt, typed, name, each.mask), name) if each.mask else column(name))
+            values.append(
+                named(_masked(attempt, typed, name, each.mask), name) if each.mask else column(name)
+            )
         if each.converted and not each.mask:
             texts[f"_held_{name}"] = typed.source_text(name)
     values += [named(rule.broken, flag(rule.name).name) for rule in rules]

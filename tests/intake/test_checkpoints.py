@@ -115,3 +115,11 @@ def test_slices_give_what_one_scan_gives(tmp_path_factory, files):
         )
 
     assert outcomes[0] == outcomes[1]
+
+
+def test_slices_are_not_resumed_under_other_scrub_patterns(project, load):
+    project.write("patternops.yaml", "profiles: {dev: {scrub: {patterns: {badge: 'B[0-9]+'}}}}")
+
+    project.complete()
+
+    assert load.files == set("abcd")

@@ -8,6 +8,7 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
+from duckdb.func import PythonUDFType
 from sqlglot import exp
 
 from patternops_core.contracts.backend import STORED, Change, FileStore, Ledger, Snapshot, TypedValues
@@ -46,7 +47,7 @@ class DuckDBBackend:
     def define(self, function: Callable[[pa.Array], pa.Array]) -> str:
         name = next(self._names)
         with self._errors():
-            self._connection.create_function(name, function, ["VARCHAR"], "VARCHAR", type="arrow")
+            self._connection.create_function(name, function, ["VARCHAR"], "VARCHAR", type=PythonUDFType.ARROW)
         return name
 
     def read(self, snapshot: Snapshot, since: int = 0) -> Relation:

@@ -42,7 +42,9 @@ class PresidioScrubber:
         self._language = model.lang or "xx"
         self._entities = [kind.upper() for kind in options.kinds]
         # Presidio's own loader downloads a model that it does not find.
-        self._engine = SpacyNlpEngine(ner_model_configuration=_configuration(model.pipe_labels.get("ner", [])))
+        self._engine = SpacyNlpEngine(
+            ner_model_configuration=_configuration(model.pipe_labels.get("ner", []))
+        )
         self._engine.nlp = {self._language: model}
         self._recognizer = SpacyRecognizer(supported_language=self._language)
         self._lock = threading.Lock()
@@ -58,7 +60,9 @@ class PresidioScrubber:
         pieces = {text: _PIECE.findall(text) for text in values if text}
         with self._lock:
             done = self._settled([piece for each in pieces.values() for piece in each])
-        return pa.array([text and "".join(map(done.__getitem__, pieces[text])) for text in values], pa.string())
+        return pa.array(
+            [text and "".join(map(done.__getitem__, pieces[text])) for text in values], pa.string()
+        )
 
     def _settled(self, texts: Sequence[str]) -> dict[str, str]:
         """A replacement can make the model see another name, so a changed text is read again."""
@@ -86,5 +90,6 @@ def _configuration(labels: Sequence[str]) -> NerModelConfiguration:
     """Presidio logs a warning for each find whose label it was not told about."""
     kinds = {"PERSON": "PERSON", "PER": "PERSON", "GPE": "LOCATION", "LOC": "LOCATION", "FAC": "LOCATION"}
     return NerModelConfiguration(
-        model_to_presidio_entity_mapping=kinds, labels_to_ignore=[each for each in labels if each not in kinds]
+        model_to_presidio_entity_mapping=kinds,
+        labels_to_ignore=[each for each in labels if each not in kinds],
     )

@@ -4,7 +4,7 @@ from sqlglot import exp
 
 from patternops_core.sql.build import fill
 from patternops_core.sql.scrub.context import CARD_WORD, DASH, LABEL, ORDER_WORD, SPACE
-from patternops_core.sql.scrub.rewriting import Detector, either, let
+from patternops_core.sql.scrub.rewriting import either, judged, let
 
 _IBAN_COUNTRIES = {
     15: "NO",
@@ -36,30 +36,26 @@ def _without_separators(others: str) -> exp.Expr:
     return fill("regexp_replace(_match, $others, '', 'g')", others=rf"\\u\w{{4}}|{others}")
 
 
-# The country fixes the length, so the word after an IBAN is never taken for its last group.
-IBAN = Detector(
-    r"(?:\b[A-Za-z]{2}|\b[A-Z]{2} |IBAN[A-Z]{2})\d\d[^,;]{11}",
-    r"(?:\b|\bIBAN)"
-    + either(
-        *(
-            rf"(?:(?i:{countries})|(?:{countries}) )\d\d(?:{_SEPARATOR}?[[:alnum:]]){{{length - 4}}}"
-            for length, countries in _IBAN_COUNTRIES.items()
-        )
+IBAN_SIGN = r"(?:\b[A-Za-z]{2}|\b[A-Z]{2} |IBAN[A-Z]{2})\d\d[^,;]{11}"
+
+
+def without_ibans(text: exp.Expr) -> exp.Expr:
+    # The country fixes the length, so the word after an IBAN is never taken for its last group.
+    shapes = (
+        rf"(?:(?i:{countries})|(?:{countries}) )\d\d(?:{_SEPARATOR}?[[:alnum:]]){{{length - 4}}}"
+        for length, countries in _IBAN_COUNTRIES.items()
     )
-    + r"\b",
-    let(
-        exp.column("_iban"),
-        fill("upper($plain)", plain=_without_separators("^IBAN|[^[:alnum:]]")),
-        fill(
-            """case when list_reduce(
-                   list_transform(string_split(substring(_iban, 5) || left(_iban, 4), ''),
-                                  lambda _c: ascii(_c) - case when _c < 'A' then 48 else 55 end),
-                   lambda _rest, _value: (_rest * case when _value < 10 then 10 else 100 end + _value) % 97
-               ) = 1 then case when starts_with(_match, 'IBAN') then 'IBAN[IBAN]' else '[IBAN]' end
-               else _match end"""
-        ),
-    ),
-)
+    verdict = fill(
+        """case when list_reduce(
+               list_transform(string_split(substring(_iban, 5) || left(_iban, 4), ''),
+                              lambda _c: ascii(_c) - case when _c < 'A' then 48 else 55 end),
+               lambda _rest, _value: (_rest * case when _value < 10 then 10 else 100 end + _value) % 97
+           ) = 1 then case when starts_with(_match, 'IBAN') then 'IBAN[IBAN]' else '[IBAN]' end
+           else _match end"""
+    )
+    plain = fill("upper($plain)", plain=_without_separators("^IBAN|[^[:alnum:]]"))
+    return judged(text, let("_iban", plain, verdict), among=rf"\b(?:IBAN)?{either(*shapes)}\b")
+
 
 _ISSUED = either(
     r"[456]\d{12,18}",  # Visa, Mastercard, Maestro, Discover, UnionPay
@@ -84,7 +80,7 @@ GROUPED_CARD = either(
     _grouped("4", "4", "4", "1,7"),
     _grouped("4", "4", "4,5"),
     _grouped("4", "3", "3", "3"),
-    _grouped("6", "13"),
+    rf"62\d{{4}}{SPACE}\d{{13}}",
 )
 _CARD = either(r"\d{12,19}", GROUPED_CARD)
 _USPS_TRACKING = rf"\b9[2-5]\d\d(?:{SPACE}\d{{4}}){{4,}}"
@@ -103,48 +99,38 @@ def _is_card(digits: exp.Expr) -> exp.Expr:
     )
 
 
-CARD = Detector(
-    rf"\d{{12}}|\d{{4}}{_SEPARATOR}\d{{3,6}}{_SEPARATOR}\d{{3}}",
-    either(
+def without_cards(text: exp.Expr) -> exp.Expr:
+    among = either(
         LABEL,
         IBAN_LIKE,
         _USPS_TRACKING,
         rf"{ORDER_WORD}\d{{12,}}",
-        rf"(?:{CARD_WORD}|\b){_CARD}\b(?:\.\d\d\b)?",
+        r"\b\d{12,19}\.\d\d\b",
+        rf"(?:{CARD_WORD}|\b){_CARD}\b",
         r"\+\d+",
         r"\b\d+(?:[-.]\w+)+",  # A fraction, a date or a longer code
-    ),
-    fill(
-        "case when regexp_full_match(_match, $card) then $checked else _match end",
-        card=f"(?:{CARD_WORD})?{_CARD}",
-        # A short group after sixteen digits is the end of the card, or else what follows it.
-        checked=let(
-            _DIGITS,
-            _without_separators(r"\D"),
-            fill(
-                """case when length(_digits) = 19 and $whole then regexp_replace(_match, $all, '[CARD]')
-                        when length(_digits) > 16 and regexp_matches(_match, $sixteen) and $first_sixteen
-                            then regexp_replace(_match, $sixteen, '[CARD]')
-                        when $whole then regexp_replace(_match, $all, '[CARD]')
-                        else _match end""",
-                whole=_is_card(_DIGITS),
-                first_sixteen=_is_card(fill("left(_digits, 16)")),
-                all=rf"{_CARD}$",
-                sixteen=_SIXTEEN,
-            ),
-        ),
-    ),
-)
+    )
+    # A short group after sixteen digits is the end of the card, or else what follows it.
+    verdict = fill(
+        """case when length(_digits) > 16 and regexp_matches(_match, $sixteen) and $first_sixteen
+                 and not (length(_digits) = 19 and $whole) then regexp_replace(_match, $sixteen, '[CARD]')
+                when $whole then regexp_replace(_match, $all, '[CARD]')
+                else _match end""",
+        whole=_is_card(_DIGITS),
+        first_sixteen=_is_card(fill("left(_digits, 16)")),
+        all=r"(?s)\d{4}.*",
+        sixteen=r"(?s)\d{4}(?:\D.*?\d{4}){3}\b",
+    )
+    verdict = let("_digits", _without_separators(r"\D"), verdict)
+    return _without_cards_after_numbers(judged(text, verdict, among=among, shape=f"(?:{CARD_WORD})?{_CARD}"))
 
-# CARD takes groups four at a time, so it misses a card that follows a number of four digits.
-CARD_AFTER_NUMBER = Detector(
-    rf"\d{{4}}{SPACE}{_SIXTEEN}",
-    either(IBAN_LIKE, _USPS_TRACKING, rf"\b\d{{4}}{SPACE}{_SIXTEEN}\b"),
-    fill(
-        """case when regexp_full_match(_match, $five_groups) and not starts_with(_match, '9') and $is_card
-                then regexp_replace(_match, $last_four, '[CARD]') else _match end""",
-        five_groups=rf"\d{{4}}{SPACE}{_SIXTEEN}",
+
+def _without_cards_after_numbers(text: exp.Expr) -> exp.Expr:
+    """Groups are taken four at a time, which misses a card that follows a number of four digits."""
+    verdict = fill(
+        """case when regexp_matches(_match, '^[0-8]') and $is_card
+                then regexp_extract(_match, $first_group) || '[CARD]' else _match end""",
         is_card=_is_card(fill("right($digits, 16)", digits=_without_separators(r"\D"))),
-        last_four=f"{_SIXTEEN}$",
-    ),
-)
+        first_group=rf"^\d+{SPACE}",
+    )
+    return judged(text, verdict, among=either(IBAN_LIKE, _USPS_TRACKING, rf"\b\d{{4}}{SPACE}{_SIXTEEN}\b"))

@@ -11,9 +11,11 @@ DATE = either(
     r"(?:19|20)\d\d[-./][01]?\d[-./][0-3]?\d",
     r"[0-3]?\d[-./][0-3]?\d[-./](?:19|20)\d\d",
 )
-CURRENCY = either("[$€£¥₹₽]", r"(?:EUR|USD|GBP|CHF|JPY|CNY|INR|PLN|SEK|NOK|DKK|CZK|RUB|kr|(?i:euros?))\b", "zł")
+CURRENCY = either(
+    "[$€£¥₹₽]", r"(?:EUR|USD|GBP|CHF|JPY|CNY|INR|PLN|SEK|NOK|DKK|CZK|RUB|kr|(?i:euros?))\b", "zł"
+)
 
-_GAP = either(SPACE, r"""[\t:=#."'_(°º№\x{ff1a}-]""") + "{0,4}"
+_GAP = either(SPACE, r"""[\t:=#."'_°º№\x{ff1a}-]""") + "{0,4}"
 _NUMBER = r"numbers?|num|nummer|n[uú]m[eé]ro|nr|no|n|id|code|is|was"
 
 
@@ -43,7 +45,9 @@ VERSION_WORD = after_word(
     _whole("versions?|ver|v|release|build|firmware|revision|section|chapter|clause|(?:up|down)graded?"),
     "is|to|from",
 )
-CARD_WORD = after_word(_whole("(?:credit|debit|master)?_?card|cc|pan|visa|amex|maestro|(?:kredit)?karten?|carte|tarjeta"))
+CARD_WORD = after_word(
+    _whole("(?:credit|debit|master)?_?card|cc|pan|visa|amex|maestro|(?:kredit)?karten?|carte|tarjeta")
+)
 SSN_WORD = after_word(_whole("ssn|ss#|itin|social[ _]?security"))
 PHONE_WORD = after_word(
     either(

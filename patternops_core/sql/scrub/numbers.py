@@ -1,18 +1,18 @@
 """SSNs and phone numbers: the kinds that only their layout, or a word before them, gives away."""
 
-from patternops_core.sql.build import fill
+from sqlglot import exp
+
 from patternops_core.sql.scrub.accounts import IBAN_LIKE
 from patternops_core.sql.scrub.context import (
     CURRENCY,
     DASH,
     DATE,
-    LABEL,
     PHONE_WORD,
     REFERENCE_WORD,
     SPACE,
     SSN_WORD,
 )
-from patternops_core.sql.scrub.rewriting import Detector, either
+from patternops_core.sql.scrub.rewriting import AS_PHONE, AS_REFERENCE, AS_SSN, either, labelled, marked
 
 _SEPARATOR = either(SPACE, DASH, r"\.")
 _AFTER_AREA = either(" [-/] ", _SEPARATOR, "/")
@@ -29,7 +29,9 @@ def _digits(fewest: int, most: int) -> str:
 
 
 _SSN = _layout(r"\d{3}", r"\d\d", r"\d{4}")
-_NEVER_ISSUED = r"^(?:000|666|9)|^\d{3}\D+00|0000$"
+_NEVER_ISSUED = either(
+    _layout("(?:000|666|9..)", "..", "...."), _layout("...", "00", "...."), _layout("...", "..", "0000")
+)
 _NAMED_SSN = rf"\d{{3}}{_SEPARATOR}?\d\d{_SEPARATOR}?\d{{4}}"
 
 _PLUS = either(r"\+ ?", r"\x{ff0b}")
@@ -49,6 +51,7 @@ _INTERNATIONAL = either(
 _NATIONAL = either(
     rf"(?:\b[18]{_SEPARATOR}?)?\(\d{{3}}\){_SEPARATOR}?{_digits(7, 7)}",
     rf"\(\d{{2,5}}\){_SEPARATOR}?(?:\d{{3,5}}{_SEPARATOR}\d{{4}}|{_digits(6, 9)})",
+    rf"\(0\d{{2,4}}\){_SEPARATOR}?\d{{5}}",
     rf"\b(?:1{_SEPARATOR})?\d{{3}}{_AFTER_AREA}\d{{3}}{_SEPARATOR}\d{{4}}",  # North America
     r"\b" + _layout(r"0[1-9]", *[r"\d\d"] * 4),  # France
     # A trunk 0 and an area code: most of Europe, Africa, Asia and Oceania
@@ -69,52 +72,73 @@ _NATIONAL = either(
     rf"\b[49]\d\d{SPACE}\d\d{SPACE}\d{{3}}",  # Norway
 )
 _END = r"(?:x\d{1,6})?\b"
-_NAMED_PHONE = either(_INTERNATIONAL, _NATIONAL, _digits(7, 13))
+_AMOUNT_ENDS = either(r",\d\d?\b", f"{SPACE}?{CURRENCY}")
 # Makes the match too long to be a find: it was the start of a longer code, or an amount.
-_GOES_ON = either(r"(?:[-.]\d\w*)+", r",\d\d?\b", f"{SPACE}?{CURRENCY}", "")
-
-_THOUSANDS = either(rf"(?:{SPACE}\d{{3}})+", r"(?:\.\d{3})+")
-_NO_PHONE = either(
-    rf"\+\d{{1,3}}\.\d{{1,7}}|\+\d+\.\d\d?|\+\d{{1,9}}|\+\d{_THOUSANDS}",  # Signed numbers
+_GOES_ON = either(r"(?:[-.]\d\w*)+", _AMOUNT_ENDS, "")
+_SIGNED_NUMBER = either(
+    r"\+\d{1,3}\.\d{1,7}|\+\d+\.\d\d?|\+\d{1,9}",
+    rf"\+\d(?:(?:{SPACE}|\.)\d{{3}})+",
     rf"\+\d{{1,3}}(?:(?:{SPACE}|\.)\d{{3}}){{2}}",
-    rf"\d{{3}}{SPACE}\d{{3}}{SPACE}000",
-    r"\D*(?:\d+\.\d\d|(?:19|20)\d\d[01]\d[0-3]\d)",
-    rf"\D*{DATE}",
 )
+NUMBER_SIGN = r"\d(?:[^\dA-Za-z:,]{0,3}\d){6}"
 
-NUMBERS = Detector(
-    r"\d(?:[^\dA-Za-z:,]{0,3}\d|\\u\w{4}){6}",
-    either(
-        LABEL,
-        IBAN_LIKE,
-        rf"{SSN_WORD}{_NAMED_SSN}\b",
-        rf"{PHONE_WORD}{_NAMED_PHONE}{_END}{_GOES_ON}",
-        rf"(?:{REFERENCE_WORD}|#|[$€£¥₹] ?|\b[A-Z]{{2,}}[-/])(?:{_SSN}|{_NATIONAL})\b{_GOES_ON}",
-        rf"\b{DATE}\b",
-        r"\b[0-3]\d [01]\d (?:19|20)\d\d\b",
-        rf"{_INTERNATIONAL}{_END}(?:,\d\d\b|{SPACE}?{CURRENCY})?",
-        rf"\b{_SSN}\b{_GOES_ON}",
-        rf"\b\d{{4}}(?:{SPACE}\d{{4}}){{2,}}(?:{SPACE}\d{{1,3}})?\b",  # Grouped like a card
-        rf"{_NATIONAL}{_END}{_GOES_ON}",
-        # Any other number is matched whole, so that no find starts in the middle of it.
-        rf"\b\d{{4}}{SPACE}\d{{6}}{SPACE}\d{{4,5}}\b",
-        rf"\b\d{{1,3}}(?:(?:{SPACE}|[,'])\d{{3}}){{2,}}(?:[.,]\d\d)?\b",
-        r"\b\d\d?(?::\d\d)+(?:\.\d+)?\b",
-        r"\b\d+,\d\d\b",
-        r"\b[A-Za-z]*\d\w*(?:[-.]\w+)*",
-    ),
-    fill(
-        """case when length(_match) < 8 then _match
-                when regexp_full_match(_match, $ssn) and not regexp_matches(_match, $never_issued) then '[SSN]'
-                when regexp_full_match(_match, $named_ssn) then regexp_replace(_match, $number, '[SSN]')
-                when regexp_full_match(_match, $phone) and not regexp_full_match(_match, $no_phone)
-                    then regexp_replace(_match, $number, '[PHONE]')
-                else _match end""",
-        ssn=_SSN,
-        never_issued=_NEVER_ISSUED,
-        named_ssn=SSN_WORD + _NAMED_SSN,
-        phone=either(_INTERNATIONAL, _NATIONAL, PHONE_WORD + _NAMED_PHONE) + _END,
-        no_phone=_NO_PHONE,
-        number=rf"(?:\([+\d]\d*\)|{_PLUS}|\d)[^\\]*(?:\\u.*)?$",
-    ),
+# Whole, so that no phone number is found inside one.
+_OTHER_NUMBERS = either(
+    IBAN_LIKE,
+    rf"\b{DATE}\b",
+    rf"\b[0-3]\d[-./][0-3]\d[-./]\d\d{SPACE}",
+    r"\b[0-3]\d [01]\d (?:19|20)\d\d\b",
+    rf"\b\d{{4}}(?:{SPACE}\d{{4}}){{2,}}(?:{SPACE}\d{{1,3}})?\b",
+    rf"\b\d{{4}}{SPACE}\d{{6}}{SPACE}\d{{4,5}}\b",
 )
+_ANY_NUMBER = either(
+    rf"\b\d{{1,3}}(?:(?:{SPACE}|[,'])\d{{3}}){{2,}}(?:[.,]\d\d)?\b",
+    r"\b\d\d?(?::\d\d)+(?:\.\d+)?\b",
+    r"\b\d+,\d\d\b",
+    r"\b[A-Za-z]*\d\w*(?:[-.]\w+)*",
+)
+_IN_THOUSANDS = rf"\d{{3}}(?:{SPACE}\d{{3}}){{2}}"
+
+_NAMING_WORDS = {AS_PHONE: PHONE_WORD, AS_SSN: rf"{SSN_WORD}\(?", AS_REFERENCE: REFERENCE_WORD}
+
+
+def without_numbers(text: exp.Expr) -> exp.Expr:
+    # These could be one pattern, but it would outgrow RE2's fast automaton and run a hundred times slower.
+    for mark, words in _NAMING_WORDS.items():
+        text = marked(text, words, after=mark)
+    return _without_national(_without_named(_without_ssns(_without_international(text))))
+
+
+def _without_international(text: exp.Expr) -> exp.Expr:
+    among = either(
+        rf"(?:{AS_PHONE})?{_INTERNATIONAL}{_END}{_AMOUNT_ENDS}?",
+        rf"(?:\d{_SEPARATOR}|\w[-/]|{AS_REFERENCE})(?:00|011 )",
+    )
+    return labelled(
+        text, "phone", among=among, shape=f"(?:{AS_PHONE})?{_INTERNATIONAL}{_END}", unless=_SIGNED_NUMBER
+    )
+
+
+def _without_ssns(text: exp.Expr) -> exp.Expr:
+    named = rf"{AS_SSN}{_NAMED_SSN}\b"
+    among = either(named, rf"(?:{AS_REFERENCE}|\b[A-Z]{{2,}}[-/]|\d[-.]|\b){_SSN}\b{_GOES_ON}")
+    return labelled(text, "ssn", among=among, shape=either(named, _SSN), unless=_NEVER_ISSUED)
+
+
+def _without_named(text: exp.Expr) -> exp.Expr:
+    shape = AS_PHONE + either(_NATIONAL, _digits(7, 13)) + _END
+    unless = AS_PHONE + either(r"\d+\.\d\d", r"(?:19|20)\d\d[01]\d[0-3]\d", DATE)
+    return labelled(text, "phone", among=shape + _GOES_ON, shape=shape, unless=unless)
+
+
+def _without_national(text: exp.Expr) -> exp.Expr:
+    among = either(
+        _OTHER_NUMBERS,
+        rf"[-+]{_IN_THOUSANDS}\b",
+        rf"(?:{AS_REFERENCE}|#|[$€£¥₹] ?|\b[A-Z]{{2,}}[-/])?{_NATIONAL}{_END}{_GOES_ON}",
+        _ANY_NUMBER,
+    )
+    unless = either(
+        rf"\d{{3}}{SPACE}\d{{3}}{SPACE}000", r"0\d{4}-\d{4}", r"[0-3]\d [01]\d (?:19|20)\d\d", DATE
+    )
+    return labelled(text, "phone", among=among, shape=_NATIONAL + _END, unless=unless)

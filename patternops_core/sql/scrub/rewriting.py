@@ -1,10 +1,11 @@
-"""Replaces those matches of a pattern that pass a test, which `regexp_replace` alone cannot do.
+"""Replaces those matches of a pattern that pass a test, which one `regexp_replace` cannot do.
 
 RE2 runs in linear time because it has no look-around. So a detector's pattern also matches what surrounds
-or resembles a find, such as `order 123-45-6789`, and its verdict hands such a match back unchanged.
-"""
+or resembles a find, such as `INV-123-45-6789`. Each match is put between marks, and then judged whole.
 
-from dataclasses import dataclass
+Each function here takes over the tree that it is given. Large patterns stay out of lambdas, where DuckDB
+compiles them again for every 2,048 rows.
+"""
 
 from sqlglot import exp
 
@@ -12,53 +13,13 @@ from patternops_core.sql.build import fill
 
 # Marks are two characters, of which the first is escaped in the text, so no text can hold one.
 _LEAD = "\x01"
-_ESCAPED = f"{_LEAD}\x02"
-_CUT = f"{_LEAD}\x03"
+_ESCAPED, _CUT, _OPEN, _CLOSE = (_LEAD + second for second in "\x02\x03\x0e\x0f")
 FENCE = f"{_LEAD}\x04"
-"""Put into the text where no find may cross. It is taken out again."""
+"""Put into the text where no find may cross."""
+AS_PHONE, AS_SSN, AS_REFERENCE = (_LEAD + second for second in "\x05\x06\x07")
+"""Put after a word that says what the next number is."""
 
-TEXT = exp.column("_text")
-MATCH = exp.column("_match")
-
-
-@dataclass(frozen=True)
-class Detector:
-    needs: str
-    """A quick pattern. A text without it is passed over."""
-    pattern: str
-    verdict: exp.Expr
-    """What MATCH becomes."""
-
-
-def let(name: exp.Column, value: exp.Expr, body: exp.Expr) -> exp.Expr:
-    """`body`, in which `name` stands for a value that is computed once. Both trees are taken over."""
-    function = exp.Lambda(this=body, expressions=[name.this.copy()], colon=True)
-    each = exp.Anonymous(this="list_transform", expressions=[exp.Array(expressions=[value]), function])
-    return exp.Anonymous(this="list_extract", expressions=[each, exp.convert(1)])
-
-
-def rewritten(text: exp.Expr, detector: Detector) -> exp.Expr:
-    """`text` has been through `escaped`."""
-    body = fill(
-        """case when regexp_matches(_text, $needs) then array_to_string(list_transform(
-                    string_split(regexp_replace(_text, $pattern, $cut_out, 'g'), $cut),
-                    lambda _match, _place: case when _place % 2 = 1 then _match else $verdict end), '')
-                else _text end""",
-        needs=detector.needs,
-        pattern=detector.pattern,
-        cut_out=rf"{_CUT}\0{_CUT}",
-        cut=_CUT,
-        verdict=detector.verdict,
-    )
-    return let(TEXT, text, body)
-
-
-def escaped(text: exp.Expr) -> exp.Expr:
-    return _replaced(text.copy(), _LEAD, _ESCAPED)
-
-
-def restored(text: exp.Expr) -> exp.Expr:
-    return _replaced(_replaced(text, FENCE, ""), _ESCAPED, _LEAD)
+_BRACKETS = rf"{_LEAD}[\x0e\x0f]"
 
 
 def either(*patterns: str) -> str:
@@ -70,5 +31,57 @@ def label(kind: str) -> str:
     return f"[{kind.upper()}]"
 
 
-def _replaced(text: exp.Expr, old: str, new: str) -> exp.Expr:
-    return exp.Anonymous(this="replace", expressions=[text, exp.convert(old), exp.convert(new)])
+def escaped(text: exp.Expr) -> exp.Expr:
+    return _call("replace", text, _LEAD, _ESCAPED)
+
+
+def restored(text: exp.Expr) -> exp.Expr:
+    """Without its marks."""
+    return _call("replace", substituted(text, rf"{_LEAD}[\x04-\x07]", ""), _ESCAPED, _LEAD)
+
+
+def substituted(text: exp.Expr, pattern: str, new: str) -> exp.Expr:
+    return _call("regexp_replace", text, pattern, new, "g")
+
+
+def marked(text: exp.Expr, pattern: str, *, before: str = "", after: str = "") -> exp.Expr:
+    return substituted(text, pattern, rf"{before}\0{after}")
+
+
+def labelled(text: exp.Expr, kind: str, *, among: str, shape: str, unless: str | None = None) -> exp.Expr:
+    """Of the matches of `among`, replaces those that are wholly `shape`, and not wholly `unless`."""
+    text = marked(text, among, before=_OPEN, after=_CLOSE * 2)
+    if unless:
+        text = marked(text, f"{_OPEN}(?:{unless}){_CLOSE}", after=_OPEN)
+    return substituted(substituted(text, f"{_OPEN}(?:{shape}){_CLOSE * 2}", label(kind)), _BRACKETS, "")
+
+
+def judged(text: exp.Expr, verdict: exp.Expr, *, among: str, shape: str | None = None) -> exp.Expr:
+    """Replaces the matches of `among` that are wholly `shape` by `verdict`, which calls each `_match`."""
+    if shape:
+        text = marked(text, among, before=_OPEN, after=_CLOSE)
+        text = substituted(
+            marked(text, f"{_OPEN}(?:{shape}){_CLOSE}", before=_CUT, after=_CUT), _BRACKETS, ""
+        )
+    else:
+        text = marked(text, among, before=_CUT, after=_CUT)
+    joined = fill(
+        """case when contains(_text, $cut) then list_aggregate(
+                    list_transform(string_split(_text, $cut), lambda _match, _place:
+                        case when _place % 2 = 1 then _match else $verdict end),
+                    'string_agg', '')
+                else _text end""",
+        cut=_CUT,
+        verdict=verdict,
+    )
+    return let("_text", text, joined)
+
+
+def let(name: str, value: exp.Expr, body: exp.Expr) -> exp.Expr:
+    """`body`, in which `name` stands for a value that is computed once."""
+    function = exp.Lambda(this=body, expressions=[exp.to_identifier(name)], colon=True)
+    return _call("list_extract", _call("list_transform", exp.Array(expressions=[value]), function), 1)
+
+
+def _call(function: str, *arguments: exp.Expr | str | int) -> exp.Expr:
+    return exp.Anonymous(this=function, expressions=[exp.convert(each) for each in arguments])
