@@ -26,9 +26,13 @@ _IBAN_COUNTRIES = {
     32: "LC",
     33: "RU",
 }
-_SEPARATOR = either(SPACE, DASH, r"[.\t]", r"\r?\n", "  ", " - ")
+_BLANK = either(SPACE, r"\t", r"\r?\n", "  ")
+_SEPARATORS = (_BLANK, either(DASH, " - "), r"\.")
+_SEPARATOR = either(*_SEPARATORS)
 _IBAN_START = rf"\b(?i:{'|'.join(_IBAN_COUNTRIES.values())})\d\d"
-IBAN_LIKE = rf"{_IBAN_START}(?:{_SEPARATOR}?[[:alnum:]]{{4}}){_SEPARATOR}?(?:\d{{4}}{_SEPARATOR}?)+\w*"
+IBAN_LIKE = (
+    rf"{_IBAN_START}(?:{_SEPARATOR}?[[:alnum:]]{{4}})(?:{_SEPARATOR}\d{{4}})+(?:{_SEPARATOR}\d{{1,3}})?\b"
+)
 """The digits of a mistyped IBAN are neither a card nor a phone number."""
 
 
@@ -70,12 +74,13 @@ _DIGITS = exp.column("_digits")
 
 
 def _grouped(*lengths: str) -> str:
-    return _SEPARATOR.join(rf"\d{{{length}}}" for length in lengths)
+    """With one kind of separator throughout, which keeps the end of another number out of it."""
+    return either(*(separator.join(rf"\d{{{length}}}" for length in lengths) for separator in _SEPARATORS))
 
 
-_SIXTEEN = _grouped("4", "4", "4", "4")
+_SIXTEEN_OR_MORE = either(_grouped("4", "4", "4", "4", "1,3"), _grouped("4", "4", "4", "4"))
 GROUPED_CARD = either(
-    rf"{_SIXTEEN}(?:{_SEPARATOR}\d{{1,3}})?",
+    _SIXTEEN_OR_MORE,
     _grouped("4", "6", "4,5"),
     _grouped("4", "4", "4", "1,7"),
     _grouped("4", "4", "4,5"),
@@ -83,6 +88,7 @@ GROUPED_CARD = either(
     rf"62\d{{4}}{SPACE}\d{{13}}",
 )
 _CARD = either(r"\d{12,19}", GROUPED_CARD)
+_LONGER_NUMBER = r"\b\d+(?:[-.]\w+)+"  # A fraction, a date or a code
 _USPS_TRACKING = rf"\b9[2-5]\d\d(?:{SPACE}\d{{4}}){{4,}}"
 
 
@@ -108,9 +114,27 @@ def without_cards(text: exp.Expr) -> exp.Expr:
         r"\b\d{12,19}\.\d\d\b",
         rf"(?:{CARD_WORD}|\b){_CARD}\b",
         r"\+\d+",
-        r"\b\d+(?:[-.]\w+)+",  # A fraction, a date or a longer code
+        _LONGER_NUMBER,
     )
-    # A short group after sixteen digits is the end of the card, or else what follows it.
+    return judged(text, _card_verdict(), among=among, shape=f"(?:{CARD_WORD})?{_CARD}")
+
+
+def without_untidy_cards(text: exp.Expr) -> exp.Expr:
+    """Those with mixed separators, and those after a number whose end was taken for their first group."""
+    shape = either(rf"[0-8]\d{{3}}{SPACE}{_SIXTEEN_OR_MORE}", GROUPED_CARD, _SEPARATOR.join([r"\d{4}"] * 4))
+    before = fill(
+        "case when length($digits) > 19 then regexp_extract(_match, $group) else '' end",
+        digits=_without_separators(r"\D"),
+        group=rf"^\d+{SPACE}",
+    )
+    rest = let("_match", fill("substring(_match, length(_before) + 1)"), _card_verdict())
+    verdict = let("_before", before, fill("_before || $rest", rest=rest))
+    among = either(IBAN_LIKE, _USPS_TRACKING, rf"\b{shape}\b", _LONGER_NUMBER)
+    return judged(text, verdict, among=among, shape=shape)
+
+
+def _card_verdict() -> exp.Expr:
+    """A short group after sixteen digits is the end of the card, or else what follows it."""
     verdict = fill(
         """case when length(_digits) > 16 and regexp_matches(_match, $sixteen) and $first_sixteen
                  and not (length(_digits) = 19 and $whole) then regexp_replace(_match, $sixteen, '[CARD]')
@@ -121,16 +145,4 @@ def without_cards(text: exp.Expr) -> exp.Expr:
         all=r"(?s)\d{4}.*",
         sixteen=r"(?s)\d{4}(?:\D.*?\d{4}){3}\b",
     )
-    verdict = let("_digits", _without_separators(r"\D"), verdict)
-    return _without_cards_after_numbers(judged(text, verdict, among=among, shape=f"(?:{CARD_WORD})?{_CARD}"))
-
-
-def _without_cards_after_numbers(text: exp.Expr) -> exp.Expr:
-    """Groups are taken four at a time, which misses a card that follows a number of four digits."""
-    verdict = fill(
-        """case when regexp_matches(_match, '^[0-8]') and $is_card
-                then regexp_extract(_match, $first_group) || '[CARD]' else _match end""",
-        is_card=_is_card(fill("right($digits, 16)", digits=_without_separators(r"\D"))),
-        first_group=rf"^\d+{SPACE}",
-    )
-    return judged(text, verdict, among=either(IBAN_LIKE, _USPS_TRACKING, rf"\b\d{{4}}{SPACE}{_SIXTEEN}\b"))
+    return let("_digits", _without_separators(r"\D"), verdict)

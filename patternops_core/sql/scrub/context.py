@@ -15,13 +15,15 @@ CURRENCY = either(
     "[$€£¥₹₽]", r"(?:EUR|USD|GBP|CHF|JPY|CNY|INR|PLN|SEK|NOK|DKK|CZK|RUB|kr|(?i:euros?))\b", "zł"
 )
 
-_GAP = either(SPACE, r"""[\t:=#."'_°º№\x{ff1a}-]""") + "{0,4}"
+_GAP = either(SPACE, r"""[\s:=#."'_°º№\x{ff1a}-]""") + "{0,4}"
+# A word that keeps a number from being found must be in the same sentence, and on the same line.
+_CLOSE_GAP = either(r"[-_]", either(SPACE, r"""[:=#"'°º№]""") + "{0,4}")
 _NUMBER = r"numbers?|num|nummer|n[uú]m[eé]ro|nr|no|n|id|code|is|was"
 
 
-def after_word(words: str, fillers: str = _NUMBER) -> str:
-    """One of the words, and what may stand between it and its number. It holds no digit."""
-    return rf"(?i:{words})(?:{_GAP}(?i:{fillers})){{0,3}}{_GAP}"
+def after_word(words: str, fillers: str = _NUMBER, gap: str = _GAP) -> str:
+    """One of the words, and what may stand between it and its number."""
+    return rf"(?i:{words})(?:{gap}(?i:{fillers})\.?){{0,3}}{gap}"
 
 
 def _whole(words: str) -> str:
@@ -29,17 +31,18 @@ def _whole(words: str) -> str:
 
 
 _GOODS = (
-    "orders?|ord|invoice|inv|tracking|shipment|parcel|serial|sku|isbn(?:-1[03])?|ean|gtin|upc|imei|po"
+    r"orders?|ord\.?|invoice|inv\.?|tracking|shipment|parcel|serial|sku|isbn(?:-1[03])?|ean|gtin|upc|imei|po"
     "|bestell(?:ung)?|auftrags?|rechnungs?|sendungs?|commande|facture|pedido|factura|ordine|fattura"
 )
-ORDER_WORD = after_word(_whole(_GOODS))
+ORDER_WORD = after_word(_whole(_GOODS), gap=_CLOSE_GAP)
 """It outweighs even a card's checksum, which one number in ten passes by chance."""
 REFERENCE_WORD = after_word(
     _whole(
-        f"{_GOODS}|ref|reference|ticket|case|part|item|batch|lot|booking|transaction|txn|receipt|policy"
+        rf"{_GOODS}|ref\.?|reference|qty|ticket|case|part|item|batch|lot|booking|transaction|txn|receipt|policy"
         "|total|amount|sum|balance|price|revenue|betrag|summe|montant|importe|version|build"
     ),
     f"{_NUMBER}|of",
+    _CLOSE_GAP,
 )
 VERSION_WORD = after_word(
     _whole("versions?|ver|v|release|build|firmware|revision|section|chapter|clause|(?:up|down)graded?"),
@@ -54,7 +57,7 @@ PHONE_WORD = after_word(
         _whole(
             "(?:home|work|cell|mobile|tele)?phone|t[eé]l(?:[eé]phone|[eé]fono?|efone|efoon)?|tlf|ph|fax|cell"
             "|mob(?:ile?|iel)?|m[oó]vil|celular|cellulare|handy|portable|whatsapp|sms|hotline|landline"
-            "|call|dial|ring|text|reach(?:ed)?|contact"
+            "|(?:my|his|her) number|call|dial|ring|text|reach(?:ed)?|contact"
         ),
         "тел(?:ефон)?|电话|手机|電話|携帯|전화",
     ),

@@ -6,14 +6,31 @@ from collections.abc import Mapping
 from sqlglot import exp
 
 from patternops_core.sql.build import fill
-from patternops_core.sql.scrub.accounts import IBAN_SIGN, without_cards, without_ibans
+from patternops_core.sql.scrub.accounts import IBAN_SIGN, without_cards, without_ibans, without_untidy_cards
 from patternops_core.sql.scrub.addresses import AT, IP_SIGN, without_emails, without_ips
 from patternops_core.sql.scrub.context import DATE, LABEL
 from patternops_core.sql.scrub.numbers import NUMBER_SIGN, without_numbers
-from patternops_core.sql.scrub.rewriting import FENCE, either, escaped, judged, label, let, marked, restored
+from patternops_core.sql.scrub.rewriting import (
+    FENCE,
+    either,
+    escaped,
+    judged,
+    label,
+    let,
+    marked,
+    restored,
+    substituted,
+)
 
 KINDS = ("email", "card", "iban", "ssn", "phone", "ip")
-_MOMENT = either(DATE, r"[0-2]?\d:[0-5]\d", r"(?:0[1-9]|1[0-2])/(?:20)?[2-4]\d")
+_NO_GROUP = either(
+    DATE,
+    r"[0-2]?\d:[0-5]\d",
+    r"(?:0[1-9]|1[0-2])/(?:20)?[2-4]\d",
+    r"(?:[$€£¥₹]|EUR|USD|GBP|CHF) ?\d+",
+    r"\d{3}-\d\d-\d{4}",
+)
+"""What follows a number without being one more of its groups: a date, a time, an expiry, a price, an SSN."""
 
 
 def may_hold_a_find(text: exp.Expr, patterns: Mapping[str, str]) -> exp.Expr:
@@ -26,9 +43,12 @@ def scrubbed(text: exp.Expr, patterns: Mapping[str, str]) -> exp.Expr:
     """It reads one row at a time, and sorts, joins and groups nothing."""
     # The surest come first, so that a vaguer one cannot take a part of their finds.
     value = _without_own(without_emails(_with_escapes_fenced(escaped(text.copy()))), patterns)
-    # A date, a time or an expiry after a number is not one more of its groups.
-    value = marked(value, rf" {_MOMENT}(?:\b|T)", before=FENCE)
-    value = restored(without_numbers(without_cards(without_ips(without_ibans(value)))))
+    value = substituted(
+        value, rf"(\d)( {_NO_GROUP}(?:\b|T))|(\d{{4}})( \d{{3}}[-.]\d{{3}}[-.]\d{{4}})", rf"\1\3{FENCE}\2\4"
+    )
+    for without in (without_ips, without_ibans, without_cards, without_numbers, without_untidy_cards):
+        value = without(value)
+    value = restored(value)
     return exp.Case(ifs=[exp.If(this=may_hold_a_find(text, patterns), true=value)], default=text.copy())
 
 

@@ -41,7 +41,8 @@ _INTERNATIONAL = either(
     rf"{_PLUS}(?:1|7|44|52|90|91){_TRUNK}{_digits(10, 10)}",
     rf"{_PLUS}(?:27|31|33|34|41|48|61|351){_TRUNK}{_digits(9, 9)}",
     rf"{_PLUS}(?:45|47|65){_TRUNK}{_digits(8, 8)}",
-    rf"(?:{_PLUS}|\b00)[1-9]\d{{0,2}}{_SEPARATOR}?\(\d{{1,5}}\){_SEPARATOR}?{_digits(5, 11)}",
+    rf"(?:{_PLUS}|\b00)[1-9]\d{{0,2}}{_SEPARATOR}?\(\d{{1,5}}\){_SEPARATOR}?(?:\d{{2,4}} ?/ ?)?"
+    + _digits(5, 11),
     rf"\((?:\+|00)[1-9]\d{{0,2}}\){_SEPARATOR}?{_digits(7, 11)}",
     rf"{_PLUS}[1-9]\d{{0,2}}{_SEPARATOR}?\d{{1,4}}(?:/| [-/] ){_digits(6, 8)}",
     rf"{_PLUS}[1-9]{_SEPARATOR}?{_digits(7, 12)}",
@@ -69,6 +70,8 @@ _NATIONAL = either(
     r"\b" + _layout(r"[1-9]\d", r"\d{3}", r"\d\d", r"\d\d"),  # Spain, Poland
     rf"\b[5-9]\d\d(?:{SPACE}\d{{3}}{SPACE}|-\d{{3}}-)\d{{3}}",  # Spain, Poland, Portugal
     r"\b" + _layout(r"[2-9]\d", *[r"\d\d"] * 3),  # Denmark, Norway
+    rf"\b1[38]00{SPACE}\d{{3}}{SPACE}\d{{3}}",  # Australia
+    rf"\b0\d-\d\d{SPACE}\d\d{SPACE}\d\d",  # Sweden
     rf"\b[49]\d\d{SPACE}\d\d{SPACE}\d{{3}}",  # Norway
 )
 _END = r"(?:x\d{1,6})?\b"
