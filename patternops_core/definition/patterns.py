@@ -18,7 +18,11 @@ _PART = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _PORTABLE_GROUP = re.compile(r"\((?:\?(?:P<\w+>|[ims-]*[:)]))?")
-_ONLY_IN_RE2 = re.compile(r"\\[pPx]\{\^?\w+\}|\\p[A-Z]|\[:\w+:\]")
+_UNICODE_CLASSES = (
+    "L[lmotu]?|M[cen]?|N[dlo]?|P[cdefios]?|S[ckmo]?|Z[lps]?"
+    "|Arabic|Cyrillic|Devanagari|Greek|Han|Hangul|Hebrew|Hiragana|Katakana|Latin|Thai"
+)
+_ONLY_IN_RE2 = re.compile(rf"\\[pP](?:\{{\^?(?:{_UNICODE_CLASSES})\}}|[LMNPSZ])|\\x\{{[0-9A-Fa-f]{{1,5}}\}}")
 
 
 def _portable(pattern: str) -> str:
@@ -31,7 +35,7 @@ def _portable(pattern: str) -> str:
         )
     try:
         with warnings.catch_warnings(action="ignore"):
-            compiled = re.compile(_ONLY_IN_RE2.sub(r"\\w", pattern))
+            compiled = re.compile(_ONLY_IN_RE2.sub("a", pattern))
     except (re.error, RecursionError, OverflowError) as error:
         reason = error.msg if isinstance(error, re.error) else "it is too large"
         raise ValueError(f"this is not a valid regular expression ({reason}); mend it") from None

@@ -96,6 +96,7 @@ def test_a_project_adds_patterns_which_leave_earlier_finds_alone(project):
         (r"(a)\1", "back-references"),
         ("a++", "possessive"),
         ("E-[0-9", "not a valid regular expression"),
+        (r"\p{Letters}+", "not a valid regular expression"),
         ("(a{100}b){11}", "over 1000 times"),
         ("[0-9]*", "matches empty text"),
     ],

@@ -43,6 +43,7 @@ def scrubbed(text: exp.Expr, patterns: Mapping[str, str]) -> exp.Expr:
     """It reads one row at a time, and sorts, joins and groups nothing."""
     # The surest come first, so that a vaguer one cannot take a part of their finds.
     value = _without_own(without_emails(_with_escapes_fenced(escaped(text.copy()))), patterns)
+    # An American phone number is fenced off only after four digits, since it may follow its `+1`.
     value = substituted(
         value, rf"(\d)( {_NO_GROUP}(?:\b|T))|(\d{{4}})( \d{{3}}[-.]\d{{3}}[-.]\d{{4}})", rf"\1\3{FENCE}\2\4"
     )
