@@ -54,6 +54,8 @@ class Environment(Data):
     mask_key: str | None
     engine: Binding
     store: Binding
+    scrubber: Binding
+    scrub_patterns: dict[str, str]
     connections: dict[str, Binding]
     policies: tuple[Binding, ...] = ()
     samples: int = 0

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, ConfigDict, Field
 
 from patternops_core.definition.model import Model
+from patternops_core.definition.patterns import Pattern
 from patternops_core.definition.pipeline import FORMAT_VERSION
 from patternops_core.definition.scalars import CodeReference, Labels, Name, Names
 
@@ -79,6 +80,14 @@ class PolicyChoice(ProviderChoice):
     """What messages call it. Default: its type, numbered if there are several."""
 
 
+class Scrub(ProviderChoice):
+    """What finds personal data for the mask `scrub`."""
+
+    type: Name = "builtin"
+    patterns: dict[Name, Pattern] = {}
+    """More kinds, each with an RE2 expression. What `employee_id` finds becomes `[EMPLOYEE_ID]`."""
+
+
 class State(Model):
     url: Setting
     """The SQLAlchemy URL of the database that records runs."""
@@ -97,6 +106,7 @@ class Profile(Model):
     store: ProviderChoice | None = None
     state: State | None = None
     mask_key: Annotated[str, AfterValidator(_only_a_reference)] | None = None
+    scrub: Scrub | None = None
     connections: dict[Name, Connection] = {}
     policies: tuple[PolicyChoice, ...] = ()
     leave_out: Labels = ()

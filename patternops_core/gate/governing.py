@@ -1,4 +1,4 @@
-"""The one place where governance is asked: before a batch is committed, and before a row is published."""
+"""Where governance is asked: before a batch is committed, and before a row is published."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,9 @@ from patternops_core.contracts.governance import (
 from patternops_core.contracts.plan import Binding
 from patternops_core.contracts.results import Action, CheckResult, Counts, Decision, StoredColumn
 from patternops_core.definition.problems import printable
-from patternops_core.policy.governance import decide_governance, decide_publication
+from patternops_core.gate.staged import Staged
+from patternops_core.gate.undeclared import personal_looking
+from patternops_core.policy.governance import decide_governance, decide_publication, decide_undeclared
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,16 @@ def govern(attempt: Attempt, proposal: Proposal) -> None:
         attempt.record(decision)
         if decision.action is Action.DENY:
             raise GovernanceDenialError(decision.reason)
+
+
+def govern_undeclared(attempt: Attempt, staged: Staged) -> None:
+    """Asked of rows that enter the project, before any of them is written, even to a checkpoint."""
+    if kinds := personal_looking(attempt, staged):
+        decision = decide_undeclared(kinds, production=attempt.governance.production)
+        if decision.action is Action.DENY:
+            attempt.record(decision)
+            raise GovernanceDenialError(decision.reason)
+        attempt.warn(decision.reason)
 
 
 def _built_in_decisions(attempt: Attempt, proposal: Proposal) -> list[Decision]:

@@ -1,6 +1,6 @@
 """Puts a mask that a definition has gained on the rows that were stored before it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from sqlglot import exp
 
@@ -10,25 +10,25 @@ from patternops_core.contracts.manifest import Manifest, Progress, QuarantineBat
 from patternops_core.contracts.relation import REASONS
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.gate.amending import Amendment
+from patternops_core.gate.masking import Scrub, under_mask
 from patternops_core.gate.quarantine import own_columns, read_quarantine
 from patternops_core.gate.row_digests import DIGEST
 from patternops_core.policy.governance import MASKS_THAT_LEAVE_NOTHING
 from patternops_core.sql.build import column, fill, named, select
 from patternops_core.sql.conversion import as_text, from_text, trimmed
-
-Masker = Callable[[exp.Expr, str], exp.Expr]
+from patternops_core.sql.masks import masked
 
 
 class Remasking:
     def __init__(
-        self, backend: Backend, head: Snapshot, masks: Mapping[str, str], masker: Masker, key_id: str
+        self, backend: Backend, head: Snapshot, masks: Mapping[str, str], scrub: Scrub, key_id: str
     ) -> None:
         """`masks` holds the new mask of each column that was stored with none."""
-        self._backend, self._head, self._masks, self._masker, self._key_id = (
+        self._backend, self._head, self._masks, self._scrub, self._key_id = (
             backend,
             head,
             masks,
-            masker,
+            scrub,
             key_id,
         )
         self._amendment = Amendment(head, "remask")
@@ -57,7 +57,7 @@ class Remasking:
 
     def _values(self, types: Mapping[str, str]) -> dict[str, exp.Expr]:
         return {
-            name: self._masker(as_text(column(name), type_), self._masks[name])
+            name: under_mask(as_text(column(name), type_), type_, self._masks[name], self._scrub)
             if name in self._masks
             else column(name)
             for name, type_ in types.items()
@@ -84,8 +84,8 @@ class Remasking:
                 if type_ not in ("text", "binary")
                 else column(name)
             )
-            values[name] = self._masker(
-                fill("coalesce($own, $text)", own=own, text=column(name)), masks[name]
+            values[name] = under_mask(
+                fill("coalesce($own, $text)", own=own, text=column(name)), type_, masks[name], self._scrub
             )
         for name in values.keys() & own_columns(held):  # A malformed row's cells may have shifted.
             template = "case when not list_contains($reasons, 'malformed') then $value end"
@@ -106,7 +106,7 @@ class Remasking:
                 values = self._values(rows.columns)
             elif kind == "rows" and key_id is None:
                 values = {name: column(name) for name in rows.columns} | {
-                    DIGEST: self._masker(column(DIGEST), "hash")
+                    DIGEST: masked(column(DIGEST), "hash")
                 }
                 key_id = self._key_id
             else:

@@ -15,6 +15,7 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import SOURCE, Batch
 from patternops_core.gate import write_rules
 from patternops_core.gate.columns import GateColumn, settle_columns
+from patternops_core.gate.masking import under_mask
 from patternops_core.gate.respelling import stage_as_spelt
 from patternops_core.gate.row_digests import row_digests
 from patternops_core.gate.rules import Rule, row_condition, row_rules
@@ -22,7 +23,6 @@ from patternops_core.gate.staged import DELETES, Staged, any_quarantining, flag,
 from patternops_core.gate.typed import Typed, apply_types
 from patternops_core.sql.build import column, fill, named, select
 from patternops_core.sql.filters import conjuncts
-from patternops_core.sql.masks import masked
 
 
 def scan_batch(attempt: Attempt, batch: Batch) -> Staged:
@@ -49,7 +49,7 @@ def _stage(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]) ->
             *(row_condition(attempt, typed, "where", each, True) for each in conjuncts(stage.acquire.where))
         )
     key_id = _mask_key_id(attempt, hashes=any(each.mask == "hash" for each in columns.values()))
-    relation = attempt.backend.stage(_scan(typed, rules, extras, wanted))
+    relation = attempt.backend.stage(_scan(attempt, typed, rules, extras, wanted))
     return Staged(relation, columns, rules, batch.acquired, key_id)
 
 
@@ -74,12 +74,18 @@ def _mask_key_id(attempt: Attempt, *, hashes: bool) -> str | None:
     return next(iter(users), None)
 
 
-def _scan(typed: Typed, rules: Sequence[Rule], extras: Mapping[str, exp.Expr], wanted: exp.Expr) -> exp.Query:
+def _scan(
+    attempt: Attempt, typed: Typed, rules: Sequence[Rule], extras: Mapping[str, exp.Expr], wanted: exp.Expr
+) -> exp.Query:
     values = [column(SOURCE), *(named(value, name) for name, value in extras.items())]
     texts = {}
     for name, each in typed.columns.items():
         if each.stored:
-            values.append(named(masked(typed.text(name), each.mask), name) if each.mask else column(name))
+            values.append(
+                named(under_mask(typed.text(name), each.type, each.mask, attempt.scrubbing.apply), name)
+                if each.mask
+                else column(name)
+            )
         if each.converted and not each.mask:
             texts[f"_held_{name}"] = typed.source_text(name)
     values += [named(rule.broken, flag(rule.name).name) for rule in rules]

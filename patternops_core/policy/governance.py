@@ -38,6 +38,18 @@ def decide_publication(classes: Mapping[str, Iterable[str]], connection: Binding
     )
 
 
+def decide_undeclared(kinds: Mapping[str, Iterable[str]], *, production: bool) -> Decision:
+    """`kinds` holds what each undeclared column seems to hold. Outside production this is only a warning."""
+    culprits = "; ".join(f"`{name}` ({', '.join(found)})" for name, found in kinds.items())
+    reason = (
+        f"undeclared columns look like personal data: {culprits}. Declare each under `columns`, with a "
+        "`class` or a `mask` if that is what it is, or set `other_columns: drop`"
+    )
+    if production:
+        return Decision(action=Action.DENY, reason=reason)
+    return Decision(action=Action.ALLOW, reason=f"{reason}; a production profile denies this")
+
+
 def decide_governance(
     built_in: Sequence[Decision], objections: Mapping[str, Sequence[str]]
 ) -> Decision | None:

@@ -46,6 +46,7 @@ def open_attempt(
             inputs=open_inputs(backend),
             head=backend.ledger.head(stage.dataset),
             bind_mask_key=bind_mask_key,
+            scrubbing=workspace.scrubbing(backend),
             check_deadline=deadline.check,
             scratch=workspace.site.home / "scratch",
             on_close=closers.callback,

@@ -26,6 +26,7 @@ from patternops_core.gate.candidate import Candidate
 from patternops_core.gate.committing import commit, earlier_commit
 from patternops_core.gate.cursors import Cursor
 from patternops_core.gate.evolution import refuse_other_terms
+from patternops_core.gate.governing import govern_undeclared
 from patternops_core.gate.judging import measure
 from patternops_core.gate.publishing import publish_dataset
 from patternops_core.gate.replay import replay_candidate
@@ -78,8 +79,9 @@ class Lifecycle:
         except GovernanceDenialError as denial:
             try:
                 self._audit("denial", detail=self.workspace.secrets.redact(str(denial)))
-            except StageError as error:  # It is a denial all the same, and must not fail softly.
-                self.findings.warn(f"the denial is not in the audit log: {error}")
+                self.workspace.store.drop_checkpoints(self.stage.dataset)  # Their rows may not be stored.
+            except (StageError, OSError) as error:  # It is a denial all the same, and must not fail softly.
+                self.findings.warn(f"the denial may be missing from the audit log: {error}")
             raise
 
     def _carry_out(self, pass_through: bool) -> None:
@@ -179,6 +181,7 @@ class Lifecycle:
         secrets = self.workspace.secrets
         with secrets.kept_out_of(context.log), user_batch(attempt, partial(doer, context)) as batch:
             scanned = scan_batch(attempt, batch)
+        govern_undeclared(attempt, scanned)
         if secrets.redact(text := json.dumps(context.noted, ensure_ascii=False)) != text:
             raise TerminalError("a note holds a secret from the profile, and notes are stored; leave it out")
         return scanned, Increment(), context.noted
@@ -209,9 +212,6 @@ class Lifecycle:
             if latest := attempt.backend.ledger.head(self.stage.dataset).manifest:
                 self.workspace.audit.catch_up(latest)
             share_sample(self.workspace, self.request, attempt, candidate)
-            raise
-        except GovernanceDenialError:
-            _drop_checkpoints(attempt)  # They hold rows that may not be stored.
             raise
         self.workspace.audit.catch_up(manifest)
         _drop_checkpoints(attempt)

@@ -8,6 +8,7 @@ from patternops_core.contracts.connection import Part, Source
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.definition.pipeline import Acquire
 from patternops_core.gate.checkpoints import Checkpoints
+from patternops_core.gate.governing import govern_undeclared
 from patternops_core.gate.slice_union import StagedSlice, disagreement, unite
 from patternops_core.gate.staged import Staged
 from patternops_core.gate.staging import scan_batch
@@ -30,7 +31,9 @@ def load(
 
 
 def _scan(attempt: Attempt, acquire: Acquire, parts: Sequence[Part]) -> Staged:
-    return scan_batch(attempt, acquire_batch(attempt, acquire, parts))
+    staged = scan_batch(attempt, acquire_batch(attempt, acquire, parts))
+    govern_undeclared(attempt, staged)
+    return staged
 
 
 def _by_slices(

@@ -11,11 +11,13 @@ from typing import Any
 from sqlalchemy import URL
 
 from patternops_core import disk
+from patternops_core.contracts.attempt import Scrubbing
 from patternops_core.contracts.backend import Backend, Engine, FileStore
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.governance import Facts, Governance, Policy
 from patternops_core.contracts.plan import Binding, Environment
 from patternops_core.contracts.provider import Kind, Site
+from patternops_core.contracts.scrubber import Scrubber
 from patternops_core.echo.audit import AuditLog
 from patternops_core.echo.database import Database, file_of, state_url
 from patternops_core.registry import providers
@@ -59,8 +61,17 @@ class Workspace:
         return store
 
     @cached_property
+    def scrubber(self) -> Scrubber:
+        scrubber: Scrubber = self.create("scrubber", self.environment.scrubber)
+        return scrubber
+
+    @cached_property
     def audit(self) -> AuditLog:
         return AuditLog(self.state, self.store)
+
+    def scrubbing(self, backend: Backend) -> Scrubbing:
+        binding, patterns = self.environment.scrubber, self.environment.scrub_patterns
+        return Scrubbing(binding, patterns, lambda text: self.scrubber.scrubbed(text, patterns, backend))
 
     def whereabouts(self, binding: Binding) -> str:
         """Differs if its references now lead elsewhere. It is too short to confirm a guessed password."""

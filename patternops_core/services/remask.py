@@ -12,7 +12,7 @@ from patternops_core.gate.quarantine import own_columns, read_quarantine
 from patternops_core.gate.remasking import Remasking
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.kinship import Kinship
-from patternops_core.sql.masks import key_id, key_values, masked
+from patternops_core.sql.masks import key_id, key_values
 
 
 class Remasked(Data):
@@ -57,7 +57,9 @@ def _remask(
     if masks and not dry_run:
         key = workspace.mask_key()
         backend.bind(key_values(key))
-        manifest, change = Remasking(backend, head, masks, masked, key_id(key)).described()
+        manifest, change = Remasking(
+            backend, head, masks, workspace.scrubbing(backend).apply, key_id(key)
+        ).described()
         backend.commit(head, manifest, change)
         workspace.audit.catch_up(manifest)
     if not dry_run:

@@ -78,3 +78,40 @@ def test_sql_cannot_shed_a_class(project):
     project.pipeline("s: {transform: select 1 as n, columns: {n: {type: integer, class: none}}}")
 
     assert "keeps its class" in project.problems()[0]
+
+
+@pytest.mark.parametrize("stage", ["acquire: {object: '*.csv', incremental: files}", "use: people"])
+def test_undeclared_personal_data_is_a_warning_and_in_production_a_denial(project, monkeypatch, stage):
+    monkeypatch.setattr("patternops_core.intake.slices.SLICE_FILES", 1)
+    code = "def people(context):\n    return [{'extra': 'ada@' + 'people.example'}]"
+    project.code(code, "default: prod\nprofiles: {dev: {}, prod: {production: true, home: kept}}")
+    for name, value in {"a": "plain", "b": "ada@people.example", "c": "plain"}.items():
+        project.write(f"{name}.csv", f"extra\n{value}\n")
+    pipeline = f"s: {{{stage}, policy: {{on_failure: continue, quarantine: {{limit: 0}}}}%s}}"
+    project.pipeline(pipeline % "")
+
+    report = project.run()
+
+    assert (report.status, report.stages["s"].attempts) == ("failed", 1)
+    assert "`extra` (email)" in events(project, actions=["denial"])[0].detail
+    assert (project.files_holding(["ada@people"], ["b.csv"]), list(project.root.rglob("*.parquet"))) == (
+        [],
+        [],
+    )
+    monkeypatch.setenv("PATTERNOPS_PROFILE", "dev")
+    assert "a production profile denies this" in project.complete()["s"].warnings[0]
+    monkeypatch.setenv("PATTERNOPS_PROFILE", "prod")
+    project.pipeline(pipeline % ", columns: {extra: {type: text, class: pii}}")
+    assert project.complete()["s"].warnings == ()
+
+
+def test_stored_text_can_be_scrubbed_later(project):
+    stage = "s: {acquire: {object: a.csv}, columns: {memo: {type: text%s}}}"
+    project.write("a.csv", "memo\nask ada@people.example\n")
+    project.pipeline(stage % "")
+    project.complete()
+    project.pipeline(stage % ", mask: scrub")
+
+    list(remask([project.plan()], dry_run=False))
+
+    assert project.column("from p.s") == ["ask [EMAIL]"]
