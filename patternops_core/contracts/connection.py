@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Literal, Protocol, Self, TypeGuard, runtime_checkable
 
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Acquire, Publish
@@ -62,13 +62,12 @@ class Part(Protocol):
 
 
 @runtime_checkable
-class SparsePart(Part, Protocol):
-    """Its records may leave a key out in place of NULL, so a small increment may lack a column."""
+class SparsePart(Protocol):
+    """A part whose records may leave a key out in place of NULL, so a small increment may lack a column."""
 
     omits_nulls: bool
 
 
-@runtime_checkable
 class TablePart(Part, Protocol):
     """A part whose source can filter it. It and all that are narrowed from it read one snapshot."""
 
@@ -81,6 +80,11 @@ class TablePart(Part, Protocol):
 
     def every_nth(self, column: str, step: int) -> list[Value]:
         """The values in rows `step`, `2 * step` and so on, in the column's order, NULLs left out."""
+
+
+def is_table(part: Part) -> TypeGuard[TablePart]:
+    # Not `isinstance`, which would ask a file for its columns, and so read it.
+    return hasattr(part, "narrowed")
 
 
 class Source(Protocol):

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from patternops_core.contracts.attempt import Attempt, Increment
-from patternops_core.contracts.connection import FileSource, Part, Reading, Source, TablePart
+from patternops_core.contracts.connection import FileSource, Part, Reading, Source, is_table
 from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.contracts.relation import Rows, SeeksHeader
 from patternops_core.definition.partitions import date_in_path
@@ -32,8 +32,7 @@ def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Se
         on_close=attempt.on_close,
     )
     parts: Sequence[Part] = [
-        narrowed(attempt, acquire, part) if isinstance(part, TablePart) else part
-        for part in source.parts(reading)
+        narrowed(attempt, acquire, part) if is_table(part) else part for part in source.parts(reading)
     ]
     if acquire.partition:
         parts = list(_in_window(attempt, acquire.partition, parts))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from patternops_core.contracts.attempt import Attempt
-from patternops_core.contracts.connection import Bound, FileSource, Part, Source, TablePart
+from patternops_core.contracts.connection import Bound, FileSource, Part, Source, TablePart, is_table
 from patternops_core.definition.pipeline import Incremental
 from patternops_core.definition.scalars import parse_duration
 from patternops_core.definition.types import Value, parse_value
@@ -33,8 +33,8 @@ def slices_of(
     """Together they are the parts. `kept` names the slices that an earlier attempt staged."""
     if isinstance(source, FileSource):
         return list(_of_files(source, parts))
-    if len(parts) == 1 and isinstance(parts[0], TablePart):
-        return list(_of_table(attempt, incremental, parts[0], kept))
+    if len(parts) == 1 and is_table(table := parts[0]):
+        return list(_of_table(attempt, incremental, table, kept))
     return [Slice("", parts)]
 
 

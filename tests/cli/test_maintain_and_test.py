@@ -27,7 +27,7 @@ def test_maintain_frees_space_and_changes_nothing_that_a_run_depends_on(project)
 
     assert (thorough["p.latest"]["held_rows_dropped"], len(list(folder.glob("part-*")))) == (1, 1)
     assert project.column("select id from p.s__quarantine") == ["-1", "-2", "-3"]
-    assert "removed by `maintain`" in project.error("copy", run_id="run2", stages=["copy"])
+    assert "no longer kept" in project.error("copy", run_id="run2", stages=["copy"])
     project.write("4.csv", "id\n4\n")
     project.complete()
     assert project.column("from p.s") == project.column("from p.changed") == [1, 2, 3, 4]

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from patternops_core.providers.delta.store import DeltaStore
+from patternops_core.providers.formats.delimited import DelimitedFile
 from tests.support.project import Project
 
 LENIENT = "policy: {quarantine: {limit: 100%}}"
@@ -315,3 +316,11 @@ def test_a_cursor_that_is_pointed_at_another_source_says_so(project):
     project.pipeline((CURSOR % "").replace("a.csv", "'*.csv'"))
 
     assert "the cursor comes from `local: a.csv`" in project.complete()["s"].warnings[0]
+
+
+def test_a_file_that_was_taken_is_not_opened_again(project, monkeypatch):
+    project.pipeline("s: {acquire: {object: a.csv, incremental: files}}")
+    take(project, "1,2024-01-01")
+    monkeypatch.setattr(DelimitedFile, "columns", property(lambda self: 1 / 0))
+
+    assert project.complete()["s"].rows_read == 0
