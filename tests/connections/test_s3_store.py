@@ -11,8 +11,9 @@ from patternops_core.intake import slices
 from patternops_core.registry import providers
 from patternops_core.services.definitions import open_project
 from patternops_core.services.maintenance import maintain
+from tests.guarantees.test_kill_it_anywhere import killed
 from tests.support.project import hashed
-from tests.support.s3 import Request, killed, refusal, write_profile
+from tests.support.s3 import Request, refusal, write_profile
 
 pytestmark = pytest.mark.s3
 

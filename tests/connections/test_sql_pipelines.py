@@ -1,6 +1,5 @@
 """Databases from end to end, as pipelines use them."""
 
-import signal
 import subprocess
 import sys
 from decimal import Decimal
@@ -9,8 +8,8 @@ import pytest
 
 from patternops_core.providers.tables.fitting import Fitting
 from patternops_core.providers.tables.postgresql import PostgreSQL
-from tests.support import kill_at
 from tests.support.databases import KNOWN, POSTGRESQL, cut_at_commit, on, soon
+from tests.support.processes import killed
 
 DAY = "2024-01-01"
 COMMIT = "patternops_core.providers.tables.session:Session.commit"
@@ -40,28 +39,13 @@ def prepare(project, mode):
     return rows
 
 
-@pytest.mark.parametrize(
-    ("database", "mode"),
-    [*(pytest.param("postgres", mode, marks=pytest.mark.postgres) for mode in MODES), ("sqlite", "append")],
-    indirect=["database"],
-)
+@on("postgres", "sqlite")
+@pytest.mark.parametrize("mode", MODES)
 def test_kill_it_on_either_side_of_the_commit_and_run_it_again(database, project, mode):
     after = prepare(project, mode)
 
     for when, visible in (("before", BEFORE), ("after", after)):
-        command = [
-            sys.executable,
-            kill_at.__file__,
-            COMMIT,
-            when,
-            "run",
-            project.root,
-            "--run-id",
-            "r",
-            "--window",
-            DAY,
-        ]
-        assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
+        killed(project.root, COMMIT, when, "run", ".", "--run-id", "r", "--window", DAY)
         assert published(database) == visible
 
     project.complete(run_id="r")

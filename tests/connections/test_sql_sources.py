@@ -7,7 +7,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from patternops_core.contracts.connection import Bound, TablePart
+from patternops_core.contracts.connection import Bound, is_table
 from patternops_core.contracts.errors import StageTimeoutError, TerminalError
 from patternops_core.contracts.relation import QUOTED, UNTYPED
 from tests.support.databases import ALL, KNOWN, Timer, connection_to, on, records, sound
@@ -28,7 +28,7 @@ def test_bounds_are_exact(database):
     def ids(*bounds):
         return {value for (value,) in sound(part.narrowed(bounds))}
 
-    assert isinstance(part, TablePart)
+    assert is_table(part)
     assert ids(Bound("id", ">", (2,)), Bound("id", "<=", (4,))) == {3, 4}
     assert ids(Bound("id", ">=", (9,), or_null=True)) == {9, None}
     assert ids(Bound("id", "<", (2,))) == {1}

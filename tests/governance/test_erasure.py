@@ -1,7 +1,4 @@
 import shutil
-import signal
-import subprocess
-import sys
 
 import pytest
 
@@ -11,7 +8,7 @@ from patternops_core.services import quarantine
 from patternops_core.services.definitions import open_project
 from patternops_core.services.erasure import erase
 from tests.governance.test_audit import events, faults
-from tests.support import kill_at
+from tests.support.processes import killed
 from tests.support.project import Project, hashed
 
 ADA, BOB = "ada@people.example", "bob@people.example"
@@ -102,19 +99,7 @@ def test_a_typed_column_is_matched_by_value_and_a_full_name_keeps_to_its_own_lin
 
 def test_a_kill_before_the_old_versions_have_gone_is_mended_by_erasing_again(people):
     target = "patternops_core.providers.delta.store:DeltaStore.prune"
-    command = [
-        sys.executable,
-        kill_at.__file__,
-        target,
-        "before",
-        "erase",
-        "--column",
-        "email",
-        "--value",
-        "-",
-        "--yes",
-    ]
-    assert subprocess.run(command, cwd=people.root, input=ADA.encode()).returncode == -signal.SIGKILL
+    killed(people.root, target, "before", "erase", "--column", "email", "--value", "-", "--yes", stdin=ADA)
 
     erased(people, "email", ADA)
 

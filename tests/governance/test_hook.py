@@ -56,10 +56,10 @@ class Table:
     def __init__(self, options, site):
         self.receipts = Scripted.state.receipts
 
-    def receipt(self, table, publisher, key=None):
+    def receipt(self, table, publisher, key=None, check_deadline=None):
         return next((each for each in reversed(self.receipts) if key in (None, *each.keys)), None)
 
-    def has_rows(self, table):
+    def has_rows(self, table, check_deadline=None):
         return bool(self.receipts)
 
     def deliver(self, delivery):

@@ -1,14 +1,13 @@
 import resource
 import signal
 import subprocess
-import sys
 
 import pytest
 from deltalake import DeltaTable
 
 from patternops_core.contracts.errors import CommitConflictError
 from patternops_core.providers.delta import store
-from tests.support import kill_at
+from tests.support import processes
 from tests.support.project import COMMAND
 
 BACKEND = "patternops_core.providers.duckdb.backend:DuckDBBackend"
@@ -25,18 +24,7 @@ STEPS = [
 
 
 def killed(project, target, when, *arguments):
-    command = [
-        sys.executable,
-        kill_at.__file__,
-        target,
-        when,
-        "run",
-        project.root,
-        "--run-id",
-        "r",
-        *arguments,
-    ]
-    assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
+    processes.killed(project.root, target, when, "run", ".", "--run-id", "r", *arguments)
 
 
 def visible(project):
@@ -67,10 +55,9 @@ def prepare(project, mode):
     return ([1], ["-1"]), (rows, ["-2"] if mode == "files" else ["-1", "-2"])
 
 
-# Every step under the mode with the most state, and both sides of the log entry under all the others.
 @pytest.mark.parametrize(
     ("mode", "target", "when", "landed"),
-    [(mode, *step) for mode in MODES for step in STEPS if mode == "cursor" or "log_entry" in step[0]],
+    [(mode, *step) for mode in MODES for step in STEPS],
     ids=lambda value: str(value).rpartition(":")[2],
 )
 def test_kill_it_anywhere_and_run_it_again(project, mode, target, when, landed):

@@ -1,9 +1,10 @@
-import subprocess
-import sys
+from pathlib import Path
 
 import pytest
+from sqlalchemy import NullPool, create_engine
 
-from tests.support import kill_at
+from tests.support import scenarios
+from tests.support.processes import killed
 from tests.support.project import MASK_KEY
 
 SECRET = "marked.person@example.com"
@@ -110,19 +111,58 @@ def test_spill_files_that_outlive_a_kill_hold_no_masked_value(project):
         "s: {acquire: {object: a.csv}, columns: {id: text, email: {type: text, mask: hash, unique: true}}}"
     )
 
-    subprocess.run(
-        [
-            sys.executable,
-            kill_at.__file__,
-            "patternops_core.runtime.lifecycle:measure",
-            "before",
-            "run",
-            project.root,
-        ]
-    )
+    killed(project.root, "patternops_core.runtime.lifecycle:measure", "before", "run", ".")
 
     assert sum(path.stat().st_size for path in project.root.rglob("spill/*")) > 1_000_000, (
         "the engine did spill"
     )
     assert project.files_holding(["kept-"], inputs=["a.csv"]), "what it spills can be read"
     assert project.files_holding(["marked", MASK_KEY], inputs=["a.csv"]) == []
+
+
+def test_no_kind_of_failure_shows_a_value_or_a_password_in_any_command(tmp_path, monkeypatch):
+    project = scenarios.scenario_project(tmp_path)
+    monkeypatch.setenv("PATTERNOPS_CONNECTION_OUTBOX_PASSWORD", scenarios.SECRET_PASSWORD)
+    monkeypatch.setenv("PATTERNOPS_CONNECTION_OUTBOX_PATH", "sent")
+    reports = (
+        ["status", "--run-id", "r"],
+        ["explain"],
+        ["doctor"],
+        ["audit", "show"],
+        ["quarantine", "list", "leaky.yaml"],
+    )
+
+    shown = [project.cli("run", "leaky.yaml", "--run-id", "r", "--json", status=1)]
+    shown += [project.cli(*command, *form) for command in reports for form in ([], ["--json"])]
+
+    scenarios.assert_nothing_leaked(project, "".join(each.stdout + each.stderr for each in shown))
+
+
+@pytest.mark.postgres
+def test_a_server_that_logs_every_statement_is_shown_no_protected_value(
+    project, postgres_server, postgres_state
+):
+    engine = create_engine(postgres_state, isolation_level="AUTOCOMMIT", poolclass=NullPool)
+    with engine.connect() as connection:
+        connection.exec_driver_sql(
+            f"create table people as select 1 as id, '{SECRET}' as email, 'Marked Name' as name"
+        )
+        connection.exec_driver_sql(f"alter database {postgres_state.database} set log_statement = 'all'")
+    project.write(
+        "patternops.yaml",
+        "profiles: {a: {state: {url: '${env:STATE}'}, connections: {db: {type: postgres, url: '${env:STATE}', cleared: [pii]}}}}",
+    )
+    project.pipeline("""
+        s:
+          acquire: {from: db, object: people, incremental: {cursor: id}}
+          columns: {email: {type: text, mask: hash, unique: true}, name: {type: text, class: pii}}
+        out: {publish: {dataset: s, to: db, object: sent_people, write: {mode: merge, key: email}}}
+    """)
+
+    for _ in range(2):
+        project.complete()
+    project.cli("erase", "--column", "email", "--value", SECRET, "--yes")
+
+    log = Path(postgres_server["log"]).read_text(errors="replace")
+    assert "sent_people" in log
+    assert [each for each in (SECRET, "Marked Name", MASK_KEY, postgres_state.password) if each in log] == []

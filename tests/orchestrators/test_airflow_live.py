@@ -169,12 +169,8 @@ def test_a_mistyped_conf_key_fails_the_run(airflow):
 def test_protected_values_do_not_leak_into_airflows_logs_or_database(airflow):
     assert airflow.ended("leaky")["state"] == "failed"
 
-    errors = {name: stage.error for name, stage in airflow.project.history("leaky")[0].stages.items()}
-    assert "login refused for ${orchestrator:outbox:password}" in errors["login"]
-    assert "cannot be evaluated" in errors["odd"]
     assert airflow.project.files_holding(["cannot be evaluated"]), (
         "Airflow's logs are among the files searched"
     )
-    assert airflow.project.files_holding([scenarios.SECRET_VALUE], inputs=["visits.csv"]) == []
     own_database = ["airflow.db", "airflow.db-wal"]  # It keeps the connection itself.
-    assert airflow.project.files_holding([scenarios.SECRET_PASSWORD], inputs=own_database) == []
+    scenarios.assert_nothing_leaked(airflow.project, keeps_passwords=own_database)

@@ -316,15 +316,14 @@ def test_names_that_dagster_would_refuse_still_load(project, instance):
     assert execute(project, "config_pipeline", instance).success
 
 
-def test_protected_values_do_not_leak_into_dagsters_events(project, instance, monkeypatch):
+def test_protected_values_do_not_leak_into_dagsters_events(project, instance, monkeypatch, capfd):
     monkeypatch.setenv("PATTERNOPS_CONNECTION_OUTBOX_PASSWORD", scenarios.SECRET_PASSWORD)
 
     result = execute(project, "leaky", instance)
 
     logged = repr(instance.all_logs(result.run_id))
     assert "login refused" in logged
-    assert scenarios.SECRET_VALUE not in logged
-    assert scenarios.SECRET_PASSWORD not in logged
+    scenarios.assert_nothing_leaked(project, logged + "".join(capfd.readouterr()))
 
 
 def test_the_component_loads_from_defs_yaml_and_has_a_hook(project, tmp_path, monkeypatch):

@@ -20,6 +20,7 @@ from patternops_core.runtime.request import RunRequest
 from patternops_core.services import datasets
 from patternops_core.services.definitions import open_project
 from patternops_core.services.runs import past_runs
+from tests.support import processes
 
 MASK_KEY = "a-key-for-tests-only-4f1d7c"
 REPOSITORY = Path(__file__).parents[2]
@@ -108,9 +109,16 @@ class Project:
         return past_runs(self.root, None, 1000, run_id)
 
     def cli(self, *arguments, status=0, **environment):
-        done = subprocess.run(
-            [COMMAND, *arguments], cwd=self.root, env=os.environ | environment, capture_output=True, text=True
-        )
+        if environment:  # Some of it is read only as a process starts.
+            done = subprocess.run(
+                [COMMAND, *arguments],
+                cwd=self.root,
+                env=os.environ | environment,
+                capture_output=True,
+                text=True,
+            )
+        else:
+            done = processes.command(self.root, *arguments)
         assert "Traceback" not in done.stderr
         assert done.returncode == status, done.stdout + done.stderr
         return done

@@ -3,23 +3,18 @@
 import http.client
 import json
 import secrets
-import signal
 import socket
 import ssl
 import subprocess
-import sys
 import threading
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
 from deltalake import DeltaTable
-
-KILL_AT = Path(__file__).with_name("kill_at.py")
 
 
 @cache
@@ -90,11 +85,6 @@ class Bucket:
 
 def write_profile(project, **profile):
     project.write("patternops.yaml", json.dumps({"profiles": {"dev": profile}}))
-
-
-def killed(project, target, when, *arguments):
-    command = [sys.executable, KILL_AT, target, when, "run", project.root, "--run-id", "r", *arguments]
-    assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
 
 
 @dataclass

@@ -1,8 +1,12 @@
 """Pipelines that every runner must treat alike."""
 
-from tests.support.project import Project
+import sqlite3
+from contextlib import closing
+
+from tests.support.project import MASK_KEY, Project
 
 SECRET_VALUE = "marked.person@example.com"
+CLASSIFIED_VALUE = "Marked Namesake"
 SECRET_PASSWORD = "marked-password-8c2e"
 
 STAGES = """
@@ -26,6 +30,21 @@ STAGES = """
     def connects(context, password: str):
         raise ValueError(f"login refused for {password}")
 
+    def dials(context, password: str):
+        context.log.warning("dialling with %s", password)
+        raise TransientError(f"no answer for {password}")
+
+    def hangs(context):
+        import time
+        yield from context.inputs["people"].batches()
+        time.sleep(3)
+
+    def copies(context):
+        return context.inputs["people"].table()
+
+    def quotes(context):
+        raise KeyError(context.inputs["people"].table().to_pylist())
+
     def killed_once(context):
         import os, signal
         if context.attempt == 1:
@@ -38,7 +57,10 @@ PROFILE = """
       dev:
         connections:
           outbox: {type: files, path: "${orchestrator:outbox:path}"}
+          vault: {type: sql, url: "sqlite:///vault.db", cleared: [pii]}
+        samples: 3
         with:
+          dials: {password: "${orchestrator:outbox:password}"}
           connects: {password: "${orchestrator:outbox:password}"}
 """
 
@@ -138,11 +160,60 @@ def scenario_project(root):
           columns: {email: {type: text, mask: hash}}
           checks: {numeric: cast(email as integer) > 0}
         login: {use: connects}
+        people:
+          acquire: {object: people.csv}
+          columns: &people {email: {type: text, mask: hash}, name: {type: text, class: pii}, age: integer}
+        breach: {acquire: {object: people.csv}, columns: *people, policy: {quarantine: {limit: 0}}}
+        engine: {transform: select cast(name as date) as day from people}
+        busy: {use: dials, policy: {retry: {max: 1, delay: 0s}}}
+        slow: {use: hangs, inputs: [people], policy: {timeout: 2s, retry: {max: 0}}}
+        soft: {use: quotes, inputs: [people], policy: {on_failure: pass_through}}
+        copy: {use: copies, inputs: [people]}
+        denied: {publish: {dataset: copy, object: people_out.csv}}
+        refused: {publish: {dataset: people, to: vault, object: people, write: append}}
         """,
         name="leaky",
     )
+    project.write(
+        "people.csv",
+        f"email,name,age\n{SECRET_VALUE},{CLASSIFIED_VALUE},40\n{SECRET_VALUE},{CLASSIFIED_VALUE},x\n",
+    )
+    with closing(sqlite3.connect(root / "vault.db")) as vault:
+        vault.execute("create table people (email text, name text check (name = ''), age bigint)")
     project.pipeline("s: {use: killed_once, policy: {retry: {delay: 1s}}}", name="killed")
     return project
+
+
+LEAKY_ERRORS = {
+    "spilt": "its message is withheld",
+    "odd": "cannot be evaluated",
+    "login": "login refused for ${orchestrator:outbox:password}",
+    "breach": "over the limit",
+    "engine": "could not be converted",
+    "busy": "no answer for ${orchestrator:outbox:password}",
+    "slow": "timeout",
+    "soft": "its message is withheld",
+    "denied": "not cleared",
+    "refused": "constraint",
+}
+
+
+def assert_nothing_leaked(project, output="", *, keeps_passwords=()):
+    """After a run of `leaky`, in which every kind of failure has happened."""
+    (record,) = (each for each in project.history() if each.pipeline == "leaky")
+    errors = {name: stage.error for name, stage in record.stages.items() if stage.error}
+    assert {name: error for name, error in errors.items() if LEAKY_ERRORS[name] not in error} == {}
+    assert errors.keys() == LEAKY_ERRORS.keys()
+    inputs = ["visits.csv", "people.csv"]
+    assert project.files_holding([SECRET_VALUE, MASK_KEY], inputs) == []
+    assert project.files_holding([SECRET_PASSWORD], keeps_passwords) == []
+    # A class without a mask is stored, but in the store alone.
+    holders = [path for path, _ in project.files_holding([CLASSIFIED_VALUE], inputs)]
+    assert holders
+    assert [path for path in holders if not ("/store/" in path and path.endswith(".parquet"))] == []
+    assert [
+        each for each in (SECRET_VALUE, CLASSIFIED_VALUE, SECRET_PASSWORD, MASK_KEY) if each in output
+    ] == []
 
 
 def parity_state(project):
