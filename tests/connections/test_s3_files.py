@@ -15,7 +15,8 @@ from patternops_core.providers.folders.opening import open_folder
 from patternops_core.providers.folders.options import S3Options
 from patternops_core.providers.formats import text
 from patternops_core.providers.formats.writer import write_file
-from tests.support.s3 import killed, refusal
+from tests.guarantees.test_kill_it_anywhere import killed
+from tests.support.s3 import refusal
 
 pytestmark = pytest.mark.s3
 
