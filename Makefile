@@ -4,13 +4,17 @@ INSTALLED := .venv/.installed
 # Tests start hundreds of processes, each of which would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test services stop-services lint install-check constraints screenshots
+.PHONY: demo test test-providers services stop-services lint install-check constraints screenshots
 
 demo: $(INSTALLED)
 	$(BIN)/python scripts/demo.py
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup --ignore tests/providers $(PYTEST_ARGS)
+
+test-providers: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dbt,gx,iceberg,dev-providers]'
+	$(BIN)/pytest -n 2 --dist loadgroup tests/providers $(PYTEST_ARGS)
 
 services:
 	$(PYTHON) scripts/services.py start

@@ -24,6 +24,7 @@ os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
     "DAGSTER_DISABLE_TELEMETRY": "1",
     "DO_NOT_TRACK": "1",
+    "GX_ANALYTICS_ENABLED": "false",
     "SCARF_NO_ANALYTICS": "true",
     "PATTERNOPS_MASK_KEY": MASK_KEY,
 }
