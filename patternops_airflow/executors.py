@@ -28,10 +28,10 @@ def refuse_unshared_disk(plan: Plan) -> None:
 
 
 def _on_local_disk(plan: Plan) -> list[str]:
-    environment, store = plan.environment, plan.environment.store
+    environment, (kind, store) = plan.environment, plan.environment.keeper
     masks = any(column.mask for stage in plan.stages.values() for column in stage.definition.columns.values())
     shared = {
-        "store": providers.resolve("store", store.type).is_shared(store.options),
+        "store": providers.resolve(kind, store.type).is_shared(store.options),
         "state": not (environment.state_url or "sqlite:").startswith("sqlite:"),
         "mask_key": not masks or environment.mask_key or os.environ.get("PATTERNOPS_MASK_KEY"),
     }

@@ -1,6 +1,7 @@
 """Picks the active profile, checks it against the installed providers, and fills in its defaults."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,9 +29,10 @@ from patternops_core.registry import providers
 from patternops_core.registry.stages import installed_stages
 
 EMBEDDED_STORE = Binding(name="store", type="delta", options={}, reason="the embedded default")
+EMBEDDED_ENGINE = EMBEDDED_STORE.model_copy(update={"name": "engine", "type": "duckdb"})
 _EMBEDDED = {
     "store": EMBEDDED_STORE,
-    "engine": EMBEDDED_STORE.model_copy(update={"name": "engine", "type": "duckdb"}),
+    "engine": EMBEDDED_ENGINE,
     "scrubber": EMBEDDED_STORE.model_copy(update={"name": "scrubber", "type": "builtin"}),
 }
 
@@ -62,7 +64,7 @@ def load_settings(root: Path, requested: str | None) -> Settings:
         state_url=profile.state.url if profile.state else None,
         mask_key=profile.mask_key,
         engine=_bind("engine", "engine", profile.engine, document, (*place, "engine")),
-        store=_bind("store", "store", profile.store, document, (*place, "store")),
+        store=_bind_store(profile, document, (*place, "store")),
         scrubber=_bind("scrubber", "scrubber", profile.scrub, document, (*place, "scrub")),
         scrub_patterns=profile.scrub.patterns if profile.scrub else {},
         connections={
@@ -147,6 +149,16 @@ def _bind(kind: Kind, name: str, choice: ProviderChoice | None, document: Docume
         cleared=connection.cleared if connection else (),
         max_concurrent=connection.max_concurrent if connection else None,
     )
+
+
+def _bind_store(profile: Profile, document: Document, place: Place) -> Binding | None:
+    with suppress(providers.ProviderUnavailableError):  # Reported with the engine.
+        if profile.engine and providers.resolve("engine", profile.engine.type).keeps_datasets:
+            if profile.store:
+                message = f"the engine `{profile.engine.type}` keeps datasets in its own tables; remove `store`"
+                document.report(place, message, at_key=True)
+            return None
+    return _bind("store", "store", profile.store, document, place)
 
 
 def _bind_policies(profile: Profile, document: Document, place: Place) -> tuple[Binding, ...]:

@@ -5,6 +5,7 @@ from fnmatch import fnmatch
 from functools import partial
 
 from patternops_core.compiler import columns, connections, rules, writing
+from patternops_core.compiler.engine import review_on_engine
 from patternops_core.compiler.environment import local_connection
 from patternops_core.compiler.policies import resolve_policy
 from patternops_core.compiler.scope import Report, Scope
@@ -66,6 +67,7 @@ class StageCompiler:
         if not scope.leaves_out(self.name):  # One that is left out needs nothing of the profile.
             connection, code = self._connection(stage.acquire or stage.publish), self._code()
             self._review_mask_key()
+            review_on_engine(scope, self.name, self.sql, self.report_sql, named)
         self._review_tests()
         if stage.publish and connection:
             self._review_publication(stage.publish, connection)

@@ -1,6 +1,7 @@
 """One attempt at one stage: what its parts work with."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -62,6 +63,8 @@ class Scrubbing:
     binding: Binding
     patterns: Mapping[str, str]
     apply: Callable[[exp.Expr], exp.Expr]
+    searcher: Callable[[], AbstractContextManager[Backend]] | None = None
+    """Opens a session that can search a sample for personal data, if the attempt's own cannot."""
 
 
 @dataclass(frozen=True, kw_only=True)

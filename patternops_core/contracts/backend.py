@@ -125,7 +125,7 @@ class Backend(Protocol):
         """The rows of all of them, with columns matched by name."""
 
     def load(self, rows: Rows) -> Relation:
-        """Make outside rows queryable. They are read when a query is, and never written to disk."""
+        """Make outside rows queryable. They are read by the time a query is, and do not outlast the session."""
 
     def describe(self, query: exp.Query) -> list[tuple[str, str]]:
         """The names of a query's columns, duplicates included, each with the nearest neutral type."""
@@ -211,5 +211,17 @@ class FileStore(Ledger, Protocol):
 class Engine(Protocol):
     def open(self, store: FileStore, scratch: Path, zone: str) -> Backend:
         """Start a session in a time zone. `scratch` is private, and removed afterwards."""
+
+    def check(self) -> str: ...
+
+
+class Warehouse(Protocol):
+    """An engine that keeps the datasets in its own tables, and so takes no store."""
+
+    @property
+    def ledger(self) -> Ledger: ...
+
+    def open(self, zone: str) -> Backend:
+        """Start a session in a time zone."""
 
     def check(self) -> str: ...

@@ -53,12 +53,18 @@ class Environment(Data):
     state_url: str | None
     mask_key: str | None
     engine: Binding
-    store: Binding
+    store: Binding | None
+    """None if the engine keeps the datasets."""
     scrubber: Binding
     scrub_patterns: dict[str, str]
     connections: dict[str, Binding]
     policies: tuple[Binding, ...] = ()
     samples: int = 0
+
+    @property
+    def keeper(self) -> tuple[Literal["store", "engine"], Binding]:
+        """The provider that keeps the datasets, with its kind."""
+        return ("store", self.store) if self.store else ("engine", self.engine)
 
 
 class StagePolicy(Data):

@@ -1,17 +1,24 @@
 """How a provider describes itself, in a module light enough to import while DAGs are parsed."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from patternops_core.definition.document import Place
 from patternops_core.definition.model import Model
-from patternops_core.definition.pipeline import Acquire, Publish
+from patternops_core.definition.pipeline import Acquire, Publish, Stage
+
+if TYPE_CHECKING:
+    from sqlglot import exp
 
 Kind = Literal["engine", "store", "connection", "policy", "scrubber", "orchestrator"]
 Ability = Literal["files", "query"]
 """`files`: `partition`, `ready` and `incremental: files`. `query`: that, and `incremental.parameter`."""
+ColumnTypes = Mapping[str, str | None]
+"""Neutral types by column, as far as the definitions tell. The key `*` says that there may be more."""
 
 
 class NoOptions(Model):
@@ -49,6 +56,19 @@ class Provider:
     """What a connection has besides. A stage that needs what is not listed is refused."""
     is_shared: Callable[[Mapping[str, Any]], bool] = lambda options: False
     """Whether a store with these options, references unresolved, is the same from every machine."""
+    keeps_datasets: bool = False
+    """Whether an engine is a Warehouse. If so, `is_shared` speaks of its tables."""
+    runs_scrub: bool = True
+    """Whether an engine runs the SQL of `sql.scrub`. If not, samples are searched in the embedded one."""
+    review_sql: Callable[[exp.Expr, Mapping[str, ColumnTypes], ColumnTypes], Iterable[tuple[int, str]]] = (
+        lambda tree, tables, parameters: ()
+    )
+    """Says what an engine cannot run with the same meaning: an offset into the SQL, and why.
+
+    A query is given its datasets as `tables`, and a predicate its row under the empty name.
+    """
+    review_stage: Callable[[Stage], Iterable[tuple[Place, str]]] = lambda stage: ()
+    """Says what else of a stage an engine cannot do: the key at fault, and why."""
     requires: tuple[str, ...] = ()
     """Top-level modules that must be installed."""
     install: str = ""

@@ -64,11 +64,11 @@ def _survey(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]) -
     by_part = select(
         ["_part", named(exp.Array(expressions=counts), "_counts")], select(["_part", *kinds], sound)
     ).group_by(column("_part"))
-    (found,) = attempt.backend.fetch(select([fill("array_agg({'part': _part, 'n': _counts})")], by_part))
+    parts, found = attempt.backend.fetch(select([fill("list(_part)"), fill("list(_counts)")], by_part))
     tallies: dict[str, dict[str, Tally]] = {name: {} for name in columns}
-    for row in sorted(found or (), key=lambda row: row["part"]):
-        for (name, label), count in zip(labels, row["n"], strict=True):
-            tallies[name].setdefault(row["part"], Counter())[label] = count
+    for part, numbers in sorted(zip(parts or (), found or (), strict=True)):
+        for (name, label), count in zip(labels, numbers, strict=True):
+            tallies[name].setdefault(part, Counter())[label] = count
     return tallies
 
 

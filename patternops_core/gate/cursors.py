@@ -191,12 +191,16 @@ class Cursor:
 
 def _beyond(rows: exp.Query, names: list[str], *records: Mapping[str, exp.Select]) -> exp.Query:
     """The copies of each row beyond those that any record has. A record counts them by its digests."""
-
-    def copies(digest: str, counted: exp.Select) -> exp.Expr:
-        found = select([fill("max(_copies)")], counted, "seen").where(same([digest], "seen", "arrived"))
-        return fill("coalesce($copies, 0)", copies=found.subquery())
-
     copy = fill("row_number() over (partition by $digest)", digest=column(next(iter(records[0]))))
-    totals = (reduce(add, starmap(copies, record.items())) for record in records)
     numbered = select([exp.Star(), named(copy, "_copy")], rows)
-    return select(names, numbered, "arrived").where(*(column("_copy") > total for total in totals))
+    query = select((column(name, "arrived") for name in names), numbered, "arrived")
+    for index, record in enumerate(records):
+        copies = []
+        for digest, counted in record.items():
+            # A join, since not every engine runs a correlated aggregate in one pass.
+            seen = f"seen{index}{digest}"
+            most = select([digest, named(fill("max(_copies)"), _COPIES)], counted).group_by("1")
+            query = query.join(most.subquery(seen), on=same([digest], seen, "arrived"), join_type="left")
+            copies.append(fill("coalesce($copies, 0)", copies=column(_COPIES, seen)))
+        query = query.where(column("_copy") > reduce(add, copies))
+    return query

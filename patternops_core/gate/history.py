@@ -23,12 +23,15 @@ def write_history(attempt: Attempt, staged: Staged, target: Target, *, closes_ab
     is_open = named(fill("valid_to is null"), "_open")
     latest = backend.stage(newest_of(select([exp.Star(), is_open], target.rows), key, "_open", _TO, _FROM))
     versions = backend.stage(_new_versions(attempt, staged, target, latest, values))
-    ends: exp.Expr = (
-        select([fill("min(valid_from)")], versions, "batch").where(same(key, "batch", "latest")).subquery()
-    )
+    starts = select([*key, named(fill("min(valid_from)"), "_start")], versions).group_by(*map(column, key))
+    ends: exp.Expr = column("_start", "next")
     if closes_absent and _every_key_is_known(attempt, staged):
         ends = fill("coalesce($ends, $absent)", ends=ends, absent=_end_if_absent(attempt, staged))
-    ending = select([*values, _FROM, named(ends, _TO)], latest, "latest").where(column("_open"))
+    ending = (
+        select([*(column(name, "latest") for name in [*values, _FROM]), named(ends, _TO)], latest, "latest")
+        .join(starts.subquery("next"), on=same(key, "next", "latest"), join_type="left")
+        .where(column("_open"))
+    )
     closed = backend.stage(select([exp.Star()], ending).where(fill("valid_to is not null")))
     columns = [*values, _FROM, _TO]
     return PlannedWrite(

@@ -4,12 +4,13 @@ A production profile denies a batch on this, so a find counts only where chance 
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.backend import Backend
 from patternops_core.contracts.relation import Relation
 from patternops_core.gate.columns import GateColumn
 from patternops_core.gate.staged import Staged
@@ -76,13 +77,23 @@ def personal_looking(attempt: Attempt, staged: Staged) -> dict[str, tuple[str, .
     rows = count_rows(attempt.backend, staged.relation) if texts else 0
     if not rows:
         return {}
-    patterns = attempt.scrubbing.patterns
-    suspects = attempt.backend.stage(_suspects(staged.relation, rows, texts, patterns))
-    try:
-        found = _kinds(attempt, suspects) if count_rows(attempt.backend, suspects) else {}
-    finally:
-        attempt.backend.release(suspects)
+    sample, patterns = _sample(staged.relation, rows, texts), attempt.scrubbing.patterns
+    if attempt.scrubbing.searcher:
+        with attempt.scrubbing.searcher() as searcher:
+            found = _search(searcher, searcher.load(attempt.backend.stream(sample)), list(texts), patterns)
+    else:
+        found = _search(attempt.backend, sample, list(texts), patterns)
     return {name: found[name] for name in texts if name in found}
+
+
+def _search(
+    backend: Backend, sample: Relation | exp.Query, names: Sequence[str], patterns: Mapping[str, str]
+) -> dict[str, tuple[str, ...]]:
+    suspects = backend.stage(_suspects(sample, names, patterns))
+    try:
+        return _kinds(backend, suspects, patterns) if count_rows(backend, suspects) else {}
+    finally:
+        backend.release(suspects)
 
 
 def _texts(staged: Staged) -> Iterator[tuple[str, exp.Expr]]:
@@ -106,10 +117,7 @@ def _own_text(each: GateColumn) -> list[exp.Expr]:
     return []
 
 
-def _suspects(
-    source: Relation, rows: int, texts: Mapping[str, exp.Expr], patterns: Mapping[str, str]
-) -> exp.Query:
-    """The sample's distinct values that are worth a closer look, in one column for one scan."""
+def _sample(source: Relation, rows: int, texts: Mapping[str, exp.Expr]) -> exp.Query:
     needed = sorted({each.name for text in texts.values() for each in text.find_all(exp.Column)})
     numbered = select([*needed, named(fill("row_number() over ()"), "_place")], source)
     sampled = fill(
@@ -118,24 +126,26 @@ def _suspects(
         step=_GOLDEN_STEP,
         share=math.ceil(_TURN * min(1, SAMPLE_ROWS / rows)),
     )
-    lists = {
-        "_name": [exp.convert(name) for name in texts],
-        "_value": [fill("left($text, $most)", text=text, most=SAMPLE_CHARACTERS) for text in texts.values()],
-    }
+    cut = (fill("left($text, $most)", text=text, most=SAMPLE_CHARACTERS) for text in texts.values())
+    return select(map(named, cut, texts), numbered).where(sampled)
+
+
+def _suspects(sample: Relation | exp.Query, names: Sequence[str], patterns: Mapping[str, str]) -> exp.Query:
+    """The sample's distinct values that are worth a closer look, in one column for one scan."""
+    lists = {"_name": [exp.convert(name) for name in names], "_value": [column(name) for name in names]}
     unnested = (
         named(fill("unnest($all)", all=exp.Array(expressions=items)), name) for name, items in lists.items()
     )
-    cells = select(unnested, numbered).where(sampled)
+    cells = select(unnested, sample)
     return select(lists, cells).where(may_hold_a_find(column("_value"), patterns)).distinct()
 
 
-def _kinds(attempt: Attempt, suspects: Relation) -> dict[str, tuple[str, ...]]:
-    patterns = attempt.scrubbing.patterns
+def _kinds(backend: Backend, suspects: Relation, patterns: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
     evidence = [*_EVIDENCE, *map(_Evidence, patterns)]
     judged = select(["_name", "_value", named(scrubbed(column("_value"), patterns), "_scrubbed")], suspects)
     counts = exp.Array(expressions=[count for each in evidence for count in _counts(each)])
     by_column = select(["_name", named(counts, "_counts")], judged).group_by(column("_name"))
-    names, tallies = attempt.backend.fetch(select([fill("list(_name)"), fill("list(_counts)")], by_column))
+    names, tallies = backend.fetch(select([fill("list(_name)"), fill("list(_counts)")], by_column))
     kinds = {
         name: {each.kind for at, each in enumerate(evidence) if each.convinces(*tally[2 * at : 2 * at + 2])}
         for name, tally in zip(names, tallies, strict=True)

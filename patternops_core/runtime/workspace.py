@@ -4,15 +4,16 @@ import hashlib
 import os
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import cached_property, partial
 from typing import Any
 
 from sqlalchemy import URL
 
 from patternops_core import disk
+from patternops_core.compiler.environment import EMBEDDED_ENGINE, EMBEDDED_STORE
 from patternops_core.contracts.attempt import Scrubbing
-from patternops_core.contracts.backend import Backend, Engine, FileStore
+from patternops_core.contracts.backend import Backend, Engine, FileStore, Ledger, Warehouse
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.governance import Facts, Governance, Policy
 from patternops_core.contracts.plan import Binding, Environment
@@ -56,9 +57,18 @@ class Workspace:
         return Database(self.state_url)
 
     @cached_property
-    def store(self) -> FileStore:
-        store: FileStore = self.create("store", self.environment.store)
+    def store(self) -> Ledger:
+        return self._files if self.environment.store else self._warehouse.ledger
+
+    @cached_property
+    def _files(self) -> FileStore:
+        store: FileStore = self.create("store", self.environment.store or EMBEDDED_STORE)
         return store
+
+    @cached_property
+    def _warehouse(self) -> Warehouse:
+        warehouse: Warehouse = self.create("engine", self.environment.engine)
+        return warehouse
 
     @cached_property
     def scrubber(self) -> Scrubber:
@@ -71,7 +81,13 @@ class Workspace:
 
     def scrubbing(self, backend: Backend) -> Scrubbing:
         binding, patterns = self.environment.scrubber, self.environment.scrub_patterns
-        return Scrubbing(binding, patterns, lambda text: self.scrubber.scrubbed(text, patterns, backend))
+        runs_scrub = providers.resolve("engine", self.environment.engine.type).runs_scrub
+        return Scrubbing(
+            binding,
+            patterns,
+            lambda text: self.scrubber.scrubbed(text, patterns, backend),
+            None if runs_scrub else partial(self._over_files, EMBEDDED_ENGINE, "UTC"),
+        )
 
     def whereabouts(self, binding: Binding) -> str:
         """Differs if its references now lead elsewhere. It is too short to confirm a guessed password."""
@@ -91,13 +107,18 @@ class Workspace:
         policy: Policy = self.create("policy", binding)
         return [self.secrets.redact(reason) for reason in policy.objections(facts)]
 
+    def backend(self, zone: str = "UTC") -> AbstractContextManager[Backend]:
+        if self.environment.store:
+            return self._over_files(self.environment.engine, zone)
+        return closing(self._warehouse.open(zone))
+
     @contextmanager
-    def backend(self, zone: str = "UTC") -> Iterator[Backend]:
-        engine: Engine = self.create("engine", self.environment.engine)
+    def _over_files(self, binding: Binding, zone: str) -> Iterator[Backend]:
+        engine: Engine = self.create("engine", binding)
         disk.make_folder(self.site.home)
         with (
             disk.scratch_folder(self.site.home / "scratch") as scratch,
-            closing(engine.open(self.store, scratch, zone)) as backend,
+            closing(engine.open(self._files, scratch, zone)) as backend,
         ):
             yield backend
 

@@ -34,7 +34,7 @@ def diagnose(path: Path, profile: str | None) -> Iterator[Finding]:
         ),
         "pipelines": partial(_pipelines, path, profile),
         "engine": partial(_provider, workspace, "engine", environment.engine),
-        "store": partial(_provider, workspace, "store", environment.store),
+        "store": partial(_provider, workspace, *environment.keeper),
         "scrubber": partial(_provider, workspace, "scrubber", environment.scrubber),
         "state": partial(_state, workspace),
         "mask key": lambda: (

@@ -6,6 +6,7 @@ from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.plan import (
     Binding,
+    Environment,
     Plan,
     PlannedCheck,
     PlannedColumn,
@@ -68,7 +69,7 @@ def explain(plan: Plan, only: str | None = None) -> Explanation:
         window=last_complete_window(schedule, datetime.now(UTC)),
         providers=(
             _choice("engine", "engine", environment.engine),
-            _choice("store", "store", environment.store),
+            _store(environment),
             *(_choice("connection", f"connection {name}", binding) for name, binding in connections.items()),
             *(_choice("policy", f"policy {each.name}", each) for each in environment.policies),
         ),
@@ -80,6 +81,12 @@ def explain(plan: Plan, only: str | None = None) -> Explanation:
 def _choice(kind: Kind, role: str, binding: Binding) -> ProviderChoice:
     summary = providers.resolve(kind, binding.type).summary
     return ProviderChoice(role=role, type=binding.type, summary=summary, reason=binding.reason)
+
+
+def _store(environment: Environment) -> ProviderChoice:
+    kind, binding = environment.keeper
+    reason = binding.reason if environment.store else "the engine keeps datasets in its own tables"
+    return _choice(kind, "store", binding.model_copy(update={"reason": reason}))
 
 
 def _stage(stage: StagePlan) -> StageExplanation:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from patternops_core.compiler.environment import EMBEDDED_STORE, local_connection
+from patternops_core.compiler.environment import EMBEDDED_ENGINE, EMBEDDED_STORE, local_connection
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.plan import Plan, StagePlan, StagePolicy, dataset_name
@@ -48,6 +48,8 @@ def run_tests(plans: Sequence[Plan], only: str | None = None) -> Iterator[Verdic
 def _run(plan: Plan, stage: StagePlan, test: StageTest, folder: Path) -> list[str]:
     isolated = {
         "home": str(folder),
+        # A warehouse would keep a test's rows among the real ones.
+        "engine": plan.environment.engine if plan.environment.store else EMBEDDED_ENGINE,
         "store": EMBEDDED_STORE,
         "state_url": None,
         "mask_key": None,

@@ -42,10 +42,10 @@ class BulkPostgreSQL(PostgreSQL):
         with self.driver.cursor() as cursor, cursor.copy(statement) as copy:
             for batch in batches:
                 for start in range(0, len(batch), ROWS_AT_ONCE):
-                    copy.write(_as_csv(batch.slice(start, ROWS_AT_ONCE)))
+                    copy.write(as_csv(batch.slice(start, ROWS_AT_ONCE)))
 
 
-def _as_csv(batch: pa.RecordBatch) -> memoryview:
+def as_csv(batch: pa.RecordBatch) -> memoryview:
     """Arrow quotes all text and writes NULL as nothing, which is how COPY tells the two apart."""
     columns = [_as_bytea(each) if each.type == pa.binary() else each for each in batch.columns]
     sink = pa.BufferOutputStream()

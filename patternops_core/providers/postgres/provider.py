@@ -1,7 +1,12 @@
+from typing import Annotated
+
+from pydantic import Field
+
 from patternops_core.contracts.provider import Provider
 from patternops_core.definition.model import Model
 from patternops_core.definition.pipeline import Acquire, Publish
 from patternops_core.definition.profile import Setting
+from patternops_core.providers.postgres.sql.review import review_sql, review_stage
 from patternops_core.providers.tables.review import Problems, review
 
 _LONGEST_NAME = 63
@@ -10,6 +15,13 @@ _LONGEST_NAME = 63
 class Options(Model):
     url: Setting
     """Like `postgresql://user:password@host:5432/database`, with any of libpq's parameters."""
+
+
+class EngineOptions(Options):
+    schema_: Annotated[str, Field(alias="schema", pattern=r"^[a-z_][a-z0-9_]{0,62}$")] = "patternops"
+    """Where the datasets are kept. Give each project its own."""
+    work_mem: Annotated[str, Field(pattern=r"^[0-9]+[MG]B$")] = "128MB"
+    """The server's memory for each sort or hash table of a query."""
 
 
 def _review(use: Acquire | Publish) -> Problems:
@@ -26,6 +38,21 @@ PROVIDER = Provider(
     options=Options,
     verbs=("acquire", "publish"),
     review=_review,
+    requires=("psycopg",),
+    install="pip install 'patternops[postgres]'",
+)
+
+ENGINE = Provider(
+    kind="engine",
+    name="postgres",
+    summary="PostgreSQL, with the datasets in a schema of its own",
+    factory="patternops_core.providers.postgres.engine.engine:PostgresEngine",
+    options=EngineOptions,
+    keeps_datasets=True,
+    is_shared=lambda options: True,
+    runs_scrub=False,
+    review_sql=review_sql,
+    review_stage=review_stage,
     requires=("psycopg",),
     install="pip install 'patternops[postgres]'",
 )

@@ -90,7 +90,7 @@ class PostgreSQL(Database):
                 if not text:
                     self.connection.exec_driver_sql(f"close {cursor}")
                     return
-            yield _parsed(text, kinds)
+            yield parsed_rows(text, kinds)
             count = max(1, min(count * _BATCH_BYTES // len(text), count * 8, _MOST_ROWS))
 
     def lines(self, statement: str) -> bytes:
@@ -155,7 +155,7 @@ class PostgreSQL(Database):
         self.connection.exec_driver_sql(f"set transaction isolation level {isolation}; {_SETTINGS}")
 
 
-def _parsed(text: bytes, kinds: Sequence[str]) -> Fetched:
+def parsed_rows(text: bytes, kinds: Sequence[str]) -> Fetched:
     names = [str(index) for index in range(len(kinds))]
     layout = pyarrow.csv.ReadOptions(
         column_names=["(", *names, ")"], block_size=len(text) + 1, use_threads=False

@@ -1,0 +1,1 @@
+"""PostgreSQL as an engine that keeps the datasets in its own tables."""

@@ -1,0 +1,215 @@
+"""A PostgreSQL session as a back end. Relations are queries that it remembers, or temporary tables."""
+
+import itertools
+import json
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from patternops_core.contracts.backend import Change, Ledger, Snapshot, TypedValues
+from patternops_core.contracts.errors import (
+    CommitConflictError,
+    StageError,
+    TerminalError,
+    TransientError,
+    UnknownOutcomeError,
+)
+from patternops_core.contracts.manifest import Manifest
+from patternops_core.contracts.relation import Relation, Rows
+from patternops_core.providers.postgres.connection import as_csv
+from patternops_core.providers.postgres.engine import transfer
+from patternops_core.providers.postgres.engine.layout import Layout, row_types
+from patternops_core.providers.postgres.engine.ledger import PostgresLedger
+from patternops_core.providers.postgres.engine.session import Session
+from patternops_core.providers.postgres.engine.versions import Revision, in_written_order, stored_rows
+from patternops_core.providers.postgres.sql.casts import column_type
+from patternops_core.providers.postgres.sql.expressions import VALUES_TABLE, PostgresRenderer
+from patternops_core.providers.warehouse.queries import converted, render_query
+from patternops_core.providers.warehouse.scope import Scope
+from patternops_core.providers.warehouse.terms import NULL, Table, UnsupportedError, common_type, neutral, Term
+from patternops_core.sql.build import value_text
+
+
+class PostgresBackend:
+    def __init__(self, connect: Callable[[], Session], layout: Layout) -> None:
+        self._connect, self._layout = connect, layout
+        self._session = connect()
+        self._ledger = PostgresLedger(layout, self._any_session)
+        self._tables: dict[str, Table] = {}
+        self._ordered: dict[str, Table] = {}
+        """Stored rows as they are streamed."""
+        self._parameters: dict[str, str] = {}
+        self._numbers = itertools.count()
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._ledger
+
+    def bind(self, values: TypedValues) -> None:
+        """By COPY, since the server can log a statement's parameters, but not what is copied."""
+        if not values:
+            return
+        texts = [
+            None if value is None else f"\\x{value.hex()}" if isinstance(value, bytes) else value_text(value)
+            for value, _ in values.values()
+        ]
+        if any("\0" in text for text in texts if text):
+            raise UnsupportedError("a value with a NUL character", "remove it")
+        self._session.run(f"create table if not exists {VALUES_TABLE} (name text primary key, value text)")
+        self._session.run(f"delete from {VALUES_TABLE} where name = any(%s)", [list(values)])
+        self._session.copy(VALUES_TABLE, as_csv(pa.record_batch({"name": list(values), "value": pa.array(texts, pa.string())})))
+        self._parameters |= {name: type_ for name, (_, type_) in values.items()}
+
+    def define(self, function: Callable[[pa.Array], pa.Array]) -> str:
+        raise UnsupportedError("a function in Python, such as a scrubber's,", "use the embedded engine")
+
+    def read(self, snapshot: Snapshot, since: int = 0) -> Relation:
+        rows = stored_rows(self._layout, snapshot, row_types(snapshot.state), since)
+        relation = self._register(rows)
+        if snapshot.manifest:
+            self._ordered[relation.name] = in_written_order(rows)
+        return relation
+
+    def read_attachments(self, dataset: str, names: Sequence[str]) -> Relation:
+        query = f"select name, columns from {self._layout.schema}._parts where dataset = %s and name = any(%s)"
+        found = dict(self._session.run(query, [dataset, list(names)]).fetchall())
+        if found.keys() != set(names):
+            raise TerminalError(f"this run's version of {dataset} is no longer kept; start a new run")
+        parts = [Table(self._layout.part(dataset, name), tuple(map(tuple, json.loads(found[name])))) for name in names]
+        types: dict[str, str] = {}
+        for name, type_ in itertools.chain.from_iterable(part.columns for part in parts):
+            types[name] = common_type([Term("", types.get(name, NULL)), Term("", type_)])
+        renderer, selects = self._renderer(self._tables), []
+        for part in parts:
+            places = {name: index for index, (name, _) in enumerate(part.columns)}
+            selects.append(converted(renderer, part, [(places.get(name), type_) for name, type_ in types.items()]))
+        return self._register(Table(f"({' union all '.join(selects)})", tuple(types.items())))
+
+    def load(self, rows: Rows) -> Relation:
+        columns = tuple((each.name, transfer.loaded_type(each)) for each in rows.schema)
+        table = Table(self._temporary_name(), columns)
+        definitions = (f"c{index} {column_type(type_)}" for index, (_, type_) in enumerate(columns))
+        self._session.run(f"create table {table.sql} ({', '.join(definitions)})")
+        transfer.copy_in(self._session, table, rows)
+        return self._register(table)
+
+    def describe(self, query: exp.Query) -> list[tuple[str, str]]:
+        return [(name, neutral(type_)) for name, type_ in self._checked(self._render(query)).columns]
+
+    def view(self, query: exp.Query, names: Sequence[str | None]) -> Relation:
+        table = self._render(query)
+        kept = [
+            (index, name, neutral(type_))
+            for index, (name, (_, type_)) in enumerate(zip(names, table.columns, strict=True))
+            if name is not None
+        ]
+        sql = converted(self._renderer(self._tables), table, [(index, type_) for index, _, type_ in kept])
+        return self._register(Table(f"({sql})", tuple((name, type_) for _, name, type_ in kept)))
+
+    def stage(self, query: exp.Query) -> Relation:
+        rows, name = self._render(query), self._temporary_name()
+        self._session.run(f"create table {name} as {rows.sql}")
+        return self._register(Table(name, rows.columns))
+
+    def checkpoint(self, dataset: str, name: str, staged: Relation, note: str) -> None:
+        self._layout.create(self._session)
+        with self._session.transaction():
+            self._layout.lock(self._session, dataset)
+            self._keep(dataset, name, self._tables[staged.name], note)
+
+    def read_checkpoint(self, dataset: str, name: str) -> Relation:
+        return self.read_attachments(dataset, [name])
+
+    def release(self, staged: Relation) -> None:
+        self._session.run(f"drop table {self._tables.pop(staged.name).sql}")
+
+    def fetch(self, query: exp.Query) -> tuple[Any, ...]:
+        (row,) = self._session.run(self._render(query).sql).fetchall()
+        return tuple(row)
+
+    def stream(self, query: exp.Query) -> Rows:
+        table = render_query(self._renderer(ChainMap(self._ordered, self._tables)), query, Scope())
+        return transfer.streamed(self._session, self._checked(table))
+
+    def commit(self, head: Snapshot, manifest: Manifest, change: Change) -> None:
+        session, layout, dataset = self._session, self._layout, manifest.dataset
+        layout.create(session)
+        revision, written = Revision(session, layout, head, manifest), False
+        revision.make_room()
+        try:
+            with session.transaction():
+                if layout.lock(session, dataset) != manifest.parent:
+                    raise CommitConflictError(f"another run committed to {dataset} first")
+                revision.write(change, self._register, self._render)
+                for name, query in change.attachments.items():
+                    self._keep(dataset, name, self._render(query), None)
+                self._record(manifest)
+                revision.show()  # Last, since readers of the view wait from here on.
+                written = True
+        except StageError as error:
+            if not (written and self._has_landed(manifest, error)):
+                raise
+
+    def interrupt(self) -> None:
+        self._session.interrupt()
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _record(self, manifest: Manifest) -> None:
+        schema, dataset = self._layout.schema, manifest.dataset
+        self._session.run(
+            f"insert into {schema}._commits values (%s, %s, %s, %s, %s, %s)",
+            [dataset, manifest.version, manifest.id, list(manifest.keys), manifest.committed_at, manifest.model_dump_json()],
+        )
+        self._session.run(f"update {schema}._datasets set head = %s where name = %s", [manifest.id, dataset])
+
+    def _has_landed(self, manifest: Manifest, error: StageError) -> bool:
+        """After a COMMIT that got no answer. Taking the lock waits for that transaction to end either way."""
+        try:
+            with closing(self._connect()) as session, session.transaction():
+                session.run("set local lock_timeout = '30s'")
+                self._layout.lock(session, manifest.dataset)
+                query = f"select 1 from {self._layout.schema}._commits where dataset = %s and id = %s"
+                return bool(session.one(query, [manifest.dataset, manifest.id]))
+        except StageError:
+            raise UnknownOutcomeError(f"the commit to {manifest.dataset} may not have landed: {error}") from None
+
+    def _keep(self, dataset: str, name: str, rows: Table, note: str | None) -> None:
+        self._session.run(f"create table {self._layout.part(dataset, name)} as select * from {rows.sql} t")
+        self._session.run(
+            f"insert into {self._layout.schema}._parts values (%s, %s, %s, %s)",
+            [dataset, name, json.dumps(rows.columns), note],
+        )
+
+    @contextmanager
+    def _any_session(self) -> Iterator[Session]:
+        """The ledger must answer even after the session is lost, to tell whether a commit landed."""
+        if self._session.is_lost:
+            with closing(self._connect()) as session:
+                yield session
+        else:
+            yield self._session
+
+    def _checked(self, table: Table) -> Table:
+        """Says now what is wrong with a query, without reading a row."""
+        self._session.run(f"select from {table.sql} t limit 0")
+        return table
+
+    def _temporary_name(self) -> str:
+        return f"pg_temp.staged_{next(self._numbers)}"
+
+    def _register(self, table: Table) -> Relation:
+        name = f"_relation_{next(self._numbers)}"
+        self._tables[name] = table
+        return Relation(name, {column: neutral(type_) for column, type_ in table.columns})
+
+    def _renderer(self, tables: Mapping[str, Table]) -> PostgresRenderer:
+        return PostgresRenderer(lambda node: tables[node.name], self._parameters)
+
+    def _render(self, query: exp.Query) -> Table:
+        return render_query(self._renderer(self._tables), query, Scope())

@@ -1,0 +1,119 @@
+"""The commits of every dataset, as rows."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import Any
+
+from patternops_core.contracts.backend import Snapshot
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.manifest import MANIFEST_FORMAT, Manifest
+from patternops_core.providers.postgres.engine.layout import Layout
+from patternops_core.providers.postgres.engine.session import Session
+
+_PAGE = 200
+
+
+class PostgresLedger:
+    def __init__(self, layout: Layout, connect: Callable[[], AbstractContextManager[Session]]) -> None:
+        self._layout, self._connect, self._schema = layout, connect, layout.schema
+        self._exists = False
+
+    def datasets(self, *, unfinished: bool = False) -> list[str]:
+        query = f"select name from {self._schema}._datasets where head is not null or %s"
+        return sorted(name for (name,) in self._rows(query, [unfinished]))
+
+    def head(self, dataset: str) -> Snapshot:
+        return self._latest(dataset, "true") or Snapshot(dataset, None)
+
+    def find(self, dataset: str, key: str) -> Snapshot | None:
+        return self._latest(dataset, "%s = any(keys)", key)
+
+    def at(self, dataset: str, manifest_id: int) -> Snapshot | None:
+        kept = f"version >= (select oldest from {self._schema}._datasets where name = dataset)"
+        return self._latest(dataset, f"id = %s and {kept}", manifest_id)
+
+    def history(self, latest: Manifest) -> Iterator[Manifest]:
+        yield latest
+        while latest.parent and (page := self._manifests(latest.dataset, "version < %s", [latest.version], _PAGE)):
+            yield from page
+            latest = page[-1]
+
+    def witness(self) -> str | None:
+        return next((text for (text,) in self._rows(f"select witness from {self._schema}._store", [])), None)
+
+    def set_witness(self, text: str) -> None:
+        with self._connect() as session:
+            self._layout.create(session)
+            session.run(f"update {self._schema}._store set witness = %s", [text])
+
+    def checkpoints(self, dataset: str) -> dict[str, str]:
+        query = f"select name, note from {self._schema}._parts where dataset = %s and note is not null"
+        return dict(self._rows(query, [dataset]))
+
+    def drop_checkpoints(self, dataset: str) -> None:
+        if self.checkpoints(dataset):
+            with self._connect() as session, session.transaction():
+                self._drop_parts(session, dataset, "note is not null", [])
+
+    def is_fragmented(self, snapshot: Snapshot) -> bool:
+        """Never: a table is not made of files that could be joined."""
+        return False
+
+    def prune(self, dataset: str, before: datetime) -> int:
+        """A crash leaves nothing to remove, since a commit is one transaction."""
+        layout, freed = self._layout, 0
+        if not self.head(dataset).manifest:
+            return 0
+        with self._connect() as session:
+            with session.transaction():
+                layout.lock(session, dataset)
+                oldest = session.one(
+                    f"""update {self._schema}._datasets set oldest = greatest(oldest, (
+                        select max(version) from {self._schema}._commits where dataset = name and committed_at <= %s
+                    )) where name = %s returning oldest""",
+                    [before, dataset],
+                )
+                query = f"select manifest from {self._schema}._commits where dataset = %s and version >= %s"
+                kept = (_read(text) for (text,) in session.run(query, [dataset, oldest]))
+                needed = sorted({name for each in kept for name in each.state.attachments})
+                freed = self._drop_parts(session, dataset, "note is null and name <> all(%s::text[])", [needed])
+                gone = session.one(
+                    f"""with gone as (delete from {layout.rows(dataset)} r where _went <= {oldest}
+                        returning pg_column_size(r) as size) select sum(size) from gone"""
+                )
+            if gone:
+                session.run(f"vacuum (analyze) {layout.rows(dataset)}")
+        return freed + int(gone or 0)
+
+    def _drop_parts(self, session: Session, dataset: str, condition: str, values: Sequence[object]) -> int:
+        query = f"delete from {self._schema}._parts where dataset = %s and {condition} returning name"
+        freed = 0
+        for (name,) in session.run(query, [dataset, *values]).fetchall():
+            table = self._layout.part(dataset, name)
+            freed += session.one("select pg_total_relation_size(%s::regclass)", [table])
+            session.run(f"drop table {table}")
+        return freed
+
+    def _latest(self, dataset: str, condition: str, *values: object) -> Snapshot | None:
+        return next((Snapshot(dataset, each) for each in self._manifests(dataset, condition, values, 1)), None)
+
+    def _manifests(self, dataset: str, condition: str, values: Sequence[object], most: int) -> list[Manifest]:
+        query = f"""select manifest from {self._schema}._commits
+            where dataset = %s and {condition} order by version desc limit {most}"""
+        return [_read(text) for (text,) in self._rows(query, [dataset, *values])]
+
+    def _rows(self, query: str, values: Sequence[object]) -> list[Any]:
+        """Reading creates nothing, so there may be no schema yet."""
+        with self._connect() as session:
+            self._exists = self._exists or self._layout.exists(session)
+            return session.run(query, values).fetchall() if self._exists else []
+
+
+def _read(text: str) -> Manifest:
+    if (found := json.loads(text)["format"]) > MANIFEST_FORMAT:
+        raise TerminalError(
+            f"a manifest is in format {found}, and this release knows {MANIFEST_FORMAT}; upgrade PatternOps"
+        )
+    return Manifest.model_validate_json(text)

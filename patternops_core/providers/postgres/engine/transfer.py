@@ -1,0 +1,144 @@
+"""Rows between Arrow and the server, a batch at a time."""
+
+import json
+import secrets
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.relation import Rows
+from patternops_core.definition.types import MAX_PRECISION
+from patternops_core.providers.postgres.connection import as_csv
+from patternops_core.providers.postgres.engine.session import Session
+from patternops_core.providers.tables.postgresql import parsed_rows
+from patternops_core.providers.tables.values import arrow_type
+from patternops_core.providers.warehouse.terms import Table, element_of, list_of, neutral
+
+_ROWS_AT_ONCE = 20_000
+_BATCH_BYTES = 8 << 20
+_BY_TEST = {
+    "text": (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view, pa.types.is_null),
+    "binary": (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_binary_view, pa.types.is_fixed_size_binary),
+    "decimal(20,0)": (pa.types.is_uint64,),
+    "integer": (pa.types.is_integer,),
+    "float": (pa.types.is_floating,),
+    "boolean": (pa.types.is_boolean,),
+    "date": (pa.types.is_date,),
+    "time": (pa.types.is_time,),
+}
+_YEARS = (-62135596800 * 10**6, 253402300800 * 10**6)
+
+
+def loaded_type(field: pa.Field) -> str:
+    type_ = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    if pa.types.is_timestamp(type_):
+        return "timestamp" if type_.tz else "datetime"
+    if pa.types.is_decimal(type_) and 0 <= type_.scale <= type_.precision <= MAX_PRECISION:
+        return f"decimal({type_.precision},{type_.scale})"
+    if type_ == pa.list_(pa.string()):
+        return list_of("text")
+    if getattr(type_, "extension_name", None) == "arrow.json" or (pa.types.is_nested(type_) and _is_plain(type_)):
+        return "json"
+    for name, tests in _BY_TEST.items():
+        if any(test(type_) for test in tests):
+            return name
+    raise TerminalError(f"this engine cannot take `{field.name}`, which is {type_}; leave it out, or give it as text")
+
+
+def _is_plain(type_: pa.DataType) -> bool:
+    """Whether Python and DuckDB write all that is in it as the same JSON."""
+    if pa.types.is_struct(type_) or pa.types.is_list(type_) or pa.types.is_large_list(type_):
+        return all(_is_plain(type_.field(index).type) for index in range(type_.num_fields))
+    return any(test(type_) for kind in ("text", "integer", "boolean") for test in _BY_TEST[kind])
+
+
+def copy_in(session: Session, table: Table, rows: Rows) -> None:
+    """One COPY a batch, so that whatever makes the batches may use the session between them."""
+    for batch in rows.open():
+        for start in range(0, len(batch), _ROWS_AT_ONCE):
+            columns = zip(batch.slice(start, _ROWS_AT_ONCE).columns, table.columns, strict=True)
+            arrays = [_storable(values, *column) for values, column in columns]
+            session.copy(table.sql, as_csv(pa.record_batch(arrays, [name for name, _ in table.columns])))
+
+
+def _storable(values: pa.Array, name: str, type_: str) -> pa.Array:
+    """What the server would refuse is refused here, since the server would log the line."""
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if isinstance(values, pa.ExtensionArray):
+        values = values.storage
+    if element_of(type_):
+        values = pa.array(map(_array_text, values.to_pylist()), pa.string())
+    elif pa.types.is_nested(values.type):
+        values = pa.array(map(_json_text, values.to_pylist()), pa.string())
+    elif values.type == pa.float32():
+        values = values.cast(pa.string())  # A 32-bit 0.1 would widen to 0.10000000149.
+    values = values.cast(arrow_type(type_), safe=False)
+    if values.type == pa.string() and pc.any(pc.match_substring(values, "\0")).as_py():
+        raise TerminalError(f"`{name}` has a NUL character, which PostgreSQL cannot hold; remove it at the source")
+    if type_ in ("date", "datetime", "timestamp"):
+        ends = pc.min_max(values.cast(pa.timestamp("us"), safe=False).cast(pa.int64())).as_py().values()
+        if any(end is not None and not _YEARS[0] <= end < _YEARS[1] for end in ends):
+            raise TerminalError(f"`{name}` has a year outside 1 to 9999, which this engine cannot take")
+    return values
+
+
+def _json_text(value: object) -> str | None:
+    return None if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _array_text(items: list[str | None] | None) -> str | None:
+    if items is None:
+        return None
+    texts = ("NULL" if each is None else '"' + each.replace("\\", "\\\\").replace('"', '\\"') + '"' for each in items)
+    return "{" + ",".join(texts) + "}"
+
+
+def streamed(session: Session, table: Table) -> Rows:
+    schema = pa.schema([(name, _arrow_type(type_)) for name, type_ in table.columns])
+    types = [type_ for _, type_ in table.columns]
+    cells = ", ".join(_cell(f"c{index}", type_) for index, type_ in enumerate(types))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        cursor, count = f"rows_{secrets.token_hex(6)}", 256
+        # A held cursor outlives its transaction, so that other queries can run between two batches.
+        with session.transaction():
+            session.run("set local TimeZone = 'UTC'")
+            session.run(
+                f"declare {cursor} no scroll cursor with hold for "
+                f"select cast(row(null, {cells}, null) as text) from {table.sql} t"
+            )
+        while (result := session.run(f"fetch {count} from {cursor}").pgresult) and result.ntuples:
+            text = b"\n".join(filter(None, map(result.get_value, range(result.ntuples), repeat(0))))
+            yield _batch(text, types, schema)
+            count = max(1, min(count * _BATCH_BYTES // len(text), count * 8, 100_000))
+        session.run(f"close {cursor}")
+
+    return Rows(schema, batches)
+
+
+def _arrow_type(type_: str) -> pa.DataType:
+    element = element_of(type_)
+    if element and neutral(element) not in ("text", "integer", "boolean"):
+        raise TerminalError(f"this engine cannot give a list of {element}; use string_agg()")
+    return pa.list_(_arrow_type(element)) if element else arrow_type(neutral(type_))
+
+
+def _cell(column: str, type_: str) -> str:
+    return f"encode({column}, 'hex')" if type_ == "binary" else f"to_json({column})" if element_of(type_) else column
+
+
+def _batch(text: bytes, types: Sequence[str], schema: pa.Schema) -> pa.RecordBatch:
+    arrays = []
+    for (values, lost), type_, field in zip(parsed_rows(text, list(map(neutral, types))), types, schema, strict=True):
+        if pc.any(lost).as_py():
+            raise TerminalError(f"`{field.name}` has a value beyond the range of {neutral(type_)}")
+        arrays.append(
+            pa.array([each and json.loads(each) for each in values.to_pylist()], field.type)
+            if element_of(type_)
+            else values
+        )
+    return pa.record_batch(arrays, schema=schema)

@@ -1,0 +1,1 @@
+"""DuckDB SQL, rendered for PostgreSQL. It imports no driver, since validation uses it."""

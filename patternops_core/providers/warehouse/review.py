@@ -1,0 +1,53 @@
+"""Finds at validation what a renderer would refuse, by rendering it with the types that are known."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from sqlglot import exp
+
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.provider import ColumnTypes
+from patternops_core.contracts.relation import HIDDEN_COLUMNS
+from patternops_core.providers.warehouse.queries import render_query
+from patternops_core.providers.warehouse.renderer import Renderer
+from patternops_core.providers.warehouse.scope import Scope
+from patternops_core.providers.warehouse.sources import fields_of
+from patternops_core.providers.warehouse.terms import UNKNOWN, Table, UnsupportedError, neutral
+from patternops_core.sql.analysis import dataset_of, offset_of
+from patternops_core.sql.binding import NOW, fix_clock
+
+MakeRenderer = Callable[[Callable[[exp.Table], Table], Mapping[str, str]], Renderer]
+
+
+def review_sql(
+    make: MakeRenderer, tree: exp.Expr, tables: Mapping[str, ColumnTypes], parameters: ColumnTypes
+) -> Iterator[tuple[int, str]]:
+    names_hidden = any(each.name.lower() in HIDDEN_COLUMNS for each in tree.find_all(exp.Identifier))
+
+    def table_of(dataset: str) -> Table:
+        types = tables[dataset]
+        columns = tuple((name, type_ or UNKNOWN) for name, type_ in types.items() if name != "*")
+        return Table("", columns, is_open="*" in types or names_hidden)
+
+    known = {name: type_ or UNKNOWN for name, type_ in parameters.items()} | {NOW: "timestamp"}
+    renderer = make(lambda node: table_of(dataset_of(node) or ""), known)
+    fixed = fix_clock(exp.Paren(this=tree.copy())).this
+    try:
+        if isinstance(tree, exp.Query):
+            for _, type_ in render_query(renderer, fixed, Scope()).columns:
+                neutral(type_)
+        else:
+            row = table_of("")
+            renderer.term(fixed, Scope(fields=fields_of(row, "", "t"), is_open=row.is_open))
+    except UnsupportedError as error:
+        yield _offset(error.node), str(error)
+    except TerminalError:  # A mistake on any engine, which the compiler or the run reports.
+        return
+    except RecursionError:
+        yield 0, "the SQL is nested too deeply for this engine; split it into CTEs or stages"
+
+
+def _offset(node: exp.Expr | None) -> int:
+    """A keyword has no position of its own, so it takes that of what is around it."""
+    while node and not offset_of(node):
+        node = node.parent
+    return offset_of(node) if node else 0

@@ -1,0 +1,170 @@
+"""One SELECT, with DuckDB's shorthands written out: stars, ALL, aliases as columns, QUALIFY."""
+
+from collections.abc import Callable, Iterator
+
+from sqlglot import exp
+
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.providers.warehouse.renderer import Renderer
+from patternops_core.providers.warehouse.scope import Field, Scope, only
+from patternops_core.providers.warehouse.sources import Sources, Subqueries
+from patternops_core.providers.warehouse.terms import UNKNOWN, Table, Term, UnsupportedError
+
+_CLAUSES = ("expressions", "from_", "joins", "where", "group", "having", "qualify", "windows", "distinct")
+AROUND = ("with_", "order", "limit", "offset")
+_LONG_SQL = 120
+"""A value that takes more SQL than this is worth computing once, and not wherever it is read."""
+_GROUPINGS = {exp.Rollup: "rollup", exp.Cube: "cube", exp.GroupingSets: "grouping sets", exp.Tuple: ""}
+
+
+def direction(ordered: exp.Expr) -> str:
+    """The parser has filled in DuckDB's default, which is NULLS LAST either way."""
+    only(ordered, "this", "desc", "nulls_first")
+    return f"{'desc' if ordered.args.get('desc') else 'asc'} nulls {'first' if ordered.args.get('nulls_first') else 'last'}"
+
+
+def sort_keys(query: exp.Expr, outputs: list[Field], key: Callable[[exp.Expr], str]) -> list[tuple[str, str]]:
+    keys = []
+    for ordered in query.args["order"].expressions if query.args.get("order") else ():
+        by_all = isinstance(ordered.this, exp.Var) and ordered.this.name.upper() == "ALL"
+        values = [each.term.sql for each in outputs] if by_all else [key(ordered.this)]
+        keys += [(value, direction(ordered)) for value in values]
+    return keys
+
+
+def ending(renderer: Renderer, query: exp.Expr, keys: list[tuple[str, str]]) -> str:
+    sql = f" order by {', '.join(' '.join(key) for key in keys)}" if keys else ""
+    for clause in ("limit", "offset"):
+        if node := query.args.get(clause):
+            only(node, "expression")
+            sql += f" {clause} {renderer.taken_as(renderer.term(node.expression, Scope()), 'integer').sql}"
+    return sql
+
+
+def output_at(node: exp.Expr, outputs: list[Field], *, is_open: bool) -> Term | None:
+    """The output that a number stands for."""
+    if not (isinstance(node, exp.Literal) and node.is_int):
+        return None
+    if is_open:
+        return Term("", UNKNOWN)
+    if not 1 <= int(node.name) <= len(outputs):
+        raise TerminalError(f"there is no column number {node.name}; count from 1 to {len(outputs)}")
+    return outputs[int(node.name) - 1].term
+
+
+def listing(values: list[str]) -> str:
+    return ", ".join(f"{value} as c{index}" for index, value in enumerate(values))
+
+
+class Select:
+    def __init__(self, renderer: Renderer, subquery: Subqueries, node: exp.Select, scope: Scope) -> None:
+        self._renderer, self._subquery, self._node, self._scope = renderer, subquery, node, scope
+        self._outputs: list[Field] = []
+        self._keys: list[str] = []
+        """What GROUP BY ALL would group by."""
+        self._is_open = False
+
+    def render(self) -> Table:
+        node, scope, renderer = self._node, self._scope, self._renderer
+        only(node, *_CLAUSES, *AROUND)
+        scope.windows = {each.name.lower(): each for each in node.args.get("windows") or ()}
+        body = ""
+        if origin := node.args.get("from_"):
+            body = f" from {Sources(renderer, self._subquery, scope).render(origin.this, node.args.get('joins') or [])}"
+        for item in node.expressions:
+            self._add(item)
+        if where := node.args.get("where"):
+            body += f" where {renderer.condition(where.this, scope)}"
+        body += self._grouping()
+        values = [each.term.sql for each in self._outputs]
+        keys = sort_keys(node, self._outputs, self._sort_key)
+        distinct = node.args.get("distinct")
+        conditions = [renderer.condition(each.this, scope) for each in [node.args.get("qualify")] if each]
+        if conditions:
+            body, values, keys = self._filtered(body, values, keys, conditions[0])
+        if distinct and (on := distinct.args.get("on")):
+            if conditions:
+                raise UnsupportedError("DISTINCT ON together with QUALIFY", "put one of them into a CTE")
+            parts = ", ".join(map(self._sort_key, on.expressions))
+            order = f"order by {', '.join(' '.join(key) for key in keys)}" if keys else ""
+            first = f"row_number() over (partition by {parts} {order}) = 1"
+            (body, values, keys), distinct = self._filtered(body, values, keys, first), None
+        sql = f"select {'distinct ' * bool(distinct)}{listing(values)}{body}{ending(renderer, node, keys)}"
+        if not node.args.get("offset") and any(len(value) > _LONG_SQL for value in values):
+            sql = renderer.fenced(sql)
+        return Table(sql, tuple((each.name, each.term.type) for each in self._outputs), self._is_open)
+
+    def _filtered(
+        self, body: str, values: list[str], keys: list[tuple[str, str]], condition: str
+    ) -> tuple[str, list[str], list[tuple[str, str]]]:
+        """The same rows, less those that fail a condition on a window."""
+        handle, inner = self._renderer.fresh_name(), [*values, *(value for value, _ in keys), condition]
+
+        def outside(value: str) -> str:
+            return f"{handle}.c{inner.index(value)}"
+
+        return (
+            f" from (select {listing(inner)}{body}) {handle} where {outside(condition)}",
+            list(map(outside, values)),
+            [(outside(value), way) for value, way in keys],
+        )
+
+    def _add(self, item: exp.Expr) -> None:
+        scope = self._scope
+        star = item.this if isinstance(item, exp.Column) else item
+        if isinstance(star, exp.Star):
+            self._is_open |= scope.is_open
+            fields = list(self._starred(star, item.table if isinstance(item, exp.Column) else ""))
+            self._outputs += fields
+            self._keys += [each.term.sql for each in fields]
+            return
+        before = scope.aggregates
+        term = self._renderer.term(item.unalias(), scope)
+        name = item.alias_or_name if isinstance(item, exp.Alias | exp.Column) else item.key
+        output = Field("", name, term, scope.aggregates > before)
+        self._outputs.append(output)
+        if isinstance(item, exp.Alias):
+            scope.aliases.append(output)
+        if not output.aggregated and item.find(exp.Column):
+            self._keys.append(term.sql)
+
+    def _starred(self, star: exp.Star, source: str) -> Iterator[Field]:
+        only(star, "except_", "replace", "rename")
+        scope = self._scope
+        left_out, replacements, renames = (star.args.get(key) or () for key in ("except_", "replace", "rename"))
+        replaced = {each.alias.lower(): self._renderer.term(each.this, scope) for each in replacements}
+        renamed = {each.this.name.lower(): each.alias for each in renames}
+        for each in scope.qualified if source else scope.fields:
+            wanted = each.is_called(each.name, source)
+            if wanted and not any(each.is_called(other.name, other.text("table")) for other in left_out):
+                name = each.name.lower()
+                yield Field("", renamed.get(name, each.name), replaced.get(name, each.term))
+
+    def _grouping(self) -> str:
+        node, scope, keys = self._node, self._scope, []
+        plain: set[str] = set()
+
+        def key(item: exp.Expr) -> str:
+            if type(item) in _GROUPINGS:
+                return f"{_GROUPINGS[type(item)]}({', '.join(map(key, item.expressions))})"
+            term = output_at(item, self._outputs, is_open=self._is_open) or self._renderer.term(item, scope)
+            plain.add(term.sql)
+            return term.sql
+
+        if group := node.args.get("group"):
+            only(group, "expressions", "all", "rollup", "cube", "grouping_sets")
+            items = [each for kind in ("expressions", "rollup", "cube", "grouping_sets") for each in group.args.get(kind) or ()]
+            keys = self._keys if group.args.get("all") else list(map(key, items))
+        having = node.args.get("having")
+        if group or having:
+            scope.grouped = plain | set(keys)
+        sql = f" group by {', '.join(keys)}" if keys else ""
+        return sql + (f" having {self._renderer.condition(having.this, scope)}" if having else "")
+
+    def _sort_key(self, node: exp.Expr) -> str:
+        """A bare name means an output before it means a column."""
+        if isinstance(node, exp.Column) and not node.table:
+            named = self._scope.alias(node.name) or next((o for o in self._outputs if o.is_called(node.name)), None)
+            if named:
+                return named.term.sql
+        return (output_at(node, self._outputs, is_open=self._is_open) or self._renderer.term(node, self._scope)).sql

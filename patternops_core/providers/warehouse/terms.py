@@ -1,0 +1,120 @@
+"""Rendered SQL with the type that DuckDB would give it, and DuckDB's rules for combining types.
+
+Types are the neutral ones, and a few that exist only within a query.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+
+from sqlglot import exp
+
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.definition.types import MAX_PRECISION, family, precision_and_scale
+
+INT32, INT128, NULL, INTERVAL = "int32", "int128", "null", "interval"
+UNKNOWN = "unknown"
+"""At validation, the type of a column that only a run can tell. It passes for any other."""
+INTEGERS = (INT32, "integer", INT128)
+MOMENTS = ("date", "datetime", "timestamp")
+
+_DIGITS = {INT32: 10, "integer": 19, INT128: 38}
+_NUMBERS = (*INTEGERS, "decimal", "float")
+_MACHINE_DIGITS = 18
+
+
+class UnsupportedError(TerminalError):
+    """SQL whose meaning on this engine has not been made equal to DuckDB's."""
+
+    def __init__(self, what: str, mend: str = "write it another way") -> None:
+        super().__init__(f"{what} cannot run on this engine with the same meaning; {mend}")
+        self.node: exp.Expr | None = None
+
+
+@dataclass(frozen=True)
+class Term:
+    sql: str
+    type: str
+    constant: str | int | None = None
+    """Set for a literal text or whole number."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table or a bracketed query. Its columns are `c0`, `c1` and so on, whatever their names."""
+
+    sql: str
+    columns: tuple[tuple[str, str], ...]
+    is_open: bool = False
+    """At validation: it may have more columns."""
+
+
+def list_of(type_: str) -> str:
+    return f"list({type_})"
+
+
+def element_of(type_: str) -> str | None:
+    return type_[len("list(") : -1] if family(type_) == "list" else None
+
+
+def neutral(type_: str) -> str:
+    if type_ == INTERVAL:
+        raise UnsupportedError("an interval as a result", "use date_diff()")
+    return "integer" if type_ in INTEGERS else "text" if type_ == NULL else "json" if element_of(type_) else type_
+
+
+def is_number(type_: str) -> bool:
+    return family(type_) in _NUMBERS
+
+
+def widens(term: Term, target: str) -> bool:
+    """Whether DuckDB takes it, unasked, where the target is wanted."""
+    source = term.type
+    if source in (target, NULL, UNKNOWN) or isinstance(term.constant, str) or (source, target) == ("json", "text"):
+        return True
+    kinds = family(source), family(target)
+    return any(
+        set(kinds) <= set(ladder) and ladder.index(kinds[0]) <= ladder.index(kinds[1])
+        for ladder in (_NUMBERS, MOMENTS)
+    )
+
+
+def common_type(terms: Iterable[Term]) -> str:
+    """The type in which they are compared, or given as one result."""
+    typed = [each for each in terms if each.type != NULL]
+    firm = [each.type for each in typed if not isinstance(each.constant, str)]
+    return reduce(_wider, firm) if firm else "text" if typed else NULL
+
+
+def decimal_result(operator: str, left: str, right: str) -> str:
+    (one, one_scale), (other, other_scale) = _size(left), _size(right)
+    scale = one_scale + other_scale if operator == "*" else max(one_scale, other_scale)
+    whole = max(one - one_scale, other - other_scale)
+    width = one + other if operator == "*" else whole + scale + (operator != "%")
+    if scale > MAX_PRECISION:
+        raise UnsupportedError(f"a product with {scale} decimal places", "cast its factors to double")
+    if operator != "%" and max(one, other) <= _MACHINE_DIGITS < width and scale < _MACHINE_DIGITS:
+        width = _MACHINE_DIGITS
+    return f"decimal({min(width, MAX_PRECISION)},{scale})"
+
+
+def _wider(one: str, other: str) -> str:
+    kinds = {family(one), family(other)}
+    if one == other or UNKNOWN in kinds:
+        return one if one == other else UNKNOWN
+    if "decimal" in kinds and kinds <= {*INTEGERS, "decimal"}:
+        sizes = _size(one), _size(other)
+        scale = max(scale for _, scale in sizes)
+        return f"decimal({min(max(width - own for width, own in sizes) + scale, MAX_PRECISION)},{scale})"
+    for ladder in (_NUMBERS, MOMENTS, ("text", "json")):
+        if kinds <= set(ladder):
+            return max(kinds, key=ladder.index)
+    raise UnsupportedError(f"mixing {shown(one)} with {shown(other)}", "cast one of them")
+
+
+def shown(type_: str) -> str:
+    return "integer" if type_ in INTEGERS else type_
+
+
+def _size(type_: str) -> tuple[int, int]:
+    return (_DIGITS[type_], 0) if type_ in _DIGITS else precision_and_scale(type_)
