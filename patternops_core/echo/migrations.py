@@ -20,7 +20,7 @@ def migrate(connection: Connection, migrations: Sequence[Migration] = MIGRATIONS
         metadata.create_all(connection)
         connection.execute(format_version.insert().values(version=current))
         return
-    stored = connection.execute(format_version.select()).scalar_one()
+    stored: int = connection.execute(format_version.select()).scalar_one()
     if stored > current:
         raise TerminalError(
             f"the state database has format {stored}, newer than {current}; upgrade PatternOps"

@@ -6,6 +6,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, BinaryIO
 from xml.etree import ElementTree
 
@@ -105,4 +106,4 @@ def open_workbook(open_: Callable[[], BinaryIO], name: str) -> Iterator[Workbook
 
 
 def _place(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters))) - 1
+    return reduce(lambda place, letter: place * 26 + letter - ord("A") + 1, letters, 0) - 1

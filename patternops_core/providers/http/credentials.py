@@ -65,7 +65,7 @@ class Credentials:
             token = None
         if not (token and isinstance(token, str)):
             raise TerminalError("`token_url` gave no `access_token`; check `auth` in the profile")
-        return token
+        return str(token)
 
 
 def _basic(user: str, password: str) -> dict[str, str]:

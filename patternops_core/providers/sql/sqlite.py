@@ -92,7 +92,7 @@ class SQLite(Database):
 
     def describe(self, name: TableName) -> Table | None:
         query = "select name, type from pragma_table_xinfo(?) where hidden <> 1"
-        rows = self.connection.exec_driver_sql(query, (name.name,)).all()
+        rows: Sequence[Any] = self.connection.exec_driver_sql(query, (name.name,)).all()
         return Table(name, [sqlite_types.column(*row) for row in rows]) if rows else None
 
     def open_snapshot(self, table: str) -> Table | None:

@@ -51,7 +51,9 @@ class PostgreSQL(Database):
         return schema
 
     def describe(self, name: TableName) -> Table | None:
-        rows = self.connection.execute(sa.text(postgresql_types.COLUMNS_QUERY), vars(name)).all()
+        rows: Sequence[Any] = self.connection.execute(
+            sa.text(postgresql_types.COLUMNS_QUERY), vars(name)
+        ).all()
         return Table(name, [postgresql_types.column(*row) for row in rows]) if rows else None
 
     def open_snapshot(self, table: str) -> Table | None:
@@ -95,7 +97,7 @@ class PostgreSQL(Database):
 
     def lines(self, statement: str) -> bytes:
         """Its rows, each of one text, as lines."""
-        rows = self.connection.exec_driver_sql(statement).all()
+        rows: Sequence[Any] = self.connection.exec_driver_sql(statement).all()
         return "\n".join(itertools.chain.from_iterable(rows)).encode()
 
     def begin_writing(self) -> None:
@@ -123,7 +125,7 @@ class PostgreSQL(Database):
     def summary(self) -> str:
         query = "select current_setting('server_version'), ssl from pg_stat_ssl where pid = pg_backend_pid()"
         version, encrypted = self.connection.exec_driver_sql(query).one()
-        return f"PostgreSQL {version.split()[0]}, {'with' if encrypted else 'without'} TLS"
+        return f"PostgreSQL {str(version).split()[0]}, {'with' if encrypted else 'without'} TLS"
 
     def interrupt(self) -> None:
         """Cancelling frees the server. Hanging up frees us, even if the server no longer answers."""

@@ -1,0 +1,17 @@
+"""What every provider must do, as pytest classes for its author to subclass.
+
+    class TestMyEngine(EngineConformance):
+        gaps = {"pivot": "it has no PIVOT"}
+
+        @pytest.fixture(scope="class")
+        def profile(self):
+            return {"engine": {"type": "mine", "url": a_new_database()}}
+
+The cases are in `queries.yaml` and `stages.yaml`. Each runs on the embedded engine too, and the two must
+agree. A gap must be refused at validation, so one that has been closed, or gives other rows, fails.
+"""
+
+from patternops_core.testing.conformance.connections import FileConformance, TableConformance
+from patternops_core.testing.conformance.engines import EngineConformance
+
+__all__ = ["EngineConformance", "FileConformance", "TableConformance"]
