@@ -38,7 +38,9 @@ def verify(
             Text("\n".join(["The audit log is broken:", *(f"  {each}" for each in verdict.faults)]), "red")
         )
     else:
-        out.print(f"The audit log is whole: {verdict.entries:,} entries.\nLast hash: {verdict.end.hash}")
+        scope = f" from entry {first} on" if first > 1 else ""
+        out.print(f"The audit log is whole{scope}: {verdict.entries:,} entries.")
+        out.print(f"Last hash: {verdict.end.hash}")
     if verdict.faults:
         raise typer.Exit(EXIT_FAILED)
 

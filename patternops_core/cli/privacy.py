@@ -93,6 +93,10 @@ def _show_erasure(report: "ErasureReport") -> None:
                 "yellow",
             )
         )
+    if others := sum(each.other_versions for each in report.datasets):
+        out.print(
+            Text(f"{others:,} other versions of these keys stay in a history; erase by its key.", "yellow")
+        )
     if report.unreached:
         out.print(Text("\nNot reached:\n", "bold"))
         terminal.print_table(

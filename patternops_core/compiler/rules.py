@@ -12,8 +12,10 @@ from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import NO_CLASS, Check, Column, References, Stage
 from patternops_core.definition.problems import advice, listed
 from patternops_core.definition.types import TEMPORAL, parse_value
+from patternops_core.policy.governance import MASKS_THAT_LEAVE_NOTHING
 from patternops_core.sql.analysis import offset_of, parse_predicate
 from patternops_core.sql.constraints import constraints_of
+from patternops_core.sql.naming import loose_name
 
 _KINDS = ("expect", "unique", "references", "row_count", "freshness")
 _UNORDERED = ("boolean", "json", "binary")
@@ -60,6 +62,11 @@ def review_columns(scope: Scope, name: str) -> None:
         if column.class_ == NO_CLASS and scope.pipeline.stages[name].transform:
             message = "what SQL derives from a classified column keeps its class; remove this, or mask it"
             scope.document.report(("stages", name, "columns", column_name, "class"), message)
+        if twin := _classified_twin(scope.pipeline.stages[name], column_name):
+            message = (
+                f"it has the same source as `{twin}`, which is classified; give it a `class` or a `mask`"
+            )
+            scope.document.report(("stages", name, "columns", column_name), message, at_key=True)
         for place, message in _column_problems(column, scope.pipeline.schedule.timezone):
             scope.document.report(("stages", name, "columns", column_name, *place), message)
 
@@ -76,6 +83,23 @@ def review_checks(scope: Scope, name: str, known: KnownColumns) -> None:
             scope.document.report((*place, *key), message)
         if check.references and (problem := _target_problem(scope, check.references)):
             scope.document.report((*place, "references", "in"), problem)
+
+
+def _classified_twin(stage: Stage, name: str) -> str | None:
+    def source(name: str) -> tuple[str, ...]:
+        own = stage.columns[name]
+        return tuple(
+            map(
+                loose_name,
+                [*filter(None, [own.source]), *filter(None, (own.path or "").split("."))] or [name],
+            )
+        )
+
+    column = stage.columns[name]
+    if column.class_ or column.mask in MASKS_THAT_LEAVE_NOTHING:
+        return None
+    classified = (other for other, each in stage.columns.items() if each.class_ not in (None, NO_CLASS))
+    return next((other for other in classified if source(other) == source(name)), None)
 
 
 def _column_problems(column: Column, zone: str) -> Iterator[tuple[Place, str]]:

@@ -87,6 +87,7 @@ class StageCompiler:
             inputs=tuple(self.inputs),
             referenced=tuple(self.referenced),
             in_place={each.dataset: each for each in self._read_plans() if each.definition.in_place},
+            upstream_classes=self._upstream_classes(),
             input_types=self._input_types(),
             sql=text,
             connection=connection,
@@ -198,6 +199,16 @@ class StageCompiler:
 
     def _read_plans(self) -> list[StagePlan]:
         return list(filter(None, map(self.scope.planned.get, [*self.inputs, *self.referenced])))
+
+    def _upstream_classes(self) -> dict[str, str]:
+        dataset = f"{self.scope.pipeline.pipeline}.{self.name}"
+        found = {key: name for plan in self._read_plans() for key, name in plan.upstream_classes.items()}
+        for name, column in self.stage.columns.items():
+            # It may have been stored under its source's name before it was declared.
+            former = column.source if column.source and column.source not in self.stage.columns else name
+            if column.class_:
+                found |= dict.fromkeys([f"{dataset}.{name}", f"{dataset}.{former}"], column.class_)
+        return found
 
     def _input_types(self) -> dict[str, dict[str, str]]:
         plans = self._read_plans() if self.stage.tests else []

@@ -97,6 +97,8 @@ class DatasetState(Data):
     """The last version in which `delete_when` or an erasure may have removed a key."""
     batch: LastBatch | None = None
     """For a dataset that each run replaces: the commit that last did."""
+    oldest_inputs: dict[str, int] = {}
+    """For each dataset upstream, the oldest version that any of its rows may come from."""
     in_place: InPlace | None = None
     """If set, no rows are stored."""
 

@@ -102,6 +102,8 @@ class StagePlan(Data):
     """The datasets that its checks refer to."""
     in_place: dict[str, "StagePlan"] = {}
     """Those of both that are `copy: false`, with the stage that reads and checks each."""
+    upstream_classes: dict[str, str] = {}
+    """Each class that is declared here or upstream, by `pipeline.stage.column`, masked or not."""
     input_types: dict[str, dict[str, str]] = {}
     """For its tests: the known column types of each dataset that it reads."""
     sql: str | None = None

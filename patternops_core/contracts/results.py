@@ -64,6 +64,10 @@ class StoredColumn(Data):
     """False while an undeclared column has shown no value to infer a type from."""
     convention: str | None = None
     """The decimal mark or date order that its source has shown, for a batch that does not tell."""
+    masked_since: int = 0
+    """The version in which it gained its mask, if it had been stored without one."""
+    masked_type: str | None = None
+    """The type of the values that were masked."""
     source: str | None = None
     """Its name outside, where that differs."""
     origins: tuple[str, ...] = ()

@@ -42,16 +42,22 @@ def verify(log: AuditLog, first: int = 1, expected: str | None = None) -> Verdic
         if event and event.definition:
             definitions.setdefault(event.definition, row.number)
         end, entries = Link(number=row.number, hash=row.hash), entries + 1
-    if seen and seen.number > end.number:
-        faults.append(_missing(end.number + 1, seen.number))
-    if not seen and end.number > 1:
-        faults.append("the store's witness is missing, so the loss of the last entries would not show")
+    if first > 1 and not entries:
+        faults.append(f"there is no entry from {first} on, so nothing was checked")
+    faults += _end_faults(end, seen)
     if expected:
         faults.append(f"no entry has the hash {expected}")
     for digest, number in definitions.items():
         if fingerprint_of(log.definition(digest) or "") != digest:
             faults.append(f"the definition of entry {number} was edited or removed")
     return Verdict(entries=entries, end=end, faults=tuple(faults[:_MOST_FAULTS]))
+
+
+def _end_faults(end: Link, seen: Link | None) -> Iterator[str]:
+    if seen and seen.number > end.number:
+        yield _missing(end.number + 1, seen.number)
+    if not seen and end.number > 1:
+        yield "the store's witness is missing, so the loss of the last entries would not show"
 
 
 def _is_sealed(row: Row[Any]) -> bool:

@@ -37,6 +37,8 @@ class GateColumn:
     """The convention that `read` gives for it."""
     spelling: Spelling | None = None
     """None while it is read strictly."""
+    hashed_before: bool = False
+    """It is a copy of a hashed column. Hashing it again would change the hash of every stored key."""
 
     @property
     def earlier(self) -> str | None:
@@ -82,6 +84,7 @@ def settle_columns(attempt: Attempt, batch: Batch) -> dict[str, GateColumn]:
             mask=mask or inherited.mask,
             settled=name in types or (name not in open_ and inherited.settled),
             convention=_still_meant(earlier.get(name), type_),
+            masked_type=type_ if mask else None,
             source=(declared.source or (declared.path or "").rpartition(".")[2] or None)
             if declared
             else None,
@@ -91,6 +94,7 @@ def settle_columns(attempt: Attempt, batch: Batch) -> dict[str, GateColumn]:
         each = GateColumn(
             name, batch.relation.columns[name], type_, declared, None if mask == "drop" else stored
         )
+        each = replace(each, hashed_before=mask == inherited.mask == "hash")
         columns[name] = _with_leniency(each, read) if batch.acquired and each.arrives_as == "text" else each
     return columns
 

@@ -19,7 +19,7 @@ from patternops_core.contracts.relation import RUN_ID, SOURCE
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.gate import quarantine, writes
 from patternops_core.gate.candidate import Candidate
-from patternops_core.gate.evolution import evolved_columns, terms_of
+from patternops_core.gate.evolution import evolved_columns, oldest_inputs, terms_of, with_mask_ages
 from patternops_core.gate.history import write_history
 from patternops_core.gate.holding import Holding
 from patternops_core.sql.build import any_of, cast, column, named, select, value_text
@@ -46,7 +46,7 @@ class Description:
         before = DatasetState() if attempt.full_refresh else self._head.state
         replaces = self._stage.write_mode == "replace" and not candidate.replayed
         kept, version = DatasetState() if replaces else before, version_of(self._id)
-        columns = evolved_columns(attempt, candidate.staged, kept)
+        columns = with_mask_ages(evolved_columns(attempt, candidate.staged, kept), self._head.state, version)
         stored, replaced = self._stored_rows(kept, columns), self._replaced_rows()
         current = select([exp.Star()], stored, STORED).where(exp.not_(any_of(replaced)))
         write = self._plan_write(
@@ -78,6 +78,7 @@ class Description:
             else kept.batch
             if candidate.replayed
             else None,
+            oldest_inputs=oldest_inputs(attempt, kept),
             in_place=_in_place(attempt) if self._stage.in_place else None,
         )
         change = Change(

@@ -9,23 +9,36 @@ from sqlglot import exp
 from patternops_core.contracts.backend import STORED, Backend, Change, Snapshot
 from patternops_core.contracts.manifest import Manifest, QuarantineBatch
 from patternops_core.contracts.relation import REASONS, Relation
+from patternops_core.definition.pipeline import HISTORY_COLUMNS
 from patternops_core.definition.types import parse_value
 from patternops_core.gate.amending import Amendment
 from patternops_core.gate.quarantine import own_columns, read_quarantine
-from patternops_core.sql.build import any_of, column, count_where, fill, select
-from patternops_core.sql.conversion import from_text, trimmed
+from patternops_core.sql.build import any_of, column, count_where, exists, fill, same, select, select_values
+from patternops_core.sql.conversion import as_text, from_text, trimmed
 from patternops_core.sql.masks import hashed
+from patternops_core.sql.measures import count_rows
 
 
 class Subject:
     """The values that stand for a person. They are bound, so that they enter no SQL text."""
 
-    def __init__(self, backend: Backend, values: Sequence[str], mask_key: bytes | None) -> None:
+    def __init__(
+        self, backend: Backend, values: Sequence[str], types: Collection[str], mask_key: bytes | None
+    ) -> None:
+        """`types` are those that the searched columns have, or had before they were hashed."""
         self._backend, self._values = backend, values
-        self._texts = list(values)
-        for _ in range(2) if mask_key else ():  # A later stage may hash a hash.
-            self._texts += [hashed(text, mask_key or b"") for text in self._texts[-len(values) :]]
         self._holes: dict[str, list[exp.Expr]] = {}
+        self._texts = list(values)
+        if mask_key:
+            # A hash is of the typed value's own spelling, so 007 and 7 hash alike.
+            typed = [
+                as_text(hole, type_)
+                for type_ in sorted(types)
+                if type_ != "text"
+                for hole in self._bound(type_)
+            ]
+            spellings = {*values, *(backend.fetch(select_values(typed)) if typed else ())}
+            self._texts += [hashed(text, mask_key) for text in sorted(spellings)]
 
     def is_in(self, value: exp.Expr, type_: str) -> exp.Expr:
         holes = self._bound(type_)
@@ -57,6 +70,8 @@ class Found:
     held_rows: int
     near_misses: int
     """Stored and held rows whose value differs only in case or outer spaces. They stay."""
+    other_versions: int
+    """In a history: rows with the same key and another value. They stay."""
 
 
 class Erasure:
@@ -70,7 +85,9 @@ class Erasure:
             held = read_quarantine(backend, head, [batch])
             rows, more = self._count(held, self._is_held(held))
             self._held[batch.attachment], near = (held, rows), near + more
-        self.found = Found(self._rows, sum(rows for _, rows in self._held.values()), near)
+        self.found = Found(
+            self._rows, sum(rows for _, rows in self._held.values()), near, self._other_versions(stored)
+        )
 
     def described(self, detail: str) -> tuple[Manifest, Change]:
         amendment, state = Amendment(self._head, "erasure"), self._head.state
@@ -119,6 +136,14 @@ class Erasure:
             anywhere=anywhere,
         )
         return any_of([*own, shifted])
+
+    def _other_versions(self, stored: Relation | None) -> int:
+        key = self._head.state.terms.get("write.key")
+        if not (stored and key and self._rows and HISTORY_COLUMNS[0] in self._types):
+            return 0
+        theirs = select([exp.Star()], stored, STORED).where(self._is_stored(self._types))
+        kin = exists(theirs, "theirs", same(key.split(", "), "theirs", "other"))
+        return count_rows(self._backend, select([exp.Star()], stored, "other").where(kin)) - self._rows
 
     def _count(self, rows: Relation, is_theirs: exp.Expr) -> tuple[int, int]:
         texts = [name for name in self._names if rows.columns.get(name) == "text"]

@@ -1,6 +1,6 @@
 """The columns of a dataset that keeps its rows when a batch arrives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.errors import TerminalError
@@ -74,9 +74,30 @@ def evolved_columns(attempt: Attempt, staged: Staged, stored: DatasetState) -> t
         raise TerminalError(f"{clash}, {_START_ANEW}")
     columns = {each.name: each for each in stored.columns}
     for name, new in arriving.items():
-        classes = tuple(sorted({*columns.get(name, new).classes, *new.classes}))
-        columns[name] = new.model_copy(update={"classes": classes})
+        old = columns.get(name, new)
+        both = {
+            key: tuple(sorted({*getattr(old, key), *getattr(new, key)})) for key in ("classes", "origins")
+        }
+        columns[name] = new.model_copy(update=both)
     return tuple(columns.values())
+
+
+def with_mask_ages(
+    columns: Sequence[StoredColumn], head: DatasetState, version: int
+) -> tuple[StoredColumn, ...]:
+    ages = {each.name: each.masked_since if each.mask else version for each in head.columns}
+    return tuple(
+        each.model_copy(update={"masked_since": ages.get(each.name, 0)}) if each.mask else each
+        for each in columns
+    )
+
+
+def oldest_inputs(attempt: Attempt, kept: DatasetState) -> dict[str, int]:
+    found = dict(kept.oldest_inputs) if kept.total_rows else {}
+    for dataset, source in attempt.inputs.items():
+        for name, version in {**source.snapshot.state.oldest_inputs, dataset: source.version}.items():
+            found[name] = min(version, found.get(name, version))
+    return found
 
 
 def _warn_of_old_versions(attempt: Attempt) -> None:

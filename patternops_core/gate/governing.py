@@ -1,7 +1,7 @@
 """Where governance is asked: before a batch is committed, and before a row is published."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.errors import (
@@ -22,6 +22,7 @@ from patternops_core.contracts.governance import (
 from patternops_core.contracts.plan import Binding
 from patternops_core.contracts.results import Action, CheckResult, Counts, Decision, StoredColumn
 from patternops_core.definition.problems import printable
+from patternops_core.gate.exposure import as_governed
 from patternops_core.gate.staged import Staged
 from patternops_core.gate.undeclared import personal_looking
 from patternops_core.policy.governance import decide_governance, decide_publication, decide_undeclared
@@ -42,6 +43,9 @@ class Proposal:
 
 def govern(attempt: Attempt, proposal: Proposal) -> None:
     """Returns only if the built-in rules and every policy allow it."""
+    if proposal.action == "publish":
+        (source,) = attempt.inputs.values()
+        proposal = replace(proposal, columns=as_governed(attempt, source))
     built_in = _built_in_decisions(attempt, proposal)
     denied = any(each.action is Action.DENY for each in built_in)
     # No policy can lift a denial, and one that is down must not turn it into a retry.
@@ -67,7 +71,15 @@ def _built_in_decisions(attempt: Attempt, proposal: Proposal) -> list[Decision]:
         return []
     assert attempt.stage.connection
     classes = {each.name: each.classes for each in proposal.columns}
-    return [decide_publication(classes, attempt.stage.connection)]
+    decision = decide_publication(classes, attempt.stage.connection)
+    ((dataset, source),) = attempt.inputs.items()
+    if decision.action is Action.DENY and tuple(proposal.columns) != source.columns:
+        cause = (
+            f". {dataset} has rows from before that class or its mask was declared: mend a copy of the "
+            "column with `patternops remask`, and rebuild what is computed from it with `--full-refresh`"
+        )
+        decision = decision.model_copy(update={"reason": decision.reason + cause})
+    return [decision]
 
 
 def _ask_policies(attempt: Attempt, proposal: Proposal) -> dict[str, Sequence[str]]:

@@ -53,7 +53,10 @@ class Remasking:
         if (mask := self._masks.get(old.name)) is None:
             return old
         classes = () if mask in MASKS_THAT_LEAVE_NOTHING else old.classes
-        return old.model_copy(update={"type": "text", "mask": mask, "classes": classes, "convention": None})
+        return old.model_copy(
+            update={"type": "text", "mask": mask, "classes": classes, "convention": None}
+            | {"masked_type": old.type, "masked_since": self._amendment.version}
+        )
 
     def _values(self, types: Mapping[str, str]) -> dict[str, exp.Expr]:
         return {

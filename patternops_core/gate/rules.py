@@ -174,15 +174,16 @@ def _references(attempt: Attempt, typed: Typed, name: str, references: Reference
     key: exp.Expr = column(own.name)
     known: exp.Expr = exp.column(target_name, target.relation.name, quoted=True)
     families = {family(own.type), family(other.type)}
+    to_mask = own.mask and not own.hashed_before
     if own.mask or other.mask or not (len(families) == 1 or families <= _NUMBERS):
         key, known = as_text(key, own.type), as_text(known, other.type)
-    if own.mask:
+    if to_mask:
         key, known = _digest(attempt, key), known if other.mask else _digest(attempt, known)
 
     def is_unknown(staged_key: exp.Expr, _staged: Relation) -> exp.Expr:
         values = exp.Select(expressions=[known.copy()]).from_(table(target.relation))
         found: exp.Expr = staged_key.isin(query=values)
-        if other.mask and not own.mask:  # It may be a source value, or a hash that came from upstream.
+        if other.mask and not to_mask:  # It may be a source value, or a hash that came from upstream.
             found = exp.or_(found, masked(staged_key, "hash").isin(query=values))
         return fill("$key is not null and not coalesce($found, false)", key=staged_key, found=found)
 

@@ -83,7 +83,7 @@ def _scan(
         if each.stored:
             values.append(
                 named(under_mask(typed.text(name), each.type, each.mask, attempt.scrubbing.apply), name)
-                if each.mask
+                if each.mask and not each.hashed_before
                 else column(name)
             )
         if each.converted and not each.mask:

@@ -4,6 +4,7 @@ A production profile denies a batch on this, so a find counts only where chance 
 """
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -68,6 +69,16 @@ _EVIDENCE = (
 )
 
 
+_NAMED = {
+    "phone": re.compile(r"(^|_)((tele|cell)?phone|mobile|tel|fax|msisdn)(_?(no|num|number))?(_?\d)?$"),
+    "ssn": re.compile(r"(^|_)(ssn|social_security(_(no|number))?)$"),
+}
+_OF_THINGS = re.compile(
+    r"(^|_)(version|build|browser|agent|invoice|order|account|sku|code|ndc|tracking|serial)(_?(id|no|num|number))?$"
+)
+_KNOWN_BY_SHAPE_ALONE = {"phone", "ssn", "ip"}
+
+
 def personal_looking(attempt: Attempt, staged: Staged) -> dict[str, tuple[str, ...]]:
     """The kinds that each such column seems to hold, going by a sample of its rows, held ones too."""
     if attempt.stage.verb not in ("acquire", "use"):
@@ -82,12 +93,40 @@ def personal_looking(attempt: Attempt, staged: Staged) -> dict[str, tuple[str, .
         found = _kinds(attempt, suspects) if count_rows(attempt.backend, suspects) else {}
     finally:
         attempt.backend.release(suspects)
-    return {name: found[name] for name in texts if name in found}
+    kinds = {name: set(found.get(name, ())) for name in staged.columns}
+    for name in filter(_OF_THINGS.search, kinds):
+        kinds[name] -= _KNOWN_BY_SHAPE_ALONE
+    for name, kind in _named_numbers(attempt, staged):
+        kinds[name].add(kind)
+    return {name: tuple(sorted(each)) for name, each in kinds.items() if each}
+
+
+def _named_kind(name: str) -> str | None:
+    return next((kind for kind, words in _NAMED.items() if words.search(name)), None)
+
+
+def _named_numbers(attempt: Attempt, staged: Staged) -> Iterator[tuple[str, str]]:
+    """Bare digits say nothing by themselves. Under such a name they do."""
+    for name, each in staged.columns.items():
+        if _is_open(each) and each.type in ("text", "integer") and (kind := _named_kind(name)):
+            first = select([named(cast(column(name), "text"), "text")], staged.relation).where(
+                fill("$value is not null", value=column(name))
+            )
+            fitting = count_where(fill("regexp_full_match(text, $digits)", digits=r"\+?(\W{0,2}\d){7,15}"))
+            numbers, values = attempt.backend.fetch(
+                select([fitting, fill("count(*)")], first.limit(SAMPLE_ROWS))
+            )
+            if numbers > values / 2:
+                yield name, kind
+
+
+def _is_open(each: GateColumn) -> bool:
+    return each.stored is not None and not (each.declared or each.stored.classes or each.stored.mask)
 
 
 def _texts(staged: Staged) -> Iterator[tuple[str, exp.Expr]]:
     for name, each in staged.columns.items():
-        if each.stored and not (each.declared or each.stored.classes or each.stored.mask):
+        if _is_open(each):
             # The quarantine keeps the text of a value that does not fit its column's type.
             misfit = fill(
                 "case when $value is null then $text end", value=column(name), text=staged.held_text(name)

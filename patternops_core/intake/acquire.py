@@ -1,5 +1,6 @@
 """Brings a source's parts together as one batch, each column under its final name."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.connection import Part, SparsePart
-from patternops_core.contracts.errors import TransientError
+from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.contracts.relation import (
     MALFORMED,
     QUOTED,
@@ -32,6 +33,9 @@ from patternops_core.sql.spellings import is_number, unmistakable
 _Layout = tuple[tuple[str, "pa.DataType | str", Origin | None], ...]
 """The dataset columns that a part has, with their types there and, for those that share a parent, how."""
 
+_PERSONAL = re.compile(
+    r"\w@[\w-]+\.[A-Za-z]|^[3-6]\d{3}([ -]?\d{4}){3}$|^\d{3}-\d\d-\d{4}$|^\+\d[\d ()-]{8,}$"
+)
 _MARKS = ((SOURCE, pa.string()), (MALFORMED, pa.bool_()))
 
 
@@ -72,8 +76,20 @@ def acquire_batch(attempt: Attempt, acquire: Acquire, parts: Sequence[Part]) -> 
     return Batch(relation, acquire.read.timezone, source_types=types)
 
 
+def _refuse_values_as_names(stage: Stage, names: Sequence[str], where: str) -> None:
+    """A column's name goes into messages and the audit log, from which nothing can be erased."""
+    declared = {each.source for each in stage.columns.values()}
+    for place, name in enumerate(names if stage.other_columns != "drop" else (), start=1):
+        if name not in declared and _PERSONAL.search(name):
+            raise TerminalError(
+                f"the name of column {place} of {where} looks like personal data; give the source a header, "
+                "or declare the column with that `source`"
+            )
+
+
 def _locate(attempt: Attempt, part: Part) -> dict[str, Origin]:
     stage, names, where = attempt.stage.definition, [name for name, _ in part.columns], f"`{part.name}`"
+    _refuse_values_as_names(stage, names, where)
     seen = {each.name for each in attempt.head.state.columns} | set(
         attempt.head.state.progress.digest_columns
     )

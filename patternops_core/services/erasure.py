@@ -1,7 +1,8 @@
 """Removes one person's rows from everything that the project keeps."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -9,6 +10,7 @@ from patternops_core.contracts.backend import Backend, Change, Snapshot
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import CommitConflictError, TerminalError
 from patternops_core.definition.problems import UsageError, advice, listed
+from patternops_core.definition.types import parse_value
 from patternops_core.echo import samples
 from patternops_core.echo.audit import AuditFilter
 from patternops_core.gate.amending import Amendment
@@ -20,7 +22,7 @@ from patternops_core.sql.masks import key_id
 MAX_VALUES = 1000
 _MAX_ROUNDS = 20
 
-_Kind = Literal["source", "destination", "export", "dataset"]
+_Kind = Literal["source", "destination", "export", "dataset", "column"]
 _PLACES: dict[str, _Kind] = {
     "commit": "source",
     "rejection": "source",
@@ -35,6 +37,7 @@ class Erased(Data):
     rows: int
     held_rows: int
     near_misses: int
+    other_versions: int
 
 
 class Unreached(Data):
@@ -71,7 +74,13 @@ def erase(
         by_dataset = defaultdict(list)
         for column in sorted(each for each in columns if kinship.masks[each] in (None, "hash")):
             by_dataset[column.rpartition(".")[0]].append(column.rpartition(".")[2])
-        subject = Subject(backend, values, _mask_key(workspace, backend, by_dataset))
+        types = {type_ for each in columns for type_ in kinship.types.get(each, {"text"})}
+        _refuse_in_vain(name, values, types, searchable=bool(by_dataset))
+        unreached = [
+            *_derived(touched - by_dataset.keys()),
+            *_left_in(backend, by_dataset, kinship.computed_from(columns, besides=columns)),
+        ]
+        subject = Subject(backend, values, types, _mask_key(workspace, backend, by_dataset))
         done = [
             _erase_from(workspace, backend, dataset, names, subject, None if dry_run else reason)
             for dataset, names in by_dataset.items()
@@ -79,8 +88,22 @@ def erase(
         if not dry_run:
             _clear_unfinished(workspace, backend)
             samples.forget(workspace.state, touched)
-    unreached = [*_derived(touched - by_dataset.keys()), *_outside(workspace, touched)]
+    unreached += _outside(workspace, touched)
     return ErasureReport(dry_run=dry_run, datasets=done, unreached=unreached)
+
+
+def _refuse_in_vain(name: str, values: Sequence[str], types: Collection[str], *, searchable: bool) -> None:
+    if not searchable:
+        raise UsageError(f"`{name}` is masked so that no value can be found in it; erase by another column")
+
+    def fits(text: str, type_: str) -> bool:
+        with suppress(ValueError):
+            return parse_value(text, type_) is not None
+        return False
+
+    for place, text in enumerate(values, start=1):
+        if not any(fits(text, type_) for type_ in types):
+            raise UsageError(f"`{name}` is {listed(sorted(types))}, and value {place} is not; mend it")
 
 
 def _mask_key(workspace: Workspace, backend: Backend, datasets: Collection[str]) -> bytes | None:
@@ -148,6 +171,21 @@ def _derived(datasets: Collection[str]) -> Iterator[Unreached]:
         "erase by another, or rebuild it and run `maintain --keep 0s`"
     )
     return (Unreached(kind="dataset", place=dataset, why=why) for dataset in sorted(datasets))
+
+
+def _left_in(
+    backend: Backend, searched: Mapping[str, list[str]], derived: Collection[str]
+) -> Iterator[Unreached]:
+    """What may stay in the datasets that were searched."""
+    for dataset, names in searched.items():
+        for column in (each for each in derived if each.rpartition(".")[0] == dataset):
+            why = "it is computed from the value, perhaps in other rows too; erase by it, or rebuild it"
+            yield Unreached(kind="column", place=column, why=why)
+        if backend.ledger.head(dataset).state.terms.get("incremental") in [
+            f"cursor: {name}" for name in names
+        ]:
+            why = "it is the cursor, and each commit keeps the values that the cursor stood at"
+            yield Unreached(kind="column", place=dataset, why=why)
 
 
 def _outside(workspace: Workspace, datasets: Collection[str]) -> Iterator[Unreached]:

@@ -14,9 +14,12 @@ class Kinship:
     def __init__(self, backend: Backend) -> None:
         self.masks: dict[str, str | None] = {}
         """Every column that there has been, with its latest mask."""
+        self.types: dict[str, set[str]] = defaultdict(set)
+        """The types that its values have had, before any mask."""
         self._sources: dict[str, set[str]] = defaultdict(set)
         self._originals: dict[str, set[str]] = defaultdict(set)
         self._copies: dict[str, set[str]] = defaultdict(set)
+        self._mixed: set[str] = set()
         self._derived: dict[str, set[str]] = defaultdict(set)
         self._readers: dict[str, set[str]] = defaultdict(set)
         for dataset in backend.ledger.datasets():
@@ -30,8 +33,19 @@ class Kinship:
         return own | self._sources.get(loose_name(name), set())
 
     def with_copies(self, columns: Iterable[str]) -> set[str]:
-        """These, what they were copied from, and every copy of either."""
-        return _closure(_closure(columns, self._originals), self._copies) & self.masks.keys()
+        """These, what they were copied from, and every copy of either.
+
+        A union's column may mix the ids of different things, so it counts only if all of its sides do.
+        """
+        sole = {name: originals for name, originals in self._originals.items() if name not in self._mixed}
+        found = _closure(columns, sole)
+        pending = sorted(found)
+        for name in pending:
+            for copy in sorted(self._copies.get(name, set()) - found):
+                if copy not in self._mixed or self._originals[copy] <= found:
+                    found.add(copy)
+                    pending.append(copy)
+        return found & self.masks.keys()
 
     def passed_on(self, masks: Mapping[str, str]) -> dict[str, str]:
         """These columns' masks, and those of each copy whose originals all have the same one."""
@@ -45,10 +59,9 @@ class Kinship:
         return found
 
     def computed_from(self, columns: Iterable[str], besides: Container[str]) -> list[str]:
-        """The datasets with a column that is derived from one of these."""
+        """The columns that are derived from one of these."""
         start = {each for name in columns for each in (name, f"{name.rpartition('.')[0]}.*")}
-        derived = _closure(start, self._derived) - start
-        return sorted({name.rpartition(".")[0] for name in derived if name not in besides})
+        return sorted(name for name in _closure(start, self._derived) - start if name not in besides)
 
     def downstream(self, datasets: Iterable[str]) -> set[str]:
         """These, and all that were made from them."""
@@ -60,6 +73,9 @@ class Kinship:
             for each in manifest.state.columns:
                 name = f"{dataset}.{each.name}"
                 self.masks.setdefault(name, each.mask)
+                self.types[name].add(each.masked_type or each.type)
+                if each.copied and len(each.origins) > 1:
+                    self._mixed.add(name)
                 if each.source:
                     self._sources[loose_name(each.source)].add(name)
                 for origin in each.origins:
@@ -72,7 +88,7 @@ class Kinship:
             self.masks.setdefault(f"{dataset}.{held}", None)
 
 
-def _closure(start: Iterable[str], links: dict[str, set[str]]) -> set[str]:
+def _closure(start: Iterable[str], links: Mapping[str, set[str]]) -> set[str]:
     found, pending = set(), list(start)
     while pending:
         if (name := pending.pop()) not in found:

@@ -33,6 +33,11 @@ MAX_CORRECTIONS = 1_048_576  # The rows of a spreadsheet.
 
 # What a spreadsheet would run as a formula, or spoil as a number. An apostrophe keeps it text.
 _NOT_PLAIN = re.compile(r"$|\s*[=+@'\t\r]|\s*-(?![0-9]+(\.[0-9]+)?$)|0[0-9]|[0-9]{12}|[0-9]+[eE][0-9]+$")
+# What it would turn into a date, a number or a truth value, though its column is text.
+_RETYPED = re.compile(
+    r"(?i)\s*(true|false|[-($€£]*[0-9.][-0-9/.,:%) ]*([ap]m)?"
+    r"|([0-9]+[- ]?)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[- ]?[0-9]*)\s*$"
+)
 
 
 class Held(Data):
@@ -88,12 +93,14 @@ def export(plan: Plan, stage: str, target: Path) -> int:
         )
         workspace.audit.append([event])
         names = [HELD_ROW, *own_columns(held), REASONS, SOURCE, RUN_ID]
+        types = {each.name: each.type for each in head.state.columns}
+        texts = [types.get(name) == "text" for name in names]
         # The byte order mark makes Excel read UTF-8.
         with draft.open("w", encoding="utf-8-sig", newline="") as file:
             writer = csv.writer(file)
             writer.writerow(names)
             for batch in backend.stream(select(names, held)).open():
-                writer.writerows(map(_as_cell, record.values()) for record in batch.to_pylist())
+                writer.writerows(map(_as_cell, record.values(), texts) for record in batch.to_pylist())
                 written += len(batch)
     return written
 
@@ -145,13 +152,17 @@ def _stage(plan: Plan, name: str) -> StagePlan:
     return plan.stages[name]
 
 
-def _as_cell(value: str | list[str] | None) -> str | None:
+def _as_cell(value: str | list[str] | None, is_text: bool) -> str | None:
     text = " ".join(value) if isinstance(value, list) else value
-    return f"'{text}" if text is not None and _NOT_PLAIN.match(text) else text
+    return f"'{text}" if text is not None and _needs_guard(text, is_text) else text
 
 
 def _from_cell(text: str | None) -> str | None:
-    return text[1:] if text and text[0] == "'" and _NOT_PLAIN.match(text[1:]) else text
+    return text[1:] if text and text[0] == "'" and _needs_guard(text[1:], True) else text
+
+
+def _needs_guard(text: str, is_text: bool) -> bool:
+    return bool(_NOT_PLAIN.match(text) or (is_text and _RETYPED.match(text[:100])))
 
 
 def _read_corrections(workspace: Workspace, path: Path) -> pa.Table:

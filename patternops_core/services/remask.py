@@ -22,7 +22,7 @@ class Remasked(Data):
     rows: int
     held_rows: int
     derived: list[str] = []
-    """Datasets that were computed from the values, and may hold parts of them until they are rebuilt."""
+    """Columns that were computed from the values, and may hold parts of them until they are rebuilt."""
 
 
 def remask(plans: Sequence[Plan], *, dry_run: bool) -> Iterator[Remasked]:

@@ -207,3 +207,19 @@ def test_held_rows_keep_the_spellings_of_their_own_file(project):
         (1.25, 1),
         (1250, 2),
     ]
+
+
+def test_text_that_a_spreadsheet_would_retype_is_guarded_and_comes_back_unchanged(project):
+    texts = ["1/2", "MAR1", "1.50", "TRUE", "12:30", "plain"]
+    stage = "s: {acquire: {object: a.csv}, columns: {t: text, n: integer}, checks: {ok: n > %s}, policy: {quarantine: {limit: 100%%}}}"
+    project.write("a.csv", "t,n\n" + "".join(f"{text},1\n" for text in texts))
+    project.pipeline(stage % 1)
+    project.complete()
+
+    project.cli("quarantine", "export", ".", "--stage", "s", "--to", "held.csv")
+    project.pipeline(stage % 0)
+    project.cli("quarantine", "replay", ".", "--stage", "s", "--from", "held.csv")
+
+    cells = [line.split(",")[1:3] for line in (project.root / "held.csv").read_text().splitlines()[1:]]
+    assert cells == [[text if text == "plain" else f"'{text}", "1"] for text in texts]
+    assert sorted(project.column("select t from p.s")) == sorted(texts)

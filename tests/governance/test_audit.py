@@ -162,6 +162,7 @@ def test_a_lost_state_database_is_reported_and_the_commits_are_entered_again(aud
 
     assert "entries 1 to 4 were removed" in audited.cli("audit", "verify", status=1).stdout
     assert [each.dataset for each in events(audited)] == ["p.s", "p.t"]
+    assert "nothing was checked" in faults(audited, first=99)[0]
     audited.complete()
     assert (faults(audited), faults(audited, first=5)) == (["entries 1 to 4 were removed"], [])
 

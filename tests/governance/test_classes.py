@@ -53,10 +53,10 @@ def test_a_new_mask_on_a_replaced_dataset_says_that_old_versions_remain(project)
     project.complete()
     project.pipeline(stages % "email: {type: text, mask: redact}")
 
-    assert "patternops remask" in project.complete()["s"].warnings[0]
+    assert "patternops remask" in project.complete()["s"].warnings[-1]
     (done,) = remask([project.plan()], dry_run=False)
 
-    assert (done.dataset, done.masks, done.derived) == ("p.s", {}, ["p.t"])
+    assert (done.dataset, done.masks, done.derived) == ("p.s", {}, ["p.t.shout"])
     assert project.files_holding(["people.example"], ["a.csv"]) == []
     assert list(remask([project.plan()], dry_run=False)) == []
 
@@ -115,3 +115,67 @@ def test_stored_text_can_be_scrubbed_later(project):
     list(remask([project.plan()], dry_run=False))
 
     assert project.column("from p.s") == ["ask [EMAIL]"]
+
+
+@pytest.mark.parametrize("kept", ["lower(email)", "email"])
+def test_rows_from_before_a_mask_are_not_published_as_if_they_had_it(project, kept):
+    stages = f"""
+        s: {{acquire: {{object: a.csv}}, columns: {{%s}}}}
+        t: {{transform: select {kept} as e from s, write: append}}
+        u: {{transform: from t}}
+        out: {{publish: {{dataset: u, object: u.csv}}}}
+    """
+    project.write("a.csv", ROWS)
+    project.pipeline(stages % "email: text")
+    project.complete(stages=["s", "t", "u"])
+    project.pipeline(stages % "email: {type: text, class: pii, mask: hash}")
+
+    assert "has rows from before" in project.error("out", stages=["out"])
+    list(remask([project.plan()], dry_run=False))
+    if kept != "email":
+        assert "has rows from before" in project.error("out")
+        project.cli("run", ".", "--full-refresh")
+
+    project.complete()
+    assert "people.example" not in (project.root / "u.csv").read_text()
+
+
+def test_a_copy_of_a_hashed_column_is_not_hashed_again(project):
+    stages = """
+        s: {acquire: {object: a.csv}, columns: {email: {type: text%s}}}
+        t: {transform: from s, columns: {email: {type: text, mask: hash}}, write: {mode: merge, key: email}}
+    """
+    project.write("a.csv", ROWS)
+    for mask in ("", ", mask: hash"):
+        project.pipeline(stages % mask)
+        project.complete()
+
+    assert project.column("select email from p.t order by n desc") == [
+        hashed(f"{name}@people.example") for name in ("ada", "bob")
+    ]
+
+
+def test_a_second_name_for_a_classified_source_needs_a_class_too(project):
+    project.pipeline(
+        "s: {acquire: {object: a.csv}, columns: {email: {type: text, class: pii}, other: {type: text, source: EMAIL}}}"
+    )
+
+    assert "the same source as `email`" in project.problems()[0]
+
+
+def test_a_value_in_place_of_a_header_becomes_no_columns_name(project):
+    project.pipeline("s: {acquire: {object: a.csv}}")
+    project.write("a.csv", "ada@people.example,Ada\nbob@people.example,Bob\n")
+
+    assert "the name of column 1" in project.error()
+    assert project.files_holding(["people"], ["a.csv"]) == []
+
+
+def test_a_columns_name_counts_for_and_against_numbers_that_only_look_alike(project):
+    project.pipeline("s: {acquire: {object: a.csv}}")
+    rows = (f"120.0.{n}.0,012-34567{n},0791112345{n},21909999{n},1000000{n}" for n in range(9))
+    project.write("a.csv", "\n".join(["browser_version,invoice_no,mobile,ssn,total", *rows]))
+
+    (warning,) = project.complete()["s"].warnings
+
+    assert "data: `mobile` (phone); `ssn` (ssn). " in warning

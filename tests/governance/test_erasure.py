@@ -90,7 +90,7 @@ def test_nothing_of_the_person_is_left_and_everyone_else_is(people):
 
 
 def test_a_typed_column_is_matched_by_value_and_a_full_name_keeps_to_its_own_lineage(people):
-    assert erased(people, "p.contacts.id", "02", "-02", "no number") == {
+    assert erased(people, "p.contacts.id", "02", "-02") == {
         "p.contacts": (["id"], 1, 0),
         "p.current": (["id"], 0, 0),
         "p.people": (["id"], 1, 1),
@@ -111,6 +111,8 @@ def test_what_would_erase_too_little_or_keep_the_value_is_refused(people, monkey
         erased(people, "emial", ADA)
     with pytest.raises(UsageError, match="leave the value out"):
         erased(people, "email", ADA, reason=f"asked by {ADA}")
+    with pytest.raises(UsageError, match="value 2 is not"):
+        erased(people, "id", "7", "7x")
     monkeypatch.setenv("PATTERNOPS_MASK_KEY", "another-key-altogether")
     with pytest.raises(TerminalError, match="another mask key"):
         erased(people, "email", ADA)
@@ -126,3 +128,39 @@ def test_a_cursor_does_not_take_an_erased_row_again(project):
     project.complete()
 
     assert project.column("from p.s select email") == [BOB]
+
+
+def test_a_union_does_not_lead_to_the_rows_of_other_things(project):
+    project.pipeline("""
+        customers: {transform: select 2 as id}
+        suppliers: {transform: select 2 as id}
+        parties: {transform: select id as party from customers union all select id from suppliers}
+    """)
+    project.complete()
+
+    assert erased(project, "p.customers.id", "2").keys() == {"p.customers"}
+    assert erased(project, "party", "2", dry_run=True).keys() == {"p.parties"}
+    assert erased(project, "id", "2", dry_run=True).keys() == {"p.customers", "p.suppliers", "p.parties"}
+
+
+def test_a_hash_is_found_by_any_spelling_of_its_typed_value(project):
+    project.pipeline("s: {acquire: {object: a.csv}, columns: {n: {type: integer, mask: hash}}}")
+    project.write("a.csv", "n\n007\n8\n")
+    project.complete()
+
+    assert erased(project, "n", "007") == {"p.s": (["n"], 1, 0)}
+
+
+def test_what_stays_in_a_searched_dataset_is_reported(project):
+    project.pipeline("""
+        s: {acquire: {object: a.csv, incremental: {cursor: email}}}
+        past: {transform: from s, write: {mode: history, key: id, order_by: day}}
+        pairs: {transform: "select email, lag(email) over (order by day) as before from s"}
+    """)
+    project.write("a.csv", f"id,email,day\n1,{ADA},2026-01-01\n1,{BOB},2026-01-02\n")
+    project.complete()
+
+    report = erase(open_project(project.root, None), "email", [ADA])
+
+    assert [each.place for each in report.unreached if each.kind == "column"] == ["p.pairs.before", "p.s"]
+    assert [each.dataset for each in report.datasets if each.other_versions] == ["p.past"]

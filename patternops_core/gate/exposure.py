@@ -1,0 +1,45 @@
+"""Classes that a stored column lacks, since its rows are older than an origin's class or mask."""
+
+from functools import cache
+
+from patternops_core.contracts.attempt import Attempt, Input
+from patternops_core.contracts.results import StoredColumn
+from patternops_core.definition.pipeline import NO_CLASS
+
+
+def as_governed(attempt: Attempt, source: Input) -> tuple[StoredColumn, ...]:
+    """The input's columns, with every class that today's definitions give to the values in them."""
+    declared, dataset, state = attempt.stage.upstream_classes, source.snapshot.dataset, source.snapshot.state
+    if not declared:
+        return source.columns
+    oldest = {**state.oldest_inputs, dataset: source.version}
+
+    @cache
+    def columns_of(name: str) -> dict[str, StoredColumn]:
+        found = state if name == dataset else attempt.backend.ledger.head(name).state
+        return {each.name: each for each in found.columns}
+
+    def classes_of(start: str) -> set[str]:
+        found: set[str] = set()
+        seen, pending = set(), [start]
+        while pending:
+            origin = pending.pop()
+            owner, _, name = origin.rpartition(".")
+            if origin in seen or declared.get(origin) == NO_CLASS:
+                continue
+            seen.add(origin)
+            if name == "*":
+                pending += [f"{owner}.{each}" for each in columns_of(owner)]
+                continue
+            stored = columns_of(owner).get(name)
+            if not (stored and stored.mask and stored.masked_since <= oldest.get(owner, stored.masked_since)):
+                found.update(filter(None, [declared.get(origin)]))
+                pending += stored.origins if stored else ()
+        return found
+
+    return tuple(
+        each.model_copy(
+            update={"classes": tuple(sorted({*each.classes, *classes_of(f"{dataset}.{each.name}")}))}
+        )
+        for each in source.columns
+    )
