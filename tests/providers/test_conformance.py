@@ -14,7 +14,8 @@ from tests.support.databases import database, on  # noqa: F401
 @pytest.mark.xdist_group("duckdb on s3")
 class TestDuckDBOnOneThreadOverS3(EngineConformance):
     @pytest.fixture(scope="class")
-    def profile(self, s3_server):
+    @classmethod
+    def profile(cls, s3_server):
         options = {key: s3_server[key] for key in ("endpoint", "access_key", "secret_key")}
         with closing(s3.Bucket(s3_server)) as bucket:
             yield {
@@ -25,10 +26,11 @@ class TestDuckDBOnOneThreadOverS3(EngineConformance):
 
 @pytest.mark.xdist_group("a wrong engine")
 class TestTheSuiteItself:
-    benches = EngineConformance.benches
+    benches = vars(EngineConformance)["benches"]
 
     @pytest.fixture(scope="class")
-    def profile(self):
+    @classmethod
+    def profile(cls):
         return {"engine": {"type": "duckdb", "memory_limit": "999MB"}}
 
     @pytest.mark.parametrize(

@@ -4,7 +4,8 @@
         gaps = {"pivot": "it has no PIVOT"}
 
         @pytest.fixture(scope="class")
-        def profile(self):
+        @classmethod
+        def profile(cls):
             return {"engine": {"type": "mine", "url": a_new_database()}}
 
 The cases are in `queries.yaml` and `stages.yaml`. Each runs on the embedded engine too, and the two must

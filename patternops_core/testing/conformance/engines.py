@@ -28,12 +28,14 @@ class EngineConformance:
     """The cases that this engine refuses, each with the reason."""
 
     @pytest.fixture(scope="class")
-    def profile(self) -> Mapping[str, Any]:
+    @classmethod
+    def profile(cls) -> Mapping[str, Any]:
         """The profile's keys that choose the engine, with nothing stored yet."""
         raise NotImplementedError
 
     @pytest.fixture(scope="class")
-    def benches(self, profile: Mapping[str, Any], tmp_path_factory: pytest.TempPathFactory) -> _Benches:
+    @classmethod
+    def benches(cls, profile: Mapping[str, Any], tmp_path_factory: pytest.TempPathFactory) -> _Benches:
         own, embedded = (
             Bench(tmp_path_factory.mktemp("own"), profile),
             Bench(tmp_path_factory.mktemp("embedded"), {}),
