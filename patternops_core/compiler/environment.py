@@ -155,7 +155,9 @@ def _bind_store(profile: Profile, document: Document, place: Place) -> Binding |
     with suppress(providers.ProviderUnavailableError):  # Reported with the engine.
         if profile.engine and providers.resolve("engine", profile.engine.type).keeps_datasets:
             if profile.store:
-                message = f"the engine `{profile.engine.type}` keeps datasets in its own tables; remove `store`"
+                message = (
+                    f"the engine `{profile.engine.type}` keeps datasets in its own tables; remove `store`"
+                )
                 document.report(place, message, at_key=True)
             return None
     return _bind("store", "store", profile.store, document, place)

@@ -125,7 +125,7 @@ class Backend(Protocol):
         """The rows of all of them, with columns matched by name."""
 
     def load(self, rows: Rows) -> Relation:
-        """Make outside rows queryable. They are read by the time a query is, and do not outlast the session."""
+        """Make outside rows queryable. They may be read at once, and do not outlast the session."""
 
     def describe(self, query: exp.Query) -> list[tuple[str, str]]:
         """The names of a query's columns, duplicates included, each with the nearest neutral type."""

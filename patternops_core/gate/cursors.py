@@ -8,7 +8,6 @@ nor doubled, and the memory is as large as the lookback, not as the source.
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
-from itertools import starmap
 from operator import add
 
 from sqlglot import exp

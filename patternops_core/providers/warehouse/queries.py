@@ -49,8 +49,10 @@ def _common_tables(renderer: Renderer, node: exp.Expr, scope: Scope) -> str:
     for cte in clause.expressions:
         only(cte, "this", "alias", "materialized")
         name, handle = cte.alias.lower(), renderer.fresh_name()
-        if recursive and isinstance(cte.this, exp.Union) and any(
-            each.name.lower() == name for each in cte.this.expression.find_all(exp.Table)
+        if (
+            recursive
+            and isinstance(cte.this, exp.Union)
+            and any(each.name.lower() == name for each in cte.this.expression.find_all(exp.Table))
         ):
             table = _recursive(renderer, cte, handle, scope)
         else:
@@ -91,11 +93,14 @@ def _combined(renderer: Renderer, node: exp.SetOperation, scope: Scope) -> Table
     else:
         _require_same_width(*sides)
     types = [
-        common_type(Term("", side.columns[at][1]) for side, at in zip(sides, pair, strict=True) if at is not None)
+        common_type(
+            Term("", side.columns[at][1]) for side, at in zip(sides, pair, strict=True) if at is not None
+        )
         for pair in zip(*places, strict=True)
     ]
     left, right = (
-        converted(renderer, side, list(zip(own, types, strict=True))) for side, own in zip(sides, places, strict=True)
+        converted(renderer, side, list(zip(own, types, strict=True)))
+        for side, own in zip(sides, places, strict=True)
     )
     operator = f"{node.key} {'' if node.args.get('distinct') else 'all'}"
     return Table(f"({left} {operator} {right})", tuple(zip(names, types, strict=True)))
@@ -111,9 +116,13 @@ def _ordered(renderer: Renderer, node: exp.Expr, table: Table) -> Table:
     fields = fields_of(table, "", handle)
     scope = Scope(fields=fields, is_open=table.is_open)
     keys = sort_keys(
-        node, fields, lambda key: (output_at(key, fields, is_open=table.is_open) or renderer.term(key, scope)).sql
+        node,
+        fields,
+        lambda key: (output_at(key, fields, is_open=table.is_open) or renderer.term(key, scope)).sql,
     )
-    return Table(f"select * from {table.sql} {handle}{ending(renderer, node, keys)}", table.columns, table.is_open)
+    return Table(
+        f"select * from {table.sql} {handle}{ending(renderer, node, keys)}", table.columns, table.is_open
+    )
 
 
 def _values(renderer: Renderer, node: exp.Values, scope: Scope) -> Table:

@@ -59,7 +59,9 @@ class Scope:
             raise UnsupportedError("a field of a nested value")
         if self.outer and (self.outer.fields or self.outer.outer or self.outer.is_open):
             return self.outer.resolve(name, source)
-        raise TerminalError(f"there is no column `{name}`; {advice(name, [each.name for each in self.fields])}")
+        raise TerminalError(
+            f"there is no column `{name}`; {advice(name, [each.name for each in self.fields])}"
+        )
 
     def alias(self, name: str) -> Field | None:
         return next((each for each in reversed(self.aliases) if each.is_called(name)), None)

@@ -20,7 +20,8 @@ _GROUPINGS = {exp.Rollup: "rollup", exp.Cube: "cube", exp.GroupingSets: "groupin
 def direction(ordered: exp.Expr) -> str:
     """The parser has filled in DuckDB's default, which is NULLS LAST either way."""
     only(ordered, "this", "desc", "nulls_first")
-    return f"{'desc' if ordered.args.get('desc') else 'asc'} nulls {'first' if ordered.args.get('nulls_first') else 'last'}"
+    way = "desc" if ordered.args.get("desc") else "asc"
+    return f"{way} nulls {'first' if ordered.args.get('nulls_first') else 'last'}"
 
 
 def sort_keys(query: exp.Expr, outputs: list[Field], key: Callable[[exp.Expr], str]) -> list[tuple[str, str]]:
@@ -70,7 +71,8 @@ class Select:
         scope.windows = {each.name.lower(): each for each in node.args.get("windows") or ()}
         body = ""
         if origin := node.args.get("from_"):
-            body = f" from {Sources(renderer, self._subquery, scope).render(origin.this, node.args.get('joins') or [])}"
+            joins = node.args.get("joins") or []
+            body = f" from {Sources(renderer, self._subquery, scope).render(origin.this, joins)}"
         for item in node.expressions:
             self._add(item)
         if where := node.args.get("where"):
@@ -131,7 +133,9 @@ class Select:
     def _starred(self, star: exp.Star, source: str) -> Iterator[Field]:
         only(star, "except_", "replace", "rename")
         scope = self._scope
-        left_out, replacements, renames = (star.args.get(key) or () for key in ("except_", "replace", "rename"))
+        left_out, replacements, renames = (
+            star.args.get(key) or () for key in ("except_", "replace", "rename")
+        )
         replaced = {each.alias.lower(): self._renderer.term(each.this, scope) for each in replacements}
         renamed = {each.this.name.lower(): each.alias for each in renames}
         for each in scope.qualified if source else scope.fields:
@@ -153,7 +157,11 @@ class Select:
 
         if group := node.args.get("group"):
             only(group, "expressions", "all", "rollup", "cube", "grouping_sets")
-            items = [each for kind in ("expressions", "rollup", "cube", "grouping_sets") for each in group.args.get(kind) or ()]
+            items = [
+                each
+                for kind in ("expressions", "rollup", "cube", "grouping_sets")
+                for each in group.args.get(kind) or ()
+            ]
             keys = self._keys if group.args.get("all") else list(map(key, items))
         having = node.args.get("having")
         if group or having:
@@ -164,7 +172,11 @@ class Select:
     def _sort_key(self, node: exp.Expr) -> str:
         """A bare name means an output before it means a column."""
         if isinstance(node, exp.Column) and not node.table:
-            named = self._scope.alias(node.name) or next((o for o in self._outputs if o.is_called(node.name)), None)
+            named = self._scope.alias(node.name) or next(
+                (o for o in self._outputs if o.is_called(node.name)), None
+            )
             if named:
                 return named.term.sql
-        return (output_at(node, self._outputs, is_open=self._is_open) or self._renderer.term(node, self._scope)).sql
+        return (
+            output_at(node, self._outputs, is_open=self._is_open) or self._renderer.term(node, self._scope)
+        ).sql

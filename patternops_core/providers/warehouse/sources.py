@@ -14,14 +14,16 @@ Subqueries = Callable[[exp.Expr, Scope], Table]
 def renamed(table: Table, alias: exp.Expr | None) -> Table:
     names = [each.name for each in (alias.args.get("columns") if alias else None) or ()]
     columns = tuple(
-        (names[index] if index < len(names) else name, type_) for index, (name, type_) in enumerate(table.columns)
+        (names[index] if index < len(names) else name, type_)
+        for index, (name, type_) in enumerate(table.columns)
     )
     return Table(table.sql, columns, table.is_open)
 
 
 def fields_of(table: Table, source: str, handle: str) -> list[Field]:
     return [
-        Field(source, name, Term(f"{handle}.c{index}", type_)) for index, (name, type_) in enumerate(table.columns)
+        Field(source, name, Term(f"{handle}.c{index}", type_))
+        for index, (name, type_) in enumerate(table.columns)
     ]
 
 
@@ -43,7 +45,9 @@ class Sources:
         scope, lateral = self._scope, ""
         if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
             only(node, "this", "db", "alias")
-            table = (None if node.db else scope.tables.get(node.name.lower())) or self._renderer.find_table(node)
+            table = (None if node.db else scope.tables.get(node.name.lower())) or self._renderer.find_table(
+                node
+            )
         elif isinstance(node, exp.Subquery | exp.Lateral) and isinstance(node.this, exp.Query | exp.Values):
             only(node, "this", "alias")
             # In DuckDB a subquery sees the sources before it, whether or not it says LATERAL.
@@ -90,5 +94,7 @@ class Sources:
         type_ = common_type([left, right])
         one, other = (self._renderer.convert(each, type_).sql for each in (left, right))
         kept = {"right": right, "full": Term(f"coalesce({one}, {other})", type_)}.get(side, left)
-        scope.fields = [Field(each.source, each.name, kept) if each.is_called(name) else each for each in scope.fields]
+        scope.fields = [
+            Field(each.source, each.name, kept) if each.is_called(name) else each for each in scope.fields
+        ]
         return f"{one} = {other}"

@@ -60,7 +60,15 @@ def element_of(type_: str) -> str | None:
 def neutral(type_: str) -> str:
     if type_ == INTERVAL:
         raise UnsupportedError("an interval as a result", "use date_diff()")
-    return "integer" if type_ in INTEGERS else "text" if type_ == NULL else "json" if element_of(type_) else type_
+    return (
+        "integer"
+        if type_ in INTEGERS
+        else "text"
+        if type_ == NULL
+        else "json"
+        if element_of(type_)
+        else type_
+    )
 
 
 def is_number(type_: str) -> bool:
@@ -70,7 +78,11 @@ def is_number(type_: str) -> bool:
 def widens(term: Term, target: str) -> bool:
     """Whether DuckDB takes it, unasked, where the target is wanted."""
     source = term.type
-    if source in (target, NULL, UNKNOWN) or isinstance(term.constant, str) or (source, target) == ("json", "text"):
+    if (
+        source in (target, NULL, UNKNOWN)
+        or isinstance(term.constant, str)
+        or (source, target) == ("json", "text")
+    ):
         return True
     kinds = family(source), family(target)
     return any(

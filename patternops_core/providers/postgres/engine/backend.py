@@ -15,7 +15,6 @@ from patternops_core.contracts.errors import (
     CommitConflictError,
     StageError,
     TerminalError,
-    TransientError,
     UnknownOutcomeError,
 )
 from patternops_core.contracts.manifest import Manifest
@@ -30,7 +29,14 @@ from patternops_core.providers.postgres.sql.casts import column_type
 from patternops_core.providers.postgres.sql.expressions import VALUES_TABLE, PostgresRenderer
 from patternops_core.providers.warehouse.queries import converted, render_query
 from patternops_core.providers.warehouse.scope import Scope
-from patternops_core.providers.warehouse.terms import NULL, Table, UnsupportedError, common_type, neutral, Term
+from patternops_core.providers.warehouse.terms import (
+    NULL,
+    Table,
+    Term,
+    UnsupportedError,
+    common_type,
+    neutral,
+)
 from patternops_core.sql.build import value_text
 
 
@@ -61,7 +67,10 @@ class PostgresBackend:
             raise UnsupportedError("a value with a NUL character", "remove it")
         self._session.run(f"create table if not exists {VALUES_TABLE} (name text primary key, value text)")
         self._session.run(f"delete from {VALUES_TABLE} where name = any(%s)", [list(values)])
-        self._session.copy(VALUES_TABLE, as_csv(pa.record_batch({"name": list(values), "value": pa.array(texts, pa.string())})))
+        self._session.copy(
+            VALUES_TABLE,
+            as_csv(pa.record_batch({"name": list(values), "value": pa.array(texts, pa.string())})),
+        )
         self._parameters |= {name: type_ for name, (_, type_) in values.items()}
 
     def define(self, function: Callable[[pa.Array], pa.Array]) -> str:
@@ -75,18 +84,25 @@ class PostgresBackend:
         return relation
 
     def read_attachments(self, dataset: str, names: Sequence[str]) -> Relation:
-        query = f"select name, columns from {self._layout.schema}._parts where dataset = %s and name = any(%s)"
+        query = (
+            f"select name, columns from {self._layout.schema}._parts where dataset = %s and name = any(%s)"
+        )
         found = dict(self._session.run(query, [dataset, list(names)]).fetchall())
         if found.keys() != set(names):
             raise TerminalError(f"this run's version of {dataset} is no longer kept; start a new run")
-        parts = [Table(self._layout.part(dataset, name), tuple(map(tuple, json.loads(found[name])))) for name in names]
+        parts = [
+            Table(self._layout.part(dataset, name), tuple(map(tuple, json.loads(found[name]))))
+            for name in names
+        ]
         types: dict[str, str] = {}
         for name, type_ in itertools.chain.from_iterable(part.columns for part in parts):
             types[name] = common_type([Term("", types.get(name, NULL)), Term("", type_)])
         renderer, selects = self._renderer(self._tables), []
         for part in parts:
             places = {name: index for index, (name, _) in enumerate(part.columns)}
-            selects.append(converted(renderer, part, [(places.get(name), type_) for name, type_ in types.items()]))
+            selects.append(
+                converted(renderer, part, [(places.get(name), type_) for name, type_ in types.items()])
+            )
         return self._register(Table(f"({' union all '.join(selects)})", tuple(types.items())))
 
     def load(self, rows: Rows) -> Relation:
@@ -164,7 +180,14 @@ class PostgresBackend:
         schema, dataset = self._layout.schema, manifest.dataset
         self._session.run(
             f"insert into {schema}._commits values (%s, %s, %s, %s, %s, %s)",
-            [dataset, manifest.version, manifest.id, list(manifest.keys), manifest.committed_at, manifest.model_dump_json()],
+            [
+                dataset,
+                manifest.version,
+                manifest.id,
+                list(manifest.keys),
+                manifest.committed_at,
+                manifest.model_dump_json(),
+            ],
         )
         self._session.run(f"update {schema}._datasets set head = %s where name = %s", [manifest.id, dataset])
 
@@ -177,7 +200,9 @@ class PostgresBackend:
                 query = f"select 1 from {self._layout.schema}._commits where dataset = %s and id = %s"
                 return bool(session.one(query, [manifest.dataset, manifest.id]))
         except StageError:
-            raise UnknownOutcomeError(f"the commit to {manifest.dataset} may not have landed: {error}") from None
+            raise UnknownOutcomeError(
+                f"the commit to {manifest.dataset} may not have landed: {error}"
+            ) from None
 
     def _keep(self, dataset: str, name: str, rows: Table, note: str | None) -> None:
         self._session.run(f"create table {self._layout.part(dataset, name)} as select * from {rows.sql} t")

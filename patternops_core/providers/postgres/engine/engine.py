@@ -13,7 +13,7 @@ from patternops_core.providers.postgres.engine.session import Session
 from patternops_core.providers.postgres.provider import EngineOptions
 
 _RIGHTS = """
-    select current_setting('server_version'), has_database_privilege(current_database(), 'temporary'), coalesce(
+    select current_setting('server_version'), has_database_privilege(current_database(), 'temp'), coalesce(
         (select has_schema_privilege(oid, 'create') and has_schema_privilege(oid, 'usage')
          from pg_namespace where nspname = %s),
         has_database_privilege(current_database(), 'create'))
@@ -37,10 +37,13 @@ class PostgresEngine:
         with closing(self._connect("UTC")) as session:
             ((version, may_stage, may_store),) = session.run(_RIGHTS, [schema]).fetchall()
         if not may_stage:
-            raise TerminalError("the role may not create temporary tables; grant it TEMPORARY on the database")
+            raise TerminalError(
+                "the role may not create temporary tables; grant it TEMPORARY on the database"
+            )
         if not may_store:
             raise TerminalError(f"the role may not create tables in `{schema}`; make it that schema's owner")
-        return f"PostgreSQL {version.split()[0]}, {len(self._ledger.datasets())} datasets in the schema `{schema}`"
+        datasets = len(self._ledger.datasets())
+        return f"PostgreSQL {version.split()[0]}, {datasets} datasets in the schema `{schema}`"
 
     def _connect(self, zone: str) -> Session:
         return Session(self._options.url, {"TimeZone": zone, "work_mem": self._options.work_mem})

@@ -21,6 +21,9 @@ _ODD_SPELLING = _fail(
     "'a text is cast that this engine may read otherwise than DuckDB; "
     "bring it into the ISO or the plain decimal form first (values are never shown)'"
 )
+_NOT_CONVERTED = _fail(
+    "'a value could not be converted to ' || kind || '; use try_cast() (values are never shown)'"
+)
 _NUMBER = r"'^\s*[+-]?([0-9]+(_[0-9]+)*\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,4})?\s*$'"
 _CLOCK = r"[0-9]{1,2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?"
 _OFFSET = r"(Z|UTC|[+-](0[0-9]|1[0-5])(:?[0-5][0-9])?)"
@@ -29,7 +32,7 @@ _MONTHS = "JANUARY,FEBRUARY,MARCH,APRIL,MAY,JUNE,JULY,AUGUST,SEPTEMBER,OCTOBER,N
 _FUNCTIONS = {
     "converted(result anyelement, absent boolean, kind text) returns anyelement": f"""begin
         if result is null and not absent then
-            {_fail("'a value could not be converted to ' || kind || '; use try_cast() (values are never shown)'")}
+            {_NOT_CONVERTED}
         end if;
         return result;""",
     "still_kept(name text, oldest bigint, wanted bigint) returns boolean": f"""begin
@@ -82,7 +85,7 @@ _FUNCTIONS = {
         if strpos(t, ':') > 0 then zone := substring(t from '{_OFFSET}$'); end if;
         if zone is null then return pg_temp.read_datetime(t, false); end if;
         t := left(t, -length(zone));
-        if right(t, 1) = ' ' and zone <> 'UTC' then return null; end if;
+        if (right(t, 1) = ' ') <> (zone = 'UTC') then return null; end if;
         local := pg_temp.read_datetime(t, false);
         if zone not in ('Z', 'UTC') then
             zone := rpad(replace(zone, ':', ''), 5, '0');
@@ -96,10 +99,12 @@ _FUNCTIONS = {
             if p is null or p[1]::int not between 1 and 12 then return null; end if;
             return date '1900-01-01' + pg_temp.read_time(p[1]::int % 12 + 12 * (p[3] = 'P')::int || p[2]);
         end if;
-        p := string_to_array(regexp_replace(btrim(t), '^([0-9]{{4}})([0-9]{{2}})([0-9]{{2}})$', '\1 \2 \3'), ' ');
+        t := regexp_replace(btrim(t), '^([0-9]{{4}})([0-9]{{2}})([0-9]{{2}})$', '\1 \2 \3');
+        p := string_to_array(t, ' ');
         if cardinality(p) <> 3 then return null; end if;
         if p[1] ~ '^[0-9]{{4}}$' then p := array[p[3], p[2], p[1]];
-        elsif p[1] ~ '^[A-Z]' or (formats[1] = '%m %d %Y' and p[2] ~ '^[0-9]') then p := array[p[2], p[1], p[3]];
+        elsif p[1] ~ '^[A-Z]' or (formats[1] = '%m %d %Y' and p[2] ~ '^[0-9]') then
+            p := array[p[2], p[1], p[3]];
         end if;
         for at in 1..12 loop
             if p[2] in (months[at], left(months[at], 3)) then p[2] := at; end if;
@@ -145,9 +150,10 @@ _FUNCTIONS = {
         if abs(x) > 1e308 / scale then return x; end if;
         return pg_temp.round_away(x * scale) / scale;""",
     "divide(x float8, y float8) returns float8": """begin
-        if y = 0 then return x * case when y::text = '-0' then '-Infinity' else 'Infinity'::float8 end; end if;
+        if y = 0 then return x * replace(y::text, '0', 'Infinity')::float8; end if;
         return x / y;""",
-    "remainder(x float8, y float8) returns float8": """declare rest float8 := abs(x); step float8 := abs(y); begin
+    "remainder(x float8, y float8) returns float8": """
+        declare rest float8 := abs(x); step float8 := abs(y); begin
         if x is null or y is null then return null; end if;
         if y = 0 or y = 'NaN' or not rest < 'Infinity' then return 'NaN'; end if;
         while step <= rest / 2 loop step := step * 2; end loop;
@@ -157,7 +163,8 @@ _FUNCTIONS = {
         end loop;
         return sign(x) * rest;""",
     "logarithm(x float8, common boolean) returns float8": """begin
-        return case when x < 0 then 'NaN' when x = 0 then '-Infinity' when common then log(x) else ln(x) end;""",
+        return case when x < 0 then 'NaN' when x = 0 then '-Infinity'
+            when common then log(x) else ln(x) end;""",
     "part_of(t text, start bigint, size bigint) returns text": """begin
         if start < 0 then start := length(t) + start + 1; end if;
         if size < 0 then start := start + size; size := -size; end if;

@@ -79,7 +79,8 @@ class Layout:
             return False
         if (found := session.one(f"select format from {self.schema}._store")) > FORMAT:
             raise TerminalError(
-                f"the schema `{self.name}` is in format {found}, and this release knows {FORMAT}; upgrade PatternOps"
+                f"the schema `{self.name}` is in format {found}, and this release knows {FORMAT}; "
+                "upgrade PatternOps"
             )
         return True
 
@@ -96,7 +97,9 @@ class Layout:
 
     def lock(self, session: Session, dataset: str) -> int | None:
         """Until the transaction ends, nothing else changes the dataset. Gives its head."""
-        session.run(f"insert into {self.schema}._datasets (name) values (%s) on conflict do nothing", [dataset])
+        session.run(
+            f"insert into {self.schema}._datasets (name) values (%s) on conflict do nothing", [dataset]
+        )
         head: int | None = session.one(
             f"select head from {self.schema}._datasets where name = %s for update", [dataset]
         )

@@ -36,7 +36,9 @@ class PostgresLedger:
 
     def history(self, latest: Manifest) -> Iterator[Manifest]:
         yield latest
-        while latest.parent and (page := self._manifests(latest.dataset, "version < %s", [latest.version], _PAGE)):
+        while latest.parent and (
+            page := self._manifests(latest.dataset, "version < %s", [latest.version], _PAGE)
+        ):
             yield from page
             latest = page[-1]
 
@@ -71,14 +73,17 @@ class PostgresLedger:
                 layout.lock(session, dataset)
                 oldest = session.one(
                     f"""update {self._schema}._datasets set oldest = greatest(oldest, (
-                        select max(version) from {self._schema}._commits where dataset = name and committed_at <= %s
+                        select max(version) from {self._schema}._commits
+                        where dataset = name and committed_at <= %s
                     )) where name = %s returning oldest""",
                     [before, dataset],
                 )
                 query = f"select manifest from {self._schema}._commits where dataset = %s and version >= %s"
                 kept = (_read(text) for (text,) in session.run(query, [dataset, oldest]))
                 needed = sorted({name for each in kept for name in each.state.attachments})
-                freed = self._drop_parts(session, dataset, "note is null and name <> all(%s::text[])", [needed])
+                freed = self._drop_parts(
+                    session, dataset, "note is null and name <> all(%s::text[])", [needed]
+                )
                 gone = session.one(
                     f"""with gone as (delete from {layout.rows(dataset)} r where _went <= {oldest}
                         returning pg_column_size(r) as size) select sum(size) from gone"""
@@ -97,7 +102,9 @@ class PostgresLedger:
         return freed
 
     def _latest(self, dataset: str, condition: str, *values: object) -> Snapshot | None:
-        return next((Snapshot(dataset, each) for each in self._manifests(dataset, condition, values, 1)), None)
+        return next(
+            (Snapshot(dataset, each) for each in self._manifests(dataset, condition, values, 1)), None
+        )
 
     def _manifests(self, dataset: str, condition: str, values: Sequence[object], most: int) -> list[Manifest]:
         query = f"""select manifest from {self._schema}._commits

@@ -55,7 +55,9 @@ class Session:
             info = self._driver.info
             if info.server_version < _OLDEST_SERVER or info.parameter_status("server_encoding") != "UTF8":
                 raise TerminalError("the engine needs PostgreSQL 15 or later, and a database in UTF8")
-            self.run("; ".join(f"set {key} = {quoted(value)}" for key, value in (_SETTINGS | settings).items()))
+            self.run(
+                "; ".join(f"set {key} = {quoted(value)}" for key, value in (_SETTINGS | settings).items())
+            )
         except BaseException:
             self.close()
             raise
@@ -78,9 +80,9 @@ class Session:
         return (self.run(sql, values).fetchone() or [None])[0]
 
     def copy(self, table: str, lines: bytes | memoryview) -> None:
-        with self._turn, self._errors(), self._driver.cursor() as cursor:
-            with cursor.copy(f"copy {table} from stdin (format csv)") as copy:
-                copy.write(lines)
+        statement = f"copy {table} from stdin (format csv)"
+        with self._turn, self._errors(), self._driver.cursor() as cursor, cursor.copy(statement) as copy:
+            copy.write(lines)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -21,7 +21,12 @@ _ROWS_AT_ONCE = 20_000
 _BATCH_BYTES = 8 << 20
 _BY_TEST = {
     "text": (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view, pa.types.is_null),
-    "binary": (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_binary_view, pa.types.is_fixed_size_binary),
+    "binary": (
+        pa.types.is_binary,
+        pa.types.is_large_binary,
+        pa.types.is_binary_view,
+        pa.types.is_fixed_size_binary,
+    ),
     "decimal(20,0)": (pa.types.is_uint64,),
     "integer": (pa.types.is_integer,),
     "float": (pa.types.is_floating,),
@@ -40,12 +45,16 @@ def loaded_type(field: pa.Field) -> str:
         return f"decimal({type_.precision},{type_.scale})"
     if type_ == pa.list_(pa.string()):
         return list_of("text")
-    if getattr(type_, "extension_name", None) == "arrow.json" or (pa.types.is_nested(type_) and _is_plain(type_)):
+    if getattr(type_, "extension_name", None) == "arrow.json" or (
+        pa.types.is_nested(type_) and _is_plain(type_)
+    ):
         return "json"
     for name, tests in _BY_TEST.items():
         if any(test(type_) for test in tests):
             return name
-    raise TerminalError(f"this engine cannot take `{field.name}`, which is {type_}; leave it out, or give it as text")
+    raise TerminalError(
+        f"this engine cannot take `{field.name}`, which is {type_}; leave it out, or give it as text"
+    )
 
 
 def _is_plain(type_: pa.DataType) -> bool:
@@ -76,9 +85,13 @@ def _storable(values: pa.Array, name: str, type_: str) -> pa.Array:
         values = pa.array(map(_json_text, values.to_pylist()), pa.string())
     elif values.type == pa.float32():
         values = values.cast(pa.string())  # A 32-bit 0.1 would widen to 0.10000000149.
+    elif pa.types.is_timestamp(values.type) and values.type.unit == "ns" and not values.type.tz:
+        values = pc.round_temporal(values, unit="microsecond")
     values = values.cast(arrow_type(type_), safe=False)
     if values.type == pa.string() and pc.any(pc.match_substring(values, "\0")).as_py():
-        raise TerminalError(f"`{name}` has a NUL character, which PostgreSQL cannot hold; remove it at the source")
+        raise TerminalError(
+            f"`{name}` has a NUL character, which PostgreSQL cannot hold; remove it at the source"
+        )
     if type_ in ("date", "datetime", "timestamp"):
         ends = pc.min_max(values.cast(pa.timestamp("us"), safe=False).cast(pa.int64())).as_py().values()
         if any(end is not None and not _YEARS[0] <= end < _YEARS[1] for end in ends):
@@ -93,7 +106,10 @@ def _json_text(value: object) -> str | None:
 def _array_text(items: list[str | None] | None) -> str | None:
     if items is None:
         return None
-    texts = ("NULL" if each is None else '"' + each.replace("\\", "\\\\").replace('"', '\\"') + '"' for each in items)
+    texts = (
+        "NULL" if each is None else '"' + each.replace("\\", "\\\\").replace('"', '\\"') + '"'
+        for each in items
+    )
     return "{" + ",".join(texts) + "}"
 
 
@@ -128,12 +144,20 @@ def _arrow_type(type_: str) -> pa.DataType:
 
 
 def _cell(column: str, type_: str) -> str:
-    return f"encode({column}, 'hex')" if type_ == "binary" else f"to_json({column})" if element_of(type_) else column
+    return (
+        f"encode({column}, 'hex')"
+        if type_ == "binary"
+        else f"to_json({column})"
+        if element_of(type_)
+        else column
+    )
 
 
 def _batch(text: bytes, types: Sequence[str], schema: pa.Schema) -> pa.RecordBatch:
     arrays = []
-    for (values, lost), type_, field in zip(parsed_rows(text, list(map(neutral, types))), types, schema, strict=True):
+    for (values, lost), type_, field in zip(
+        parsed_rows(text, list(map(neutral, types))), types, schema, strict=True
+    ):
         if pc.any(lost).as_py():
             raise TerminalError(f"`{field.name}` has a value beyond the range of {neutral(type_)}")
         arrays.append(

@@ -25,16 +25,23 @@ def stored_rows(layout: Layout, snapshot: Snapshot, types: Mapping[str, str], si
     marks = {_VERSION: _VERSION, _ADDRESS: "ctid"}
     values = [
         marks.get(name)
-        or (convert(Term(stored_column(name, own[name]), own[name]), type_) if name in own else typed("null", type_)).sql
+        or (
+            convert(Term(stored_column(name, own[name]), own[name]), type_)
+            if name in own
+            else typed("null", type_)
+        ).sql
         for name, type_ in types.items()
     ]
     if snapshot.manifest is None:
         return Table(f"(select {listing(values)} where false)", tuple(types.items()))
     version, name = snapshot.manifest.version, quoted(snapshot.dataset)
     # Asked in the same statement, so that pruning cannot take rows away unnoticed.
-    kept = f"select pg_temp.still_kept(name, oldest, {version}) from {layout.schema}._datasets where name = {name}"
+    own_row = f"{layout.schema}._datasets where name = {name}"
+    kept = f"select pg_temp.still_kept(name, oldest, {version}) from {own_row}"
     where = f"({kept}) and _came <= {version} and (_went is null or _went > {version}) and _version > {since}"
-    return Table(f"(select {listing(values)} from {layout.rows(snapshot.dataset)} where {where})", tuple(types.items()))
+    return Table(
+        f"(select {listing(values)} from {layout.rows(snapshot.dataset)} where {where})", tuple(types.items())
+    )
 
 
 def in_written_order(rows: Table) -> Table:
@@ -57,7 +64,7 @@ class Revision:
         self._types = _filled_types(manifest.state)
 
     def make_room(self) -> None:
-        """In a transaction of its own, since it makes readers wait. It changes no row that any of them sees."""
+        """In a transaction of its own, since it makes readers wait. It changes nothing that they see."""
         if not self._lacking():
             return
         session = self._session
@@ -67,7 +74,9 @@ class Revision:
             for name, type_ in self._lacking().items():
                 session.run(f"alter table {self._table} add if not exists {name} {column_type(type_)}")
 
-    def write(self, change: Change, register: Callable[[Table], Relation], render: Callable[[exp.Query], Table]) -> None:
+    def write(
+        self, change: Change, register: Callable[[Table], Relation], render: Callable[[exp.Query], Table]
+    ) -> None:
         head, version, types = self._head, self._manifest.version, self._types
 
         def stored(wanted: Mapping[str, str]) -> Relation:
@@ -83,7 +92,8 @@ class Revision:
 
         def close(condition: str) -> int:
             return self._session.run(
-                f"update {self._table} set _went = {version} where _went is null and _came < {version} and {condition}"
+                f"update {self._table} set _went = {version} "
+                f"where _went is null and _came < {version} and {condition}"
             ).rowcount
 
         total, old_types = head.state.total_rows, _filled_types(head.state)
@@ -93,14 +103,18 @@ class Revision:
         elif change.rewrite is not None:
             old = stored(row_types(head.state))
             kept = [name for name in (*HIDDEN_COLUMNS, _VERSION) if name in old.columns]
-            rows = select([*(named(value.copy(), name) for name, value in change.rewrite.items()), *kept], old)
+            rows = select(
+                [*(named(value.copy(), name) for name, value in change.rewrite.items()), *kept], old
+            )
             total += insert(rows, column(_VERSION)) - close("true")
         elif change.remove is not None or retyped:
             old = stored(row_types(self._manifest.state))
             goes = change.remove or exp.false()
             if retyped:
                 stays = exp.not_(exp.Coalesce(this=goes.copy(), expressions=[exp.false()]))
-                total += insert(select([exp.Star()], old, STORED).where(stays), column(_VERSION)) - close("true")
+                total += insert(select([exp.Star()], old, STORED).where(stays), column(_VERSION)) - close(
+                    "true"
+                )
             else:
                 total -= close(f"ctid in {render(select([_ADDRESS], old, STORED).where(goes.copy())).sql}")
         if change.add is not None and change.rewrite is None:
@@ -120,7 +134,10 @@ class Revision:
         # A view keeps its grants, and what is built on it, as long as it only gains columns at the end.
         if before.has_data and _view_types(before) != _view_types(state)[: len(_shown(before))]:
             self._session.run(f"drop view if exists {view}")
-        self._session.run(f"create or replace view {view} as select {', '.join(items)} from {self._table} where _went is null")
+        self._session.run(
+            f"create or replace view {view} as "
+            f"select {', '.join(items)} from {self._table} where _went is null"
+        )
 
     def _lacking(self) -> dict[str, str]:
         query = "select attname from pg_attribute where attrelid = to_regclass(%s) and not attisdropped"

@@ -1,7 +1,6 @@
 """Aggregates and window functions."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from sqlglot import exp
 
@@ -33,9 +32,32 @@ _OF_PAIRS = ("covar_pop", "covar_samp")
 _PICKS = {"first": "[1]", "last": "[{count}]"}
 _EXTREMES = {"arg_min": "asc", "min_by": "asc", "arg_max": "desc", "max_by": "desc"}
 NAMES = frozenset(
-    {*_RANKS, *_SPREADS, *_OF_PAIRS, *_PICKS, *_EXTREMES, "count", "count_if", "countif", "sum", "avg", "mean"}
+    {
+        *_RANKS,
+        *_SPREADS,
+        *_OF_PAIRS,
+        *_PICKS,
+        *_EXTREMES,
+        "count",
+        "count_if",
+        "countif",
+        "sum",
+        "avg",
+        "mean",
+    }
     | {"min", "max", "bool_and", "bool_or", "bit_or", "bit_and", "string_agg", "listagg", "list", "array_agg"}
-    | {"median", "quantile_cont", "ntile", "lag", "lead", "first_value", "last_value", "nth_value", "grouping"}
+    | {
+        "median",
+        "quantile_cont",
+        "quantile_disc",
+        "ntile",
+        "lag",
+        "lead",
+        "first_value",
+        "last_value",
+        "nth_value",
+        "grouping",
+    }
 )
 
 
@@ -63,8 +85,9 @@ class Aggregate:
             raise UnsupportedError("DISTINCT or ORDER BY within a window function's brackets")
         if self._distinct and self._order and {each.sql for each in arguments}.isdisjoint(self._sorted_by):
             raise UnsupportedError("an aggregate of distinct values, ordered by something else")
-        if term := self._meaning(name, arguments):
-            return term
+        for meaning in (self._of_numbers, self._of_any, self._of_neighbours, self._by_sorting):
+            if term := meaning(name, arguments):
+                return term
         if any(each.type == UNKNOWN for each in arguments):
             return Term("", UNKNOWN)
         what = f"`{name}({', '.join(shown(each.type) for each in arguments)})`"
@@ -121,13 +144,11 @@ class Aggregate:
     def _filter(self) -> str:
         return f" filter (where {' and '.join(self._filters)})" if self._filters else ""
 
-    def _meaning(self, name: str, arguments: list[Term]) -> Term | None:
+    def _of_numbers(self, name: str, arguments: list[Term]) -> Term | None:
         def floats() -> list[Term]:
             return [self._renderer.taken_as(each, "float") for each in arguments]
 
         match name, arguments:
-            case (_, []) if name in _RANKS:
-                return Term(self._call(name), _RANKS[name])
             case ("count", [] | [_]) | ("grouping", _):
                 return typed(self._call(name, *arguments), "integer")
             case ("count_if" | "countif", [test]):
@@ -140,6 +161,10 @@ class Aggregate:
                 return Term(self._call(name, *floats()), "float")
             case (_, [_, _]) if name in _OF_PAIRS:
                 return Term(self._call(name, *floats()), "float")
+        return None
+
+    def _of_any(self, name: str, arguments: list[Term]) -> Term | None:
+        match name, arguments:
             case ("min" | "max", [value]) if value.type == "boolean":
                 return Term(self._call("bool_and" if name == "min" else "bool_or", value), "boolean")
             case ("min" | "max", [value]) if value.type != "binary":
@@ -154,6 +179,12 @@ class Aggregate:
                     return typed(self._call("string_agg", convert(value, "text"), separator), "text")
             case ("list" | "array_agg", [value]):
                 return Term(self._call("array_agg", value), list_of(value.type))
+        return None
+
+    def _of_neighbours(self, name: str, arguments: list[Term]) -> Term | None:
+        match name, arguments:
+            case (_, []) if name in _RANKS:
+                return Term(self._call(name), _RANKS[name])
             case ("ntile", [count]):
                 return typed(self._call(name, convert(count, INT32)), "integer")
             case ("lag" | "lead" | "first_value" | "last_value" | "nth_value", [value, *rest]):
@@ -161,7 +192,7 @@ class Aggregate:
                 return typed(self._call(name, value, *others), value.type)
             case ("first" | "last", [value]) if self._over:
                 return typed(self._call(f"{name}_value", value), value.type)
-        return None if self._over or self._distinct else self._by_sorting(name, arguments)
+        return None
 
     def _sum(self, value: Term) -> Term | None:
         if family(value.type) == "decimal":
@@ -171,7 +202,12 @@ class Aggregate:
         return Term(self._call("sum", value), "float") if value.type == "float" else None
 
     def _by_sorting(self, name: str, arguments: list[Term]) -> Term | None:
+        if self._over or self._distinct:
+            return None
         match name, arguments:
+            case ("quantile_disc", [value, share]) if is_number(share.type):
+                within = f"within group (order by {value.sql})"
+                return typed(f"percentile_disc({share.sql}) {within}{self._filter}", value.type)
             case ("first" | "last", [value]):
                 pick = _PICKS[name].format(count=f"count(*){self._filter}")
                 return typed(f"({self._call('array_agg', value)}){pick}", value.type)
@@ -181,7 +217,9 @@ class Aggregate:
                 return self._by_sorting("first", [value])
             case ("median", [value]):
                 return self._by_sorting("quantile_cont", [value, Term("0.5", "float")])
-            case ("quantile_cont", [value, share]) if value.type in (*INTEGERS, "float") and is_number(share.type):
+            case ("quantile_cont", [value, share]) if value.type in (*INTEGERS, "float") and is_number(
+                share.type
+            ):
                 within = f"within group (order by {convert(value, 'float').sql})"
                 return Term(f"percentile_cont({share.sql}) {within}{self._filter}", "float")
         return None

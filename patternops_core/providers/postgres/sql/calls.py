@@ -2,8 +2,10 @@
 
 from sqlglot import exp
 
+from patternops_core.definition.problems import shortened
 from patternops_core.providers.warehouse.scope import only
 from patternops_core.providers.warehouse.terms import UnsupportedError
+from patternops_core.sql.dialect import as_written
 
 _BY_CLASS: dict[type[exp.Expr], str] = {
     exp.ArrayAgg: "list this",
@@ -51,7 +53,16 @@ _BY_CLASS: dict[type[exp.Expr], str] = {
     exp.Upper: "upper this",
 }
 # What the parser notes of DuckDB's behaviour, and no user wrote.
-_NOTES = ("big_int", "charset", "coalesce", "ignore_nulls", "length", "null_if_pos_overflow", "single_replace")
+_NOTES = (
+    "big_int",
+    "charset",
+    "coalesce",
+    "ignore_nulls",
+    "length",
+    "null_if_pos_overflow",
+    "single_replace",
+)
+_LONGEST_QUOTE = 50
 _TRIMS = {"LEADING": "ltrim", "TRAILING": "rtrim"}
 
 
@@ -59,8 +70,7 @@ def as_call(node: exp.Expr) -> tuple[str, list[exp.Expr]]:
     if isinstance(node, exp.Anonymous):
         return node.name.lower(), node.expressions
     if type(node) not in _BY_CLASS:
-        spelt = node.sql_name() if isinstance(node, exp.Func) else node.key.upper()
-        raise UnsupportedError(spelt.replace("_", " "))
+        raise UnsupportedError(f"`{shortened(as_written(node), _LONGEST_QUOTE)}`")
     name, *keys = _BY_CLASS[type(node)].split()
     if isinstance(node, exp.Trim):
         name = _TRIMS.get(node.text("position").upper(), name)

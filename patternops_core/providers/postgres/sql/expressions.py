@@ -7,27 +7,29 @@ from typing import Any
 
 from sqlglot import exp
 
-from patternops_core.contracts.errors import TerminalError
 from patternops_core.definition.types import MAX_PRECISION
-from patternops_core.providers.postgres.sql import aggregates, casts, functions, moments, operators
+from patternops_core.providers.postgres.sql import (
+    aggregates,
+    casts,
+    collections,
+    functions,
+    moments,
+    operators,
+)
 from patternops_core.providers.postgres.sql.calls import as_call
 from patternops_core.providers.postgres.sql.casts import quoted, typed
-from patternops_core.providers.warehouse.queries import converted, render_query
 from patternops_core.providers.warehouse.renderer import Renderer
-from patternops_core.providers.warehouse.scope import Field, Scope, only
+from patternops_core.providers.warehouse.scope import Scope, only
 from patternops_core.providers.warehouse.terms import (
     INT32,
     INT128,
     INTERVAL,
     NULL,
     UNKNOWN,
-    Table,
     Term,
     UnsupportedError,
-    common_type,
     element_of,
     is_number,
-    list_of,
 )
 
 VALUES_TABLE = "pg_temp.bound_values"
@@ -39,7 +41,11 @@ _TYPES = {
     **dict.fromkeys(("TIMESTAMP", "TIMESTAMPNTZ", "DATETIME"), "datetime"),
     **dict.fromkeys(("VARBINARY", "BLOB"), "binary"),
     **{name.upper(): name for name in ("boolean", "date", "time", "json")},
-    **{"INT": INT32, "BIGINT": "integer", "INT128": INT128, "DOUBLE": "float", "TIMESTAMPTZ": "timestamp"},
+    "INT": INT32,
+    "BIGINT": "integer",
+    "INT128": INT128,
+    "DOUBLE": "float",
+    "TIMESTAMPTZ": "timestamp",
 }
 
 
@@ -68,7 +74,9 @@ def _literal(_: Renderer, node: exp.Literal, scope: Scope) -> Term:
     digits = len(re.sub("[^0-9]", "", text))
     if re.fullmatch("-?[0-9]+", text) and digits <= MAX_PRECISION:
         size = abs(int(text))
-        return replace(typed(text, INT32 if size < 2**31 else "integer" if size < 2**63 else INT128), constant=int(text))
+        return replace(
+            typed(text, INT32 if size < 2**31 else "integer" if size < 2**63 else INT128), constant=int(text)
+        )
     if "e" in text.lower() or digits > MAX_PRECISION:
         return typed(quoted(text), "float")
     return typed(quoted(text), f"decimal({digits},{len(text.partition('.')[2])})")
@@ -80,7 +88,9 @@ def _column(_: Renderer, node: exp.Column, scope: Scope) -> Term:
 
 def _placeholder(renderer: Renderer, node: exp.Placeholder, scope: Scope) -> Term:
     type_ = renderer.parameters.get(node.name, NULL)
-    value = f"(select cast(value as {casts.native(type_)}) from {VALUES_TABLE} where name = {quoted(node.name)})"
+    value = (
+        f"(select cast(value as {casts.native(type_)}) from {VALUES_TABLE} where name = {quoted(node.name)})"
+    )
     return typed(value, type_)
 
 
@@ -123,45 +133,26 @@ def _negated(renderer: Renderer, node: exp.Neg, scope: Scope) -> Term:
 def _compared(renderer: PostgresRenderer, node: exp.Binary, scope: Scope) -> Term:
     operator, other = _COMPARISONS[type(node)], node.expression
     if isinstance(other, exp.Any | exp.All):
-        return _against_rows(renderer, node.this, f"{operator} {other.key}", other.this, scope)
+        return collections.against_rows(renderer, node.this, f"{operator} {other.key}", other.this, scope)
     left, right = operators.comparable(*renderer.operands(node, scope))
     return Term(f"({left} {operator} {right})", "boolean")
-
-
-def _against_rows(renderer: Renderer, left: exp.Expr, operator: str, query: exp.Expr, scope: Scope) -> Term:
-    value, rows = renderer.term(left, scope), render_query(renderer, query, scope)
-    if rows.is_open:
-        return Term("", "boolean")
-    type_ = common_type([value, Term("", _only_type(rows))])
-    return Term(f"({casts.convert(value, type_).sql} {operator} ({converted(renderer, rows, [(0, type_)])}))", "boolean")
-
-
-def _only_type(rows: Table) -> str:
-    if len(rows.columns) != 1 and not rows.is_open:
-        raise TerminalError("a subquery gives several columns where one is needed; select one")
-    return UNKNOWN if rows.is_open else rows.columns[0][1]
-
-
-def _subquery(renderer: Renderer, node: exp.Query, scope: Scope) -> Term:
-    rows = render_query(renderer, node, scope)
-    return Term(rows.sql, _only_type(rows))
-
-
-def _exists(renderer: Renderer, node: exp.Exists, scope: Scope) -> Term:
-    return Term(f"(exists {render_query(renderer, node.this, scope).sql})", "boolean")
 
 
 def _among(renderer: Renderer, node: exp.In, scope: Scope) -> Term:
     only(node, "this", "expressions", "query")
     if query := node.args.get("query"):
-        return _against_rows(renderer, node.this, "in", query, scope)
-    value, *others = operators.comparable(*(renderer.term(each, scope) for each in [node.this, *node.expressions]))
+        return collections.against_rows(renderer, node.this, "in", query, scope)
+    value, *others = operators.comparable(
+        *(renderer.term(each, scope) for each in [node.this, *node.expressions])
+    )
     return Term(f"({value} in ({', '.join(others)}))" if others else "false", "boolean")
 
 
 def _between(renderer: Renderer, node: exp.Between, scope: Scope) -> Term:
     only(node, "this", "low", "high")
-    value, low, high = operators.comparable(*(renderer.term(node.args[key], scope) for key in ("this", "low", "high")))
+    value, low, high = operators.comparable(
+        *(renderer.term(node.args[key], scope) for key in ("this", "low", "high"))
+    )
     return Term(f"({value} between {low} and {high})", "boolean")
 
 
@@ -188,8 +179,12 @@ def _like(renderer: PostgresRenderer, node: exp.Expr, scope: Scope) -> Term:
         raise UnsupportedError("ESCAPE without LIKE")
     only(node, "this", "expression", "negate")
     texts = [renderer.taken_as(each, "text") for each in renderer.operands(node, scope)]
-    text, pattern = (functions.call("lower", [each]) if isinstance(node, exp.ILike) else each for each in texts)
-    return Term(f"({text.sql} {'not ' * bool(node.args.get('negate'))}like {pattern.sql} escape {escape})", "boolean")
+    text, pattern = (
+        functions.call("lower", [each]) if isinstance(node, exp.ILike) else each for each in texts
+    )
+    return Term(
+        f"({text.sql} {'not ' * bool(node.args.get('negate'))}like {pattern.sql} escape {escape})", "boolean"
+    )
 
 
 def _joined(renderer: PostgresRenderer, node: exp.DPipe, scope: Scope) -> Term:
@@ -202,7 +197,11 @@ def _joined(renderer: PostgresRenderer, node: exp.DPipe, scope: Scope) -> Term:
 
 
 def _case(renderer: Renderer, node: exp.Case | exp.If, scope: Scope) -> Term:
-    branches, default = ([node], node.args.get("false")) if isinstance(node, exp.If) else (node.args["ifs"], node.args.get("default"))
+    branches, default = (
+        ([node], node.args.get("false"))
+        if isinstance(node, exp.If)
+        else (node.args["ifs"], node.args.get("default"))
+    )
     subject = renderer.term(node.this, scope) if isinstance(node, exp.Case) and node.this else None
     tests = [
         " = ".join(operators.comparable(subject, renderer.term(each.this, scope)))
@@ -214,21 +213,6 @@ def _case(renderer: Renderer, node: exp.Case | exp.If, scope: Scope) -> Term:
     *values, otherwise = operators.alike(*(renderer.term(each, scope) for each in results))
     arms = " ".join(f"when {test} then {value.sql}" for test, value in zip(tests, values, strict=True))
     return Term(f"(case {arms} else {otherwise.sql} end)", otherwise.type)
-
-
-def _array(renderer: Renderer, node: exp.Array, scope: Scope) -> Term:
-    items = operators.alike(*(renderer.term(each, scope) for each in node.expressions))
-    if not items or element_of(items[0].type):
-        raise UnsupportedError("an empty or nested list")
-    return Term(f"(array[{', '.join(each.sql for each in items)}])", list_of(items[0].type))
-
-
-def _filtered_list(renderer: Renderer, node: exp.ArrayFilter, scope: Scope) -> Term:
-    items, test, handle = renderer.term(node.this, scope), node.expression, renderer.fresh_name()
-    inner = scope.inner()
-    inner.fields = [Field("", test.expressions[0].name, Term(f"{handle}.item", element_of(items.type) or NULL))]
-    rows = f"unnest({items.sql}) with ordinality {handle} (item, place) where {renderer.condition(test.this, inner)}"
-    return Term(f"array(select item from {rows} order by place)", items.type)
 
 
 def _call(renderer: Renderer, node: exp.Expr, scope: Scope) -> Term:
@@ -243,12 +227,16 @@ def _call(renderer: Renderer, node: exp.Expr, scope: Scope) -> Term:
     if window or where:
         raise UnsupportedError(f"`{name}()`")
     if name == "if" and len(given) == 3:
-        return _case(renderer, exp.If(this=given[0].copy(), true=given[1].copy(), false=given[2].copy()), scope)
+        return _case(
+            renderer, exp.If(this=given[0].copy(), true=given[1].copy(), false=given[2].copy()), scope
+        )
     if name == "try_strptime" and isinstance(given[-1], exp.Array) and _is_the_gates(given[-1]):
         text, formats = (renderer.term(each, scope).sql for each in given)
         return Term(f"pg_temp.read_spelt({text}, {formats})", "datetime")
     functions.require_known(name)
-    return functions.call(name, [renderer.term(each, scope) for each in given], ours=not isinstance(node, exp.Anonymous))
+    return functions.call(
+        name, [renderer.term(each, scope) for each in given], ours=not isinstance(node, exp.Anonymous)
+    )
 
 
 def _is_the_gates(formats: exp.Array) -> bool:
@@ -271,25 +259,30 @@ _RULES: dict[type[exp.Expr], Callable[[PostgresRenderer, Any, Scope], Term]] = {
     exp.Between: _between,
     exp.Is: _is,
     exp.DPipe: _joined,
-    exp.Exists: _exists,
-    exp.Array: _array,
-    exp.ArrayFilter: _filtered_list,
+    exp.Exists: collections.exists,
+    exp.Array: collections.array,
+    exp.Explode: collections.unnested,
+    exp.ArrayFilter: collections.filtered_list,
     exp.AtTimeZone: lambda renderer, node, scope: moments.in_zone(
         renderer.term(node.this, scope), renderer.term(node.args["zone"], scope)
     ),
     exp.Extract: lambda renderer, node, scope: moments.part_of(
         Term("", "text", node.this.name), renderer.term(node.expression, scope)
     ),
-    exp.Interval: lambda renderer, node, scope: moments.interval(renderer.term(node.this, scope), node.text("unit")),
+    exp.Interval: lambda renderer, node, scope: moments.interval(
+        renderer.term(node.this, scope), node.text("unit")
+    ),
     **dict.fromkeys((exp.Cast, exp.TryCast), _cast),
     **dict.fromkeys((exp.And, exp.Or), _connected),
     **dict.fromkeys((exp.NullSafeEQ, exp.NullSafeNEQ), _same),
     **dict.fromkeys((exp.Like, exp.ILike, exp.Escape), _like),
     **dict.fromkeys((exp.Case, exp.If), _case),
-    **dict.fromkeys((exp.Subquery, exp.Select), _subquery),
+    **dict.fromkeys((exp.Subquery, exp.Select), collections.subquery),
     **dict.fromkeys(_COMPARISONS, _compared),
     **dict.fromkeys(
         _ARITHMETIC,
-        lambda renderer, node, scope: operators.arithmetic(_ARITHMETIC[type(node)], *renderer.operands(node, scope)),
+        lambda renderer, node, scope: operators.arithmetic(
+            _ARITHMETIC[type(node)], *renderer.operands(node, scope)
+        ),
     ),
 }

@@ -59,6 +59,8 @@ _SIGNATURES = {
     "hex text": "text upper(encode(convert_to({0}, 'UTF8'), 'hex'))",
     "hex binary": "text upper(encode({0}, 'hex'))",
     "unhex text": "binary pg_temp.converted(pg_temp.read_hex({0}), {0} is null, 'BINARY')",
+    "string_split|str_split|split text text": "list(text) case when {0} = '' then array[''] "
+    "else string_to_array({0}, nullif({1}, '')) end",
     "list_contains list(text) text": "boolean {1} = any({0})",
     "isfinite float": "boolean abs({0}) < 'Infinity'",
     "isnan float": "boolean {0} = 'NaN'",
@@ -129,10 +131,18 @@ def _by_pattern(name: str, arguments: Sequence[Term], ours: bool) -> Term:
             raise UnsupportedError("a group that is no number")
         found = f"regexp_substr({text}, {pattern}, 1, 1, '', {group})"
         return typed(f"coalesce({found}, left({text}, 0))", "text")
-    if "g" in flags and not ours and re.fullmatch(r"(?:(?:\[[^\]]*\]|\\.|[^\\])(?:[*?]|\{0[^}]*\})|[()^$])*", source):
+    if (
+        "g" in flags
+        and not ours
+        and re.fullmatch(r"(?:(?:\[[^\]]*\]|\\.|[^\\])(?:[*?]|\{0[^}]*\})|[()^$])*", source)
+    ):
         raise UnsupportedError("replacing every match of a pattern that matches nothing", "use `+` for `*`")
-    replacement = re.sub(r"\\.", lambda m: r"\&" if m[0] == r"\0" else m[0], _constant(rest[0], "a replacement"))
-    return typed(f"regexp_replace({text}, {pattern}, {quoted(replacement)}, '{'g' * ('g' in flags)}')", "text")
+    replacement = re.sub(
+        r"\\.", lambda m: r"\&" if m[0] == r"\0" else m[0], _constant(rest[0], "a replacement")
+    )
+    return typed(
+        f"regexp_replace({text}, {pattern}, {quoted(replacement)}, '{'g' * ('g' in flags)}')", "text"
+    )
 
 
 def _over_alike(name: str) -> Callable[..., Term]:

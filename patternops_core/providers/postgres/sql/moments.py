@@ -29,9 +29,29 @@ _PARTS = {
 _SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 _MONTHS = {"year": 12, "quarter": 3, "month": 1}
 _FORMATS = {
-    **{"%Y": "YYYY", "%y": "YY", "%m": "MM", "%d": "DD", "%H": "HH24", "%I": "HH12", "%M": "MI", "%S": "SS"},
-    **{"%f": "US", "%g": "MS", "%p": "AM", "%j": "DDD", "%b": "Mon", "%B": "FMMonth", "%a": "Dy", "%A": "FMDay"},
-    **{"%V": "IW", "%G": "IYYY", "%u": "ID", "%-d": "FMDD", "%-m": "FMMM", "%-H": "FMHH24", "%%": "%"},
+    "%Y": "YYYY",
+    "%y": "YY",
+    "%m": "MM",
+    "%d": "DD",
+    "%H": "HH24",
+    "%I": "HH12",
+    "%M": "MI",
+    "%S": "SS",
+    "%f": "US",
+    "%g": "MS",
+    "%p": "AM",
+    "%j": "DDD",
+    "%b": "Mon",
+    "%B": "FMMonth",
+    "%a": "Dy",
+    "%A": "FMDay",
+    "%V": "IW",
+    "%G": "IYYY",
+    "%u": "ID",
+    "%-d": "FMDD",
+    "%-m": "FMMM",
+    "%-H": "FMHH24",
+    "%%": "%",
 }
 # PostgreSQL takes these for abbreviations, which have no summer time.
 _ZONES = {"CET": "Europe/Brussels", "MET": "Europe/Brussels", "EET": "Europe/Athens", "WET": "Europe/Lisbon"}
@@ -52,11 +72,11 @@ SIGNATURES = {
 
 
 def interval(amount: Term, unit: str) -> Term:
-    """`interval 3 day`, `interval (n) day` or `interval '1 day 2 hours'`."""
+    """Of one unit, since the engines apply several in different orders."""
     span = unit.lower().removesuffix("s")
     if amount.constant is not None:
         text = f"{amount.constant} {span}".strip().lower()
-        if re.fullmatch(rf"(-?[0-9]+ ({'|'.join(_SPANS)})s? ?)+", text):
+        if re.fullmatch(rf"-?[0-9]+ ({'|'.join(_SPANS)})s?", text):
             return Term(f"interval {quoted(text)}", INTERVAL)
     elif span in _SPANS and widens(amount, "integer"):
         return Term(f"({convert(amount, 'integer').sql} * interval '1 {span}')", INTERVAL)
@@ -95,8 +115,10 @@ def _moment(value: Term) -> Term:
 
 
 def _truncated(unit: Term, value: Term) -> Term:
+    """By the wall clock, so that an hour that it repeats is the later one."""
     moment = _moment(value)
-    return Term(f"date_trunc('{_unit(unit, [*_SPANS, 'quarter'])}', {moment.sql})", moment.type)
+    wall = f"date_trunc('{_unit(unit, [*_SPANS[:-2], 'quarter'])}', cast({moment.sql} as timestamp))"
+    return typed(wall, moment.type)
 
 
 def _boundaries(unit: Term, first: Term, last: Term) -> Term:
@@ -106,7 +128,8 @@ def _boundaries(unit: Term, first: Term, last: Term) -> Term:
     if name in _MONTHS:
         count = f"floor((extract(year from {{0}}) * 12 + extract(month from {{0}}) - 1) / {_MONTHS[name]})"
     elif name in _SECONDS:
-        count = f"extract(epoch from date_trunc('{name}', {{0}})) / {_SECONDS[name]}"
+        start, end = (_truncated(unit, each).sql for each in alike(_moment(first), _moment(last)))
+        count = f"extract(epoch from {{0}}) / {_SECONDS[name]}"
     elif name == "week" and "timestamp" in (first.type, last.type):
         raise UnsupportedError("counting weeks between timestamps", "cast them to dates")
     else:
@@ -117,11 +140,15 @@ def _boundaries(unit: Term, first: Term, last: Term) -> Term:
 def _formatted(value: Term, layout: Term) -> Term:
     if isinstance(value.constant, str):
         value, layout = layout, value
-    pieces = re.findall(r"%-?.?|[^%]+", layout.constant, re.DOTALL) if isinstance(layout.constant, str) else ["%"]
+    pieces = (
+        re.findall(r"%-?.?|[^%]+", layout.constant, re.DOTALL) if isinstance(layout.constant, str) else ["%"]
+    )
     if any(each[0] == "%" and each not in _FORMATS for each in pieces):
         raise UnsupportedError("this format", f"write it out, with only {' '.join(_FORMATS)}")
     # Quotes part the fields too, which could otherwise run together into another.
-    template = '""'.join(_FORMATS.get(each) or '"' + re.sub(r'(["\\])', r"\\\1", each) + '"' for each in pieces)
+    template = '""'.join(
+        _FORMATS.get(each) or '"' + re.sub(r'(["\\])', r"\\\1", each) + '"' for each in pieces
+    )
     return typed(f"to_char({_moment(value).sql}, {quoted(template)})", "text")
 
 

@@ -1,0 +1,195 @@
+"""PostgreSQL as the engine: only the profile changes, and the commands work as before."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.postgres_engine import ENGINE, PROFILE, server  # noqa: F401
+from tests.support.project import REPOSITORY, Project, hashed
+
+pytestmark = [pytest.mark.postgres, pytest.mark.usefixtures("server")]
+
+PEOPLE = """
+    s:
+      acquire: {object: in.csv}
+      columns: {id: integer, email: {type: text%s}, age: {type: integer, max: %d}}
+      write: {mode: merge, key: id}
+"""
+ROWS = "id,email,age\n1,ann@x.org,30\n2,bob@x.org,200\n3,cy@x.org,40\n"
+
+
+def people(project, mask="", oldest=120):
+    project.write("in.csv", ROWS)
+    project.pipeline(PEOPLE % (mask, oldest))
+
+
+def lasting_text(server):  # noqa: F811
+    tables = server.execute("select tablename from pg_tables where schemaname = 'patternops'").fetchall()
+    return str(
+        [server.execute(f'select t::text from patternops."{name}" t').fetchall() for (name,) in tables]
+    )
+
+
+def test_the_payments_example_gives_the_same_datasets_and_quarantines(tmp_path):
+    seen = []
+    for name, engine in {"own": ENGINE, "embedded": "{type: duckdb}"}.items():
+        project = Project(shutil.copytree(REPOSITORY / "example_dags", tmp_path / name, ignore=_leftovers))
+        profile = (project.root / "patternops.yaml").read_text()
+        project.write("patternops.yaml", profile.replace("  dev:\n", f"  dev:\n    engine: {engine}\n"))
+        project.complete("payments", run_id="r", window="2024-03-31")
+        tables = ("merchants", "received", "daily", "received__quarantine")
+        rows = {each: sorted(project.records(f"select * from payments.{each}"), key=str) for each in tables}
+        seen.append((rows, (project.root / "out/daily_payments.csv").read_text()))
+
+    assert seen[0] == seen[1]
+    assert all(seen[0][0].values())
+    assert not (tmp_path / "own/.patternops/store").exists()
+
+
+def _leftovers(folder, names):
+    return {".patternops", "out", "__pycache__"}
+
+
+def test_outside_readers_have_a_view_that_follows_the_columns(project, server):  # noqa: F811
+    project.pipeline("s: {acquire: {object: in.csv}, write: append}")
+    project.write("in.csv", "id,later\n1,\n")
+    project.complete()
+    project.write("in.csv", "id,later,more\n2,5,x\n")
+    project.complete()
+
+    shown = server.execute('select id, later, more from patternops."p.s" order by id').fetchall()
+
+    assert shown == project.rows("select * from p.s order by id") == [(1, None, None), (2, 5, "x")]
+
+
+def test_a_store_beside_it_is_refused(project):
+    project.write("patternops.yaml", f"profiles:\n  a:\n    engine: {ENGINE}\n    store: {{type: delta}}\n")
+    people(project)
+
+    assert project.problems() == [
+        "4:5: the engine `postgres` keeps datasets in its own tables; remove `store`"
+    ]
+
+
+def test_what_would_mean_something_else_is_refused_with_its_line(project):
+    project.pipeline(r"""
+        s:
+          acquire: {object: in.csv}
+          columns:
+            memo: {type: text, mask: scrub}
+            name: {type: text, pattern: '\p{Greek}'}
+            at_: timestamp
+          checks:
+            sounds: levenshtein(name, 'x') < 3
+        t:
+          transform: |
+            select name,
+                   at_ - at_ as span
+            from s
+    """)
+
+    problems = project.problems()
+
+    assert [each.partition(":")[0] for each in problems] == ["6", "7", "10", "14"]
+    assert all("cannot run on this engine with the same meaning" in each for each in problems)
+
+
+def test_validation_imports_no_driver(project):
+    people(project)
+    program = (
+        "import sys, pathlib; from patternops_core.compiler.project import compile_file; "
+        "compile_file(pathlib.Path('p.yaml').resolve()); "
+        "print([name for name in ('psycopg', 'pyarrow', 'sqlalchemy') if name in sys.modules])"
+    )
+
+    done = subprocess.run([sys.executable, "-c", program], cwd=project.root, capture_output=True, text=True)
+
+    assert done.stdout == "[]\n", done.stderr
+
+
+def test_doctor_explain_and_test_store_nothing(project, server):  # noqa: F811
+    project.pipeline("""
+        s:
+          acquire: {object: in.csv}
+          tests:
+            one: {given: {source: [{id: 1}]}, expect: [{id: 1}]}
+    """)
+
+    assert "0 datasets in the schema `patternops`" in " ".join(project.cli("doctor").stdout.split())
+    assert "the engine keeps datasets in its own tables" in project.cli("explain", ".", "--json").stdout
+    project.cli("test", ".")
+
+    assert not server.execute("select from pg_namespace where nspname = 'patternops'").fetchall()
+
+
+def test_held_rows_are_exported_corrected_and_replayed(project):
+    people(project, ", mask: hash")
+    project.complete()
+    project.cli("quarantine", "export", ".", "--stage", "s", "--to", "held.csv")
+    project.write(
+        "held.csv", (project.root / "held.csv").read_text().replace(",200,", ",20,").replace('"200"', "20")
+    )
+
+    project.cli("quarantine", "replay", ".", "--stage", "s", "--from", "held.csv")
+
+    assert project.rows("select email, age from p.s where id = 2") == [(hashed("bob@x.org"), 20)]
+    assert project.rows("select * from p.s__quarantine") == []
+    project.cli("audit", "verify")
+
+
+def test_erasing_and_remasking_leave_no_row_with_the_value(project, server):  # noqa: F811
+    people(project)
+    project.complete()
+
+    project.cli("erase", "--column", "email", "--value", "ann@x.org", "--yes")
+    assert [name in lasting_text(server) for name in ("ann@", "bob@", "cy@")] == [False, True, True]
+
+    people(project, ", mask: hash")
+    project.cli("remask", ".", "--yes")
+    assert "@x.org" not in lasting_text(server)
+    assert project.rows("select id, email from p.s") == [(3, hashed("cy@x.org"))]
+    assert project.column("select email from p.s__quarantine") == [hashed("bob@x.org")]
+
+
+def test_a_run_reads_its_own_version_until_that_is_pruned(project, server):  # noqa: F811
+    project.pipeline("s: {acquire: {object: in.csv}}\nt: {transform: select id from s}")
+    for number in (1, 2):
+        project.write("in.csv", f"id\n{number}\n")
+        project.complete(run_id=f"r{number}", stages=["s"])
+
+    project.complete(run_id="r1", stages=["t"])
+    assert project.column("select id from p.t") == [1]
+
+    project.cli("maintain", "--keep", "0s")
+    assert server.execute('select count(*) from patternops."_rows_p.s"').fetchone() == (1,)
+    assert "no longer kept" in project.error("t", run_id="r1", stages=["t"])
+
+
+def test_undeclared_personal_data_is_still_found(project):
+    project.write("in.csv", ROWS)
+    project.pipeline("s: {acquire: {object: in.csv}}")
+
+    assert "`email`" in " ".join(project.complete()["s"].warnings)
+
+
+def test_code_can_read_its_input_while_its_rows_are_loaded(project):
+    project.write("in.csv", ROWS)
+    source = """
+        def twice(context):
+            for _ in range(5):
+                yield from context.inputs["s"].batches()
+    """
+    project.code(source, PROFILE)
+    project.pipeline("s: {acquire: {object: in.csv}}\nu: {use: twice, inputs: [s]}")
+
+    assert project.complete()["u"].rows_written == 15
+
+
+def test_a_newer_format_is_refused(project, server):  # noqa: F811
+    people(project)
+    project.complete()
+    server.execute("update patternops._store set format = 2")
+
+    assert "upgrade PatternOps" in project.error()
