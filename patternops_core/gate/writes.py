@@ -77,10 +77,9 @@ def merge(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
         best = best.where(exp.not_(exists(others, "other", same_key, newer)))
     winners = backend.stage(best)
     # A row that wins with the values already stored is left as it is, so that it does not count as changed.
-    unchanged = exists(target.rows, "other", same((each.name for each in target.columns), "other", "batch"))
-    changes = backend.stage(
-        select([exp.Star()], winners, "batch").where(exp.or_(column(DELETES), exp.not_(unchanged)))
-    )
+    same_values = same((each.name for each in target.columns), "other", "batch")
+    unchanged = exists(target.rows, "other", same_values, exp.not_(column(DELETES, "batch")))
+    changes = backend.stage(select([exp.Star()], winners, "batch").where(exp.not_(unchanged)))
     return PlannedWrite(
         add=select([exp.Star()], changes).where(exp.not_(column(DELETES))),
         written=count_rows(backend, winners),

@@ -27,6 +27,7 @@ _SETTINGS = {
     "default_transaction_isolation": "read committed",
     "idle_session_timeout": "0",
     "jit": "off",
+    "hash_mem_multiplier": "8",
     # Temporary tables have no statistics, which would put source values into the catalog.
     "enable_nestloop": "off",
 }
