@@ -14,7 +14,12 @@ _CLAUSES = ("expressions", "from_", "joins", "where", "group", "having", "qualif
 AROUND = ("with_", "order", "limit", "offset")
 _LONG_SQL = 120
 """A value that takes more SQL than this is worth computing once, and not wherever it is read."""
-_GROUPINGS = {exp.Rollup: "rollup", exp.Cube: "cube", exp.GroupingSets: "grouping sets", exp.Tuple: ""}
+_GROUPINGS: dict[type[exp.Expr], str] = {
+    exp.Rollup: "rollup",
+    exp.Cube: "cube",
+    exp.GroupingSets: "grouping sets",
+    exp.Tuple: "",
+}
 
 
 def direction(ordered: exp.Expr) -> str:

@@ -85,7 +85,7 @@ def _storable(values: pa.Array, name: str, type_: str) -> pa.Array:
         values = pa.array(map(_json_text, values.to_pylist()), pa.string())
     elif values.type == pa.float32():
         values = values.cast(pa.string())  # A 32-bit 0.1 would widen to 0.10000000149.
-    elif pa.types.is_timestamp(values.type) and values.type.unit == "ns" and not values.type.tz:
+    elif pa.types.is_timestamp(values.type) and values.type.unit == "ns":
         values = pc.round_temporal(values, unit="microsecond")
     values = values.cast(arrow_type(type_), safe=False)
     if values.type == pa.string() and pc.any(pc.match_substring(values, "\0")).as_py():

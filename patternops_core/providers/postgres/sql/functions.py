@@ -59,7 +59,7 @@ _SIGNATURES = {
     "hex text": "text upper(encode(convert_to({0}, 'UTF8'), 'hex'))",
     "hex binary": "text upper(encode({0}, 'hex'))",
     "unhex text": "binary pg_temp.converted(pg_temp.read_hex({0}), {0} is null, 'BINARY')",
-    "string_split|str_split|split text text": "list(text) case when {0} = '' then array[''] "
+    "string_split|str_split|split text text": "list(text) case when {0} = '' and {1} <> '' then array[''] "
     "else string_to_array({0}, nullif({1}, '')) end",
     "list_contains list(text) text": "boolean {1} = any({0})",
     "isfinite float": "boolean abs({0}) < 'Infinity'",

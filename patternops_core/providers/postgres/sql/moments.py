@@ -115,10 +115,10 @@ def _moment(value: Term) -> Term:
 
 
 def _truncated(unit: Term, value: Term) -> Term:
-    """By the wall clock, so that an hour that it repeats is the later one."""
-    moment = _moment(value)
-    wall = f"date_trunc('{_unit(unit, [*_SPANS[:-2], 'quarter'])}', cast({moment.sql} as timestamp))"
-    return typed(wall, moment.type)
+    moment, span = _moment(value), _unit(unit, [*_SPANS[:-2], "quarter"])
+    # From hours up DuckDB goes by the wall clock, so that an hour that it repeats is the later one.
+    given = moment.sql if span in ("minute", "second") else f"cast({moment.sql} as timestamp)"
+    return typed(f"date_trunc('{span}', {given})", moment.type)
 
 
 def _boundaries(unit: Term, first: Term, last: Term) -> Term:
