@@ -110,6 +110,8 @@ def test_protected_values_reach_neither_the_log_nor_the_write_ahead_log(
     server.execute(f"alter database {server.info.dbname} set log_statement = 'all'")
     log = Path(postgres_server["log"])
     logged_before = log.stat().st_size
+    # Keeps the segments from being recycled meanwhile.
+    server.execute("select pg_create_physical_replication_slot(%s, true, true)", [server.info.dbname])
     (first_segment,) = server.execute("select pg_walfile_name(pg_current_wal_lsn())").fetchone()
     project.write("in.csv", f"email,pin,note\n{source},1,{plain}\n{source}b,{misfit},x\n")
     stages = """
@@ -128,7 +130,7 @@ def test_protected_values_reach_neither_the_log_nor_the_write_ahead_log(
     assert project.column("select email from p.s") == [hashed(source)]
     assert "could not be converted to DATE" in error
     logged = log.read_bytes()[logged_before:]
-    segments = Path(postgres_server["data"], "pg_wal").glob("0*")
+    segments = Path(postgres_server["data"], "db/pg_wal").glob("0*")
     (last_segment,) = server.execute("select pg_walfile_name(pg_current_wal_lsn())").fetchone()
     written = b"".join(each.read_bytes() for each in segments if first_segment <= each.name <= last_segment)
     assert b"sha256" in logged

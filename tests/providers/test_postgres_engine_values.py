@@ -63,6 +63,34 @@ EXPRESSIONS = r"""
     (select arg_max(s, i) from t); (select last(i order by id) from t); (select string_agg(i, '' order by id) from t)
     (select median(i) from t); (select list(s order by id) from t); (select count(distinct d) from t); i in (select d from t)
 """
+QUERIES = """
+    select * from t a full join (select id + 2 as id, d as e from t) b using (id)
+    select * from (select id, i from t) natural left join (select i, s from t)
+    select id, s from t union all by name select d, id from t
+    select id from t union select i from t order by 1 desc limit 3 offset 1
+    select i > 0 as id, sum(d) as d from t group by 1 having d > 1 order by -d
+    select i > 0 as up, count(*) as n from t group by cube (i > 0) qualify rank() over (order by n) = 1
+    select s, f, count(*) as n from t group by grouping sets ((s), (s, f), ())
+    select distinct i > 0 as up from t qualify lag(id) over w > 1 window w as (order by id)
+    select 'all' as what, count(*) as n from t where id < 0 group by all
+    select a.* rename (s as words) from t a semi join t b on a.id = b.i + 14 or a.id = b.id + 3
+    select -id as id from t order by id + 0 limit 2
+    with t as (select id * 2 as id from t), u(n) as (select id from t) select n from u where n not in (select 4)
+    from t select "ID", s order by s desc, id limit 2
+"""
+REFUSED = """
+    select a.id from t a, t b right join t c on b.id = c.i
+    select a.id from t a asof join t b on a.id >= b.id
+    select id from t order by id limit 50 percent
+    select s collate nocase as s from t
+    select id from t where s = 1
+    select cast(f as real) as f from t
+    select at_ + interval '1 day 2 hours' as later from t
+    select regexp_replace(s, 'x*', '-', 'g') as s from t
+    select count(distinct i) over () as n from t
+    select columns('i.*') from t
+    select id from t union select i from t intersect select 7
+"""
 SPELT = """
     1; +1; -0; 1.; 1.00; 1.5; .5; .; 007; 1e3; 1E-2; 1e400; 1e-400; 1.005; 999.995; 9223372036854775807; 9223372036854775808
     1,234; 1.234,5; 1 234; (12.50); 12.50-; $1,234.50; 12 EUR; -€3; 1_0; 0x10; nan; yes; F; on; 1e22; 1e23; 123456789012345678
@@ -140,6 +168,25 @@ def test_text_is_read_as_the_same_values(backends, type_):
     (_, found), (_, expected) = answers(backends, {"t": cases(SPELT)}, query_of)
 
     assert [(own, other) for own, other in zip(found, expected, strict=True) if own != other] == []
+
+
+@pytest.mark.parametrize("query", cases(QUERIES))
+def test_a_query_has_the_same_columns_and_rows(backends, query):
+    tree = parse_query(query, "p").tree
+
+    found, expected = answers(backends, ROWS, lambda rows: bind_query(tree, {"p.t": rows}))
+
+    assert found == expected
+
+
+@pytest.mark.parametrize("query", cases(REFUSED))
+def test_what_has_not_been_made_equal_is_refused(query):
+    types = {"id": "integer", "i": "integer", "f": "float", "s": "text", "at_": "timestamp"}
+    review = providers.resolve("engine", "postgres").review_sql
+
+    ((_, message),) = review(parse_query(query, "p").tree, {"p.t": types}, {})
+
+    assert "with the same meaning" in message
 
 
 def test_floats_are_spelt_alike_so_that_they_hash_alike(backends):

@@ -28,7 +28,7 @@ def render_query(renderer: Renderer, node: exp.Expr, outer: Scope) -> Table:
         else:
             raise UnsupportedError(node.key.upper())
     except UnsupportedError as error:
-        error.node = error.node or node
+        error.at(node)
         raise
     return Table(f"({prefix}{table.sql})", table.columns, table.is_open)
 

@@ -80,5 +80,4 @@ def only(node: exp.Expr, *understood: str) -> None:
     for key, value in node.args.items():
         if key not in understood and value not in (None, False, [], ""):
             error = UnsupportedError(f"{key.strip('_').replace('_', ' ').upper()} in {node.key.upper()}")
-            error.node = value if isinstance(value, exp.Expr) else node
-            raise error
+            raise error.at(value if isinstance(value, exp.Expr) else node)

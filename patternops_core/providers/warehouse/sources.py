@@ -37,7 +37,12 @@ class Sources:
         sql, fields = self._source(first)
         self._scope.fields += fields
         self._scope.qualified += fields
+        after_comma = False
         for join in joins:
+            # A comma binds less tightly than JOIN, which only these can tell.
+            if after_comma and (join.side in ("RIGHT", "FULL") or join.method or join.args.get("using")):
+                raise UnsupportedError("this join after a comma", "write CROSS JOIN, or use a CTE").at(join)
+            after_comma |= not any(join.args.get(key) for key in ("on", "using", "kind", "side", "method"))
             sql += self._join(join)
         return sql
 
@@ -55,9 +60,7 @@ class Sources:
         elif isinstance(node, exp.Values):
             table = self._subquery(node, scope)
         else:
-            error = UnsupportedError("a table function, or a join in brackets,")
-            error.node = node
-            raise error
+            raise UnsupportedError("a table function, or a join in brackets,").at(node)
         handle = self._renderer.fresh_name()
         scope.is_open |= table.is_open
         fields = fields_of(renamed(table, node.args.get("alias")), node.alias_or_name or handle, handle)
@@ -67,9 +70,7 @@ class Sources:
         only(join, "this", "on", "side", "kind", "using", "method")
         scope, side = self._scope, join.side.lower()
         if join.method not in ("", "NATURAL"):
-            error = UnsupportedError(f"{join.method} JOIN")
-            error.node = join
-            raise error
+            raise UnsupportedError(f"{join.method} JOIN").at(join)
         before = list(scope.fields), list(scope.qualified)
         sql, fields = self._source(join.this)
         shared = [each.name for each in join.args.get("using") or ()]

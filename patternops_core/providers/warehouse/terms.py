@@ -6,6 +6,7 @@ Types are the neutral ones, and a few that exist only within a query.
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
+from typing import Self
 
 from sqlglot import exp
 
@@ -29,6 +30,11 @@ class UnsupportedError(TerminalError):
     def __init__(self, what: str, mend: str = "write it another way") -> None:
         super().__init__(f"{what} cannot run on this engine with the same meaning; {mend}")
         self.node: exp.Expr | None = None
+
+    def at(self, node: exp.Expr) -> Self:
+        """The innermost place that is given stays."""
+        self.node = self.node or node
+        return self
 
 
 @dataclass(frozen=True)

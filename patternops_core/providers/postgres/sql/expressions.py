@@ -54,7 +54,7 @@ class PostgresRenderer(Renderer):
         try:
             return _RULES.get(type(node), _call)(self, node, scope)
         except UnsupportedError as error:
-            error.node = error.node or node
+            error.at(node)
             raise
 
     def convert(self, term: Term, target: str) -> Term:
