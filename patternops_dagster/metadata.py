@@ -42,8 +42,23 @@ def result_metadata(stage: StagePlan, result: StageResult) -> dict[str, Any]:
         "error": result.error,
         "decision": result.decision and result.decision.reason,
         "dagster/column_schema": column_schema(stage, result.columns) if result.columns else None,
+        "build": result.build and result.build.summary,
+        "build_lineage": result.build
+        and dg.MetadataValue.json(result.build.model_dump(mode="json")["lineage"]),
+        "project_checks": _project_checks(stage, result) if stage.project else None,
     }
     return {key: value for key, value in metadata.items() if value is not None}
+
+
+def _project_checks(stage: StagePlan, result: StageResult) -> dg.TableMetadataValue | None:
+    """Asset checks are declared as definitions load, and only a run finds a project's tests."""
+    declared = {check.name for check in stage.checks}
+    records = [
+        dg.TableRecord(check.model_dump(exclude={"failed_rows"}))
+        for check in result.checks
+        if check.name not in declared
+    ]
+    return dg.MetadataValue.table(records) if records else None
 
 
 def sample_metadata(sample: Sample) -> dict[str, Any]:

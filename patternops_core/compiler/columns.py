@@ -57,7 +57,7 @@ def known_columns(
     outputs = {target: shape.columns[index] for target, index in matched.items()}
     for target in stage.columns:
         # Only a run can tell which input feeds it, and the gate decides then.
-        outputs.setdefault(target, Output(target, shape.rest if stage.use else frozenset()))
+        outputs.setdefault(target, Output(target, shape.rest if stage.runs_outside_code else frozenset()))
     if stage.acquire and stage.acquire.partition and stage.other_columns == "keep":
         outputs.setdefault(stage.acquire.partition.column, Output(stage.acquire.partition.column))
     columns = (

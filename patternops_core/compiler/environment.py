@@ -69,6 +69,10 @@ def load_settings(root: Path, requested: str | None) -> Settings:
             key: _bind("connection", key, choice, document, (*place, "connections", key))
             for key, choice in profile.connections.items()
         },
+        projects={
+            key: _bind("project", key, choice, document, (*place, "projects", key))
+            for key, choice in profile.projects.items()
+        },
         policies=_bind_policies(profile, document, (*place, "policies")),
         samples=profile.samples,
     )

@@ -56,8 +56,9 @@ def referenced_datasets(scope: Scope, name: str) -> Iterator[str]:
 
 
 def review_columns(scope: Scope, name: str) -> None:
-    for column_name, column in scope.pipeline.stages[name].columns.items():
-        if column.class_ == NO_CLASS and scope.pipeline.stages[name].transform:
+    stage = scope.pipeline.stages[name]
+    for column_name, column in stage.columns.items():
+        if column.class_ == NO_CLASS and stage.transform and not stage.project:
             message = "what SQL derives from a classified column keeps its class; remove this, or mask it"
             scope.document.report(("stages", name, "columns", column_name, "class"), message)
         for place, message in _column_problems(column, scope.pipeline.schedule.timezone):

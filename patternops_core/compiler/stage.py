@@ -4,7 +4,7 @@ import os
 from fnmatch import fnmatch
 from functools import partial
 
-from patternops_core.compiler import columns, connections, rules, writing
+from patternops_core.compiler import columns, connections, model_projects, rules, writing
 from patternops_core.compiler.environment import local_connection
 from patternops_core.compiler.policies import resolve_policy
 from patternops_core.compiler.scope import Report, Scope
@@ -62,6 +62,7 @@ class StageCompiler:
         named = columns.published_columns(scope, self.inputs) if stage.publish else known
         rules.review_checks(scope, self.name, named)
         writing.review_writing(scope, self.name, self.inputs, named)
+        project = model_projects.bound_project(scope, self.name)
         connection = code = None
         if not scope.leaves_out(self.name):  # One that is left out needs nothing of the profile.
             connection, code = self._connection(stage.acquire or stage.publish), self._code()
@@ -90,6 +91,7 @@ class StageCompiler:
             input_types=self._input_types(),
             sql=text,
             connection=connection,
+            project=project,
             code=code,
             profile_options=scope.settings.stage_options.get(stage.use or "", {}),
             columns=known.stored + writing.added_columns(stage),
@@ -109,12 +111,11 @@ class StageCompiler:
         if not verbs and not self.damaged:
             self._report((), f"the stage `{self.name}` has no verb; add one of {listed(VERBS)}", at_key=True)
         for key in stage.model_fields_set:
-            if key in ("inputs", "with_") and verbs and not stage.use:
-                self._report(
-                    (key.rstrip("_"),),
-                    f"only a `use` stage takes `{key.rstrip('_')}`; remove it",
-                    at_key=True,
-                )
+            if key == "with_" and verbs and not stage.use:
+                self._report(("with",), "only a `use` stage takes `with`; remove it", at_key=True)
+            if key == "inputs" and verbs and not stage.runs_outside_code:
+                message = "only a `use` stage, or a transform with a `project`, takes `inputs`; remove it"
+                self._report(("inputs",), message, at_key=True)
             if key in _DATASET_KEYS and stage.publish:
                 mend = (
                     "put it inside `publish`" if key == "write" else "move it to the stage that it publishes"
@@ -125,7 +126,7 @@ class StageCompiler:
         stage, scope = self.stage, self.scope
         if stage.publish:
             return [scope.dataset_at(stage.publish.dataset, (*self.place, "publish", "dataset"))]
-        if stage.transform and (text := self._sql_text(stage.transform)) is not None:
+        if stage.transform and not stage.project and (text := self._sql_text(stage.transform)) is not None:
             self.sql = parse_query(text, scope.pipeline.pipeline)
             scope.review_sql(self.sql, self.report_sql)
             return [

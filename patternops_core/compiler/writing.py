@@ -109,7 +109,7 @@ def _increment_problems(scope: Scope, stage: Stage, inputs: list[str]) -> _Probl
                 "use `append`, `merge` or `history`"
             ),
         )
-    if stage.transform and (incremental := stage.transform.incremental):
+    if stage.transform and not stage.project and (incremental := stage.transform.incremental):
         changed = dataset_name(incremental.changes, scope.pipeline.pipeline)
         if changed in scope.planned and scope.planned[changed].definition.in_place:
             yield ("transform", "incremental", "changes"), "a `copy: false` dataset keeps no changes; copy it"

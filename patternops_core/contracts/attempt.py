@@ -94,5 +94,10 @@ class Attempt:
     """Takes a function to call when the attempt ends."""
 
     @property
+    def handles_protected_values(self) -> bool:
+        sees_classes = any(column.classes for each in self.inputs.values() for column in each.columns)
+        return sees_classes or self.stage.definition.protects_values
+
+    @property
     def parameters(self) -> dict[str, Any]:
         return {name: value for name, (value, _) in self.typed_parameters.items()}

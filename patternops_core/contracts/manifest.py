@@ -8,7 +8,7 @@ from patternops_core.contracts.audit import Act, AuditEvent
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.identity import Identity
-from patternops_core.contracts.results import CheckResult, Counts, StoredColumn
+from patternops_core.contracts.results import CheckResult, Counts, ProjectBuild, StoredColumn
 from patternops_core.definition.pipeline import WriteMode
 
 MANIFEST_FORMAT = 1
@@ -130,6 +130,7 @@ class Manifest(Data):
     inputs: dict[str, int]
     counts: Counts
     checks: tuple[CheckResult, ...]
+    build: ProjectBuild | None = None
     notes: dict[str, Any]
     passed_through: bool
     state: DatasetState

@@ -57,6 +57,7 @@ class Environment(Data):
     scrubber: Binding
     scrub_patterns: dict[str, str]
     connections: dict[str, Binding]
+    projects: dict[str, Binding] = {}
     policies: tuple[Binding, ...] = ()
     samples: int = 0
 
@@ -106,6 +107,7 @@ class StagePlan(Data):
     """For its tests: the known column types of each dataset that it reads."""
     sql: str | None = None
     connection: Binding | None = None
+    project: Binding | None = None
     code: str | None = None
     """A `use` stage's function, as `module:function`."""
     profile_options: dict[str, Any] = {}
@@ -143,6 +145,8 @@ class StagePlan(Data):
             return f"acquires {acquire.object} from {acquire.from_}"
         if publish := self.definition.publish:
             return f"publishes {self.inputs[0]} to {publish.to} as {publish.object}"
+        if self.project and (transform := self.definition.transform):
+            return f"builds the model {transform.select} of the project {self.project.name}"
         if self.code:
             return f"runs {self.definition.use} ({self.code})"
         return f"transforms {', '.join(self.inputs)}" if self.inputs else "runs SQL"
@@ -174,7 +178,7 @@ class Plan(Data):
     @property
     def sees_window(self) -> bool:
         """Whether the window can change any result. User code is always given it."""
-        return any(stage.uses_window or stage.verb == "use" for stage in self.stages.values())
+        return any(stage.uses_window or stage.definition.runs_outside_code for stage in self.stages.values())
 
     def skippable_stages(self) -> set[str]:
         """Those that may yield nothing while the run goes on: fail-soft stages, and all that read them."""

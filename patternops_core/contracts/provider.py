@@ -9,7 +9,7 @@ from patternops_core.definition.document import Place
 from patternops_core.definition.model import Model
 from patternops_core.definition.pipeline import Acquire, Publish
 
-Kind = Literal["engine", "store", "connection", "policy", "scrubber", "orchestrator"]
+Kind = Literal["engine", "store", "connection", "policy", "project", "scrubber", "orchestrator"]
 Ability = Literal["files", "query"]
 """`files`: `partition`, `ready` and `incremental: files`. `query`: that, and `incremental.parameter`."""
 
@@ -49,6 +49,8 @@ class Provider:
     """What a connection has besides. A stage that needs what is not listed is refused."""
     is_shared: Callable[[Mapping[str, Any]], bool] = lambda options: False
     """Whether a store with these options, references unresolved, is the same from every machine."""
+    engines: tuple[str, ...] = ()
+    """The engines beside which a project can run. With any other, a stage that uses it is refused."""
     requires: tuple[str, ...] = ()
     """Top-level modules that must be installed."""
     install: str = ""

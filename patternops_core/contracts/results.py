@@ -72,6 +72,21 @@ class StoredColumn(Data):
     """Whether it holds its origins' own values, masked or not."""
 
 
+class ProjectBuild(Data):
+    """How an outside project made a batch."""
+
+    tool: str
+    model: str
+    files: str
+    """A digest of the project's files."""
+    lineage: dict[str, tuple[str, ...]]
+    """The model and all that fed it, each with what it reads. A source reads a dataset."""
+
+    @property
+    def summary(self) -> str:
+        return f"{self.model}, built by {self.tool} from the files {self.files}"
+
+
 class StageResult(Data):
     """Small enough for XCom and for asset metadata."""
 
@@ -96,6 +111,7 @@ class StageResult(Data):
     """The version of each dataset that it read."""
     columns: tuple[StoredColumn, ...] = ()
     checks: tuple[CheckResult, ...] = ()
+    build: ProjectBuild | None = None
     warnings: tuple[str, ...] = ()
     seconds: float = 0
 

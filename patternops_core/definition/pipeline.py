@@ -262,15 +262,19 @@ class Acquire(Model):
 
 
 class Transform(Model):
-    """Derive rows from other stages with one SELECT."""
+    """Derive rows from other stages with one SELECT, or with a model of an outside project."""
 
     shorthand = "sql"
-    unsupported = ("dataframe", "project", "select")
+    unsupported = ("dataframe",)
 
     sql: Text | None = None
     sql_file: RelativeName | None = None
     """A file beside or below the pipeline file."""
     incremental: Changes | None = None
+    project: Name | None = None
+    """A model project in the profile. The stage's `inputs` feed it."""
+    select: Text | None = None
+    """The project's model whose rows become the dataset."""
 
 
 class Publish(Model):
@@ -309,7 +313,7 @@ class Stage(Model):
     use: Name | None = None
     """The name of a registered stage."""
     inputs: Texts = ()
-    """The datasets that a `use` stage reads."""
+    """The datasets that a `use` stage, or a transform's `project`, reads."""
     with_: dict[str, Any] = Field(default={}, alias="with")
     """The options of a `use` stage."""
     after: Names = ()
@@ -330,6 +334,15 @@ class Stage(Model):
     @property
     def incremental(self) -> bool:
         return any(verb and verb.incremental for verb in (self.acquire, self.transform))
+
+    @property
+    def project(self) -> str | None:
+        return self.transform.project if self.transform else None
+
+    @property
+    def runs_outside_code(self) -> bool:
+        """If so, nothing is known of how its columns come from its inputs."""
+        return bool(self.use or self.project)
 
     @property
     def in_place(self) -> bool:

@@ -108,6 +108,8 @@ class Profile(Model):
     mask_key: Annotated[str, AfterValidator(_only_a_reference)] | None = None
     scrub: Scrub | None = None
     connections: dict[Name, Connection] = {}
+    projects: dict[Name, ProviderChoice] = {}
+    """Outside model projects, by the name that a transform's `project` gives."""
     policies: tuple[PolicyChoice, ...] = ()
     leave_out: Labels = ()
     """Tags. Stages that have one do not exist in this profile, and nor do those that read them."""

@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from patternops_core.contracts.attempt import Increment
 from patternops_core.contracts.manifest import QuarantineBatch
-from patternops_core.contracts.results import Counts
+from patternops_core.contracts.results import Counts, ProjectBuild
 from patternops_core.gate.judging import Measured
 from patternops_core.gate.staged import Staged
 
@@ -30,6 +30,14 @@ class Candidate:
     notes: dict[str, Any] = field(default_factory=dict)
     passed_through: bool = False
     replayed: Replayed | None = None
+    build: ProjectBuild | None = None
+
+    @property
+    def detail(self) -> str | None:
+        """What the audit log says of its origin."""
+        if self.replayed:
+            return f"rows held by the run `{self.replayed.batch.run_id}`"
+        return self.build.summary if self.build else None
 
     def counts(self, written: int) -> Counts:
         """Sound rows that are not written, being superseded or in a rejected batch, count as skipped."""

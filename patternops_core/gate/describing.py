@@ -153,9 +153,7 @@ class Description:
             action="rejection" if written is None else "replay" if candidate.replayed else "commit",
             identity=attempt.identity,
             place=attempt.stage.place,
-            detail=f"rows held by the run `{candidate.replayed.batch.run_id}`"
-            if candidate.replayed
-            else None,
+            detail=candidate.detail,
             mode=None if written is None else self._stage.write_mode,
             run_id=attempt.run.id,
             window=attempt.run.window,
@@ -165,6 +163,7 @@ class Description:
             inputs={name: each.version for name, each in attempt.inputs.items()},
             counts=candidate.counts(written or 0),
             checks=candidate.measured.checks,
+            build=candidate.build,
             notes=candidate.notes,
             passed_through=candidate.passed_through,
             state=state,

@@ -18,7 +18,7 @@ _LONGEST_FETCHED = 10_000  # A cell is cut only after redaction, or half of a se
 
 def shown_columns(attempt: Attempt, staged: Staged) -> list[str]:
     """An undeclared column may hold anything. Only through SQL do classes follow it."""
-    traced = attempt.stage.verb == "transform"
+    traced = attempt.stage.verb == "transform" and not attempt.stage.project
     return [
         name
         for name, each in staged.columns.items()

@@ -70,7 +70,7 @@ _EVIDENCE = (
 
 def personal_looking(attempt: Attempt, staged: Staged) -> dict[str, tuple[str, ...]]:
     """The kinds that each such column seems to hold, going by a sample of its rows, held ones too."""
-    if attempt.stage.verb not in ("acquire", "use"):
+    if not (attempt.stage.verb == "acquire" or attempt.stage.definition.runs_outside_code):
         return {}
     texts = dict(_texts(staged))
     rows = count_rows(attempt.backend, staged.relation) if texts else 0

@@ -77,6 +77,12 @@ def input_shapes(attempt: Attempt) -> dict[str, Shape]:
     }
 
 
+def untraced(attempt: Attempt, names: Sequence[str]) -> list[Output]:
+    """Nothing is known of what outside code did, so each column may hold anything that it was given."""
+    everything = frozenset().union(*(shape.origins for shape in input_shapes(attempt).values()))
+    return [Output(name, everything) for name in names]
+
+
 def derived_batch(
     attempt: Attempt, query: exp.Query, where: str, found: Sequence[str], lineage: Sequence[Output]
 ) -> Batch:

@@ -18,9 +18,8 @@ from patternops_core.contracts.errors import StageError, TerminalError, Transien
 from patternops_core.contracts.plan import dataset_name
 from patternops_core.contracts.relation import RUN_ID, Batch, Rows
 from patternops_core.pathway.returned_rows import returned_batches
-from patternops_core.pathway.transform import derived_batch, input_shapes
+from patternops_core.pathway.transform import derived_batch, untraced
 from patternops_core.sql.build import select
-from patternops_core.sql.lineage import Output
 from patternops_core.sql.naming import loose_name, refuse_twins
 
 _POLL_SECONDS = 0.05
@@ -61,9 +60,7 @@ def user_batch(attempt: Attempt, call: Callable[[], Any]) -> Iterator[Batch]:
         names = [f"c{index}" for index in range(first.num_columns)]
         renamed = (batch.rename_columns(names) for batch in itertools.chain([first], batches))
         loaded = attempt.backend.load(Rows(first.rename_columns(names).schema, lambda: renamed))
-        # Nothing is known of what the code did, so each column may hold anything that it was given.
-        everything = frozenset().union(*(shape.origins for shape in input_shapes(attempt).values()))
-        lineage = [Output(name, everything) for name in first.schema.names]
+        lineage = untraced(attempt, first.schema.names)
         yield derived_batch(
             attempt, select(names, loaded), "the stage's function", first.schema.names, lineage
         )
@@ -134,10 +131,7 @@ class _Worker:
 
     def _classified(self, error: BaseException) -> StageError:
         stage = self._attempt.stage
-        sees_classes = any(
-            column.classes for each in self._attempt.inputs.values() for column in each.columns
-        )
-        if stage.definition.protects_values or sees_classes:
+        if self._attempt.handles_protected_values:
             said = " (its message is withheld, since this stage handles protected values)"
         else:
             said = f": {error}" if str(error) else ""

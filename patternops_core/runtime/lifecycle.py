@@ -18,6 +18,7 @@ from patternops_core.contracts.errors import (
     TerminalError,
 )
 from patternops_core.contracts.manifest import Manifest, QuarantineBatch
+from patternops_core.contracts.model_project import ModelProject
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.relation import Rows
 from patternops_core.contracts.results import CheckResult, Counts
@@ -32,6 +33,7 @@ from patternops_core.gate.publishing import publish_dataset
 from patternops_core.gate.replay import replay_candidate
 from patternops_core.gate.staged import Staged
 from patternops_core.gate.staging import compare_rows, scan_batch
+from patternops_core.pathway.model_project import project_batch
 from patternops_core.pathway.transform import pass_through_batch, transform_batch
 from patternops_core.pathway.user_code import stage_context, user_batch
 from patternops_core.registry.stages import load_stage, read_options
@@ -101,7 +103,10 @@ class Lifecycle:
                 self.workspace.audit.catch_up(earlier)
             else:
                 refuse_other_terms(self.stage.definition, attempt.head.state)
-                candidate = self._observe(attempt, *self._execute(attempt, doer))
+                if self.stage.project and not pass_through:
+                    candidate = self._build(attempt, doer)
+                else:
+                    candidate = self._observe(attempt, *self._execute(attempt, doer))
                 self._persist(attempt, replace(candidate, passed_through=pass_through), head)
 
     def _replay(self, batch: QuarantineBatch, corrections: Rows | None) -> None:
@@ -116,10 +121,12 @@ class Lifecycle:
                 self._persist(attempt, candidate, head)
 
     def _configure(self) -> Any:
-        """What does the stage's own work: its connection, or its function with its options."""
+        """What does the stage's own work: its connection, its project, or its function with its options."""
         stage = self.stage
         if stage.connection:
             return self.workspace.create("connection", stage.connection)
+        if stage.project:
+            return self.workspace.create("project", stage.project)
         if stage.code is None:
             return stage.sql
         function = load_stage(stage.code, self.plan.environment.root)
@@ -186,8 +193,19 @@ class Lifecycle:
             raise TerminalError("a note holds a secret from the profile, and notes are stored; leave it out")
         return scanned, Increment(), context.noted
 
+    def _build(self, attempt: Attempt, project: ModelProject) -> Candidate:
+        with project_batch(attempt, project) as (batch, built):
+            scanned = scan_batch(attempt, batch)
+        govern_undeclared(attempt, scanned)
+        return replace(self._observe(attempt, scanned, Increment(), {}, built.checks), build=built.build)
+
     def _observe(
-        self, attempt: Attempt, scanned: Staged, increment: Increment, notes: dict[str, Any]
+        self,
+        attempt: Attempt,
+        scanned: Staged,
+        increment: Increment,
+        notes: dict[str, Any],
+        project_checks: tuple[CheckResult, ...] = (),
     ) -> Candidate:
         acquire = self.stage.definition.acquire
         if acquire and acquire.incremental and acquire.incremental.cursor:
@@ -197,6 +215,7 @@ class Lifecycle:
         else:
             staged = compare_rows(attempt, scanned)
         measured = measure(attempt, staged)
+        measured = replace(measured, checks=measured.checks + project_checks)
         self.findings.checks = measured.checks
         for check in measured.checks:
             if check.on_fail == "warn" and not check.passed:

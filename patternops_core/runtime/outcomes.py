@@ -15,7 +15,7 @@ def with_counts(result: StageResult, counts: Counts) -> StageResult:
 
 
 def with_commit(result: StageResult, manifest: Manifest) -> StageResult:
-    facts = {key: getattr(manifest, key) for key in ("version", "inputs", "checks")}
+    facts = {key: getattr(manifest, key) for key in ("version", "inputs", "checks", "build")}
     total_rows = manifest.counts.written if manifest.state.in_place else manifest.state.total_rows
     facts |= {"total_rows": total_rows, "columns": manifest.state.columns}
     return with_counts(result, manifest.counts).model_copy(update=facts)

@@ -1,16 +1,20 @@
 """Finding, validating and loading pipelines."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from patternops_core.compiler.environment import load_settings
 from patternops_core.compiler.project import Compiled, compile_path
 from patternops_core.contracts.errors import StageError
+from patternops_core.contracts.model_project import ModelProject
 from patternops_core.contracts.plan import Plan
+from patternops_core.contracts.provider import Site
 from patternops_core.definition.discovery import absolute, project_root
 from patternops_core.definition.document import Place
 from patternops_core.definition.problems import DefinitionError, UsageError, advice, shown_path
 from patternops_core.definition.profile import REFERENCE
 from patternops_core.definition.reader import read_leniently
+from patternops_core.registry import providers
 from patternops_core.registry.stages import load_stage, read_options
 from patternops_core.runtime.workspace import Workspace
 
@@ -26,7 +30,9 @@ def load(path: Path, profile: str | None) -> Compiled:
 
 
 def validate(path: Path, profile: str | None) -> Compiled:
-    """Beyond compiling, this imports each `use` stage to check its options. It touches no data."""
+    """Beyond compiling, this imports each `use` stage to check its options, and looks for each project's
+    model. It touches no data.
+    """
     compiled = load(path, profile)
     for plan in list(compiled.plans):
         try:
@@ -77,8 +83,23 @@ def with_stage(plans: list[Plan], stage: str | None) -> list[Plan]:
     return chosen
 
 
+def _missing_models(plan: Plan) -> Iterator[tuple[Place, str]]:
+    site = Site(plan.environment.root, plan.environment.root)
+    for name, stage in plan.stages.items():
+        binding, transform = stage.project, stage.definition.transform
+        # Validation resolves no reference, so an option that holds one is left to the run.
+        if binding and transform and transform.select:
+            known = {key: each for key, each in binding.options.items() if not REFERENCE.search(str(each))}
+            try:
+                project: ModelProject = providers.create("project", binding.type, known, site)
+            except StageError:
+                continue
+            for key, message in project.review(transform.select):
+                yield ("stages", name, "transform", key), message
+
+
 def _review_user_stages(plan: Plan) -> None:
-    problems: list[tuple[Place, str]] = []
+    problems = list(_missing_models(plan))
     for name, stage in plan.stages.items():
         if stage.code is None:
             continue

@@ -43,6 +43,8 @@ def diagnose(path: Path, profile: str | None) -> Iterator[Finding]:
     }
     for name, binding in environment.connections.items():
         checks[f"connection {name}"] = partial(_provider, workspace, "connection", binding)
+    for name, binding in environment.projects.items():
+        checks[f"project {name}"] = partial(_provider, workspace, "project", binding)
     for binding in environment.policies:
         checks[f"policy {binding.name}"] = partial(_provider, workspace, "policy", binding)
     for subject, check in checks.items():

@@ -60,6 +60,7 @@ def explain(plan: Plan, only: str | None = None) -> Explanation:
     connections = {
         stage.connection.name: stage.connection for stage in plan.stages.values() if stage.connection
     }
+    projects = {stage.project.name: stage.project for stage in plan.stages.values() if stage.project}
     when = f"{schedule.cron} in {schedule.timezone}" if schedule.cron else "on request"
     return Explanation(
         pipeline=plan.name,
@@ -70,6 +71,7 @@ def explain(plan: Plan, only: str | None = None) -> Explanation:
             _choice("engine", "engine", environment.engine),
             _choice("store", "store", environment.store),
             *(_choice("connection", f"connection {name}", binding) for name, binding in connections.items()),
+            *(_choice("project", f"project {name}", binding) for name, binding in projects.items()),
             *(_choice("policy", f"policy {each.name}", each) for each in environment.policies),
         ),
         stages={name: _stage(stage) for name, stage in plan.stages.items() if only in (None, name)},

@@ -1,0 +1,45 @@
+"""Reviews a transform that runs a model of an outside project, and finds that project in the profile."""
+
+import re
+
+from patternops_core.compiler.scope import Scope
+from patternops_core.contracts.plan import Binding
+from patternops_core.definition.problems import advice, listed
+from patternops_core.registry import providers
+
+_ONE_MODEL = re.compile(r"\w[\w-]*(\.v[\w.]+)?")
+
+
+def bound_project(scope: Scope, name: str) -> Binding | None:
+    transform, environment = scope.pipeline.stages[name].transform, scope.settings.environment
+
+    def report(key: str, message: str) -> None:
+        scope.document.report(("stages", name, "transform", key), message)
+
+    if transform is None or transform.project is None:
+        if transform and transform.select is not None:
+            report("select", "`select` names a model of a `project`; give both, or neither")
+        return None
+    for key in sorted(transform.model_fields_set - {"project", "select"}):
+        report(key, f"a transform with a `project` takes only `select`; remove `{key}`")
+    if transform.select is None:
+        report("project", "add `select`, with the model whose rows become the dataset")
+    elif not _ONE_MODEL.fullmatch(transform.select):
+        report("select", "`select` is the name of one model; all that it reads is built with it")
+    if scope.leaves_out(name):
+        return None
+    if (binding := environment.projects.get(transform.project)) is None:
+        mend = "add it under `projects` in the profile (patternops.yaml)"
+        report(
+            "project",
+            f"unknown project `{transform.project}`; {advice(transform.project, environment.projects, mend)}",
+        )
+        return None
+    engines = providers.resolve("project", binding.type).engines
+    if environment.engine.type not in engines:
+        report(
+            "project",
+            f"a `{binding.type}` project would pull its rows out of the engine `{environment.engine.type}`; "
+            f"use a profile with the engine {listed(engines)}, or write the stage in SQL",
+        )
+    return binding

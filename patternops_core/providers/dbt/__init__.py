@@ -1,0 +1,1 @@
+"""A dbt project, run by dbt-duckdb in a process of its own."""

@@ -1,0 +1,50 @@
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
+
+from patternops_core.contracts.provider import Provider
+from patternops_core.definition.model import Model
+from patternops_core.definition.profile import DiskPath
+
+
+def _source_table(text: str) -> str:
+    if not re.fullmatch(r"[^.]+\..+", text):
+        raise ValueError("name the source and then its table, like `shop.orders`")
+    return text
+
+
+def _size(text: str) -> str:
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)? ?[MGT]i?B", text):
+        raise ValueError("write a size, like 512MB or 4GB")
+    return text
+
+
+class Options(Model):
+    path: DiskPath
+    """The folder that holds `dbt_project.yml`."""
+    sources: dict[str, Annotated[str, AfterValidator(_source_table)]] = {}
+    """For an input, as `stage` or `pipeline.stage`, the `source.table` that it stands for.
+
+    Default: the table with the stage's name.
+    """
+    vars: dict[str, Any] = {}
+    """They override the project's own, and the run's override them."""
+    target: str = "prod"
+    """What the project sees as `target.name`."""
+    incremental: Literal["refuse", "rebuild"] = "refuse"
+    """`rebuild` says that incremental models are right when built in full from the inputs."""
+    memory_limit: Annotated[str, AfterValidator(_size)] = "2GB"
+    """Past this, dbt's database spills to the home folder, unless the stage masks."""
+
+
+PROVIDER = Provider(
+    kind="project",
+    name="dbt",
+    summary="dbt-core with dbt-duckdb, in a private database for each attempt",
+    factory="patternops_core.providers.dbt.project:DbtProject",
+    options=Options,
+    engines=("duckdb",),
+    requires=("dbt",),
+    install="pip install 'patternops[dbt]'",
+)
