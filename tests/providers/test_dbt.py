@@ -50,6 +50,7 @@ ORDINARY = {
           sum(id) as ids, {{ quoted(var('note')) }} as note, '{{ var("unit") }} {{ var("region") }} {{ target.name }}' as fixed,
           '{{ var("run_time") }}'::timestamptz as made_at, true as sound, json_object('a', 1) as extra, [1, 2] as parts
         from {{ ref('staged') }} join {{ ref('rates') }} using (currency) group by 1, 2
+        {% if var('sample') %} limit 0 {% endif %}
         """,
     "tests/positive.sql": "select * from {{ ref('revenue') }} where total <= 0",
 }
@@ -57,7 +58,7 @@ ORDINARY = {
 
 def test_an_ordinary_project_runs_unchanged_between_two_stages(project, monkeypatch):
     monkeypatch.setenv("DBT_EMPTY", "true")
-    options = "sources: {received: shop.payments}, vars: {region: north}"
+    options = "sources: {received: shop.payments}, vars: {region: north, sample: false}"
     dbt_project(project, ORDINARY, options, settings="vars: {unit: cents, region: south}")
     project.write(
         "payments.csv",

@@ -76,12 +76,18 @@ def test_an_error_quotes_no_protected_value(project, model, email, shown, quotes
     assert (SECRET in error) == quotes
 
 
-def test_a_stage_that_masks_does_not_spill(project):
-    model = f"select md5(i::text) as code from range(3000000) t(i), ({ORDERS})"
-    dbt_project(project, {"models/out.sql": model}, "memory_limit: 64MB")
-    fed_pipeline(project, "columns: {code: {type: text, mask: redact}}")
+def test_only_a_stage_that_masks_does_not_spill(project):
+    dbt_project(project, {"models/out.sql": ORDERS}, "memory_limit: 32MB")
+    project.pipeline("""
+        orders: {transform: "select repeat(md5(i::text), 10) as code from (select unnest(range(300000)) as i)"}
+        plain: {transform: {project: finance, select: out}, inputs: [orders]}
+        s: {transform: {project: finance, select: out}, inputs: [orders], columns: {code: {type: text, mask: redact}}}
+    """)
 
-    assert "ran out of memory (a stage that masks cannot spill to disk)" in project.error()
+    stages = project.run().stages
+
+    assert (stages["plain"].error, stages["plain"].rows_written) == (None, 300_000)
+    assert "ran out of memory (a stage that masks cannot spill to disk)" in stages["s"].error
 
 
 def test_the_timeout_ends_dbt(project):

@@ -26,8 +26,12 @@ def main(parent: int, scratch: str) -> None:
     os.dup2(nowhere, 1)
     from patternops_core.providers.dbt.building import serve  # Takes seconds, in which the parent may die.
 
-    serve(asked, answers)
-    answers.flush()
+    try:
+        serve(asked, answers)
+        answers.flush()
+    except BaseException:
+        time.sleep(2 * _POLL_SECONDS)  # A broken pipe may be the first sign that the parent has died.
+        os._exit(1)
     os._exit(0)  # No thread that a model has left may hold it up.
 
 

@@ -17,11 +17,22 @@ _BATCH_ROWS = 100_000
 
 class Database:
     _connection: duckdb.DuckDBPyConnection
+    _failure: Exception | None = None
 
     def expect(self, job: Job, selection: Selection, inputs: BinaryIO) -> None:
         self._job, self._selection, self._inputs = job, selection, inputs
 
     def fill(self, connection: duckdb.DuckDBPyConnection) -> None:
+        """dbt connects again after an error, but the inputs can be read only once."""
+        if self._failure is None:
+            try:
+                self._fill(connection)
+            except Exception as error:
+                self._failure = error
+        if self._failure:
+            raise self._failure
+
+    def _fill(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
         nodes = [*self._selection.nodes, *self._selection.sources.values()]
         for name in sorted({_quoted(node.database).lower() for node in nodes} - {'"memory"'}):

@@ -1,10 +1,11 @@
 """A dbt project as a stage sees it. dbt itself is imported only by the process that runs it."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
-from typing import Literal
+from typing import Any, Literal
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.model_project import BuildRequest, Built
@@ -16,6 +17,7 @@ from patternops_core.providers.dbt.messages import Failure, Job
 from patternops_core.providers.dbt.process import dbt_process
 from patternops_core.providers.dbt.provider import PROVIDER, Options
 
+_NUMBER_OR_BOOLEAN = re.compile(r"(?i)true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _ABOUT_THE_CODE = re.compile(r"\b(Compilation|Parser|Binder|Catalog|Permission) Error\b")
 
 
@@ -61,7 +63,8 @@ class DbtProject:
             model=request.model,
             inputs={dataset: dict(each.types) for dataset, each in request.inputs.items()},
             sources=options.sources,
-            variables=options.vars | {name: _inert(value) for name, value in request.variables.items()},
+            variables=_typed(options.vars)
+            | {name: _inert(value) for name, value in request.variables.items()},
             target=options.target,
             zone=request.zone,
             rebuild_incremental=options.incremental == "rebuild",
@@ -69,6 +72,17 @@ class DbtProject:
             may_spill=not request.masked,
             protected=request.protected,
         )
+
+
+def _typed(value: Any) -> Any:
+    """The profile gives free-form scalars as text, and to a template the text `false` is true."""
+    if isinstance(value, dict):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    if isinstance(value, str) and _NUMBER_OR_BOOLEAN.fullmatch(value):
+        return json.loads(value.lower())
+    return value
 
 
 def _inert(value: object) -> object:
