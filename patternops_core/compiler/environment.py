@@ -70,6 +70,10 @@ def load_settings(root: Path, requested: str | None) -> Settings:
             for key, choice in profile.connections.items()
         },
         policies=_bind_policies(profile, document, (*place, "policies")),
+        suites={
+            key: _bind("suite", key, choice, document, (*place, "suites", key))
+            for key, choice in profile.suites.items()
+        },
         samples=profile.samples,
     )
     stage_code = installed_stages() | file.stages

@@ -8,6 +8,7 @@ from sqlglot import exp
 from patternops_core.compiler.columns import KnownColumns
 from patternops_core.compiler.scope import Scope
 from patternops_core.contracts.plan import PlannedCheck
+from patternops_core.contracts.suite import Expectation
 from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import NO_CLASS, Check, Column, References, Stage
 from patternops_core.definition.problems import advice, listed
@@ -15,7 +16,7 @@ from patternops_core.definition.types import TEMPORAL, parse_value
 from patternops_core.sql.analysis import offset_of, parse_predicate
 from patternops_core.sql.constraints import constraints_of
 
-_KINDS = ("expect", "unique", "references", "row_count", "freshness")
+_KINDS = ("expect", "unique", "references", "row_count", "freshness", "suite")
 _UNORDERED = ("boolean", "json", "binary")
 # Engines use RE2 or its like, which has neither look-around nor back-references.
 _NOT_PORTABLE = re.compile(r"\(\?(<?[=!]|P=|>)|\\[1-9Z]")
@@ -94,11 +95,11 @@ def _column_problems(column: Column, zone: str) -> Iterator[tuple[Place, str]]:
         yield ("min",), "`min` is above `max`, so no value can pass; swap them"
     if (column.min_length or 0) > (column.max_length if column.max_length is not None else 10**18):
         yield ("min_length",), "`min_length` is above `max_length`, so no value can pass; swap them"
-    if column.pattern is not None and (problem := _pattern_problem(column.pattern)):
+    if column.pattern is not None and (problem := pattern_problem(column.pattern)):
         yield ("pattern",), problem
 
 
-def _pattern_problem(pattern: str) -> str | None:
+def pattern_problem(pattern: str) -> str | None:
     unescaped = pattern.replace("\\\\", "x")
     if _NOT_PORTABLE.search(unescaped):
         return "look-around and back-references do not run on every engine; write the pattern without them"
@@ -120,6 +121,8 @@ def _check_problems(check: Check, stage: Stage) -> Iterator[tuple[Place, str]]:
         )
     if check.judges_batch and check.nulls:
         yield ("nulls",), "`nulls` has no meaning for a check of the whole batch; remove it"
+    if check.suite and check.nulls:
+        yield ("nulls",), "a suite says itself what becomes of NULL; remove this"
     if count := check.row_count:
         if count.min is None and count.max is None:
             yield ("row_count",), "`row_count` needs `min`, `max` or both; add one"
@@ -172,6 +175,8 @@ def _target_problem(scope: Scope, references: References) -> str | None:
 
 
 def _describe(check: Check) -> str:
+    if isinstance(check, Expectation):
+        return check.description
     if check.references:
         return f"{check.references.column} is in {check.references.in_}"
     if check.freshness:

@@ -4,7 +4,7 @@ import os
 from fnmatch import fnmatch
 from functools import partial
 
-from patternops_core.compiler import columns, connections, rules, writing
+from patternops_core.compiler import columns, connections, rules, suites, writing
 from patternops_core.compiler.environment import local_connection
 from patternops_core.compiler.policies import resolve_policy
 from patternops_core.compiler.scope import Report, Scope
@@ -62,6 +62,7 @@ class StageCompiler:
         named = columns.published_columns(scope, self.inputs) if stage.publish else known
         rules.review_checks(scope, self.name, named)
         writing.review_writing(scope, self.name, self.inputs, named)
+        stage = suites.with_expectations(scope, self.name, named)
         connection = code = None
         if not scope.leaves_out(self.name):  # One that is left out needs nothing of the profile.
             connection, code = self._connection(stage.acquire or stage.publish), self._code()

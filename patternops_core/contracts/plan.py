@@ -58,6 +58,7 @@ class Environment(Data):
     scrub_patterns: dict[str, str]
     connections: dict[str, Binding]
     policies: tuple[Binding, ...] = ()
+    suites: dict[str, Binding] = {}
     samples: int = 0
 
 
@@ -199,6 +200,11 @@ def meaning_of(stage: Stage, sql: str | None, code: str | None) -> str:
         "stage": stage.model_dump(mode="json", exclude=beside, exclude_unset=True),
         "sql": sql,
         "code": code,
+        "expectations": {
+            name: each.model_dump(mode="json", exclude_defaults=True)
+            for name, each in stage.checks.items()
+            if each.suite
+        },
     }
     return json.dumps({key: value for key, value in found.items() if value})
 

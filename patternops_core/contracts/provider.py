@@ -9,7 +9,7 @@ from patternops_core.definition.document import Place
 from patternops_core.definition.model import Model
 from patternops_core.definition.pipeline import Acquire, Publish
 
-Kind = Literal["engine", "store", "connection", "policy", "scrubber", "orchestrator"]
+Kind = Literal["engine", "store", "connection", "policy", "scrubber", "suite", "orchestrator"]
 Ability = Literal["files", "query"]
 """`files`: `partition`, `ready` and `incremental: files`. `query`: that, and `incremental.parameter`."""
 

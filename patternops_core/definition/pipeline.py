@@ -144,7 +144,6 @@ class Freshness(Model):
 
 class Check(Model):
     shorthand = "expect"
-    unsupported = ("suite",)
 
     expect: Text | None = None
     """A SQL predicate that every row must meet."""
@@ -153,6 +152,8 @@ class Check(Model):
     references: References | None = None
     row_count: RowCount | None = None
     freshness: Freshness | None = None
+    suite: Name | None = None
+    """An outside suite that the profile binds. Each of its expectations becomes a check."""
     on_fail: OnFail | None = None
     """Default `quarantine` for row checks, `halt` for batch checks."""
     nulls: Literal["pass", "fail"] | None = None
@@ -161,6 +162,11 @@ class Check(Model):
     @property
     def judges_batch(self) -> bool:
         return self.row_count is not None or self.freshness is not None
+
+    @property
+    def row_sql(self) -> dict[str, str]:
+        """The SQL that it evaluates on each row, by key."""
+        return {} if self.expect is None else {"expect": self.expect}
 
     @property
     def action(self) -> OnFail:
@@ -368,7 +374,11 @@ class Stage(Model):
             ("acquire", "where"): self.acquire.where if self.acquire else None,
             ("write", "delete_when"): self.write.delete_when,
             ("publish", "write", "delete_when"): self.publish.write.delete_when if self.publish else None,
-            **{("checks", name, "expect"): check.expect for name, check in self.checks.items()},
+            **{
+                ("checks", name, key): text
+                for name, check in self.checks.items()
+                for key, text in check.row_sql.items()
+            },
         }
         return {place: text for place, text in found.items() if text is not None}
 

@@ -109,6 +109,8 @@ class Profile(Model):
     scrub: Scrub | None = None
     connections: dict[Name, Connection] = {}
     policies: tuple[PolicyChoice, ...] = ()
+    suites: dict[Name, ProviderChoice] = {}
+    """Outside suites of expectations, for checks to name."""
     leave_out: Labels = ()
     """Tags. Stages that have one do not exist in this profile, and nor do those that read them."""
     samples: Annotated[int, Field(ge=0, le=MAX_SAMPLE_ROWS)] = 0

@@ -10,6 +10,7 @@ from patternops_core.contracts.results import CheckResult, Counts
 from patternops_core.definition.pipeline import Check, Freshness, RowCount
 from patternops_core.definition.scalars import parse_duration
 from patternops_core.definition.types import TEMPORAL
+from patternops_core.gate.expectations import verdicts
 from patternops_core.gate.rules import require_columns
 from patternops_core.gate.staged import Staged, flag
 from patternops_core.sql.build import cast, column, count_where, fill, literal, select
@@ -42,6 +43,8 @@ def measure(attempt: Attempt, staged: Staged) -> Measured:
                 f"the check `{rule.name}` cannot be evaluated: it raises an error on "
                 f"{errors:,} of {read:,} rows (values are never shown); guard it, for example with try_cast()"
             )
+        if rule.name in checks and checks[rule.name].suite:
+            continue
         broken = found["broken", rule.name]
         if broken or rule.name in checks or rule.name in planned:
             detail = f"{broken:,} of {read:,} rows break it"
@@ -51,7 +54,9 @@ def measure(attempt: Attempt, staged: Staged) -> Measured:
                 )
             )
     # Nothing new is a success, not a batch that is too small or too old.
-    for name, check in checks.items() if read or not attempt.stage.definition.incremental else ():
+    on_batch = bool(read or not attempt.stage.definition.incremental)
+    results += verdicts(attempt, staged, on_batch=on_batch)
+    for name, check in checks.items() if on_batch else ():
         if check.row_count:
             results.append(_row_count(name, check, check.row_count, read - held))
         elif check.freshness:

@@ -10,7 +10,7 @@ from patternops_core.sql.constraints import constraints_of
 def columns_of(check: Check) -> set[str]:
     return {
         *check.unique,
-        *columns_in(check.expect),
+        *(name for text in check.row_sql.values() for name in columns_in(text)),
         *([check.references.column] if check.references else []),
     }
 
@@ -29,6 +29,10 @@ def masked_rules(stage: Stage) -> dict[str, str]:
         for key in ("type", *constraints_of(column))
     }
     for name, check in conditions_of(stage).items():
-        if check.action != "warn" and not masked.keys().isdisjoint(columns_of(check)):
-            texts[name] = check.model_dump_json(exclude={"on_fail"})
+        if (
+            check.action != "warn"
+            and not check.judges_batch
+            and not masked.keys().isdisjoint(columns_of(check))
+        ):
+            texts[name] = check.model_dump_json(exclude={"on_fail", "suite", "description", "mostly"})
     return {name: hashlib.sha256(text.encode()).hexdigest()[:8] for name, text in texts.items()}

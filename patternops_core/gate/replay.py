@@ -23,6 +23,7 @@ from patternops_core.contracts.relation import (
 )
 from patternops_core.definition.pipeline import Check, Column, Stage
 from patternops_core.gate.candidate import Candidate, Replayed
+from patternops_core.gate.expectations import stored_clashes
 from patternops_core.gate.judging import measure
 from patternops_core.gate.masked_rules import columns_of, conditions_of, masked_rules
 from patternops_core.gate.quarantine import own_columns, read_quarantine, was_replayed
@@ -41,7 +42,7 @@ def replay_candidate(
     """`corrections` has `_row` and text columns. If it is given, only the rows that it lists are tried."""
     backend, stage = attempt.backend, attempt.stage.definition
     held = read_quarantine(backend, attempt.head, [batch])
-    conditions = conditions_of(stage).items()
+    conditions = [(name, check) for name, check in conditions_of(stage).items() if not check.judges_batch]
     unjudgeable = {name: check for name, check in conditions if not _can_be_judged(attempt, check, batch)}
     if obstacle := next(_obstacles(attempt, batch, unjudgeable), None):
         raise TerminalError(
@@ -221,7 +222,7 @@ def _unique_among_stored(attempt: Attempt, staged: Staged, batch: QuarantineBatc
     keys: dict[str, tuple[str, ...]] = {
         f"{name}.unique": (name,) for name, each in stage.columns.items() if each.unique
     }
-    keys |= {name: check.unique for name, check in stage.checks.items() if check.unique}
+    keys |= {name: check.unique for name, check in stage.checks.items() if check.unique and not check.suite}
     stored = attempt.backend.read(attempt.head)
     joined = exp.or_(column(RUN_ID, "other").eq(batch.run_id), was_replayed("other"))
     peers = [] if stage.write_mode == "replace" else [joined]
@@ -234,4 +235,5 @@ def _unique_among_stored(attempt: Attempt, staged: Staged, batch: QuarantineBatc
         for rule, key in keys.items()
         if stored.columns.keys() >= {*key, *stage.write.key}
     }
+    clashes |= stored_clashes(stage, stored, peers)
     return staged.flagged(attempt.backend, clashes) if clashes else staged

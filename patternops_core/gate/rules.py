@@ -49,9 +49,11 @@ def row_rules(attempt: Attempt, typed: Typed) -> Iterator[Rule]:
             yield Rule(f"{name}.type", "quarantine", misfits)
         yield from _constraints(attempt, typed, name)
     for name, check in attempt.stage.definition.checks.items():
+        if check.suite:
+            continue
         try:
             if check.expect is not None:
-                yield Rule(name, check.action, _breaks(attempt, typed, check.expect, check.nulls == "pass"))
+                yield Rule(name, check.action, breaks(attempt, typed, check.expect, check.nulls == "pass"))
             elif check.unique:
                 yield _unique(attempt, typed, name, check.unique, check)
             elif check.references:
@@ -97,7 +99,7 @@ def if_judged(typed: Typed, names: Sequence[str], value: exp.Expr, otherwise: ex
     return fill(template, beyond=typed.beyond_judging(names), otherwise=otherwise, value=value)
 
 
-def _breaks(attempt: Attempt, typed: Typed, text: str, null_passes: bool) -> exp.Expr:
+def breaks(attempt: Attempt, typed: Typed, text: str, null_passes: bool) -> exp.Expr:
     predicate, names = _predicate(attempt, typed, text)
     broken = fill("try(not coalesce($met, $null))", met=predicate, null=exp.convert(null_passes))
     return if_judged(typed, names, broken, exp.false())
@@ -132,9 +134,14 @@ def _null_breaks(typed: Typed, names: Sequence[str], key: exp.Expr, check: Check
     )
 
 
-def _digest(attempt: Attempt, text: exp.Expr) -> exp.Expr:
+def digest(attempt: Attempt, text: exp.Expr) -> exp.Expr:
     attempt.bind_mask_key()
     return masked(text, "hash")
+
+
+def is_repeated(staged_key: exp.Expr, staged: Relation) -> exp.Expr:
+    repeated = select([staged_key.copy()], staged).group_by(staged_key).having("count(*) > 1")
+    return fill("coalesce($found, false)", found=staged_key.isin(query=repeated))
 
 
 def _unique(attempt: Attempt, typed: Typed, name: str, names: Sequence[str], check: Check) -> Rule:
@@ -146,11 +153,7 @@ def _unique(attempt: Attempt, typed: Typed, name: str, names: Sequence[str], che
         text = joined_text(as_text(column(each), typed.columns[each].type) for each in names)
         key = fill("case when not $absent then $text end", absent=absent, text=text)
 
-    def is_repeated(staged_key: exp.Expr, staged: Relation) -> exp.Expr:
-        repeated = select([staged_key.copy()], staged).group_by(staged_key).having("count(*) > 1")
-        return fill("coalesce($found, false)", found=staged_key.isin(query=repeated))
-
-    staged_key = if_judged(typed, names, _digest(attempt, key) if is_masked else key, exp.null())
+    staged_key = if_judged(typed, names, digest(attempt, key) if is_masked else key, exp.null())
     return Rule(
         name, check.action, _null_breaks(typed, names, key, check), staged_key, is_repeated, within_batch=True
     )
@@ -177,7 +180,7 @@ def _references(attempt: Attempt, typed: Typed, name: str, references: Reference
     if own.mask or other.mask or not (len(families) == 1 or families <= _NUMBERS):
         key, known = as_text(key, own.type), as_text(known, other.type)
     if own.mask:
-        key, known = _digest(attempt, key), known if other.mask else _digest(attempt, known)
+        key, known = digest(attempt, key), known if other.mask else digest(attempt, known)
 
     def is_unknown(staged_key: exp.Expr, _staged: Relation) -> exp.Expr:
         values = exp.Select(expressions=[known.copy()]).from_(table(target.relation))

@@ -13,7 +13,7 @@ from sqlglot import exp
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import SOURCE, Batch
-from patternops_core.gate import write_rules
+from patternops_core.gate import expectations, write_rules
 from patternops_core.gate.columns import GateColumn, settle_columns
 from patternops_core.gate.masking import under_mask
 from patternops_core.gate.respelling import stage_as_spelt
@@ -33,11 +33,12 @@ def scan_batch(attempt: Attempt, batch: Batch) -> Staged:
 def _stage(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]) -> Staged:
     stage = attempt.stage.definition
     typed = apply_types(attempt, batch, columns)
-    own_rules = {rule.name: rule for rule in row_rules(attempt, typed)}
+    expected, extras = expectations.to_stage(attempt, typed)
+    own_rules = {rule.name: rule for rule in [*row_rules(attempt, typed), *expected]}
     rules = list(
         (own_rules | {rule.name: rule for rule in write_rules.rules_of_mode(attempt, typed)}).values()
     )
-    extras: dict[str, exp.Expr] = {DELETES: exp.false()}
+    extras[DELETES] = exp.false()
     if stage.write.delete_when:
         extras[DELETES] = row_condition(attempt, typed, "write.delete_when", stage.write.delete_when, False)
     if stage.cursor:

@@ -23,7 +23,9 @@ def decide_batch(stage: StagePlan, facts: BatchFacts) -> Decision:
     tally = f"{counts.quarantined:,} of {judged:,} rows were quarantined"
     objections = []
     if counts.quarantined > _allowed(limit, judged):
-        worst = sorted((each for each in facts.checks if each.on_fail == "quarantine"), key=_most_rows_first)
+        holding = [each for each in facts.checks if each.on_fail == "quarantine" and each.failed_rows]
+        # An expectation with `mostly` holds rows back even if it halts.
+        worst = sorted(holding or facts.checks, key=_most_rows_first)
         causes = ", ".join(f"{each.name}: {each.failed_rows:,}" for each in worst[:3] if each.failed_rows)
         mend = "mend the source"
         if stage.sql and worst[0].name.endswith(".type"):

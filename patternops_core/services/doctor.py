@@ -45,6 +45,8 @@ def diagnose(path: Path, profile: str | None) -> Iterator[Finding]:
         checks[f"connection {name}"] = partial(_provider, workspace, "connection", binding)
     for binding in environment.policies:
         checks[f"policy {binding.name}"] = partial(_provider, workspace, "policy", binding)
+    for name, binding in environment.suites.items():
+        checks[f"suite {name}"] = partial(_provider, workspace, "suite", binding)
     for subject, check in checks.items():
         yield _finding(subject, check, workspace, "failed")
     for name, binding in environment.connections.items():

@@ -71,6 +71,7 @@ def explain(plan: Plan, only: str | None = None) -> Explanation:
             _choice("store", "store", environment.store),
             *(_choice("connection", f"connection {name}", binding) for name, binding in connections.items()),
             *(_choice("policy", f"policy {each.name}", each) for each in environment.policies),
+            *(_choice("suite", f"suite {name}", each) for name, each in environment.suites.items()),
         ),
         stages={name: _stage(stage) for name, stage in plan.stages.items() if only in (None, name)},
         left_out={} if only else plan.left_out,

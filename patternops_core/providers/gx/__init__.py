@@ -1,0 +1,1 @@
+"""Great Expectations suites, translated into checks. Great Expectations itself is never imported."""

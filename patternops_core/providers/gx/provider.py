@@ -1,0 +1,23 @@
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from patternops_core.contracts.provider import Provider
+from patternops_core.definition.model import Model
+from patternops_core.definition.profile import DiskPath
+
+
+class Options(Model):
+    file: DiskPath
+    """The suite's JSON, as Great Expectations saves it."""
+    leave_out: tuple[Annotated[str, AfterValidator(str.lower)], ...] = ()
+    """Expectations not to run: a type, or `type:column`."""
+
+
+PROVIDER = Provider(
+    kind="suite",
+    name="gx",
+    summary="A Great Expectations suite, run as checks inside the engine",
+    factory="patternops_core.providers.gx.suite:GxSuite",
+    options=Options,
+)

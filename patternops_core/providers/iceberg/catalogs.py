@@ -1,0 +1,77 @@
+"""Opens a catalog from the profile alone. PyIceberg's own configuration files name none of ours."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
+
+from pyiceberg.catalog import Catalog
+from sqlalchemy import make_url
+
+from patternops_core.contracts.provider import Site
+from patternops_core.providers.folders.options import S3Options
+from patternops_core.providers.iceberg.provider import Options
+
+REST_SECONDS = (10, 120)
+"""To connect, and to wait for an answer."""
+
+
+@contextmanager
+def open_catalog(options: Options, site: Site) -> Iterator[Catalog]:
+    given = {"uri": options.url, "token": options.token, "credential": options.credential}
+    given |= {"warehouse": _warehouse(options, site), "py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"}
+    given |= _aws("s3", options.s3) | _aws("glue", options.glue or S3Options())
+    if options.catalog == "sql" and options.url:
+        given["uri"] = _database_url(options.url, site)
+    properties = {key: value for key, value in given.items() if value} | options.properties
+    with closing(_catalog_class(options.catalog)(options.name, **properties)) as catalog:
+        yield catalog
+
+
+def _catalog_class(kind: str) -> Any:
+    if kind == "sql":
+        from pyiceberg.catalog.sql import SqlCatalog
+
+        return SqlCatalog
+    if kind == "glue":
+        from pyiceberg.catalog.glue import GlueCatalog
+
+        return GlueCatalog
+    from pyiceberg.catalog.rest import RestCatalog
+
+    class ImpatientCatalog(RestCatalog):  # type: ignore[misc]
+        def _create_session(self) -> Any:
+            session = super()._create_session()
+            session.request = partial(session.request, timeout=REST_SECONDS)
+            return session
+
+    return ImpatientCatalog
+
+
+def _warehouse(options: Options, site: Site) -> str | None:
+    place = options.warehouse
+    if place is None or options.catalog == "rest" or "://" in place:
+        return place
+    return f"file://{site.folder(place)}"
+
+
+def _database_url(text: str, site: Site) -> str:
+    url = make_url(text)
+    if url.drivername in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg")
+    elif url.get_backend_name() == "sqlite" and url.database:
+        path = site.folder(url.database)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        url = url.set(database=str(path))
+    return url.render_as_string(hide_password=False)
+
+
+def _aws(service: str, options: S3Options) -> dict[str, str | None]:
+    return {
+        f"{service}.endpoint": options.endpoint,
+        # With no region, AWS would be asked for the bucket's, though the bucket is elsewhere.
+        f"{service}.region": options.region or (options.endpoint and "us-east-1"),
+        f"{service}.access-key-id": options.access_key,
+        f"{service}.secret-access-key": options.secret_key,
+        f"{service}.session-token": options.session_token,
+    }

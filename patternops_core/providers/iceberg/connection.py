@@ -1,0 +1,155 @@
+"""An Iceberg catalog as a destination. A delivery is one snapshot, in one commit with its receipt."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from pyiceberg.catalog import Catalog
+from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchNamespaceError, NoSuchTableError
+from pyiceberg.expressions import AlwaysTrue
+from pyiceberg.io.pyarrow import ArrowScan
+from pyiceberg.table import CreateTableTransaction, Table, Transaction
+from pyiceberg.table.update import AssertCreate, AssertRefSnapshotId, AssertTableUUID
+
+from patternops_core.contracts.delivery import Delivery, Receipt
+from patternops_core.contracts.errors import TerminalError, UnknownOutcomeError
+from patternops_core.contracts.provider import Site
+from patternops_core.providers.iceberg.catalogs import open_catalog
+from patternops_core.providers.iceberg.columns import Columns, add_columns, new_schema, settled_types
+from patternops_core.providers.iceberg.errors import classified, is_conflict, was_refused
+from patternops_core.providers.iceberg.files import Files
+from patternops_core.providers.iceberg.modes import write_files
+from patternops_core.providers.iceberg.provider import Options
+from patternops_core.providers.iceberg.receipts import Receipts
+
+# Minima and maxima would keep values in the manifests after their rows have gone.
+_NEW_TABLE = {"format-version": "2", "write.metadata.metrics.default": "counts"}
+
+
+class IcebergConnection:
+    def __init__(self, options: Options, site: Site) -> None:
+        self._options, self._site = options, site
+
+    def receipt(
+        self,
+        table: str,
+        publisher: str,
+        key: str | None = None,
+        check_deadline: Callable[[], None] = lambda: None,
+    ) -> Receipt | None:
+        """A commit in flight cannot be waited for. But it and any later try exclude each other."""
+        with self._catalog(f"publish to `{table}`") as catalog:
+            found = _load(catalog, table)
+            return Receipts(found.metadata, publisher).latest(key) if found else None
+
+    def has_rows(self, table: str, check_deadline: Callable[[], None] = lambda: None) -> bool:
+        with self._catalog(f"publish to `{table}`") as catalog:
+            found = _load(catalog, table)
+            if found is None:
+                return False
+            scan = ArrowScan(found.metadata, found.io, found.schema(), AlwaysTrue(), limit=1)
+            return any(
+                len(scan.to_table([each])) if each.delete_files else each.file.record_count
+                for each in found.scan().plan_files()
+            )
+
+    def deliver(self, delivery: Delivery) -> int:
+        with self._catalog(f"publish to `{delivery.table}`") as catalog:
+            table = _load(catalog, delivery.table)
+            if table is None and not settled_types(delivery):
+                return _deliver_no_columns(delivery)
+            transaction = table.transaction() if table else _begin_table(catalog, delivery)
+            receipts = Receipts(transaction.table_metadata, delivery.publisher)
+            receipts.require_next(delivery.receipt)
+            add_columns(transaction, delivery)
+            columns = Columns(transaction.table_metadata.schema(), delivery)
+            files = Files(transaction.table_metadata, transaction._table.io, columns)
+            try:
+                effective = write_files(files, columns, delivery)
+                snapshot_id = _add_snapshot(transaction, files, receipts.summary_of(delivery.receipt))
+                transaction.set_properties(receipts.properties_with(delivery.receipt))
+                delivery.check_deadline()
+            except Exception:
+                files.discard()
+                raise
+            _commit(catalog, transaction, delivery, files, snapshot_id)
+            return effective
+
+    def check(self) -> str:
+        with self._catalog("use the catalog") as catalog:
+            return f"a {self._options.catalog} catalog with {len(catalog.list_namespaces())} namespaces"
+
+    @contextmanager
+    def _catalog(self, doing: str) -> Iterator[Catalog]:
+        with classified(doing), open_catalog(self._options, self._site) as catalog:
+            yield catalog
+
+
+def _load(catalog: Catalog, name: str) -> Table | None:
+    try:
+        return catalog.load_table(name)
+    except (NoSuchTableError, NoSuchNamespaceError):
+        return None
+
+
+def _begin_table(catalog: Catalog, delivery: Delivery) -> Transaction:
+    """The table appears only with its first commit."""
+    namespace = delivery.table.partition(".")[0]
+    try:
+        catalog.load_namespace_properties(namespace)
+    except NoSuchNamespaceError:
+        with suppress(NamespaceAlreadyExistsError):
+            catalog.create_namespace(namespace)
+    return catalog.create_table_transaction(delivery.table, new_schema(delivery), properties=dict(_NEW_TABLE))
+
+
+def _add_snapshot(transaction: Transaction, files: Files, summary: dict[str, str]) -> int:
+    """Even if no row changes, since moving the branch is what fences a rival."""
+    update = transaction.update_snapshot(summary)
+    with update.overwrite() if files.removed else update.fast_append() as snapshot:
+        for file in files.removed:
+            snapshot.delete_data_file(file)
+        for file in files.added:
+            snapshot.append_data_file(file)
+    return int(snapshot.snapshot_id)
+
+
+def _commit(
+    catalog: Catalog, transaction: Transaction, delivery: Delivery, files: Files, snapshot_id: int
+) -> None:
+    table = transaction._table
+    if isinstance(transaction, CreateTableTransaction):
+        requirements = [AssertCreate()]
+    else:
+        head = AssertRefSnapshotId(ref="main", snapshot_id=table.metadata.current_snapshot_id)
+        others = (each for each in transaction._requirements if not isinstance(each, AssertRefSnapshotId))
+        requirements = [AssertTableUUID(uuid=table.metadata.table_uuid), head, *others]
+    try:
+        # Not `commit_transaction`, which would try again on top of a rival's commit, and double its rows.
+        table._do_commit(transaction._updates, tuple(requirements))
+    except Exception as error:
+        if not was_refused(error):
+            raise UnknownOutcomeError(
+                f"the catalog did not confirm the commit to `{delivery.table}` ({type(error).__name__})"
+            ) from None
+        # A client or a proxy that sends a commit twice is refused because the first has landed.
+        now = _load(catalog, delivery.table)
+        if now and now.metadata.snapshot_by_id(snapshot_id):
+            return
+        if is_conflict(error) and not (now and _has_receipt(now, delivery)):
+            files.discard()
+        raise
+
+
+def _has_receipt(table: Table, delivery: Delivery) -> bool:
+    receipts = Receipts(table.metadata, delivery.publisher)
+    return any(receipts.latest(key) == delivery.receipt for key in delivery.receipt.keys)
+
+
+def _deliver_no_columns(delivery: Delivery) -> int:
+    """A dataset that has never had a row has no types either. Its table is made when it has."""
+    if any(len(batch) for batch in delivery.rows.open()):
+        raise TerminalError(
+            f"cannot publish to `{delivery.table}`: no column has shown a value, and so a type; "
+            "declare them in `columns`"
+        )
+    return 0

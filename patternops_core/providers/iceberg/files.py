@@ -1,0 +1,63 @@
+"""A table's data files: those that it has, and those that one commit adds and removes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import pyarrow as pa
+from pyiceberg.expressions import AlwaysTrue, BooleanExpression
+from pyiceberg.io import FileIO
+from pyiceberg.io.pyarrow import ArrowScan, _dataframe_to_data_files
+from pyiceberg.manifest import DataFile
+from pyiceberg.table import DataScan, FileScanTask
+from pyiceberg.table.metadata import TableMetadata
+
+from patternops_core.providers.iceberg.columns import Columns
+
+CHUNK_BYTES = 64 * 2**20
+"""How much is held in memory to make one file."""
+
+
+def in_chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in filter(len, batches):
+        held.append(batch)
+        size += batch.nbytes
+        if size >= CHUNK_BYTES:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+class Files:
+    def __init__(self, metadata: TableMetadata, io: FileIO, columns: Columns) -> None:
+        self._metadata, self._io, self._columns = metadata, io, columns
+        self.added: list[DataFile] = []
+        self.removed: list[DataFile] = []
+
+    def stored(self, may_hold: BooleanExpression | None = None) -> list[FileScanTask]:
+        return list(DataScan(self._metadata, self._io, may_hold or AlwaysTrue()).plan_files())
+
+    def read(self, file: FileScanTask, names: Sequence[str] = ()) -> pa.Table:
+        """These columns or all, less the rows that other writers have marked as deleted."""
+        schema = self._metadata.schema()
+        scan = ArrowScan(self._metadata, self._io, schema.select(*names) if names else schema, AlwaysTrue())
+        rows = scan.to_table([file])
+        return rows.cast(pa.schema(map(self._columns.arrow.field, rows.column_names)))
+
+    def write(self, rows: pa.Table) -> None:
+        if len(rows):
+            self.added.extend(
+                _dataframe_to_data_files(self._metadata, self._columns.completed(rows), self._io)
+            )
+
+    def rewrite(self, file: FileScanTask, staying: pa.Table) -> None:
+        self.removed.append(file.file)
+        self.write(staying)
+
+    def discard(self) -> None:
+        """Only once it is certain that no commit names them."""
+        for file in self.added:
+            with suppress(OSError):
+                self._io.delete(file.file_path)

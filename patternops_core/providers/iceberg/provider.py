@@ -1,0 +1,63 @@
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from patternops_core.contracts.provider import Provider
+from patternops_core.definition.model import Model
+from patternops_core.definition.pipeline import Acquire, Publish
+from patternops_core.definition.profile import Setting
+from patternops_core.providers.folders.options import S3Options
+from patternops_core.providers.tables.review import Problems, review
+
+_NEEDS = {"sql": ("url", "warehouse"), "rest": ("url",), "glue": ()}
+_ONLY_FOR = {"url": ("sql", "rest"), "token": ("rest",), "credential": ("rest",), "glue": ("glue",)}
+
+
+class Options(Model):
+    catalog: Literal["sql", "rest", "glue"]
+    url: Setting | None = Field(default=None, repr=False)
+    """For `sql` a SQLAlchemy URL, and for `rest` the server's address."""
+    warehouse: Setting | None = None
+    """Where new tables go: a folder, or `s3://bucket/prefix`. For `rest`, what the server calls it."""
+    name: Setting = "default"
+    """The catalog's name, by which a `sql` catalog files its tables."""
+    token: Setting | None = Field(default=None, repr=False)
+    credential: Setting | None = Field(default=None, repr=False)
+    """`client_id:client_secret`, for OAuth."""
+    s3: S3Options = S3Options()
+    glue: S3Options | None = None
+    """Glue's endpoint, region and keys."""
+    properties: dict[str, Setting] = Field(default={}, repr=False)
+    """Further catalog properties, as PyIceberg names them."""
+
+    @model_validator(mode="after")
+    def _suits_the_catalog(self) -> Self:
+        for key in _NEEDS[self.catalog]:
+            if getattr(self, key) is None:
+                raise ValueError(f"a `{self.catalog}` catalog needs `{key}`; add it")
+        for key, catalogs in _ONLY_FOR.items():
+            if getattr(self, key) is not None and self.catalog not in catalogs:
+                raise ValueError(f"a `{self.catalog}` catalog takes no `{key}`; remove it")
+        if self.s3.ca_file or (self.glue and self.glue.ca_file):
+            raise ValueError("`ca_file` is not supported here; add the authority to the system's")
+        return self
+
+
+def _review(use: Acquire | Publish) -> Problems:
+    if use.object.count(".") == 1:
+        yield from review(use)
+    else:
+        yield ("object",), "an Iceberg table lies in a namespace; write `namespace.table`"
+
+
+PROVIDER = Provider(
+    kind="connection",
+    name="iceberg",
+    summary="Iceberg tables in a SQL, REST or Glue catalog",
+    factory="patternops_core.providers.iceberg.connection:IcebergConnection",
+    options=Options,
+    verbs=("publish",),
+    review=_review,
+    requires=("pyiceberg",),
+    install="pip install 'patternops[iceberg]'",
+)
