@@ -74,7 +74,7 @@ def test_every_type_arrives_and_serves_as_a_key(lake):
 
     assert lake.rows() == rows
     (file,) = (each.file for each in lake.table().scan().plan_files())
-    assert not (file.lower_bounds or file.upper_bounds)
+    assert [*(file.lower_bounds or ()), *(file.upper_bounds or ())] == []
 
 
 def test_merges_agree_with_a_dictionary(lake, monkeypatch):
