@@ -111,6 +111,8 @@ class Profile(Model):
     projects: dict[Name, ProviderChoice] = {}
     """Outside model projects, by the name that a transform's `project` gives."""
     policies: tuple[PolicyChoice, ...] = ()
+    suites: dict[Name, ProviderChoice] = {}
+    """Outside suites of expectations, for checks to name."""
     leave_out: Labels = ()
     """Tags. Stages that have one do not exist in this profile, and nor do those that read them."""
     samples: Annotated[int, Field(ge=0, le=MAX_SAMPLE_ROWS)] = 0
