@@ -71,7 +71,15 @@ def load_settings(root: Path, requested: str | None) -> Settings:
             key: _bind("connection", key, choice, document, (*place, "connections", key))
             for key, choice in profile.connections.items()
         },
+        projects={
+            key: _bind("project", key, choice, document, (*place, "projects", key))
+            for key, choice in profile.projects.items()
+        },
         policies=_bind_policies(profile, document, (*place, "policies")),
+        suites={
+            key: _bind("suite", key, choice, document, (*place, "suites", key))
+            for key, choice in profile.suites.items()
+        },
         samples=profile.samples,
     )
     stage_code = installed_stages() | file.stages

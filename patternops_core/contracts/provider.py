@@ -14,7 +14,7 @@ from patternops_core.definition.pipeline import Acquire, Publish, Stage
 if TYPE_CHECKING:
     from sqlglot import exp
 
-Kind = Literal["engine", "store", "connection", "policy", "scrubber", "orchestrator"]
+Kind = Literal["engine", "store", "connection", "policy", "project", "scrubber", "suite", "orchestrator"]
 Ability = Literal["files", "query"]
 """`files`: `partition`, `ready` and `incremental: files`. `query`: that, and `incremental.parameter`."""
 ColumnTypes = Mapping[str, str | None]
@@ -69,6 +69,8 @@ class Provider:
     """
     review_stage: Callable[[Stage], Iterable[tuple[Place, str]]] = lambda stage: ()
     """Says what else of a stage an engine cannot do: the key at fault, and why."""
+    engines: tuple[str, ...] = ()
+    """The engines beside which a project can run. With any other, a stage that uses it is refused."""
     requires: tuple[str, ...] = ()
     """Top-level modules that must be installed."""
     install: str = ""

@@ -144,7 +144,6 @@ class Freshness(Model):
 
 class Check(Model):
     shorthand = "expect"
-    unsupported = ("suite",)
 
     expect: Text | None = None
     """A SQL predicate that every row must meet."""
@@ -153,6 +152,8 @@ class Check(Model):
     references: References | None = None
     row_count: RowCount | None = None
     freshness: Freshness | None = None
+    suite: Name | None = None
+    """An outside suite that the profile binds. Each of its expectations becomes a check."""
     on_fail: OnFail | None = None
     """Default `quarantine` for row checks, `halt` for batch checks."""
     nulls: Literal["pass", "fail"] | None = None
@@ -161,6 +162,11 @@ class Check(Model):
     @property
     def judges_batch(self) -> bool:
         return self.row_count is not None or self.freshness is not None
+
+    @property
+    def row_sql(self) -> dict[str, str]:
+        """The SQL that it evaluates on each row, by key."""
+        return {} if self.expect is None else {"expect": self.expect}
 
     @property
     def action(self) -> OnFail:
@@ -262,15 +268,19 @@ class Acquire(Model):
 
 
 class Transform(Model):
-    """Derive rows from other stages with one SELECT."""
+    """Derive rows from other stages with one SELECT, or with a model of an outside project."""
 
     shorthand = "sql"
-    unsupported = ("dataframe", "project", "select")
+    unsupported = ("dataframe",)
 
     sql: Text | None = None
     sql_file: RelativeName | None = None
     """A file beside or below the pipeline file."""
     incremental: Changes | None = None
+    project: Name | None = None
+    """A model project in the profile. The stage's `inputs` feed it."""
+    select: Text | None = None
+    """The project's model whose rows become the dataset."""
 
 
 class Publish(Model):
@@ -309,7 +319,7 @@ class Stage(Model):
     use: Name | None = None
     """The name of a registered stage."""
     inputs: Texts = ()
-    """The datasets that a `use` stage reads."""
+    """The datasets that a `use` stage, or a transform's `project`, reads."""
     with_: dict[str, Any] = Field(default={}, alias="with")
     """The options of a `use` stage."""
     after: Names = ()
@@ -330,6 +340,15 @@ class Stage(Model):
     @property
     def incremental(self) -> bool:
         return any(verb and verb.incremental for verb in (self.acquire, self.transform))
+
+    @property
+    def project(self) -> str | None:
+        return self.transform.project if self.transform else None
+
+    @property
+    def runs_outside_code(self) -> bool:
+        """If so, nothing is known of how its columns come from its inputs."""
+        return bool(self.use or self.project)
 
     @property
     def in_place(self) -> bool:
@@ -368,7 +387,11 @@ class Stage(Model):
             ("acquire", "where"): self.acquire.where if self.acquire else None,
             ("write", "delete_when"): self.write.delete_when,
             ("publish", "write", "delete_when"): self.publish.write.delete_when if self.publish else None,
-            **{("checks", name, "expect"): check.expect for name, check in self.checks.items()},
+            **{
+                ("checks", name, key): text
+                for name, check in self.checks.items()
+                for key, text in check.row_sql.items()
+            },
         }
         return {place: text for place, text in found.items() if text is not None}
 
