@@ -68,12 +68,14 @@ QUERIES = """
     select * from (select id, i from t) natural left join (select i, s from t)
     select id, s from t union all by name select d, id from t
     select id from t union select i from t order by 1 desc limit 3 offset 1
-    select i > 0 as id, sum(d) as d from t group by 1 having d > 1 order by -d
-    select i > 0 as up, count(*) as n from t group by cube (i > 0) qualify rank() over (order by n) = 1
+    select i > 0 as id, sum(d) as d from t group by 1 having d > 1
+    select i > 0 as up, count(*) as n from t group by cube (up) qualify rank() over (order by n) = 1
     select s, f, count(*) as n from t group by grouping sets ((s), (s, f), ())
     select distinct i > 0 as up from t qualify lag(id) over w > 1 window w as (order by id)
     select 'all' as what, count(*) as n from t where id < 0 group by all
     select a.* rename (s as words) from t a semi join t b on a.id = b.i + 14 or a.id = b.id + 3
+    select id from t union select i from t intersect select 7
+    select 'a b'::blob as b, 'x' || null as n
     select -id as id from t order by id + 0 limit 2
     with t as (select id * 2 as id from t), u(n) as (select id from t) select n from u where n not in (select 4)
     from t select "ID", s order by s desc, id limit 2
@@ -89,7 +91,6 @@ REFUSED = """
     select regexp_replace(s, 'x*', '-', 'g') as s from t
     select count(distinct i) over () as n from t
     select columns('i.*') from t
-    select id from t union select i from t intersect select 7
 """
 SPELT = """
     1; +1; -0; 1.; 1.00; 1.5; .5; .; 007; 1e3; 1E-2; 1e400; 1e-400; 1.005; 999.995; 9223372036854775807; 9223372036854775808

@@ -78,10 +78,7 @@ def _recursive(renderer: Renderer, cte: exp.CTE, handle: str, scope: Scope) -> T
 
 def _combined(renderer: Renderer, node: exp.SetOperation, scope: Scope) -> Table:
     only(node, "this", "expression", "distinct", "by_name", *AROUND)
-    inner = node.this
-    if isinstance(node, exp.Intersect) and isinstance(inner, exp.Union | exp.Except):
-        raise UnsupportedError("INTERSECT after UNION or EXCEPT", "put brackets round what goes first")
-    sides = [render_query(renderer, each, scope) for each in (inner, node.expression)]
+    sides = [render_query(renderer, each, scope) for each in (node.this, node.expression)]
     if any(side.is_open for side in sides):
         return Table("", (), is_open=True)
     names = [name for name, _ in sides[0].columns]

@@ -19,7 +19,6 @@ from patternops_core.contracts.errors import (
 )
 from patternops_core.contracts.manifest import Manifest
 from patternops_core.contracts.relation import Relation, Rows
-from patternops_core.providers.postgres.connection import as_csv
 from patternops_core.providers.postgres.engine import transfer
 from patternops_core.providers.postgres.engine.layout import Layout, row_types
 from patternops_core.providers.postgres.engine.ledger import PostgresLedger
@@ -67,10 +66,7 @@ class PostgresBackend:
             raise UnsupportedError("a value with a NUL character", "remove it")
         self._session.run(f"create table if not exists {VALUES_TABLE} (name text primary key, value text)")
         self._session.run(f"delete from {VALUES_TABLE} where name = any(%s)", [list(values)])
-        self._session.copy(
-            VALUES_TABLE,
-            as_csv(pa.record_batch({"name": list(values), "value": pa.array(texts, pa.string())})),
-        )
+        transfer.copy_texts(self._session, VALUES_TABLE, zip(values, texts, strict=True))
         self._parameters |= {name: type_ for name, (_, type_) in values.items()}
 
     def define(self, function: Callable[[pa.Array], pa.Array]) -> str:
@@ -178,17 +174,10 @@ class PostgresBackend:
 
     def _record(self, manifest: Manifest) -> None:
         schema, dataset = self._layout.schema, manifest.dataset
-        self._session.run(
-            f"insert into {schema}._commits values (%s, %s, %s, %s, %s, %s)",
-            [
-                dataset,
-                manifest.version,
-                manifest.id,
-                list(manifest.keys),
-                manifest.committed_at,
-                manifest.model_dump_json(),
-            ],
-        )
+        keys, moment = transfer.array_text(manifest.keys), manifest.committed_at.isoformat()
+        # Copied, so that the server does not log the run's parameters with it.
+        row = [dataset, str(manifest.version), str(manifest.id), keys, moment, manifest.model_dump_json()]
+        transfer.copy_texts(self._session, f"{schema}._commits", [row])
         self._session.run(f"update {schema}._datasets set head = %s where name = %s", [manifest.id, dataset])
 
     def _has_landed(self, manifest: Manifest, error: StageError) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 
 import pyarrow as pa
@@ -73,6 +73,11 @@ def copy_in(session: Session, table: Table, rows: Rows) -> None:
             session.copy(table.sql, as_csv(pa.record_batch(arrays, [name for name, _ in table.columns])))
 
 
+def copy_texts(session: Session, table: str, rows: Iterable[Sequence[str | None]]) -> None:
+    columns = [pa.array(each, pa.string()) for each in zip(*rows, strict=True)]
+    session.copy(table, as_csv(pa.record_batch(columns, list(map(str, range(len(columns)))))))
+
+
 def _storable(values: pa.Array, name: str, type_: str) -> pa.Array:
     """What the server would refuse is refused here, since the server would log the line."""
     if pa.types.is_dictionary(values.type):
@@ -80,7 +85,7 @@ def _storable(values: pa.Array, name: str, type_: str) -> pa.Array:
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
     if element_of(type_):
-        values = pa.array(map(_array_text, values.to_pylist()), pa.string())
+        values = pa.array(map(array_text, values.to_pylist()), pa.string())
     elif pa.types.is_nested(values.type):
         values = pa.array(map(_json_text, values.to_pylist()), pa.string())
     elif values.type == pa.float32():
@@ -103,7 +108,7 @@ def _json_text(value: object) -> str | None:
     return None if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _array_text(items: list[str | None] | None) -> str | None:
+def array_text(items: Sequence[str | None] | None) -> str | None:
     if items is None:
         return None
     texts = (

@@ -1,5 +1,6 @@
 """Types, literals and casts. PostgreSQL's own casts from text are not used: their errors quote the value."""
 
+import re
 from contextlib import suppress
 
 from patternops_core.definition.types import family, parse_value, precision_and_scale
@@ -105,6 +106,8 @@ def _from_text(term: Term, target: str, lenient: bool) -> Term:
         with suppress(ValueError):
             value = parse_value(term.constant, _checked_as(target))
             return typed(quoted(term.constant if target == "timestamp" else value_text(value)), target)
+    if target == "binary" and re.fullmatch(r"[ -\[\]-~]*", str(term.constant or "\\")):
+        return typed(term.sql, target)  # Beyond plain ASCII, the two have different escapes.
     if target in _FROM_TEXT:
         sql = _FROM_TEXT[target].format(term.sql)
     elif is_number(target):
