@@ -6,6 +6,9 @@ import sys
 
 import pytest
 
+from patternops_core.contracts.errors import TransientError
+from patternops_core.intake import slices
+from patternops_core.providers.formats.delimited import DelimitedFile
 from tests.support.postgres_engine import ENGINE, PROFILE, server  # noqa: F401
 from tests.support.project import REPOSITORY, Project, hashed
 
@@ -193,3 +196,33 @@ def test_a_newer_format_is_refused(project, server):  # noqa: F811
     server.execute("update patternops._store set format = 2")
 
     assert "upgrade PatternOps" in project.error()
+
+
+def test_a_load_goes_on_from_checkpoints_that_hold_no_source_value(project, server, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(slices, "SLICE_FILES", 1)
+    project.pipeline("""
+        s:
+          acquire: {object: in/*.csv, incremental: files}
+          columns: {id: integer, email: {type: text, mask: hash}}
+          policy: {retry: {max: 0}}
+    """)
+    for number in (1, 2, 3):
+        project.write(f"in/{number}.csv", f"id,email\n{number},{number}@x.org\n")
+    read, opened = DelimitedFile.read, []
+
+    def failing_once(file, wanted, warn):
+        opened.append(file.name)
+        if opened.count("in/3.csv") == 1:
+            raise TransientError("the share went away")
+        return read(file, wanted, warn)
+
+    monkeypatch.setattr(DelimitedFile, "read", failing_once)
+    assert project.error() == "the share went away"
+    assert hashed("1@x.org") in lasting_text(server)
+    assert "@x.org" not in lasting_text(server)
+
+    project.complete()
+
+    assert opened == ["in/1.csv", "in/2.csv", "in/3.csv", "in/3.csv"]
+    assert project.column("select id from p.s order by id") == [1, 2, 3]
+    assert server.execute("select count(note) from patternops._parts").fetchone() == (0,)
