@@ -226,3 +226,34 @@ def test_a_load_goes_on_from_checkpoints_that_hold_no_source_value(project, serv
     assert opened == ["in/1.csv", "in/2.csv", "in/3.csv", "in/3.csv"]
     assert project.column("select id from p.s order by id") == [1, 2, 3]
     assert server.execute("select count(note) from patternops._parts").fetchone() == (0,)
+
+
+def test_a_role_needs_only_the_rights_that_the_manual_names(project, server, monkeypatch):  # noqa: F811
+    role, info = server.info.dbname, server.info
+    server.execute(f"create role {role} login password 'only-for-this-test'")
+    try:
+        server.execute(
+            f"revoke all on database {role} from public; grant connect on database {role} to {role}"
+        )
+        server.execute(f"create schema patternops authorization {role}")
+        monkeypatch.setenv(
+            "ENGINE_URL", f"postgresql://{role}:only-for-this-test@{info.host}:{info.port}/{role}"
+        )
+        people(project, ", mask: hash")
+        assert "TEMPORARY" in project.cli("doctor", status=1).stdout
+
+        server.execute(f"grant temporary on database {role} to {role}")
+
+        assert project.complete()["s"].rows_written == 2
+    finally:
+        server.execute(f"drop owned by {role} cascade; drop role {role}")
+
+
+def test_a_timeout_stops_the_query(project):
+    project.pipeline("""
+        s:
+          transform: with recursive r(n) as (select 1 union all select n from r) select count(*) as n from r
+          policy: {timeout: 2s, retry: {max: 0}}
+    """)
+
+    assert "timeout" in project.error()
