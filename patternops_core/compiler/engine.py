@@ -1,33 +1,45 @@
 """Asks the profile's engine what it cannot do of a stage with the same meaning."""
 
+from collections.abc import Iterable
+
 from patternops_core.compiler.columns import KnownColumns
 from patternops_core.compiler.scope import Report, Scope
-from patternops_core.contracts.provider import ColumnTypes
+from patternops_core.contracts.provider import ColumnTypes, Provider
+from patternops_core.definition.pipeline import Stage
 from patternops_core.registry import providers
 from patternops_core.sql.analysis import WINDOW_PARAMETERS, ParsedSql, parse_predicate
+
+_Refusals = Iterable[tuple[int, str]]
 
 
 def review_on_engine(
     scope: Scope, name: str, sql: ParsedSql | None, report_sql: Report, row: KnownColumns
 ) -> None:
-    engine = providers.resolve("engine", scope.settings.environment.engine.type)
     stage = scope.pipeline.stages[name]
-    parameters = {key: each.type for key, each in scope.pipeline.parameters.items()}
-    parameters |= dict.fromkeys(WINDOW_PARAMETERS, "timestamp")
-
-    def review(parsed: ParsedSql, tables: dict[str, ColumnTypes], report: Report) -> None:
-        if parsed.tree and not parsed.issues:
-            for offset, message in engine.review_sql(parsed.tree, tables, parameters):
-                report(offset, message)
-
-    for place, message in engine.review_stage(stage):
+    for place, message in _engine(scope).review_stage(stage):
         scope.document.report(("stages", name, *place), message)
     if sql:
-        review(sql, {dataset: _stored_types(scope, dataset) for dataset in sql.datasets}, report_sql)
+        for refusal in _refusals(scope, sql, {each: _stored_types(scope, each) for each in sql.datasets}):
+            report_sql(*refusal)
+    for within, text in stage.predicates.items():
+        for refusal in refused_in_predicate(scope, stage, text, row):
+            scope.within(("stages", name, *within))(*refusal)
+
+
+def refused_in_predicate(scope: Scope, stage: Stage, text: str, row: KnownColumns) -> _Refusals:
     # A predicate sees a masked column as it was declared.
     types = {**_types(row), **{key: each.type for key, each in stage.columns.items()}}
-    for within, text in stage.predicates.items():
-        review(parse_predicate(text), {"": types}, scope.within(("stages", name, *within)))
+    return _refusals(scope, parse_predicate(text), {"": types})
+
+
+def _refusals(scope: Scope, sql: ParsedSql, tables: dict[str, ColumnTypes]) -> _Refusals:
+    parameters = {key: each.type for key, each in scope.pipeline.parameters.items()}
+    parameters |= dict.fromkeys(WINDOW_PARAMETERS, "timestamp")
+    return _engine(scope).review_sql(sql.tree, tables, parameters) if sql.tree and not sql.issues else ()
+
+
+def _engine(scope: Scope) -> Provider:
+    return providers.resolve("engine", scope.settings.environment.engine.type)
 
 
 def _stored_types(scope: Scope, dataset: str) -> ColumnTypes:

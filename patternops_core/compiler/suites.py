@@ -6,6 +6,7 @@ from functools import partial
 from itertools import count
 
 from patternops_core.compiler.columns import KnownColumns
+from patternops_core.compiler.engine import refused_in_predicate
 from patternops_core.compiler.rules import pattern_problem, unknown_column
 from patternops_core.compiler.scope import Scope
 from patternops_core.contracts.errors import StageError
@@ -33,7 +34,7 @@ def with_expectations(scope: Scope, name: str, known: KnownColumns) -> Stage:
             if isinstance(found, Refusal):
                 report(f"`{full_name}`: {found.reason}")
                 continue
-            for problem in _problems(found, stage, known):
+            for problem in _problems(scope, found, stage, known):
                 report(f"`{full_name}`: {problem}")
             # A verdict on the batch has no rows to hold.
             on_fail = None if found.judges_batch and check.on_fail == "quarantine" else check.on_fail
@@ -72,9 +73,10 @@ def _unused(name: str, taken: dict[str, Check]) -> str:
     return next(each for each in names if each not in taken)
 
 
-def _problems(found: Expectation, stage: Stage, known: KnownColumns) -> Iterator[str]:
+def _problems(scope: Scope, found: Expectation, stage: Stage, known: KnownColumns) -> Iterator[str]:
     for text in found.row_sql.values():
         yield from (issue.message for issue in parse_predicate(text).issues)
+        yield from (message for _, message in refused_in_predicate(scope, stage, text, known))
     names = {*found.unique, *(name for text in found.row_sql.values() for name in columns_in(text))}
     yield from filter(None, (unknown_column(name, known) for name in sorted(names)))
     yield from filter(None, map(pattern_problem, found.patterns))
