@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # Tests start hundreds of processes, each of which would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-providers services stop-services lint install-check constraints screenshots
+.PHONY: demo test test-providers services stop-services lint install-check constraints screenshots support-matrix
 
 demo: $(INSTALLED)
 	$(BIN)/python scripts/demo.py
@@ -30,6 +30,9 @@ lint: $(INSTALLED)
 
 install-check: $(INSTALLED)
 	PYTHON=$(CURDIR)/$(BIN)/python bash scripts/check_install.sh
+
+support-matrix: $(INSTALLED)
+	$(BIN)/python -m scripts.support_matrix
 
 screenshots: $(INSTALLED)
 	$(BIN)/python -m scripts.screenshots

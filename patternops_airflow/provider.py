@@ -4,6 +4,7 @@ PROVIDER = Provider(
     kind="orchestrator",
     name="airflow",
     summary="Airflow's scheduler, dag-processor and API server",
+    tested_on="Airflow 3.3",
     factory="patternops_airflow.sandbox:AirflowSandbox",
     requires=("airflow",),
     install="pip install 'patternops[airflow]'",

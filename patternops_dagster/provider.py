@@ -4,6 +4,7 @@ PROVIDER = Provider(
     kind="orchestrator",
     name="dagster",
     summary="Dagster's web server and daemon",
+    tested_on="Dagster 1.13",
     factory="patternops_dagster.sandbox:DagsterSandbox",
     requires=("dagster", "dagster_webserver"),
     install="pip install 'patternops[dagster]'",

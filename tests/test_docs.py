@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 from patternops_core.definition.reader import read_pipeline
+from scripts import support_matrix
 from tests.support.project import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
@@ -58,3 +59,7 @@ def test_the_readme_shows_the_ten_line_example_as_it_is():
 
     assert first.read_text() in (REPOSITORY / "README.md").read_text()
     assert (len(first.read_text().splitlines()), read_pipeline(first).pipeline) == (10, "first")
+
+
+def test_the_support_matrix_is_what_the_providers_say():
+    assert support_matrix.PAGE.read_text() == support_matrix.page(), "run `make support-matrix`"

@@ -51,6 +51,10 @@ class Provider:
     """Whether a store with these options, references unresolved, is the same from every machine."""
     engines: tuple[str, ...] = ()
     """The engines beside which a project can run. With any other, a stage that uses it is refused."""
+    tested_on: str = ""
+    """The real systems that its tests run on."""
+    emulated: str = ""
+    """Those for which they have only an emulator."""
     requires: tuple[str, ...] = ()
     """Top-level modules that must be installed."""
     install: str = ""

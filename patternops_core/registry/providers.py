@@ -36,10 +36,13 @@ def names(kind: Kind) -> list[str]:
     return sorted(key.removeprefix(f"{kind}.") for key in keys if key.startswith(f"{kind}."))
 
 
+def described(kind: Kind, name: str) -> Provider:
+    return _registered.get(f"{kind}.{name}") or _load(kind, name)
+
+
 def resolve(kind: Kind, name: str) -> Provider:
     """A provider's description. This imports its light module, and nothing that it requires."""
-    key = f"{kind}.{name}"
-    provider = _registered.get(key) or _load(kind, name)
+    provider = described(kind, name)
     if missing := [module for module in provider.requires if find_spec(module) is None]:
         mend = f"run: {provider.install}" if provider.install else "install it"
         raise ProviderUnavailableError(

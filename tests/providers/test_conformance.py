@@ -1,5 +1,6 @@
 """The providers that come with the package pass the suite, and one that is subtly wrong does not."""
 
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -75,3 +76,34 @@ class TestDatabases(TableConformance):
     def connection(self, database):  # noqa: F811
         sqlalchemy_url = database.url.replace("postgresql://", "postgresql+psycopg://")
         return {"type": database.type, "url": sqlalchemy_url}
+
+
+@pytest.mark.iceberg
+class TestIceberg(TableConformance):
+    object = "shop.published"
+
+    @pytest.fixture
+    def connection(self, tmp_path):
+        pytest.importorskip("pyiceberg")
+        return {
+            "type": "iceberg",
+            "catalog": "sql",
+            "url": f"sqlite:///{tmp_path}/catalog.db",
+            "warehouse": str(tmp_path / "lake"),
+        }
+
+    @pytest.fixture
+    def read(self, connection):
+        def rows(name):
+            catalogs = pytest.importorskip("pyiceberg.catalog.sql")
+            with closing(sqlite3.connect(connection["url"].removeprefix("sqlite:///"))) as tables:
+                ((catalog,),) = tables.execute("select catalog_name from iceberg_tables")
+            return (
+                catalogs.SqlCatalog(catalog, uri=connection["url"])
+                .load_table(name)
+                .scan()
+                .to_arrow()
+                .to_pylist()
+            )
+
+        return rows

@@ -4,5 +4,6 @@ PROVIDER = Provider(
     kind="scrubber",
     name="builtin",
     summary="Patterns and checksums, run by the engine as SQL",
+    tested_on="DuckDB",
     factory="patternops_core.providers.builtin_scrubber.scrubber:BuiltinScrubber",
 )

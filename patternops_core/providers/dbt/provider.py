@@ -42,6 +42,7 @@ PROVIDER = Provider(
     kind="project",
     name="dbt",
     summary="dbt-core with dbt-duckdb, in a private database for each attempt",
+    tested_on="dbt-core 1.11",
     factory="patternops_core.providers.dbt.project:DbtProject",
     options=Options,
     engines=("duckdb",),

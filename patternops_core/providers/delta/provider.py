@@ -17,6 +17,7 @@ PROVIDER = Provider(
     kind="store",
     name="delta",
     summary="Delta Lake tables in a folder, or in S3",
+    tested_on="A disk, MinIO",
     factory="patternops_core.providers.delta.store:DeltaStore",
     options=Options,
     is_shared=lambda options: str(options.get("path")).startswith(S3_SCHEME),

@@ -24,6 +24,7 @@ PROVIDER = Provider(
     kind="engine",
     name="duckdb",
     summary="DuckDB, in memory, one for each attempt",
+    tested_on="DuckDB 2.0",
     factory="patternops_core.providers.duckdb.engine:DuckDBEngine",
     options=Options,
     requires=("duckdb",),

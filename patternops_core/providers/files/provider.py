@@ -82,6 +82,7 @@ PROVIDER = Provider(
     kind="connection",
     name="files",
     summary="CSV, TSV, JSON, JSON Lines, Parquet and xlsx files in a folder, or in S3",
+    tested_on="A disk, MinIO",
     factory="patternops_core.providers.files.connection:FilesConnection",
     options=Options,
     verbs=("acquire", "publish"),

@@ -18,6 +18,7 @@ PROVIDER = Provider(
     kind="suite",
     name="gx",
     summary="A Great Expectations suite, run as checks inside the engine",
+    tested_on="Compared with Great Expectations 1.25",
     factory="patternops_core.providers.gx.suite:GxSuite",
     options=Options,
 )

@@ -28,6 +28,7 @@ PROVIDER = Provider(
     kind="connection",
     name="http",
     summary="JSON from the endpoints of an HTTP API",
+    emulated="A loopback server of the tests' own",
     factory="patternops_core.providers.http.connection:HttpConnection",
     options=Options,
     verbs=("acquire",),

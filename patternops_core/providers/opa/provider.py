@@ -68,6 +68,7 @@ PROVIDER = Provider(
     kind="policy",
     name="opa",
     summary="Rego, evaluated by Open Policy Agent",
+    tested_on="OPA 1.17, binary and server",
     factory="patternops_core.providers.opa.policy:OpaPolicy",
     options=Options,
 )

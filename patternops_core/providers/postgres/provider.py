@@ -22,6 +22,7 @@ PROVIDER = Provider(
     kind="connection",
     name="postgres",
     summary="Tables and views in PostgreSQL",
+    tested_on="PostgreSQL",
     factory="patternops_core.providers.postgres.connection:connect",
     options=Options,
     verbs=("acquire", "publish"),

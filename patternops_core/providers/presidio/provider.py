@@ -18,6 +18,7 @@ PROVIDER = Provider(
     kind="scrubber",
     name="presidio",
     summary="The built-in kinds, and names and places by Presidio",
+    tested_on="Presidio, with spaCy's small English model",
     factory="patternops_core.providers.presidio.scrubber:PresidioScrubber",
     options=Options,
     requires=("presidio_analyzer",),

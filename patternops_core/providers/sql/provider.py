@@ -13,6 +13,7 @@ PROVIDER = Provider(
     kind="connection",
     name="sql",
     summary="Tables and views in SQLite, or behind any other SQLAlchemy URL",
+    tested_on="SQLite, PostgreSQL",
     factory="patternops_core.providers.sql.connection:connect",
     options=Options,
     verbs=("acquire", "publish"),

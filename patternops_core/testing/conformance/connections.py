@@ -34,7 +34,7 @@ class _ConnectionConformance:
     @pytest.fixture
     def connection(self) -> Mapping[str, Any]:
         """The connection's keys in a profile, with nothing published to it yet."""
-        raise NotImplementedError
+        pytest.fail("override the fixture `connection`")
 
     @pytest.fixture
     def read(self, bench: Bench) -> Reader:

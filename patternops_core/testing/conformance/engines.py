@@ -31,7 +31,7 @@ class EngineConformance:
     @classmethod
     def profile(cls) -> Mapping[str, Any]:
         """The profile's keys that choose the engine, with nothing stored yet."""
-        raise NotImplementedError
+        pytest.fail("override the fixture `profile`")
 
     @pytest.fixture(scope="class")
     @classmethod
