@@ -71,6 +71,10 @@ class Provider:
     """Says what else of a stage an engine cannot do: the key at fault, and why."""
     engines: tuple[str, ...] = ()
     """The engines beside which a project can run. With any other, a stage that uses it is refused."""
+    tested_on: str = ""
+    """The real systems that its tests run on."""
+    emulated: str = ""
+    """Those for which they have only an emulator."""
     requires: tuple[str, ...] = ()
     """Top-level modules that must be installed."""
     install: str = ""
