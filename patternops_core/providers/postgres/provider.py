@@ -54,6 +54,7 @@ ENGINE = Provider(
     runs_scrub=False,
     review_sql=review_sql,
     review_stage=review_stage,
+    tested_on="PostgreSQL 15",
     requires=("psycopg",),
     install="pip install 'patternops[postgres]'",
 )
