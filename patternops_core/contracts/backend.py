@@ -137,7 +137,7 @@ class Backend(Protocol):
         """Run a query once, and keep its rows where no reader can see them."""
 
     def checkpoint(self, dataset: str, name: str, staged: Relation, note: str) -> None:
-        """Keep staged rows beyond this session, still where no reader can see them."""
+        """Keep staged rows beyond the attempt, still where no reader can see them."""
 
     def read_checkpoint(self, dataset: str, name: str) -> Relation: ...
 

@@ -83,7 +83,7 @@ class Database(Session):
         return value
 
     def begin_writing(self) -> None:
-        """Each statement must see what was committed while this session waited for its lock."""
+        """Each statement must see what was committed while the lock was waited for."""
         self._isolate("READ COMMITTED")
 
     def lock(self, name: TableName) -> None:
