@@ -50,7 +50,11 @@ class Bucket:
         return [each["Key"] for page in pages for each in page.get("Contents", ())]
 
     def open_uploads(self):
-        return self.client.list_multipart_uploads(Bucket=self.name).get("Uploads", [])
+        def listed(**scope):
+            return self.client.list_multipart_uploads(Bucket=self.name, **scope).get("Uploads", [])
+
+        # Unless it is given a key, MinIO lists the uploads of every bucket.
+        return [upload for key in {each["Key"] for each in listed()} for upload in listed(Prefix=key)]
 
     def place(self, type_, prefix, **options):
         return {"type": type_, "path": f"s3://{self.name}/{prefix}", "s3": self.options | options}
