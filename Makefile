@@ -4,13 +4,18 @@ INSTALLED := .venv/.installed
 # uv is minutes faster. Where only pip knows the way to your packages: make INSTALLER=".venv/bin/pip install"
 INSTALLER ?= $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
 INSTALL := $(INSTALLER) --quiet --constraint constraints.txt --editable
-LIVE_TESTS := $(wildcard tests/orchestrators/test_*_live.py) tests/orchestrators/test_dagster.py
 # These start many processes, or wait for servers, so they run with the providers' tests.
+LIVE_TESTS := $(wildcard tests/orchestrators/*/test_*_live.py tests/toolkit/storage/test_s3_*.py) tests/toolkit/database
 LIVE_TESTS += tests/guarantees/test_damaged_store.py tests/guarantees/test_green_means_right_at_random.py
-LIVE_TESTS += tests/connections tests/orchestrators/test_dagster_durability.py tests/orchestrators/test_dagster_edits.py
-ENGINE_TESTS := $(patsubst %,tests/providers/test_%.py,spark_cluster spark_values snowflake_values)
-CONFORMANCE_TESTS := $(patsubst %,tests/providers/test_%_conformance.py,spark snowflake)
-PREFECT_TESTS := tests/providers/test_prefect.py
+LIVE_TESTS += tests/orchestrators/test_telemetry.py tests/documentation/test_prometheus.py
+CONFORMANCE_TESTS := $(patsubst %,tests/providers/%/test_conformance.py,spark snowflake)
+# Each of these has a target of its own.
+ENGINE_TESTS := $(patsubst %,tests/providers/%.py,spark/test_cluster spark/test_values snowflake/test_values)
+TRINO_TESTS := tests/providers/athena/on_trino
+FLINK_TESTS := tests/providers/flink
+DATABRICKS_TESTS := tests/providers/databricks/on_spark
+CLUSTER_TESTS := tests/orchestrators/cluster
+PREFECT_TESTS := tests/orchestrators/prefect
 # Tests start hundreds of processes, each of which would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -22,11 +27,11 @@ demo: $(INSTALLED)
 	$(BIN)/python scripts/demo.py
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadgroup $(addprefix --ignore=,tests/providers tests/cluster tests/trino tests/flink tests/databricks $(LIVE_TESTS)) $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup $(addprefix --ignore=,tests/providers $(CLUSTER_TESTS) $(PREFECT_TESTS) $(LIVE_TESTS)) $(PYTEST_ARGS)
 
 test-providers: $(INSTALLED)
 	$(INSTALL) '.[dbt,gx,iceberg,pulsar,snowflake,spark,sqs,dev-providers]'
-	$(BIN)/pytest -n 2 --dist loadgroup $(LIVE_TESTS) tests/providers $(addprefix --ignore=,$(PREFECT_TESTS) $(ENGINE_TESTS) $(CONFORMANCE_TESTS)) $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup $(LIVE_TESTS) tests/providers $(addprefix --ignore=,$(ENGINE_TESTS) $(TRINO_TESTS) $(FLINK_TESTS) $(DATABRICKS_TESTS) $(CONFORMANCE_TESTS)) $(PYTEST_ARGS)
 	$(BIN)/pytest -n 2 --dist loadgroup $(CONFORMANCE_TESTS) $(PYTEST_ARGS)
 	$(MAKE) test-prefect
 
@@ -39,28 +44,28 @@ test-engines: $(INSTALLED)
 
 test-trino: $(INSTALLED)
 	$(INSTALL) '.[athena,dev-providers]'
-	$(BIN)/python -m scripts.services with-trino $(BIN)/pytest --no-skips tests/trino $(PYTEST_ARGS)
+	$(BIN)/python -m scripts.services with-trino $(BIN)/pytest --no-skips $(TRINO_TESTS) $(PYTEST_ARGS)
 
 test-flink: $(INSTALLED)
 	$(INSTALL) '.[flink]'
-	$(BIN)/python -m scripts.services with-flink $(BIN)/pytest --no-skips tests/flink $(PYTEST_ARGS)
+	$(BIN)/python -m scripts.services with-flink $(BIN)/pytest --no-skips $(FLINK_TESTS) $(PYTEST_ARGS)
 
 test-databricks: $(INSTALLED)
 	$(INSTALL) '.[databricks,spark]'
-	$(BIN)/pytest --no-skips tests/databricks $(PYTEST_ARGS)
+	$(BIN)/pytest --no-skips $(DATABRICKS_TESTS) $(PYTEST_ARGS)
 
 test-cluster: .venv-cluster/.installed
 	@test "$$(id -u)" = 0 || { echo "These tests make a network namespace, so run them as root."; exit 1; }
 	command -v ip >/dev/null && command -v nft >/dev/null || { apt-get update -qq && \
 		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends iproute2 nftables; }
-	$(<D)/bin/pytest tests/cluster $(PYTEST_ARGS)
+	$(<D)/bin/pytest $(CLUSTER_TESTS) $(PYTEST_ARGS)
 
 # The suites take turns even under -j, since most install into one environment. A failure does not stop the rest.
 test-all-engines:
 	$(MAKE) --jobs=1 --keep-going test-engines test-trino test-flink test-databricks test-cluster
 
 test-airflow-3.1 test-airflow-3.2: test-airflow-%: .venv-airflow-%/.installed
-	$(<D)/bin/pytest --no-skips tests/orchestrators/older_airflow.py $(PYTEST_ARGS)
+	$(<D)/bin/pytest --no-skips tests/orchestrators/airflow/older_airflow.py $(PYTEST_ARGS)
 
 benchmarks: $(INSTALLED)
 	$(INSTALL) '.[dbt,gx,benchmarks]'
@@ -82,7 +87,7 @@ install-check: $(INSTALLED)
 	PYTHON=$(CURDIR)/$(BIN)/python bash scripts/check_install.sh
 
 snapshots: $(INSTALLED)
-	UPDATE_SNAPSHOTS=1 $(BIN)/pytest tests/sql/test_dialect_snapshots.py
+	UPDATE_SNAPSHOTS=1 $(BIN)/pytest tests/toolkit/transpiler/test_dialect_snapshots.py
 
 support-matrix: $(INSTALLED)
 	$(BIN)/python -m scripts.support_matrix
@@ -94,7 +99,7 @@ constraints: COMPILE = $(BIN)/uv pip compile --quiet --universal --python-versio
 constraints: EXTRAS = $(shell $(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"])')
 constraints: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --python-version 3.11 --no-emit-package patternops --no-header --no-annotate \
-		tests/cluster/requirements.txt --output-file tests/cluster/constraints.txt
+		tests/orchestrators/cluster/requirements.txt --output-file tests/orchestrators/cluster/constraints.txt
 	$(COMPILE) $(addprefix --extra=,$(filter-out prefect,$(EXTRAS))) --output-file constraints.txt
 	printf 'hypothesis\npytest\n' | $(COMPILE) - --extra=prefect --output-file constraints-prefect.txt
 
@@ -112,8 +117,8 @@ OLDER_AIRFLOW := --editable '.[airflow]' apache-airflow-providers-cncf-kubernete
 .venv-airflow-3.2/.installed: PACKAGES := $(OLDER_AIRFLOW) apache-airflow==3.2.2 'cadwyn<8' 'fastapi<0.137'
 .venv-prefect/.installed: PACKAGES := --constraint constraints-prefect.txt --editable '.[prefect]' hypothesis pytest
 .venv-prefect/.installed: constraints-prefect.txt
-.venv-cluster/.installed: PACKAGES := --constraint tests/cluster/constraints.txt --requirement tests/cluster/requirements.txt
-.venv-cluster/.installed: tests/cluster/requirements.txt tests/cluster/constraints.txt
+.venv-cluster/.installed: PACKAGES := --constraint tests/orchestrators/cluster/constraints.txt --requirement tests/orchestrators/cluster/requirements.txt
+.venv-cluster/.installed: tests/orchestrators/cluster/requirements.txt tests/orchestrators/cluster/constraints.txt
 
 .venv-%/.installed: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)

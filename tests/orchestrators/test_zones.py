@@ -1,4 +1,4 @@
-"""Where the compiler places a stage, and what the adapters make of that. `tests/cluster` has real workers."""
+"""Where the compiler places a stage, and what the adapters make of that. `tests/orchestrators/cluster` has real workers."""
 
 from collections import Counter
 

@@ -7,7 +7,7 @@ import pytest
 
 from patternops_core.services.data.dropping import drop
 from patternops_core.services.project.definitions import open_project
-from tests.messaging.test_change_events import event
+from tests.gate.publish.test_change_events import event
 from tests.support import spark
 from tests.support.kafka import Topic
 from tests.support.postgres_engine import new_database

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from patternops_core.gate.validate import profiling
-from tests.pages.test_profiles import PEOPLE, STAGE, profile_of
+from tests.gate.validate.test_profiling import PEOPLE, STAGE, profile_of
 from tests.support import spark
 from tests.support.project import Project
 from tests.support.snowflake import account  # noqa: F401
