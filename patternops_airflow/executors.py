@@ -1,4 +1,4 @@
-"""Refuses data on a disk that other tasks do not see, or in a folder that Airflow replaces."""
+"""What depends on Airflow's executors: a zone's queue, and whether tasks share a disk that lasts."""
 
 import re
 from collections.abc import Callable
@@ -6,12 +6,15 @@ from functools import lru_cache
 from json import loads
 from pathlib import Path
 from tempfile import gettempdir
+from typing import Any
 
 from airflow.configuration import conf
+from airflow.sdk import get_parsing_context
 
 from patternops_core.compiler.durability import refuse_replaced_folders, refuse_several_machines
 from patternops_core.compiler.local_data import LocalData, local_data
-from patternops_core.contracts.plan import Plan
+from patternops_core.contracts.plan import Plan, StagePlan
+from patternops_core.definition.problems import UsageError
 
 _ONE_MACHINE = ("LocalExecutor",)
 _CONTAINER_PER_TASK = re.compile("Kubernetes|Ecs|Batch|Lambda")
@@ -57,3 +60,24 @@ def _bundle_folders(storage: str | None, bundles: str | None) -> dict[Path, str]
         for each in loads(bundles or "[]")
         if not each["classpath"].endswith((".LocalDagBundle", ".PipelineBundle"))
     }
+
+
+_CELERY, _EDGE = "CeleryExecutor", "EdgeExecutor"
+_LISTED_AS = {_CELERY: _CELERY, _EDGE: f"airflow.providers.edge3.executors.{_EDGE}"}
+
+
+def routing(plan: Plan, stage: StagePlan) -> dict[str, Any]:
+    """The operator's arguments. Other executors ignore queues, and would run the stage just anywhere."""
+    # A worker has its task already, and need not be told which executors there are.
+    if stage.placement is None or get_parsing_context().task_id is not None:
+        return {}
+    zone = stage.placement.zone
+    suitable = (_CELERY, _EDGE) if zone.inbound else (_EDGE,)
+    for executor in suitable:
+        if executor in executor_classes():
+            return {"queue": zone.name, "executor": executor}
+    raise UsageError(
+        f"{plan.file.name}: `{stage.name}` is placed in the {'' if zone.inbound else 'one-way '}zone "
+        f"`{zone.name}`, which none of Airflow's executors serves. Add {_LISTED_AS[suitable[0]]} to "
+        "[core] executor, or use a profile without `zones`."
+    )

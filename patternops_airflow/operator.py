@@ -6,17 +6,49 @@ import json
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from airflow import sdk
 from airflow.sdk import BaseOperator, Connection
 from structlog.contextvars import bind_contextvars
 
-from patternops_airflow.retries import StageRetryError, retry_arguments
+from patternops_airflow.release import is_before
 from patternops_core.contracts.errors import StageError, classify_os_error
-from patternops_core.contracts.plan import Plan
-from patternops_core.contracts.results import StageResult, Status
+from patternops_core.contracts.plan import Plan, StagePolicy
+from patternops_core.contracts.results import Decision, StageResult, Status
 from patternops_core.contracts.sample import Sample
 from patternops_core.definition.parameters import given_parameters
 from patternops_core.definition.problems import UsageError
 from patternops_core.policy.recovery import decide_failure
+
+
+class StageRetryError(Exception):
+    """An attempt failed, and the policy engine decided to retry it."""
+
+    def __init__(self, message: str | None, decision: Decision) -> None:
+        super().__init__(message)
+        self.decision = decision
+
+
+if not is_before(3, 3):
+
+    class DecidedRetryPolicy(sdk.RetryPolicy):
+        def evaluate(
+            self,
+            exception: BaseException,
+            try_number: int,
+            max_tries: int,
+            context: sdk.Context | None = None,
+        ) -> sdk.RetryDecision:
+            if isinstance(exception, StageRetryError):
+                return sdk.RetryDecision.retry(exception.decision.delay, exception.decision.reason)
+            return sdk.RetryDecision.default()  # A signal, say: the core never saw it.
+
+
+def retry_arguments(policy: StagePolicy) -> dict[str, Any]:
+    if not is_before(3, 3):
+        return {"retry_policy": DecidedRetryPolicy()}
+    # A task cannot choose its delay. Doubling never waits less than a linear backoff would.
+    return {"retry_exponential_backoff": policy.backoff != "fixed", "max_retry_delay": policy.max_delay}
+
 
 try:
     from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException, AirflowSkipException

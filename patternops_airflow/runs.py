@@ -128,5 +128,5 @@ def _runs_in(extra: Mapping[str, Any] | None) -> Iterator[WindowRun | None]:
         yield None
 
 
-def _plain(moment: datetime) -> datetime:
-    return datetime.fromisoformat(moment.isoformat()).astimezone(UTC)
+def _plain(instant: datetime) -> datetime:
+    return datetime.fromisoformat(instant.isoformat()).astimezone(UTC)

@@ -27,8 +27,7 @@ class PipelineTimetable(CronTriggerTimetable):
     def next_dagrun_info(
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
     ) -> DagRunInfo | None:
-        from patternops_core.policy.catch_up import next_tick_to_run
-        from patternops_core.policy.ticks import Ticks
+        from patternops_core.policy.ticks import Ticks, next_tick_to_run
 
         tick = next_tick_to_run(
             Ticks(self._settings["cron"], self._settings["timezone"]),
@@ -42,5 +41,5 @@ class PipelineTimetable(CronTriggerTimetable):
         return DagRunInfo.exact(pendulum.instance(tick).in_timezone("UTC"))
 
 
-def _plain(moment: Any) -> datetime | None:
-    return datetime.fromisoformat(moment.isoformat()).astimezone(UTC) if moment else None
+def _plain(instant: Any) -> datetime | None:
+    return datetime.fromisoformat(instant.isoformat()).astimezone(UTC) if instant else None

@@ -11,8 +11,7 @@ from patternops_core.policy.recovery import retry_delay
 from patternops_dagster import names
 from patternops_dagster.checks import check_specs
 from patternops_dagster.execution import execute_stage
-from patternops_dagster.markdown import code_block, literal
-from patternops_dagster.metadata import column_schema
+from patternops_dagster.metadata import code_block, column_schema, literal
 from patternops_dagster.parameters import resource_key
 from patternops_dagster.partitions import dependency, stage_partitions
 from patternops_dagster.versions import Version, version_of

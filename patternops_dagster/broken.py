@@ -21,7 +21,7 @@ from patternops_core.definition.reader import read_leniently
 from patternops_core.definition.scalars import NAME_PATTERN
 from patternops_core.policy.ticks import Ticks
 from patternops_dagster import names
-from patternops_dagster.markdown import code_block
+from patternops_dagster.metadata import code_block
 from patternops_dagster.versions import Version
 
 log = logging.getLogger("patternops")

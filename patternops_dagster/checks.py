@@ -9,7 +9,7 @@ from patternops_core.contracts.context import Window
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.results import CheckResult
 from patternops_dagster import names
-from patternops_dagster.markdown import literal
+from patternops_dagster.metadata import literal
 
 
 def check_specs(stage: StagePlan, asset: dg.AssetSpec) -> list[dg.AssetCheckSpec]:

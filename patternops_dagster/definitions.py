@@ -15,9 +15,8 @@ from patternops_core.contracts.plan import StagePlan
 from patternops_core.definition.discovery import absolute
 from patternops_dagster import broken
 from patternops_dagster.after import pipeline_sensor
-from patternops_dagster.arrivals import arrival_sensor
 from patternops_dagster.assets import ordering_assets, stage_asset
-from patternops_dagster.automation import pipeline_schedule
+from patternops_dagster.automation import arrival_sensor, pipeline_schedule
 from patternops_dagster.jobs import pipeline_job, stand_in_job
 from patternops_dagster.one_run import compile_for_run, this_process
 from patternops_dagster.parameters import parameter_resources

@@ -14,7 +14,7 @@ from dagster._core.definitions.unresolved_asset_job_definition import Unresolved
 from patternops_core.contracts.plan import Plan
 from patternops_dagster import names
 from patternops_dagster.executor import stage_executor
-from patternops_dagster.markdown import literal
+from patternops_dagster.metadata import literal
 from patternops_dagster.parameters import Parameters
 
 log = logging.getLogger("patternops")

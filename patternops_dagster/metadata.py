@@ -1,5 +1,6 @@
 """A stage's result as Dagster metadata."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,7 +9,22 @@ import dagster as dg
 from patternops_core.contracts.plan import PlannedColumn, StagePlan
 from patternops_core.contracts.results import StageResult, StoredColumn
 from patternops_core.contracts.sample import Sample
-from patternops_dagster.markdown import literal
+
+# Some pages show a description as it is, so only what would be read as markup is escaped.
+_INLINE = re.compile(
+    r"[\\`~]|\[(?=.*\])|<(?=[A-Za-z/!?])|&(?=#?\w+;)|(?<! )\*|\*(?! )|(?<![^\W_])_|_(?![^\W_])", re.DOTALL
+)
+_BLOCK_START = re.compile(r"^([ \t]*[0-9]+(?=[.)](?:\s|$))|[ \t]*(?=[-+*=#>|:]))", re.MULTILINE)
+
+
+def literal(text: str) -> str:
+    """Escape text so that Markdown shows every character of it."""
+    lines = "\n".join(line.strip() for line in text.strip().splitlines())
+    return _BLOCK_START.sub(r"\1\\", _INLINE.sub(r"\\\g<0>", lines))
+
+
+def code_block(text: str) -> str:
+    return "\n".join(f"    {line}" for line in text.splitlines())
 
 
 def column_schema(stage: StagePlan, columns: Iterable[PlannedColumn | StoredColumn]) -> dg.TableSchema:

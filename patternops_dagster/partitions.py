@@ -11,7 +11,7 @@ from patternops_core.policy.windows import (
     boundaries,
     first_window_start,
     fits_within,
-    window_holding,
+    window_containing,
 )
 from patternops_dagster import names
 
@@ -47,7 +47,7 @@ def window_partitions(plan: Plan) -> dg.TimeWindowPartitionsDefinition | None:
 def window_of(plan: Plan, partitions: dg.TimeWindowPartitionsDefinition, key: str) -> Window:
     # Dagster starts a repeated tick's partition at its second time, which lies within our window too.
     start = partitions.time_window_for_partition_key(key).start
-    return window_holding(plan.windows, datetime.fromtimestamp(start.timestamp(), UTC))
+    return window_containing(plan.windows, datetime.fromtimestamp(start.timestamp(), UTC))
 
 
 def partition_of(partitions: dg.TimeWindowPartitionsDefinition, window: Window) -> str:

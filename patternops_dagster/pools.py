@@ -61,7 +61,7 @@ def _limits_steps(pool: Pool, context: dg.AssetExecutionContext) -> bool:
 
 @contextmanager
 def _in_turn(instance: dg.DagsterInstance) -> Iterator[None]:
-    """Dagster's claims rely on row locks, which SQLite lacks, and a run's steps start at the same moment."""
+    """Dagster's claims rely on row locks, which SQLite lacks, and a run's steps start at the same instant."""
     folder = Path(instance.storage_directory())
     with ExitStack() as held:
         with suppress(OSError):  # An instance with no folder to write in has a database server.

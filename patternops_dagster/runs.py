@@ -14,8 +14,7 @@ from patternops_core.policy.windows import last_complete_window, named_window, r
 from patternops_core.runtime.launches import run_id_after
 from patternops_core.runtime.request import RunRequest
 from patternops_core.runtime.workspace import Workspace
-from patternops_dagster.after import AFTER_TAG, CAUSES_TAG, FOLLOWS_BACKFILL_TAG
-from patternops_dagster.backfills import BACKFILL_TAG, asset_backfill
+from patternops_dagster.after import AFTER_TAG, BACKFILL_TAG, CAUSES_TAG, FOLLOWS_BACKFILL_TAG, asset_backfill
 from patternops_dagster.partitions import TICK_TAG, window_of
 
 _Partitions = dg.TimeWindowPartitionsDefinition | None

@@ -13,8 +13,7 @@ from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.results import StageResult
 from patternops_core.definition.pipeline import Schedule
 from patternops_core.policy.after import Update, WindowRun, follows_windows, updates_for
-from patternops_core.policy.catch_up import next_tick_to_run
-from patternops_core.policy.ticks import Ticks
+from patternops_core.policy.ticks import Ticks, next_tick_to_run
 from patternops_core.policy.windows import first_window_end
 from patternops_prefect.parameters import UPDATE_PARAMETER
 

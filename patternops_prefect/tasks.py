@@ -2,30 +2,70 @@
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from prefect import Task, get_run_logger
+import httpx
+from prefect import Task, get_client, get_run_logger
+from prefect.blocks.system import Secret
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
 from prefect.client.schemas.objects import FlowRun
+from prefect.concurrency.sync import concurrency
 from prefect.context import FlowRunContext, TaskRunContext
+from prefect.exceptions import ObjectAlreadyExists
 from prefect.logging.handlers import APILogHandler
 from prefect.states import Completed, State
 
-from patternops_core.contracts.plan import Plan, StagePlan
+from patternops_core.contracts.errors import TransientError
+from patternops_core.contracts.plan import Plan, Pool, StagePlan
 from patternops_core.contracts.results import StageResult, Status
 from patternops_core.contracts.sample import Sample
 from patternops_core.runtime import logs
-from patternops_core.runtime.launches import Launch, requests_of
+from patternops_core.runtime.launches import Launch, attempts_cut_short, requests_of
 from patternops_core.runtime.local import run_in
 from patternops_core.runtime.request import RunRequest
-from patternops_core.runtime.resuming import attempts_cut_short
 from patternops_core.runtime.stage import run_stage
 from patternops_core.runtime.workspace import Workspace, shared_workspace
 from patternops_prefect.automation import announce
-from patternops_prefect.pools import slot_in
-from patternops_prefect.secrets import block_secret
+
+_LEASE_SECONDS = 60  # The least that Prefect allows. A killed process holds its slot that long.
+
+
+@contextmanager
+def slot_in(pool: Pool | None) -> Iterator[None]:
+    if pool is None:
+        yield
+        return
+    # One that exists is left alone, so an administrator can change it for a while.
+    with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
+        client.create_global_concurrency_limit(GlobalConcurrencyLimitCreate(name=pool.name, limit=pool.slots))
+    with concurrency(pool.name, lease_duration=_LEASE_SECONDS):
+        yield
+
+
+def block_secret(reference: str) -> str:
+    """`name` is a block's value; `name:field` is a key of the JSON object that it holds."""
+    name, _, field = reference.partition(":")
+    name = name.lower().replace("_", "-")  # As Prefect names blocks.
+    try:
+        block: Any = Secret.load(name)
+    except ValueError:
+        raise LookupError(f"Prefect has no Secret block `{name}`; add it") from None
+    except httpx.HTTPError as error:
+        raise TransientError(f"Prefect did not give the block `{name}` ({type(error).__name__})") from None
+    value = block.value.get_secret_value()  # `get` would turn the password 1.10 into 1.1.
+    if field:
+        with suppress(TypeError, ValueError):
+            value = json.loads(value)
+        value = value.get(field) if isinstance(value, dict) else None
+        if value is None:
+            raise LookupError(
+                f"the Secret block `{name}` has no `{field}`; make it a JSON object with that key"
+            )
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 class StageFailedError(Exception):

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from patternops_core.compiler.project import compile_file
-from patternops_core.contracts import identity
+from patternops_core.contracts import audit
 from patternops_core.policy.windows import named_window
 from patternops_core.runtime.local import run_locally
 from patternops_core.runtime.request import RunRequest
@@ -74,10 +74,8 @@ def _anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
 if __name__ == "__main__":
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(identity.socket, "gethostname", return_value="fixture"),
-        mock.patch.object(
-            identity, "pwd", mock.Mock(getpwuid=lambda uid: SimpleNamespace(pw_name="fixture"))
-        ),
+        mock.patch.object(audit.socket, "gethostname", return_value="fixture"),
+        mock.patch.object(audit, "pwd", mock.Mock(getpwuid=lambda uid: SimpleNamespace(pw_name="fixture"))),
     ):
         store_project(Path(folder))
         with tarfile.open(sys.argv[1], "w:gz") as archive:

@@ -3,7 +3,6 @@
 What the author of one needs is exported here.
 """
 
-from patternops_core.contracts.agent_context import AgentContext
-from patternops_core.contracts.agents import AgentMessage, Event, Finding, Records, read_message
+from patternops_core.contracts.agents import AgentContext, AgentMessage, Event, Finding, Records, read_message
 
 __all__ = ["AgentContext", "AgentMessage", "Event", "Finding", "Records", "read_message"]

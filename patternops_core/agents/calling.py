@@ -10,10 +10,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from patternops_core.contracts.agent_context import AgentContext
-from patternops_core.contracts.agents import PLATFORM, AgentMessage, Event, Finding, message_id
+from patternops_core.contracts.agents import PLATFORM, AgentContext, AgentMessage, Event, Finding, message_id
 from patternops_core.contracts.errors import StageError, TerminalError, TransientError
-from patternops_core.definition.agents import Agent
+from patternops_core.definition.profile import Agent
 from patternops_core.definition.scalars import parse_duration
 from patternops_core.echo import profiles
 from patternops_core.registry.stages import StageFunction, load_stage, read_options

@@ -8,8 +8,14 @@ from typing import Any
 from sqlglot import exp
 
 from patternops_core.agents.clearance import Receiver, ask_policies, audit, subscribed_stage, visible_columns
-from patternops_core.contracts.agent_network import Position, Steps
-from patternops_core.contracts.agents import MAX_MESSAGE_BYTES, AgentMessage, Records, message_id
+from patternops_core.contracts.agents import (
+    MAX_MESSAGE_BYTES,
+    AgentMessage,
+    Position,
+    Records,
+    Steps,
+    message_id,
+)
 from patternops_core.contracts.backend import Snapshot
 from patternops_core.contracts.json_values import json_value
 from patternops_core.contracts.manifest import Manifest

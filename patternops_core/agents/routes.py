@@ -14,10 +14,21 @@ from functools import partial
 from patternops_core.agents.calling import Caller
 from patternops_core.agents.clearance import Receiver, as_cleared
 from patternops_core.agents.records import RecordFeed
-from patternops_core.contracts.agent_network import AgentNetwork, Feed, Position, Steps
-from patternops_core.contracts.agents import MAX_HOPS, PLATFORM, RELAY, AgentMessage, Event, Finding, Records
+from patternops_core.contracts.agents import (
+    MAX_HOPS,
+    PLATFORM,
+    RELAY,
+    AgentMessage,
+    AgentNetwork,
+    Event,
+    Feed,
+    Finding,
+    Position,
+    Records,
+    Steps,
+)
 from patternops_core.contracts.plan import Binding, Environment
-from patternops_core.definition.agents import Agent
+from patternops_core.definition.profile import Agent
 from patternops_core.echo.feeds import EventFeed, FindingFeed
 from patternops_core.runtime.workspace import Workspace
 

@@ -34,7 +34,7 @@ app = typer.Typer(
     # A rich traceback would print local variables, and so row values.
     pretty_exceptions_enable=False,
 )
-held = typer.Typer(help="List, export and replay rejected rows.", no_args_is_help=True)
+quarantine_app = typer.Typer(help="List, export and replay rejected rows.", no_args_is_help=True)
 log = typer.Typer(help="Read and check the audit log.", no_args_is_help=True)
 
 app.command()(project.init)
@@ -59,10 +59,10 @@ app.command()(privacy.erase)
 app.command()(privacy.remask)
 app.command()(project.up)
 app.command()(mcp.mcp)
-held.command("list")(quarantine.list_quarantine)
-held.command()(quarantine.export)
-held.command()(quarantine.replay)
-app.add_typer(held, name="quarantine")
+quarantine_app.command("list")(quarantine.list_quarantine)
+quarantine_app.command()(quarantine.export)
+quarantine_app.command()(quarantine.replay)
+app.add_typer(quarantine_app, name="quarantine")
 log.command()(audit.show)
 log.command()(audit.verify)
 log.command()(audit.definition)

@@ -10,7 +10,7 @@ from patternops_core.cli import terminal
 from patternops_core.cli.terminal import JsonOption, PathArgument, ProfileOption, out
 
 if TYPE_CHECKING:
-    from patternops_core.services.data.quarantine import Held
+    from patternops_core.services.data.quarantine import Quarantined
 
 StageOption = Annotated[str, typer.Option(metavar="NAME", help="The stage that holds the rows.")]
 
@@ -29,14 +29,18 @@ def list_quarantine(
 
     with terminal.expected_failures(as_json):
         plans = definitions.valid_plans(path, profile, stage)
-        found = [held for plan in plans for held in quarantine.held_rows(plan, stage, run_id, limit)]
+        found = [
+            quarantined
+            for plan in plans
+            for quarantined in quarantine.quarantined_rows(plan, stage, run_id, limit)
+        ]
     if as_json:
-        terminal.print_json({"quarantines": [held.model_dump(mode="json") for held in found]})
-    elif not any(held.rows for held in found):
+        terminal.print_json({"quarantines": [quarantined.model_dump(mode="json") for quarantined in found]})
+    elif not any(quarantined.rows for quarantined in found):
         out.print("No rows are in quarantine.")
     else:
-        for held in (held for held in found if held.rows):
-            _show_held(held)
+        for quarantined in (quarantined for quarantined in found if quarantined.rows):
+            _show(quarantined)
 
 
 def export(
@@ -86,27 +90,30 @@ def replay(
         out.print(f"{done.unknown:,} rows of the file were passed over: they are not there to be replayed.")
 
 
-def _show_held(held: "Held") -> None:
-    runs = len({batch.run_id for batch in held.batches})
+def _show(found: "Quarantined") -> None:
+    runs = len({batch.run_id for batch in found.batches})
     out.print(
-        Text.assemble((held.dataset, "bold"), f" holds {held.rows:,} rows from {runs} run{'s' * (runs > 1)}")
+        Text.assemble(
+            (found.dataset, "bold"),
+            f" holds {found.rows:,} rows from {runs} run{'s' * (runs > 1)}",
+        )
     )
-    if held.batches[-1].breach:
+    if found.batches[-1].breach:
         out.print(
             Text(
-                f"{held.batches[-1].rows:,} are from a rejected batch, and last until the next commit.",
+                f"{found.batches[-1].rows:,} are from a rejected batch, and last until the next commit.",
                 "yellow",
             )
         )
     out.print()
     terminal.print_table(
-        ["Reason", "Rows"], ((reason, f"{rows:,}") for reason, rows in held.reasons.items()), right=[1]
+        ["Reason", "Rows"], ((reason, f"{rows:,}") for reason, rows in found.reasons.items()), right=[1]
     )
-    if held.sample:
-        out.print(Text(f"\nFrom the run {held.batches[-1].run_id}:\n", "dim"))
+    if found.sample:
+        out.print(Text(f"\nFrom the run {found.batches[-1].run_id}:\n", "dim"))
         rows = (
             [", ".join(value) if isinstance(value, list) else value for value in row.values()]
-            for row in held.sample
+            for row in found.sample
         )
-        terminal.print_table(list(held.sample[0]), rows)
+        terminal.print_table(list(found.sample[0]), rows)
     out.print()

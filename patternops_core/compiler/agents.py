@@ -3,10 +3,9 @@
 import re
 
 from patternops_core.contracts.agents import PLATFORM, RELAY
-from patternops_core.definition.agents import Agent
 from patternops_core.definition.document import Document, Place
 from patternops_core.definition.problems import advice, listed
-from patternops_core.definition.profile import Profile
+from patternops_core.definition.profile import Agent, Profile
 from patternops_core.definition.scalars import parse_duration
 
 BUILT_IN = {

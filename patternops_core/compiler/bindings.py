@@ -7,8 +7,8 @@ from pydantic import ValidationError
 from patternops_core.contracts.plan import Binding
 from patternops_core.contracts.provider import Kind
 from patternops_core.definition.document import Document, Place
-from patternops_core.definition.messages import report_invalid
 from patternops_core.definition.profile import REFERENCE, Connection, ProviderChoice, check_references
+from patternops_core.definition.reader import report_invalid
 from patternops_core.registry import providers
 
 EMBEDDED_STORE = Binding(name="store", type="delta", options={}, reason="the embedded default")

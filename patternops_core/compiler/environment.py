@@ -7,8 +7,7 @@ from typing import Any
 
 from patternops_core.compiler.agents import resolve_agents
 from patternops_core.compiler.bindings import bind, review_references
-from patternops_core.compiler.engines import bind_engine_and_store
-from patternops_core.compiler.scaling import review_scaling
+from patternops_core.compiler.engines import bind_engine_and_store, review_scaling
 from patternops_core.compiler.zones import review_zones
 from patternops_core.contracts.plan import Binding, Environment, StageMetadata, Zone
 from patternops_core.definition.discovery import absolute

@@ -7,7 +7,7 @@ from patternops_core.compiler.scope import Scope
 from patternops_core.contracts.plan import StageMetadata
 from patternops_core.definition.pipeline import Stage
 from patternops_core.definition.reader import Reading
-from patternops_core.registry.needs import unmet_by_inputs
+from patternops_core.registry.stages import unmet_by_inputs
 
 
 def metadata_of(settings: Settings, stage: Stage) -> StageMetadata | None:

@@ -10,9 +10,7 @@ from patternops_core.compiler import (
     messages,
     model_projects,
     registered,
-    renames,
     rules,
-    suites,
     windows,
     writing,
 )
@@ -79,7 +77,7 @@ class StageCompiler:
         tree = self.sql.tree if self.sql else None
         messages.review_posting(scope, self.name, self.inputs, named)
         project = model_projects.bound_project(scope, self.name)
-        stage = suites.with_expectations(scope, self.name, named)
+        stage = rules.with_expectations(scope, self.name, named)
         connection = code = None
         if not scope.leaves_out(self.name):  # One that is left out needs nothing of the profile.
             connection, code = self._connection(stage.acquire or stage.publish), self._code()
@@ -130,8 +128,8 @@ class StageCompiler:
             uses_window=uses_window,
             per_window=windows.is_per_window(scope, self.name, uses_window, batches),
             to_topic=to_topic,
-            former_names=renames.former_names(scope, self.name),
-            renamed_columns=renames.renamed_columns(scope, self.name, named.stored, sources),
+            former_names=columns.former_names(scope, self.name),
+            renamed_columns=columns.renamed_columns(scope, self.name, named.stored, sources),
             declared_texts=tuple(each.name for each in named.checked if each.type == "text"),
             row_by_row=bool(tree and changes and is_row_by_row(tree, changes)),
             grows=stage.write_mode != "replace" or writing.growing_input(tree, sources) is not None,

@@ -195,7 +195,10 @@ def _in_place_problems(stage: Stage) -> _Problems:
         **{("checks", name, "on_fail"): each.on_fail == "quarantine" for name, each in stage.checks.items()},
     }
     for place in (place for place, value in asked.items() if value):
-        yield place, "with `copy: false` no row is stored, masked or held back; remove this, or copy the rows"
+        yield (
+            place,
+            "with `copy: false` no row is stored, masked or quarantined; remove this, or copy the rows",
+        )
 
 
 def _acquire_problems(stage: Stage, acquire: Acquire, zone: str) -> _Problems:

@@ -1,4 +1,4 @@
-"""The one message that agents are given and send, in a process or on a broker.
+"""The one message that agents are given and send, and the feeds and brokers that carry it.
 
 It is a public format, described in docs/agents.md. Keys may be added to it; any other change needs a new
 `format`.
@@ -6,15 +6,35 @@ It is a public format, described in docs/agents.md. Keys may be added to it; any
 
 import hashlib
 import json
+import logging
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import AwareDatetime, Field, JsonValue, ValidationError
 
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import ErrorKind, TerminalError
+from patternops_core.contracts.profiles import ProfiledBatch
 from patternops_core.contracts.results import Action, Counts, StageResult, Status
-from patternops_core.definition.agents import EventKind
+from patternops_core.definition.profile import EventKind
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentContext:
+    name: str
+    """The agent's, in the profile."""
+    profiles: Callable[[str, str, int], list[ProfiledBatch]] = field(default=lambda *_: [], repr=False)
+    """Given a dataset, a run id and a number: that run's batch, last, and so many accepted ones before it.
+
+    It is empty if the run kept no profile of that dataset.
+    """
+
+    @property
+    def log(self) -> logging.Logger:
+        return logging.getLogger(f"patternops.agent.{self.name}")
+
 
 MESSAGE_FORMAT = 1
 MAX_MESSAGE_BYTES = 900_000  # Under a broker's usual limit of 1 MB.
@@ -142,3 +162,34 @@ def read_message(text: str | bytes) -> AgentMessage:
         )
     place = f" at `{first['loc'][0]}`" if first["loc"] else ""
     raise TerminalError(f"this is not an agent message ({first['type'].replace('_', ' ')}{place})")
+
+
+Position = dict[str, Any]
+"""How far a feed has been read, as JSON. An empty one is its beginning."""
+Steps = Generator[tuple[AgentMessage | None, Position], None, None]
+"""Each message with the position after it. A step with no message only moves the position."""
+
+
+class Feed(Protocol):
+    """A durable sequence of messages. Its readers keep their own positions."""
+
+    @property
+    def name(self) -> str:
+        """What positions are kept under."""
+
+    def read(self, position: Position) -> Steps:
+        """What there is now. It does not wait for more."""
+
+    def end(self) -> Position:
+        """The position after all that there is now."""
+
+
+class AgentNetwork(Feed, Protocol):
+    """What a provider of the kind `network` makes. It is used by one thread."""
+
+    def send(self, message: AgentMessage) -> None:
+        """The broker has it when this returns. One dataset's messages keep their order."""
+
+    def close(self) -> None: ...
+
+    def check(self) -> str: ...

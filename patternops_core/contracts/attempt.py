@@ -9,11 +9,11 @@ from typing import Any, Protocol
 
 from sqlglot import exp
 
+from patternops_core.contracts.audit import Identity, own_identity
 from patternops_core.contracts.backend import Backend, Snapshot, TypedValues
 from patternops_core.contracts.connection import Part
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.governance import Governance
-from patternops_core.contracts.identity import Identity, own_identity
 from patternops_core.contracts.manifest import SourceId
 from patternops_core.contracts.plan import Binding, StagePlan
 from patternops_core.contracts.relation import Relation

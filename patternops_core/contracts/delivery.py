@@ -31,7 +31,7 @@ class Delivery:
     types: Mapping[str, str]
     """Each column's neutral type."""
     rows: Rows
-    unsettled: frozenset[str] = frozenset()
+    untyped: frozenset[str] = frozenset()
     """Columns that have shown no value, and so no type, yet. They are all NULL, and are not created."""
     renamed: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Columns' earlier names. A table that has one of those, and not the new name, has it renamed."""
@@ -68,7 +68,7 @@ class TableDestination(Protocol):
     ) -> Receipt | None:
         """The latest with this key, or the latest of all. None if the table is missing.
 
-        It waits for a delivery that is in flight, so that its answer settles an unknown outcome.
+        It waits for a delivery that is in flight, so that its answer resolves an unknown outcome.
         """
 
     def state(

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from patternops_core.contracts.audit import Identity
 from patternops_core.contracts.data import Data
-from patternops_core.contracts.identity import Identity
 from patternops_core.contracts.plan import Verb
 from patternops_core.contracts.results import Counts
 from patternops_core.definition.pipeline import OnFail, WriteMode

@@ -13,9 +13,9 @@ _FOUR_CENTURIES = timedelta(days=146_097) // _MICROSECOND
 def iso_text(microseconds: int) -> str:
     """Format a time since 1970, in any year and with no zone. The calendar repeats after four centuries."""
     cycles, rest = divmod(microseconds, _FOUR_CENTURIES)
-    moment = (_EPOCH + rest * _MICROSECOND).replace(tzinfo=None)
-    year = moment.year + 400 * cycles
-    return f"{'-' * (year < 0)}{abs(year):04}{moment.isoformat()[4:]}"
+    instant = (_EPOCH + rest * _MICROSECOND).replace(tzinfo=None)
+    year = instant.year + 400 * cycles
+    return f"{'-' * (year < 0)}{abs(year):04}{instant.isoformat()[4:]}"
 
 
 def json_value(value: Any) -> Any:

@@ -4,18 +4,17 @@ import secrets
 from datetime import datetime
 from typing import Any
 
-from patternops_core.contracts.audit import Act, AuditEvent
+from patternops_core.contracts.audit import Act, AuditEvent, Identity
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
-from patternops_core.contracts.identity import Identity
 from patternops_core.contracts.relation import RUN_ID, SOURCE
 from patternops_core.contracts.results import CheckResult, Counts, ProjectBuild, StoredColumn
 from patternops_core.definition.pipeline import WriteMode
 
 MANIFEST_FORMAT = 2
 """Format 1 lacks some keys, and each of those has a default that says "not known"."""
-KEYED_MEMORIES = ("deletions", "windows", "confirmed")
-"""The memories that hold the dataset's own keys, and so follow its erasures, masks and renames."""
+KEYED_STATE = ("deletions", "windows", "confirmed")
+"""Deduplication state that holds the dataset's own keys, and so follows its erasures, masks and renames."""
 QUARANTINE_ROW = "_row"
 """The id of a quarantined row. It stays the same until the row is released."""
 
@@ -76,7 +75,7 @@ class Progress(Data):
     position: str | None = None
     """How far a topic has been read, or a digest of the files that were there."""
     memories: dict[str, str] = {}
-    """Attachments, by their kind: `files`, `file_cursors`, `rows`, `messages`, or one of KEYED_MEMORIES."""
+    """Deduplication state by kind: `files`, `file_cursors`, `rows`, `messages`, or one of KEYED_STATE."""
 
 
 class LastBatch(Data):

@@ -10,8 +10,8 @@ from pydantic import AfterValidator
 
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.stage_metadata import NEED
-from patternops_core.definition.agents import Agent
 from patternops_core.definition.pipeline import Backoff, OnFailure, Pipeline, Schedule, Stage
+from patternops_core.definition.profile import Agent
 from patternops_core.definition.scalars import Labels
 from patternops_core.definition.scaling import Bounds, Scaling
 

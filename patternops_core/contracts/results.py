@@ -147,13 +147,13 @@ class StageResult(Data):
     @property
     def quarantined_by_reason(self) -> dict[str, int]:
         """Quarantined rows, most first. A row can have several reasons."""
-        held = (
+        quarantined = (
             (each.name, each.failed_rows)
             for each in self.checks
             # An expectation with `mostly` holds back the rows that it tolerates.
             if each.failed_rows and (each.on_fail == "quarantine" or (each.on_fail == "halt" and each.passed))
         )
-        return dict(sorted(held, key=lambda each: -each[1])) if self.rows_quarantined else {}
+        return dict(sorted(quarantined, key=lambda each: -each[1])) if self.rows_quarantined else {}
 
     @property
     def halts_run(self) -> bool:

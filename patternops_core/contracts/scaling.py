@@ -66,5 +66,5 @@ class Sizing:
 class Gauged(Protocol):
     """A back end that can tell its use of memory."""
 
-    def bytes_held(self) -> int:
+    def bytes_in_use(self) -> int:
         """In memory and spilled. It is asked from another thread, while queries run."""

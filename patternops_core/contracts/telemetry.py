@@ -1,7 +1,9 @@
 """What a run tells the outside world, and the one thing that a sink must do with it."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Protocol
@@ -11,6 +13,22 @@ from patternops_core.contracts.data import Data
 from patternops_core.contracts.metrics import MetricsEnvelope, RunTotals, StageTotals
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.results import StageResult, Status, StoredColumn
+
+_LABELS: ContextVar[Mapping[str, str] | None] = ContextVar("labels", default=None)
+
+
+def current_labels() -> Mapping[str, str]:
+    """`pipeline`, `stage` and `run` during an attempt, and otherwise nothing."""
+    return _LABELS.get() or {}
+
+
+@contextmanager
+def labelled(**labels: str) -> Iterator[None]:
+    token = _LABELS.set(labels)
+    try:
+        yield
+    finally:
+        _LABELS.reset(token)
 
 
 class Round(Data):
@@ -108,7 +126,7 @@ class Sink(Protocol):
     def send(self, notice: Notice, subject: Subject | None) -> None:
         """Called in order, in a thread of its own, which is abandoned if it takes too long.
 
-        There is no subject if Echo settled an attempt without its pipeline at hand.
+        There is no subject if Echo resolved an attempt without its pipeline at hand.
         Only a StageError's message is shown.
         """
 

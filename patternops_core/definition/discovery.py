@@ -4,12 +4,12 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from difflib import SequenceMatcher
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from patternops_core.definition import near_misses
 from patternops_core.definition.document import decode, parse_document
 from patternops_core.definition.ignore_files import prefer_not_ignored
 from patternops_core.definition.limits import MAX_FILE_BYTES
@@ -17,11 +17,98 @@ from patternops_core.definition.problems import DefinitionError, SourceText
 from patternops_core.definition.profile import PROFILE_FILE
 from patternops_core.definition.scalars import NAME_PATTERN
 
+# Tells a pipeline whose `pipeline` key is mistyped or missing from another tool's file.
+#
+# Many tools have `stages` or `pipelines`. Only ours has a mapping of stages that each hold a verb.
+
+OTHER_KEYS = frozenset(
+    {"version", "was", "description", "owner", "tags", "schedule", "parameters", "policy", "stages"}
+)
+"""The top-level keys of a pipeline besides its name."""
+_VERB_VALUES: dict[str, tuple[type, ...]] = {
+    "acquire": (dict, str),
+    "transform": (dict, str),
+    "publish": (dict,),
+    "use": (str,),
+}
+_NAME_KEYS = ("name", "id", "dag", "dag_id", "job", "pipeline_name", "pipeline_id")
+
+_COLON = r"""["']?[ \t]*:"""
+_VERB = rf"""["']?(?:{"|".join(_VERB_VALUES)}){_COLON}"""
+_STAGES = re.compile(rf"[sS]tages?{_COLON}|STAGES{_COLON}")
+_SIGN = re.compile(rf"{_VERB}|\b[pP]\w{{5,8}}{_COLON}")
+_FIRST_ENTRY = re.compile(
+    rf"""(?:(?:[ \t]*#.*|---|version:.*|[ \t{{]*)\n)*[ \t{{]*["']?(\w+){_COLON}[ \t]*["']?({NAME_PATTERN})"""
+)
+# The verb lies within a stage, in braces or further in, since other tools may call a stage `transform`.
+_STAGE_WITH_VERB = re.compile(
+    rf"^stages:[ \t]*(?:#.*)?\n(?:[ \t]*(?:#.*)?\n)*([ \t]+)(?=\w)"
+    rf"(?:.*\n(?:(?:[ \t#].*)?\n)*?\1)??(?:[ \t]+|\w+:[ \t]*\{{(?:.*,)?[ \t]*){_VERB}",
+    re.MULTILINE,
+)
+
+
+def is_worth_parsing(text: str) -> bool:
+    """Rule out most files without parsing them."""
+    return bool(_STAGES.search(text) and _SIGN.search(text))
+
+
+def mistyped_key(top: Mapping[str, Any]) -> str | None:
+    """Find the key that was meant to be `pipeline`, in a file that has none."""
+    named = [key for key, value in top.items() if isinstance(value, str)]
+    return next((key for key in named if _resembles(key, "pipeline")), None) or next(
+        (key for key in named if key.lower() in _NAME_KEYS), None
+    )
+
+
+def name_in_content(top: Any) -> str | None:
+    """Return the name that a parsed file meant to give: empty if it gives none, None if it is not ours."""
+    if not isinstance(top, dict):
+        return "" if _holds_stages(top, depth=1) else None
+    key = mistyped_key(top)
+    name = top[key] if key and re.fullmatch(NAME_PATTERN, top[key]) else ""
+    if key and _resembles(key, "pipeline") and any(_resembles(each, "stages") for each in top):
+        return name
+    unknown = [each for each in top if each not in OTHER_KEYS and not each.startswith("x-")]
+    # One key may stand for the name, and one more may be mistyped. A file with more is another tool's.
+    if _holds_stages(top, depth=0) and len(unknown) <= 2:
+        return name
+    nested = any(_resembles(each, "pipeline") and _holds_stages(top[each], depth=1) for each in top)
+    return "" if nested else None
+
+
+def name_in_text(text: str) -> str | None:
+    """Do as `name_in_content` for a file that cannot be parsed."""
+    first = _FIRST_ENTRY.match(text)
+    if first and _resembles(first[1], "pipeline") and _STAGES.search(text):
+        return first[2]
+    return "" if _STAGE_WITH_VERB.search(text) else None
+
+
+def _holds_stages(value: Any, depth: int) -> bool:
+    """Say whether this value, or one up to `depth` levels inside it, has stages like ours."""
+    stages = value.get("stages") if isinstance(value, dict) else None
+    if isinstance(stages, dict) and any(map(_has_verb, stages.values())):
+        return True
+    inside = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth > 0 and any(_holds_stages(each, depth - 1) for each in inside)
+
+
+def _has_verb(stage: Any) -> bool:
+    return isinstance(stage, dict) and any(
+        isinstance(stage.get(verb), kinds) for verb, kinds in _VERB_VALUES.items()
+    )
+
+
+def _resembles(key: str, word: str) -> bool:
+    return SequenceMatcher(None, key.strip().lower(), word).ratio() >= 0.85
+
+
 SUFFIXES = (".yaml", ".yml", ".json")
 
 KnownNames = dict[str, list[Any]]
 """By file: a version that changes whenever it is written, and its name then."""
-_SETTLING_NS = 2_000_000_000  # Within one tick of a file system's clock, two writes can get one version.
+_UNCHANGED_FOR_NS = 2_000_000_000  # Within one tick of a file system's clock, two writes can get one version.
 
 _MENTION = re.compile(r"""pipeline["']?[ \t]*:""")
 _VALUE = rf"""pipeline["']?[ \t]*:[ \t]*["']?({NAME_PATTERN})?"""
@@ -89,7 +176,7 @@ def _name(file: str, before: KnownNames, now: KnownNames) -> str | None:
         version = f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size} {status.st_ino}"
         known = before.get(file)
         if not known or known[0] != version:
-            if time.time_ns() - status.st_ctime_ns < _SETTLING_NS:
+            if time.time_ns() - status.st_ctime_ns < _UNCHANGED_FOR_NS:
                 return _read_name(Path(file))
             known = [version, _remembered_name(file, version)]
     except OSError:
@@ -111,7 +198,7 @@ def _read_name(path: Path) -> str | None:
         text = decode(file.read(MAX_FILE_BYTES), "replace")
     if usual := _USUAL_START.match(text):
         return usual[1]
-    if not (_MENTION.search(text) or near_misses.is_worth_parsing(text)):
+    if not (_MENTION.search(text) or is_worth_parsing(text)):
         return None
     try:
         root = parse_document(SourceText(path, text)).root
@@ -123,7 +210,7 @@ def _read_name(path: Path) -> str | None:
     # Harness, Logstash and others keep their settings under `pipeline`, and have no `stages` beside it.
     if "pipeline" in top and "stages" in top:
         return ""
-    return near_misses.name_in_content(root.plain())
+    return name_in_content(root.plain())
 
 
 def _name_in_broken(text: str) -> str | None:
@@ -132,4 +219,4 @@ def _name_in_broken(text: str) -> str | None:
     )
     if line and not (_NESTED_BLOCK.match(text, line.end()) and not _TOP_STAGES.search(text)):
         return line[1] or ""
-    return near_misses.name_in_text(text)
+    return name_in_text(text)

@@ -1,18 +1,118 @@
 """Reads pipeline and profile files into their models."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
-from patternops_core.definition.document import Document, parse_document, read_source
+from patternops_core.definition.discovery import mistyped_key
+from patternops_core.definition.document import Document, Place, parse_document, read_source
 from patternops_core.definition.limits import MAX_STAGES
-from patternops_core.definition.messages import report_invalid
-from patternops_core.definition.near_misses import mistyped_key
+from patternops_core.definition.model import Model
 from patternops_core.definition.pipeline import FORMAT_VERSION, Pipeline, Stage
+from patternops_core.definition.problems import advice
 from patternops_core.definition.profile import ProfileFile
-from patternops_core.definition.technology import storage_location_message, technology_in
+from patternops_core.definition.technology import (
+    storage_location_message,
+    technology_in,
+    technology_key_message,
+)
+
+# What is left of `decimal(12,2)` once YAML has split it. The first half gets the message.
+_DECIMAL_TAIL = re.compile(r"[0-9]+\s*\)")
+
+_EXPECTED = {
+    "string_type": "text; quote it if it starts with a bracket",
+    "int_parsing": "a whole number",
+    "int_parsing_size": "a smaller number",
+    "int_type": "a whole number",
+    "float_parsing": "a number",
+    "bool_parsing": "`true` or `false`",
+    "bool_type": "`true` or `false`",
+    "tuple_type": "a list, like [a, b]",
+    "dict_type": "a mapping of names to their definitions",
+    "too_short": "at least one entry",
+}
+_KNOWN_ELSEWHERE_AS = {
+    **dict.fromkeys(("depends_on", "needs", "deps", "upstream"), "after"),
+    **dict.fromkeys(("sql", "select", "query"), "transform"),
+    **dict.fromkeys(("nullable", "not_null"), "required"),
+    **dict.fromkeys(("path", "file", "table"), "object"),
+    **dict.fromkeys(("tasks", "steps"), "stages"),
+    "retries": "policy.retry.max",
+    "enum": "values",
+}
+
+
+def report_invalid(
+    document: Document, model: type[Model], details: list[ErrorDetails], base: Place = ()
+) -> None:
+    split_decimal = any("splits `decimal" in detail["msg"] for detail in details)
+    for detail in details:
+        steps = detail["loc"]
+        if split_decimal and any(_DECIMAL_TAIL.fullmatch(str(step)) for step in steps):
+            continue
+        place = tuple(step for step in steps if step != "[key]")
+        at_key = steps[-1:] == ("[key]",) or detail["type"] == "extra_forbidden"
+        message = _message(detail, model, place, in_pipeline=not document.source.may_hold_secrets)
+        document.report((*base, *place), message, at_key=at_key)
+
+
+def _message(detail: ErrorDetails, model: type[Model], place: Place, in_pipeline: bool) -> str:
+    key = next((step for step in reversed(place) if isinstance(step, str)), "the file")
+    kind, given, context = detail["type"], detail["input"], detail.get("ctx", {})
+    owner = _model_at(model, place[:-1])
+    if kind == "extra_forbidden":
+        return _unknown_key(key, given, owner, in_pipeline)
+    if kind == "missing":
+        return f"`{key}` is missing here; add it"
+    if given in ("", None) and detail["loc"][-1:] != ("[key]",):
+        return f"`{key}` has no value; give it one, or remove it"
+    if kind == "value_error" and key in ("from", "to") and re.search(r"^\w[\w/-]*\.\w+$", given):
+        return f"`{key}` names a connection in the profile; put the file's name under `object`"
+    if kind == "value_error":
+        return str(context["error"])
+    if kind == "literal_error":
+        choices = re.findall("'(.*?)'", context["expected"])
+        return f"`{key}` cannot be `{given}`; {advice(str(given), choices)}"
+    if kind == "less_than_equal":
+        return f"`{key}` is at most {context['le']}; lower it"
+    if kind == "greater_than_equal":
+        return f"`{key}` is at least {context['ge']}; raise it"
+    if kind == "model_type":
+        keys = ", ".join(_model_at(model, place).keys())
+        return f"`{key}` must be a mapping, with keys such as: {keys}"
+    return f"`{key}` must be {_EXPECTED[kind]}" if kind in _EXPECTED else f"`{key}`: {detail['msg']}"
+
+
+def _unknown_key(key: str, value: Any, owner: type[Model], in_pipeline: bool) -> str:
+    if in_pipeline and (message := technology_key_message(key)):
+        return message
+    if (ours := _KNOWN_ELSEWHERE_AS.get(key)) and ours.partition(".")[0] in owner.keys():  # noqa: SIM118
+        return f"unknown key `{key}`; did you mean `{ours}`?"
+    if value == "" and not key.isidentifier():
+        return "this is read as a key; inside braces, quote text with a comma and put a space after a colon"
+    return f"unknown key `{key}`; {advice(key, owner.keys())}"
+
+
+def _model_at(model: type[Model], place: Place) -> type[Model]:
+    """The innermost model on the way to a place."""
+    annotation: Any = model
+    for step in place:
+        if get_origin(annotation) is tuple:
+            break
+        annotation = (
+            get_args(annotation)[1] if get_origin(annotation) is dict else model.keys().get(str(step))
+        )
+        for member in (
+            (annotation,) if get_origin(annotation) is dict else (annotation, *get_args(annotation))
+        ):
+            if isinstance(member, type) and issubclass(member, Model):
+                annotation = model = member
+    return model
 
 
 @dataclass(frozen=True)

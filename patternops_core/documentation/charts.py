@@ -1,4 +1,4 @@
-"""Recent runs as bars: how long each took, and what each held back."""
+"""Recent runs as bars: how long each took, and what each quarantined."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _COLOURS = 6
 class Bar:
     run: RunRecord
     seconds: float
-    held: dict[str, int]
+    quarantined: dict[str, int]
     """Rows by `stage: reason`, in the legend's order."""
 
     @property
@@ -42,13 +42,13 @@ class Charts:
         return max(each.seconds for each in self.bars) or 1
 
     @property
-    def most_held(self) -> int:
+    def most_quarantined(self) -> int:
         return max(each.rows_quarantined for each in self.bars)
 
     def height(self, bar: Bar, reason: str) -> float:
         """In per cent. A row may have several reasons, which then share it, so that a bar counts rows."""
-        share = bar.held[reason] / sum(bar.held.values())
-        return round(100 * share * bar.rows_quarantined / (self.most_held or 1), 1)
+        share = bar.quarantined[reason] / sum(bar.quarantined.values())
+        return round(100 * share * bar.rows_quarantined / (self.most_quarantined or 1), 1)
 
     def colour(self, reason: str) -> int:
         """The rarest reasons share one."""
@@ -58,7 +58,7 @@ class Charts:
 
 def chart(newest_first: Sequence[RunRecord]) -> Charts:
     runs = newest_first[::-1]
-    held = [
+    quarantined = [
         {
             f"{name}: {reason}": rows
             for name, each in run.stages.items()
@@ -66,9 +66,9 @@ def chart(newest_first: Sequence[RunRecord]) -> Charts:
         }
         for run in runs
     ]
-    reasons = dict(sum(map(Counter, held), Counter[str]()).most_common())
+    reasons = dict(sum(map(Counter, quarantined), Counter[str]()).most_common())
     bars = [
         Bar(run, run_seconds(run), {reason: own[reason] for reason in reasons if reason in own})
-        for run, own in zip(runs, held, strict=True)
+        for run, own in zip(runs, quarantined, strict=True)
     ]
     return Charts(bars, reasons)

@@ -60,8 +60,8 @@ def _with_code(message: str) -> Markup:
     )
 
 
-def _moment(moment: datetime, spelling: str = "%Y-%m-%d %H:%M:%S") -> str:
-    return moment.astimezone(UTC).strftime(spelling)
+def _moment(moment: datetime, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return moment.astimezone(UTC).strftime(pattern)
 
 
 def _span(window: Window, zone: str) -> str:

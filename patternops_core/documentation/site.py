@@ -18,7 +18,7 @@ from patternops_core.documentation.monitoring import write_monitoring
 from patternops_core.documentation.pipeline_view import Catalogue, stage_sections
 from patternops_core.documentation.rendering import render, run_file
 from patternops_core.documentation.run_view import view_run
-from patternops_core.runtime.outcomes import settle
+from patternops_core.runtime.outcomes import resolve_lost_attempts
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.project.project_lineage import completions, lineage_of
 from patternops_core.services.runs.run_history import RunHistory, plan_without_stages, run_history
@@ -61,7 +61,7 @@ def write_site(folder: Path, compiled: Compiled, runs: int | None = None, profil
     ran: dict[str, StageResult] = {}
     for workspace in workspaces.values():
         if workspace.has_state:
-            settle(workspace)
+            resolve_lost_attempts(workspace)
         ran |= completions(workspace)
     writer = _Writer(folder, Catalogue({plan.name: plan for plan in plans}, lineage_of(plans, ran), ran))
     listings = [

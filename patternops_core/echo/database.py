@@ -1,20 +1,54 @@
-"""The connection to the state database: a SQLite file, or PostgreSQL when machines share it."""
+"""Opens and migrates the state database: a SQLite file, or PostgreSQL when machines share it."""
 
 import hashlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, func, make_url, select
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    NullPool,
+    create_engine,
+    event,
+    func,
+    inspect,
+    make_url,
+    select,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
-from patternops_core.contracts import libpq
+from patternops_core.contracts import database_urls
 from patternops_core.contracts.database_urls import driver_url
 from patternops_core.contracts.errors import StageError, TerminalError, TransientError
-from patternops_core.echo.migrations import migrate
+from patternops_core.echo.tables import format_version, metadata
+
+Migration = Callable[[Connection], None]
+
+MIGRATIONS: Sequence[Migration] = ()
+"""Entry n takes format n + 1 to n + 2. A released entry is never changed."""
+
+
+def migrate(connection: Connection, migrations: Sequence[Migration] = MIGRATIONS) -> None:
+    """Runs inside one transaction that holds the write lock, so it happens once and whole."""
+    current = len(migrations) + 1
+    if not inspect(connection).has_table(format_version.name):
+        metadata.create_all(connection)
+        connection.execute(format_version.insert().values(version=current))
+        return
+    stored: int = connection.execute(format_version.select()).scalar_one()
+    if stored > current:
+        raise TerminalError(
+            f"the state database has format {stored}, newer than {current}; upgrade PatternOps"
+        )
+    for version in range(stored, current):
+        migrations[version - 1](connection)
+        connection.execute(format_version.update().values(version=version + 1))
+
 
 _LOCK_WAIT_SECONDS = 120
 _URL_FORMS = "write it like sqlite:///state.db or postgresql://user:password@host/database"
@@ -29,7 +63,7 @@ def state_url(text: str | None, root: Path, home: Path) -> URL:
     except (ArgumentError, ValueError):
         raise TerminalError(f"`state.url` is not a database URL; {_URL_FORMS}") from None
     if url.get_backend_name() in ("postgres", "postgresql"):
-        return libpq.verified_url(url.set(drivername="postgresql+psycopg"))
+        return database_urls.verified_url(url.set(drivername="postgresql+psycopg"))
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:") or url.query:
         raise TerminalError(f"state is kept in a SQLite file or in PostgreSQL; {_URL_FORMS}")
     return URL.create("sqlite", database=str(root / str(url.database)))
@@ -61,7 +95,7 @@ class Database:
 
     def _classified(self, error: DBAPIError) -> StageError:
         cause = next(iter(str(error.orig).splitlines()), "no reason was given")
-        if not self._file and (about_tls := libpq.tls_refusal(cause)):
+        if not self._file and (about_tls := database_urls.tls_refusal(cause)):
             return TerminalError(
                 f"the state database cannot be used: {about_tls.replace('`url`', '`state.url`')}"
             )

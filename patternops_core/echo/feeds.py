@@ -5,8 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Table, bindparam, func, select
 
-from patternops_core.contracts.agent_network import Position, Steps
-from patternops_core.contracts.agents import AgentMessage, Event, message_id
+from patternops_core.contracts.agents import AgentMessage, Event, Position, Steps, message_id
 from patternops_core.echo.database import Database
 from patternops_core.echo.tables import events, findings
 from patternops_core.echo.wiping import wipe

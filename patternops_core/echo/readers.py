@@ -7,8 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from patternops_core.contracts.agent_network import Position
-from patternops_core.contracts.agents import AgentMessage
+from patternops_core.contracts.agents import AgentMessage, Position
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import TransientError
 from patternops_core.echo import journal

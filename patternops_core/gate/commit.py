@@ -60,9 +60,9 @@ def _must_be_recomputed(attempt: Attempt, candidate: Candidate, head: Snapshot) 
         return candidate.replayed.batch not in head.state.quarantine
     if head.state.removed != attempt.head.state.removed and not attempt.full_refresh:
         return True
-    settled = {(each.name, each.type) for each in head.state.columns if each.settled}
+    known = {(each.name, each.type) for each in head.state.columns if each.settled}
     arriving = {each.name: each.type for each in candidate.staged.stored}
-    if head.state.columns != attempt.head.state.columns and any(arriving.get(n, t) != t for n, t in settled):
+    if head.state.columns != attempt.head.state.columns and any(arriving.get(n, t) != t for n, t in known):
         return True  # The other run fixed a type first.
     moved = head.state.progress != attempt.head.state.progress
     overwrites = attempt.full_refresh and not candidate.increment.irreplaceable

@@ -1,5 +1,6 @@
 """Brings a source's parts together as one batch, each column under its final name."""
 
+import difflib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,15 +26,58 @@ from patternops_core.contracts.relation import (
     Rows,
     SeeksHeader,
 )
-from patternops_core.definition.pipeline import HISTORY_COLUMNS, Acquire, Stage
+from patternops_core.definition.pipeline import (
+    CHANGE_OPERATION,
+    CHANGE_POSITION,
+    HISTORY_COLUMNS,
+    Acquire,
+    Stage,
+)
+from patternops_core.definition.problems import listed
 from patternops_core.definition.reading import Read
-from patternops_core.intake.absent_keys import locate_in_messages
 from patternops_core.intake.paths import follow_paths
 from patternops_core.sql.analysis import columns_in
 from patternops_core.sql.build import column, fill, named, select
 from patternops_core.sql.conversion import as_text
 from patternops_core.sql.local_formats import is_number, unmistakable
-from patternops_core.sql.naming import Origin, has_declared_columns, locate_columns
+from patternops_core.sql.naming import Origin, has_declared_columns, locate_columns, loose_name, snake_case
+
+_ALIKE = 0.8
+
+
+def locate_in_messages(
+    attempt: Attempt, keys: Sequence[str], where: str, known: Mapping[str, str | None]
+) -> dict[str, Origin]:
+    stage, state = attempt.stage.definition, attempt.head.state
+    origins = locate_columns(stage, keys, where, may_lack=stage.columns, known=known)
+    absent = [name for name in stage.columns if name not in origins]
+    stored = {each.name for each in state.columns} if state.total_rows else set()
+    used = {origins[name].index for name in stage.columns if name in origins}
+    strangers = [
+        loose_name(key) for at, key in enumerate(keys) if at not in used and snake_case(key, at) not in stored
+    ]
+    keeps = stage.other_columns == "keep"
+    # The broker and the change event's envelope give these, whatever a message holds.
+    any_found = any(
+        keys[at] not in (CHANGE_OPERATION, CHANGE_POSITION) and not keys[at].startswith("message.")
+        for at in used
+    )
+
+    def may_be_a_stranger(name: str) -> bool:
+        column = stage.columns[name]
+        if not strangers or (name in stored and not keeps):
+            return False
+        if keeps and column.is_protected:
+            return True  # Under another name it would be stored in the clear.
+        wanted = loose_name(column.source or (column.path or name).partition(".")[0])
+        return not (keeps or any_found) or bool(difflib.get_close_matches(wanted, strangers, 1, _ALIKE))
+
+    if doubtful := set(filter(may_be_a_stranger, absent)):
+        return locate_columns(stage, keys, where, may_lack=stage.columns.keys() - doubtful, known=known)
+    if unseen := [name for name in absent if name not in stored]:
+        attempt.warn(f"no message of {where} has had {listed(unseen)} so far, which is taken as NULL")
+    return origins
+
 
 _Layout = tuple[tuple[str, "pa.DataType | str", Origin | None], ...]
 """The dataset columns that a part has, with their types there and, for those that share a parent, how."""
@@ -209,14 +253,14 @@ def _load(
 
 
 def _known_types(attempt: Attempt) -> dict[str, str]:
-    """The declared types, and the numbers that earlier batches have settled."""
+    """The declared types, and the numbers that earlier batches have given a type."""
     stored = attempt.head.state.columns
     numbers = {each.name: each.type for each in stored if is_number(each.type)}
     return numbers | {name: each.type for name, each in attempt.stage.definition.columns.items()}
 
 
 def _common_types(relations: dict[_Layout, Relation]) -> dict[str, str]:
-    """Where parts disagree on a column's type, it goes on as text, and the gate settles it."""
+    """Where parts disagree on a column's type, it goes on as text, and the gate infers it."""
     seen: dict[str, set[str]] = defaultdict(set)
     for layout, relation in relations.items():
         for name, kind, origin in layout:

@@ -70,8 +70,10 @@ def refuse_refresh(attempt: Attempt) -> None:
     if not attempt.full_refresh:
         return
     state = attempt.backend.ledger.head(attempt.stage.dataset).state
-    held = sum(each.rows for each in state.quarantine if not each.breach)  # A rejected batch comes again.
-    if stored_rows := state.total_rows + held:
+    quarantined = sum(
+        each.rows for each in state.quarantine if not each.breach
+    )  # A rejected batch comes again.
+    if stored_rows := state.total_rows + quarantined:
         raise TerminalError(
             f"a full refresh would drop {stored_rows:,} rows for good, since the broker gives no message "
             "twice; refresh only later stages, with `--stage`, or give this stage a new name"

@@ -41,7 +41,7 @@ def with_horizon(attempt: Attempt, acquire: Acquire, part: Part) -> tuple[Part, 
 
 
 def _highest(attempt: Attempt, acquire: Acquire, part: TransactionalPart, cursor: Comparable) -> str | None:
-    value = part.narrowed(up_to_now(attempt, acquire, cursor)).highest(cursor.spelling)
+    value = part.narrowed(up_to_now(attempt, acquire, cursor)).highest(cursor.source_name)
     if value is None:
         return None
     try:

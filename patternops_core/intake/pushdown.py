@@ -30,7 +30,7 @@ _ZONELESS = ("datetime", "timestamp")
 class Comparable:
     """A column that the source compares as the stage would."""
 
-    spelling: str
+    source_name: str
     native: str
     type: str
 
@@ -52,12 +52,12 @@ def oldest_rows(attempt: Attempt, acquire: Acquire, table: TablePart) -> TablePa
     cursor = comparable_columns(attempt, table).get(acquire.incremental.cursor or "")
     if cursor is None or (floor := cursor_floor(attempt, cursor.type)) is None:
         return table
-    bounds = [Bound(cursor.spelling, "<", (floor,))]
+    bounds = [Bound(cursor.source_name, "<", (floor,))]
     if start := acquire.incremental.start:
-        bounds.append(Bound(cursor.spelling, ">=", (parse_value(start, cursor.type),)))
+        bounds.append(Bound(cursor.source_name, ">=", (parse_value(start, cursor.type),)))
     passed = table.narrowed(bounds)
-    edges = passed.every_nth(cursor.spelling, _SAMPLE_ROWS)
-    return passed.narrowed([Bound(cursor.spelling, "<=", (edges[0],))]) if edges else passed
+    edges = passed.every_nth(cursor.source_name, _SAMPLE_ROWS)
+    return passed.narrowed([Bound(cursor.source_name, "<=", (edges[0],))]) if edges else passed
 
 
 def up_to_now(attempt: Attempt, acquire: Acquire, cursor: Comparable) -> list[Bound]:
@@ -65,7 +65,7 @@ def up_to_now(attempt: Attempt, acquire: Acquire, cursor: Comparable) -> list[Bo
     if cursor.type not in TEMPORAL:
         return []
     now = _around(attempt.run.now, cursor.type, attempt.zone, timedelta())
-    bound = _in_source_terms(Bound(cursor.spelling, "<=", (now,)), cursor, acquire.read.timezone)
+    bound = _in_source_terms(Bound(cursor.source_name, "<=", (now,)), cursor, acquire.read.timezone)
     return [bound] if bound else []
 
 
@@ -149,7 +149,7 @@ def _in_source_terms(bound: Bound, column: Comparable, zone: str) -> Bound | Non
             )
         except OverflowError:
             return None
-    return Bound(column.spelling, bound.operator, values, bound.or_null)
+    return Bound(column.source_name, bound.operator, values, bound.or_null)
 
 
 def _neutral(kind: "pa.DataType | str") -> str | None:

@@ -1,8 +1,9 @@
 """Picks the parts of a source that this run takes: those of its window, that are ready, and that are new."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC
+from datetime import UTC, date, datetime, timedelta
 from pathlib import PurePosixPath
 from zoneinfo import ZoneInfo
 
@@ -14,13 +15,58 @@ from patternops_core.contracts.context import Window
 from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.definition.partitions import date_in_path
 from patternops_core.definition.pipeline import Acquire, Partition
-from patternops_core.intake.endpoints import query_of
-from patternops_core.intake.listings import listing_of, settled, unready_folders
+from patternops_core.definition.types import Value, in_utc
 from patternops_core.intake.loaded_files import changed_under_cursor, not_yet_loaded
 from patternops_core.intake.path_columns import WithPathColumns, folder_keys
-from patternops_core.intake.pushdown import narrowed
+from patternops_core.intake.pushdown import cursor_floor, known_type, narrowed
 from patternops_core.policy.windows import joined
+from patternops_core.sql.build import value_text
 from patternops_core.versions.commits import batches_of
+
+
+def unready_folders(acquire: Acquire, source: FileSource, parts: Sequence[Part]) -> set[PurePosixPath]:
+    folders = {PurePosixPath(part.name).parent for part in parts} if acquire.ready else ()
+    return {folder for folder in folders if not source.exists(str(folder / str(acquire.ready)))}
+
+
+def ready_parts(acquire: Acquire, source: FileSource, parts: Sequence[Part]) -> list[Part]:
+    """Those whose folders are ready."""
+    unready = unready_folders(acquire, source, parts)
+    return [part for part in parts if not unready or PurePosixPath(part.name).parent not in unready]
+
+
+def listing_of(source: FileSource, parts: Sequence[Part]) -> str:
+    """Changes when a file comes, goes or is written to."""
+    stamps = sorted((part.name, source.stamp(part.name)) for part in parts)
+    return hashlib.sha256(ascii(stamps).encode()).hexdigest()[:32]
+
+
+def query_of(attempt: Attempt, acquire: Acquire) -> dict[str, str]:
+    window = attempt.run.window
+    values = {**attempt.parameters, "window_start": window.start, "window_end": window.end}
+    query = acquire.query | {key: _spelt(values[name]) for key, name in acquire.query_parameters.items()}
+    incremental = acquire.incremental
+    if incremental and incremental.cursor and incremental.parameter:
+        type_ = known_type(attempt, incremental.cursor)
+        floor = cursor_floor(attempt, type_) if type_ else incremental.start
+        if floor is not None:
+            query[incremental.parameter] = _spelt(_just_before(floor))
+    return query
+
+
+def _just_before(floor: Value) -> Value:
+    """An endpoint may take "since" to mean "after". Rows that tie with the cursor must come all the same."""
+    if isinstance(floor, datetime):
+        return floor.replace(microsecond=0) - timedelta(seconds=1) if floor.year > 1 else floor
+    if isinstance(floor, date):
+        return floor - timedelta(days=1) if floor.year > 1 else floor
+    return floor - 1 if type(floor) is int and floor > 0 else floor
+
+
+def _spelt(value: Value) -> str:
+    if isinstance(value, datetime):
+        return (in_utc(value) if value.tzinfo else value).isoformat().replace("+00:00", "Z")
+    return value_text(value)
 
 
 def reading_of(attempt: Attempt, acquire: Acquire) -> Reading:
@@ -76,7 +122,7 @@ def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Se
     increment = Increment()
     if by_files:
         own = {part.name for part in parts}
-        others = settled(acquire, source, [part for part in late if part.name not in own])
+        others = ready_parts(acquire, source, [part for part in late if part.name not in own])
         parts, increment = not_yet_loaded(attempt, source, [*others, *parts])
     elif acquire.incremental and [part.name for part in parts] != [acquire.object]:
         increment = changed_under_cursor(attempt, source, parts)

@@ -63,17 +63,19 @@ def _of_table(
         return "" if value is None else value_text(value)
 
     def onward(*, or_null: bool = False) -> TablePart:
-        return table if lower is None else table.narrowed([Bound(cursor.spelling, ">=", (lower,), or_null)])
+        return (
+            table if lower is None else table.narrowed([Bound(cursor.source_name, ">=", (lower,), or_null)])
+        )
 
     def below(upper: Value) -> Slice:
         return Slice(
-            f"{text(lower)}/{text(upper)}", [onward().narrowed([Bound(cursor.spelling, "<", (upper,))])]
+            f"{text(lower)}/{text(upper)}", [onward().narrowed([Bound(cursor.source_name, "<", (upper,))])]
         )
 
     while end := ends.get(text(lower)):
         yield below(upper := parse_value(end, cursor.native))
         lower = upper
-    for upper in _edges(onward().every_nth(cursor.spelling, SLICE_ROWS), incremental.lookback):
+    for upper in _edges(onward().every_nth(cursor.source_name, SLICE_ROWS), incremental.lookback):
         if text(upper) != text(lower):
             yield below(upper)
             lower = upper

@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from patternops_core.compiler.environment import load_settings
+from patternops_core.contracts.audit import acting_for
 from patternops_core.contracts.errors import GovernanceDenialError, StageError, classify_os_error
 from patternops_core.contracts.governance import Safety
-from patternops_core.contracts.identity import acting_for
 from patternops_core.contracts.plan import Environment
 from patternops_core.definition.problems import DefinitionError, UsageError, listed, printable
 from patternops_core.mcp import changes, definitions, history
-from patternops_core.mcp.discretion import learn_secrets, problems_in, without_values
-from patternops_core.mcp.replies import Document, bounded
+from patternops_core.mcp.replies import Document, bounded, learn_secrets, problems_in, without_values
 from patternops_core.mcp.tool import Arguments, Call, Paged, Tool
-from patternops_core.policy.calls import is_within
+from patternops_core.policy.governance import is_within
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.project.catalog import Catalog
 from patternops_core.services.runs.calls import GovernedCall

@@ -10,9 +10,8 @@ from patternops_core.contracts.governance import CallTarget
 from patternops_core.contracts.plan import Plan
 from patternops_core.definition.problems import UsageError
 from patternops_core.echo.states import RunStatus
-from patternops_core.mcp.discretion import without_values
 from patternops_core.mcp.history import StageOutcome, failed_checks, failed_stages
-from patternops_core.mcp.replies import Part, Reply
+from patternops_core.mcp.replies import Part, Reply, without_values
 from patternops_core.mcp.tool import Arguments, Call, Name, RunId
 from patternops_core.policy.windows import windows_between
 from patternops_core.services.data import quarantine

@@ -6,8 +6,7 @@ from pydantic import Field
 
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.governance import CallTarget
-from patternops_core.mcp.discretion import DefinitionProblem, problems_in, within_project
-from patternops_core.mcp.replies import Page, Part
+from patternops_core.mcp.replies import DefinitionProblem, Page, Part, problems_in, within_project
 from patternops_core.mcp.tool import Call, Name, Paged
 from patternops_core.services.project.definitions import reviewed
 from patternops_core.services.project.explain import ProviderChoice, StageExplanation, explain

@@ -162,7 +162,7 @@ def get_profile(call: Call, asked: OfBatch) -> BatchFigures:
 
 class OfQuarantine(OfStages):
     run_id: RunId | None = None
-    """Count only the rows that this run held."""
+    """Count only the rows that this run quarantined."""
 
 
 class QuarantineReason(Part):
@@ -196,18 +196,20 @@ def summarise_quarantine(call: Call, asked: OfQuarantine) -> Quarantines:
     """Count the rows that each stage holds in quarantine, by reason and by run, and say how many can be
     replayed. No row is shown.
     """
-    found = quarantine.held_rows(call.catalog.plan(asked.pipeline), asked.stage, asked.run_id, sample=0)
+    found = quarantine.quarantined_rows(
+        call.catalog.plan(asked.pipeline), asked.stage, asked.run_id, sample=0
+    )
     summaries = [
         Quarantine(
-            stage=held.dataset.partition(".")[2],
-            rows=held.rows,
-            replayable_rows=sum(each.rows for each in held.batches if each.replayable),
-            reasons=[QuarantineReason(reason=reason, rows=rows) for reason, rows in held.reasons.items()],
-            batches=len(held.batches),
-            newest_batches=[QuarantinedBatch.of(each) for each in held.batches[::-1][:_BATCHES_SHOWN]],
+            stage=one.dataset.partition(".")[2],
+            rows=one.rows,
+            replayable_rows=sum(each.rows for each in one.batches if each.replayable),
+            reasons=[QuarantineReason(reason=reason, rows=rows) for reason, rows in one.reasons.items()],
+            batches=len(one.batches),
+            newest_batches=[QuarantinedBatch.of(each) for each in one.batches[::-1][:_BATCHES_SHOWN]],
         )
-        for held in found
-        if held.rows or asked.stage
+        for one in found
+        if one.rows or asked.stage
     ]
     return Quarantines(items=summaries[asked.span])
 

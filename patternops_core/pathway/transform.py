@@ -1,4 +1,4 @@
-"""Batches derived from datasets in the engine: by SQL, or by passing an input through."""
+"""Batches derived from datasets in the engine: by SQL, a `dataframe` function, or passing through."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -7,20 +7,61 @@ from typing import Any
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt, Increment, Input
-from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.backend import RunsDataFrames
+from patternops_core.contracts.context import FrameContext
+from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.relation import Batch, Inheritance, Relation
 from patternops_core.definition.pipeline import NO_CLASS
-from patternops_core.pathway.dataframe import dataframe_query
+from patternops_core.definition.problems import listed
 from patternops_core.pathway.increments import changed_rows
+from patternops_core.pathway.raised import as_stage_error
 from patternops_core.policy.governance import class_keys
 from patternops_core.sql.analysis import parse_query
 from patternops_core.sql.binding import bind_query
-from patternops_core.sql.build import cast, named, select
+from patternops_core.sql.build import cast, column, named, select
 from patternops_core.sql.field_lineage import classes_of, placed_classes, trace_classes
-from patternops_core.sql.lineage import Output, Shape, trace
+from patternops_core.sql.lineage import Output, Shape, classes_in_reach, may_read, trace
 from patternops_core.sql.measures import count_rows
 from patternops_core.sql.naming import match_columns, refuse_duplicate_names
-from patternops_core.sql.reach import classes_in_reach
+
+
+def dataframe_query(
+    attempt: Attempt,
+    function: Callable[..., Any],
+    tree: exp.Expr,
+    inputs: Mapping[str, Relation],
+    shape: Shape,
+) -> tuple[exp.Query, list[str]]:
+    """The function's rows, and their columns. The SQL, whose `shape` this is, says what those must be."""
+    backend, transform = attempt.backend, attempt.stage.definition.transform
+    assert isinstance(backend, RunsDataFrames)
+    assert transform
+    frames = {}
+    for dataset, relation in inputs.items():
+        # It cannot pass on a classified value that it is not given.
+        given = [
+            each.name
+            for each in attempt.inputs[dataset].columns
+            if not each.classes or may_read(tree, each.name)
+        ]
+        frames[dataset.removeprefix(f"{attempt.stage.pipeline}.")] = backend.as_frame(select(given, relation))
+    run, who = attempt.run, f"`{transform.dataframe}`"
+    context = FrameContext(inputs=frames, parameters=attempt.parameters, window=run.window, now=run.now)
+    try:
+        rows, found = backend.from_frame(function(context))
+    except TerminalError as error:
+        raise TerminalError(f"{who}: {error}") from None
+    except StageError:
+        raise
+    except Exception as error:
+        engines = backend.own_error(error, quoting=attempt.may_quote_values)
+        raise as_stage_error(attempt, who, error, engines) from None
+    refuse_duplicate_names(found, who)
+    wanted = [each.name for each in shape.columns] if shape.complete else found
+    places = dict(zip(map(str.lower, found), rows.columns, strict=True))
+    if places.keys() != set(map(str.lower, wanted)):
+        raise TerminalError(f"{who} gives {listed(found)}, and the SQL {listed(wanted)}; make them the same")
+    return select((named(column(places[name.lower()]), name) for name in wanted), rows), wanted
 
 
 def transform_batch(
@@ -140,11 +181,11 @@ def _inheritance(output: Output, inputs: Mapping[str, Input]) -> Inheritance:
         each for dataset, name in output.origins for each in inputs[dataset].columns if each.name == name
     ]
     masks = {origin.mask for origin in origins}
-    settled = not (output.copied and origins) or any(origin.settled for origin in origins)
+    known = not (output.copied and origins) or any(origin.settled for origin in origins)
     mask = masks.pop() if output.copied and len(masks) == 1 else None
     classes = frozenset(name for origin in origins for name in origin.classes)
     detected = frozenset(name for origin in origins for name in origin.detected)
-    return Inheritance(classes, mask, settled, _origin_names(output, inputs), output.copied, detected)
+    return Inheritance(classes, mask, known, _origin_names(output, inputs), output.copied, detected)
 
 
 def _origin_names(output: Output, inputs: Mapping[str, Input]) -> tuple[str, ...]:

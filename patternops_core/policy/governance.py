@@ -1,8 +1,9 @@
-"""Which classes a column keeps, where it may go, and what the objections of policies come to."""
+"""Which classes a column keeps, where it may go, and what follows from the objections of policies."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
+from patternops_core.contracts.governance import Safety
 from patternops_core.contracts.plan import Binding
 from patternops_core.contracts.results import Action, Decision
 from patternops_core.definition.pipeline import NO_CLASS, Column
@@ -129,3 +130,30 @@ def _shown(reasons: Sequence[str]) -> str:
     ]
     more = f"; and {len(reasons) - _MOST_REASONS:,} more" if len(reasons) > _MOST_REASONS else ""
     return "; ".join(shown) + more
+
+
+def is_within(safety: Safety, allowed: Safety) -> bool:
+    return get_args(Safety).index(safety) <= get_args(Safety).index(allowed)
+
+
+def decide_call(
+    tool: str,
+    safety: Safety,
+    allowed: Safety,
+    objections: Mapping[str, Sequence[str]] | None = None,
+    unreachable: Mapping[str, str] | None = None,
+) -> Decision:
+    """`objections` holds those of each policy that answered, and `unreachable` why each other did not."""
+    if is_within(safety, allowed):
+        by_class = Decision(action=Action.ALLOW, reason=f"the server allows {safety} tools")
+    else:
+        by_class = Decision(
+            action=Action.DENY,
+            reason=f"`{tool}` is a {safety} tool, and the server allows no more than {allowed}; "
+            f"only the person who starts it can change that, with `--allow {safety}`",
+        )
+    silent = [
+        Decision(action=Action.DENY, reason=f"the policy `{name}` cannot be asked: {why}")
+        for name, why in (unreachable or {}).items()
+    ]
+    return decide_governance([by_class, *silent], objections or {}) or by_class

@@ -122,7 +122,7 @@ def refresh_refusal(today: Today, stored: DatasetState) -> str | None:
 
 
 def terms_of(stage: Stage) -> dict[str, str]:
-    """What the stored rows and the stage's memories take for granted."""
+    """What the stored rows and the deduplication state take for granted."""
     write, acquire = stage.write, stage.acquire
     terms = {
         "incremental": (
@@ -153,9 +153,9 @@ def masked_sources(stage: Stage) -> dict[str, str]:
     """Each masked column, by every loose name under which its values may have been stored before."""
     masked = {name: each for name, each in stage.columns.items() if each.masking}
     found = {
-        loose_name(spelling): name
+        loose_name(alias): name
         for name, each in masked.items()
-        for spelling in (name, each.source or name, *each.was)
+        for alias in (name, each.source or name, *each.was)
     }
     # A declared column of the same source is the user's own choice.
     return {

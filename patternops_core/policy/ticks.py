@@ -1,4 +1,4 @@
-"""When a cron expression is due. Orchestrators differ at the edges of daylight saving, so they ask here.
+"""When a cron expression is due, and which missed ticks still run. Orchestrators differ, so they ask here.
 
 All instants are in UTC: Python compares two times of one zone by their wall clocks alone.
 """
@@ -46,22 +46,22 @@ class Ticks:
             fields[2] = "*"  # Only the weekdays are ever due.
         return " ".join(fields)
 
-    def after(self, moment: datetime) -> datetime:
-        return min(tick for tick in self._near(moment, backwards=False) if tick > moment)
+    def after(self, instant: datetime) -> datetime:
+        return min(tick for tick in self._near(instant, backwards=False) if tick > instant)
 
-    def before(self, moment: datetime) -> datetime:
-        return max(tick for tick in self._near(moment, backwards=True) if tick < moment)
+    def before(self, instant: datetime) -> datetime:
+        return max(tick for tick in self._near(instant, backwards=True) if tick < instant)
 
-    def at_or_before(self, moment: datetime) -> datetime:
-        return self.before(moment + _INSTANT)
+    def at_or_before(self, instant: datetime) -> datetime:
+        return self.before(instant + _INSTANT)
 
-    def at_or_after(self, moment: datetime) -> datetime:
-        return self.after(moment - _INSTANT)
+    def at_or_after(self, instant: datetime) -> datetime:
+        return self.after(instant - _INSTANT)
 
-    def is_at_clock_change(self, moment: datetime) -> bool:
+    def is_at_clock_change(self, instant: datetime) -> bool:
         """Whether the clock shows this time twice, or has just jumped to it."""
         zone = ZoneInfo(self.zone)
-        wall, just_before = moment.astimezone(zone), (moment - _INSTANT).astimezone(zone)
+        wall, just_before = instant.astimezone(zone), (instant - _INSTANT).astimezone(zone)
         return (
             len({each.utcoffset() for each in (wall.replace(fold=0), wall.replace(fold=1), just_before)}) > 1
         )
@@ -79,12 +79,12 @@ class Ticks:
                     each for each in near if start <= each < end and self.is_at_clock_change(each)
                 )
 
-    def _near(self, moment: datetime, *, backwards: bool) -> Iterator[datetime]:
+    def _near(self, instant: datetime, *, backwards: bool) -> Iterator[datetime]:
         """Enough ticks to hold the nearest one. Round a clock change, wall order is not real order."""
         zone, sign = ZoneInfo(self.zone), -1 if backwards else 1
-        offsets = {(moment + step * _LONGEST_SHIFT).astimezone(zone).utcoffset() for step in (-1, 1)}
+        offsets = {(instant + step * _LONGEST_SHIFT).astimezone(zone).utcoffset() for step in (-1, 1)}
         margin = (_LONGEST_SHIFT if len(offsets) > 1 else _MINUTE) * sign
-        wall = moment.astimezone(zone).replace(tzinfo=None)
+        wall = instant.astimezone(zone).replace(tzinfo=None)
         due = CronSim(self.cron, wall - margin, reverse=backwards)
         every_hour = len(due.hours) == 24
         for time in due:
@@ -101,3 +101,19 @@ def _instants(wall: datetime, zone: ZoneInfo, every_hour: bool) -> list[datetime
     while second.astimezone(zone).replace(tzinfo=None) < wall:  # The clock skipped it.
         second += _MINUTE
     return [] if every_hour else [second]
+
+
+# A scheduler is always somewhat late, and an earlier run may still be going. That is no missed tick.
+GRACE = timedelta(hours=1)
+
+
+def next_tick_to_run(
+    ticks: Ticks, catch_up: str, now: datetime, *, last_run: datetime | None, first: datetime | None
+) -> datetime:
+    """It may lie in the past. `first` is the earliest tick that the schedule allows."""
+    allowed = [*([ticks.after(last_run)] if last_run else []), *([ticks.at_or_after(first)] if first else [])]
+    if catch_up == "all" and allowed:
+        return max(allowed)
+    latest = ticks.at_or_before(now)
+    missed = catch_up == "none" and now - latest > GRACE
+    return max([ticks.after(now) if missed else latest, *allowed])

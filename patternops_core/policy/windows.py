@@ -24,29 +24,29 @@ def boundaries(schedule: Schedule) -> Ticks:
     return Ticks(cron, schedule.timezone)
 
 
-def last_complete_window(schedule: Schedule, moment: datetime) -> Window:
+def last_complete_window(schedule: Schedule, instant: datetime) -> Window:
     """The window of a run that a tick starts, or that is given none."""
     edges = boundaries(schedule)
-    end = edges.at_or_before(moment.astimezone(UTC))
+    end = edges.at_or_before(instant.astimezone(UTC))
     return _with_lookback(schedule, edges.before(end), end)
 
 
-def window_holding(schedule: Schedule, moment: datetime) -> Window:
+def window_containing(schedule: Schedule, instant: datetime) -> Window:
     edges = boundaries(schedule)
-    start = edges.at_or_before(moment.astimezone(UTC))
+    start = edges.at_or_before(instant.astimezone(UTC))
     return _with_lookback(schedule, start, edges.after(start))
 
 
 def named_window(schedule: Schedule, text: str) -> Window:
     """For a date, the window that starts that day; for a time, the one that holds it."""
     try:
-        moment = read_moment(schedule, text)
+        instant = read_moment(schedule, text)
         if re.fullmatch(DATE, text.strip()):
-            moment = boundaries(schedule).at_or_after(moment)
-            first_day = moment.astimezone(ZoneInfo(schedule.timezone)).date().isoformat()
+            instant = boundaries(schedule).at_or_after(instant)
+            first_day = instant.astimezone(ZoneInfo(schedule.timezone)).date().isoformat()
             if first_day != text.strip():
                 raise UsageError(f"no window starts on {text}; the next one starts on {first_day}")
-        return window_holding(schedule, moment)
+        return window_containing(schedule, instant)
     except (ValueError, OverflowError):
         raise UsageError(
             f"`{text}` names no window; write a date like 2026-01-31, or 2026-01-31T08:00"
@@ -63,9 +63,9 @@ def windows_between(schedule: Schedule, first: str, last: str) -> list[Window]:
 
 def windows_overlapping(schedule: Schedule, span: Window) -> list[Window]:
     """Those that share some time with the span, their lookback aside. Oldest first."""
-    windows = [window_holding(schedule, span.start)]
+    windows = [window_containing(schedule, span.start)]
     while windows[-1].end < span.end:
-        windows.append(window_holding(schedule, windows[-1].end))
+        windows.append(window_containing(schedule, windows[-1].end))
         if len(windows) > MAX_BACKFILL_WINDOWS:
             raise UsageError(f"that is over the limit of {MAX_BACKFILL_WINDOWS:,} windows; backfill in parts")
     return windows
@@ -93,10 +93,10 @@ def fits_within(inner: Schedule, outer: Schedule) -> bool:
     own, theirs = boundaries(inner), boundaries(outer)
     if own == theirs:
         return True
-    for moment in (_SAMPLED_YEAR + timedelta(days=37 * step, hours=5 * step) for step in range(10)):
+    for instant in (_SAMPLED_YEAR + timedelta(days=37 * step, hours=5 * step) for step in range(10)):
         for _ in range(3):
-            moment = theirs.after(moment)
-            if own.at_or_before(moment) != moment:
+            instant = theirs.after(instant)
+            if own.at_or_before(instant) != instant:
                 return False
     return True
 
@@ -145,9 +145,9 @@ def first_window_end(schedule: Schedule) -> datetime | None:
 
 def read_moment(schedule: Schedule, text: str) -> datetime:
     """With no zone it is in the schedule's and, like a tick, the first of two if the clock repeats it."""
-    moment = parse_value(text, "datetime" if re.fullmatch(DATETIME, text.strip()) else "timestamp")
-    assert isinstance(moment, datetime)
-    return moment.replace(tzinfo=moment.tzinfo or ZoneInfo(schedule.timezone)).astimezone(UTC)
+    instant = parse_value(text, "datetime" if re.fullmatch(DATETIME, text.strip()) else "timestamp")
+    assert isinstance(instant, datetime)
+    return instant.replace(tzinfo=instant.tzinfo or ZoneInfo(schedule.timezone)).astimezone(UTC)
 
 
 def _with_lookback(schedule: Schedule, start: datetime, end: datetime) -> Window:

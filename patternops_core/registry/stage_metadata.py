@@ -50,18 +50,18 @@ def _decorators(module: str, root: Path) -> dict[str, ast.Call]:
         source = file.read_bytes() if file else b""
         if b"@" in source and _PACKAGE.encode() in source:
             tree = ast.parse(source)
-            spellings = _spellings(tree)
+            variants = _variants(tree)
             return {
                 node.name: call
                 for node in tree.body
                 if isinstance(node, ast.FunctionDef)
                 for call in node.decorator_list
-                if isinstance(call, ast.Call) and ast.unparse(call.func) in spellings
+                if isinstance(call, ast.Call) and ast.unparse(call.func) in variants
             }
     return {}
 
 
-def _spellings(tree: ast.Module) -> set[str]:
+def _variants(tree: ast.Module) -> set[str]:
     found = set()
     for node in tree.body:
         if isinstance(node, ast.ImportFrom) and node.module == _PACKAGE:

@@ -3,10 +3,12 @@
 import hashlib
 import importlib
 import inspect
+import os
+import shutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from types import GenericAlias
 from typing import Any, get_type_hints
@@ -14,6 +16,7 @@ from typing import Any, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.plan import StageMetadata, StagePlan
 from patternops_core.definition.problems import advice
 from patternops_core.registry.providers import advertised
 
@@ -91,3 +94,31 @@ def _importable_name(module: str, root: Path) -> str:
         sys.modules[package] = module_from_spec(spec)
         sys.path.append(str(root))  # So that they can import each other by their plain names.
     return f"{package}.{module}"
+
+
+def unmet_by_machine(stage: StagePlan, root: Path, *, variables: bool = True) -> Iterator[str]:
+    """Validation leaves `variables` out, since they hold the secrets that only a worker is given."""
+    metadata, who = stage.metadata or StageMetadata(), f"`{stage.definition.use}` needs"
+    for name in metadata.needed("module"):
+        if not (is_own_module(name, root) or _is_installed(name)):
+            yield f"{who} the Python module `{name}`, which is missing; install its package"
+    for name in metadata.needed("program"):
+        if shutil.which(name) is None:
+            yield f"{who} the program `{name}`, which is not on the PATH; install it"
+    for name in metadata.needed("env") if variables else ():
+        if not os.environ.get(name):
+            yield f"{who} the environment variable {name}, which is not set; set it where the stage runs"
+
+
+def unmet_by_inputs(use: str, metadata: StageMetadata | None, columns: Collection[str]) -> Iterator[str]:
+    for name in metadata.needed("column") if metadata else ():
+        if name not in columns:
+            fix = advice(name, columns, "give it an input that has one, under `inputs`")
+            yield f"`{use}` needs a column `{name}`, which no input has; {fix}"
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except Exception:  # Its parent package is missing, or broken.
+        return False

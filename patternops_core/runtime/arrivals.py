@@ -9,7 +9,7 @@ from patternops_core.contracts.connection import Reading
 from patternops_core.contracts.errors import StageError, TransientError
 from patternops_core.contracts.messaging import MessageSource
 from patternops_core.contracts.plan import Plan, StagePlan
-from patternops_core.intake.listings import listing_of, settled
+from patternops_core.intake.selection import listing_of, ready_parts
 from patternops_core.runtime.workspace import Workspace
 
 
@@ -52,6 +52,6 @@ class Arrivals:
             return more and f"{position} {more}"
         with ExitStack() as closers:
             reading = Reading(acquire=acquire, scratch=workspace.site.home, on_close=closers.callback)
-            parts = settled(acquire, source, source.parts(reading))
+            parts = ready_parts(acquire, source, source.parts(reading))
         listing = listing_of(source, parts)
         return listing if parts and listing != position else None

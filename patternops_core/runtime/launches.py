@@ -10,14 +10,28 @@ from dataclasses import dataclass, field, replace
 from patternops_core.contracts.attempt import Run
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
+from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.plan import Plan
+from patternops_core.contracts.results import Status
 from patternops_core.definition.problems import UsageError, listed
 from patternops_core.echo.history import RunRecord, recent_runs
+from patternops_core.echo.journal import Journal
 from patternops_core.echo.marks import EchoMarks, LockedMarks
 from patternops_core.policy.after import Update, WindowRun, take_due
 from patternops_core.policy.windows import window_name
 from patternops_core.runtime.request import RunRequest, overruled, proposed_run
 from patternops_core.runtime.workspace import Workspace
+
+
+def attempts_cut_short(plan: Plan, request: RunRequest) -> dict[str, int]:
+    """How many attempts each stage had made that was running, or waiting for a retry."""
+    try:
+        state = Workspace(plan.environment, request.secret).state
+        results = Journal(state, plan.name, request.run_id, lambda notice: None).results()
+    except (StageError, OSError):
+        return {}  # The first stage meets the same trouble, and reports it.
+    open_ended = (Status.RUNNING, Status.RETRYING)
+    return {name: each.attempts for name, each in results.items() if each.status in open_ended}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,17 +24,15 @@ from patternops_core.gate.maintenance.rename import restore_fresher
 from patternops_core.gate.quarantine.replay import replay_candidate
 from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.runtime.attempts import open_attempt
-from patternops_core.runtime.auditing import stage_event
 from patternops_core.runtime.clocks import Deadline
 from patternops_core.runtime.handlers.choice import Producer, Publisher, handler_for
 from patternops_core.runtime.handlers.derive import PassThrough
 from patternops_core.runtime.inputs import version_to_read
 from patternops_core.runtime.migrating import migrate, source_of
-from patternops_core.runtime.profiling import keep_profile
+from patternops_core.runtime.outcomes import keep_profile, share_sample, stage_event
 from patternops_core.runtime.purging import finish_purge, plan_purge
 from patternops_core.runtime.reading import as_input
 from patternops_core.runtime.request import RunRequest, typed_parameters
-from patternops_core.runtime.sampling import share_sample
 from patternops_core.runtime.sizing import Sizer
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.binding import NOW

@@ -83,14 +83,14 @@ def run_in(
         try:
             while (starting := agenda.next_beside(running.values())) or running:
                 if len(starting) == 1 and not running:  # Here, where signals and debuggers reach it.
-                    agenda.settle(carry_out(starting[0], request, workspace))
+                    agenda.record(carry_out(starting[0], request, workspace))
                     continue
                 for stage in starting:
                     work = partial(carry_out, stage, replace(request, stop=stop), workspace)
                     running[threads.submit(contextvars.copy_context().run, work)] = stage
                 for done in wait(running, return_when=FIRST_COMPLETED).done:
                     del running[done]
-                    agenda.settle(done.result())
+                    agenda.record(done.result())
         finally:
             stop.set()
     stages = {name: agenda.results[name] for name in names}
@@ -124,7 +124,7 @@ class _Agenda:
                 busy.append(stage)
         return busy[len(running) :]
 
-    def settle(self, result: StageResult) -> None:
+    def record(self, result: StageResult) -> None:
         self.results[result.stage] = result
         for later, skip in decide_downstream(self._plan, result):
             skipped = StageResult(

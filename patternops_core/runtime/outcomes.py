@@ -1,15 +1,88 @@
-"""Makes a stage's result from a manifest, and catches Echo up after a crash."""
+"""Records what came of an attempt: its result, audit entries, profile and samples, also after a crash."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
+from patternops_core.contracts.attempt import Attempt, Run
+from patternops_core.contracts.audit import Act, AuditEvent, Identity
+from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.manifest import Manifest
+from patternops_core.contracts.plan import StagePlan
 from patternops_core.contracts.results import Counts, StageResult, Status
 from patternops_core.contracts.telemetry import Notice
+from patternops_core.echo import profiles, samples
 from patternops_core.echo.history import expired_attempts
 from patternops_core.echo.journal import Journal
 from patternops_core.echo.states import UNHEARD, stopped
+from patternops_core.gate.quarantine.store import shown_columns, take_sample
+from patternops_core.gate.validate.candidate import Candidate
+from patternops_core.gate.validate.profiling import is_protected, profile_batch
+from patternops_core.runtime.request import RunRequest
 from patternops_core.runtime.telemetry import Telemetry
 from patternops_core.runtime.workspace import Workspace
+
+
+def stage_event(
+    action: Act,
+    stage: StagePlan,
+    run: Run,
+    identity: Identity,
+    inputs: Mapping[str, int],
+    counts: Counts | None = None,
+    detail: str | None = None,
+) -> AuditEvent:
+    dataset = stage.inputs[0] if stage.verb == "publish" else stage.dataset
+    return AuditEvent(
+        action=action,
+        identity=identity,
+        dataset=dataset,
+        version=inputs.get(dataset),
+        stage=stage.dataset,
+        run_id=run.id,
+        window=run.window,
+        definition=stage.fingerprint,
+        inputs=dict(inputs),
+        counts=counts,
+        place=stage.place,
+        detail=detail,
+    )
+
+
+def keep_profile(workspace: Workspace, attempt: Attempt, candidate: Candidate) -> None:
+    """For a batch that governance has allowed. Trouble here does not change what became of the batch."""
+    if candidate.replayed:
+        return
+    columns = candidate.staged.columns
+    protected = [name for name, each in columns.items() if not each.stored or is_protected(each.stored)]
+    try:
+        profile = profile_batch(attempt.backend, candidate.staged, candidate.measured.counts.written)
+        if workspace.environment.confines_rows:  # A range is two row values.
+            bare = tuple(each.without_range() for each in profile.columns)
+            profile = profile.model_copy(update={"columns": bare})
+        profiles.keep(workspace.state, attempt.stage.dataset, attempt.run.id, profile, protected)
+    except Exception as error:
+        # Only a StageError's message is known to hold no value.
+        cause = error if isinstance(error, StageError) else f"unexpected {type(error).__name__}"
+        attempt.warn(f"no profile of the batch was kept: {cause}")
+
+
+def share_sample(workspace: Workspace, request: RunRequest, attempt: Attempt, candidate: Candidate) -> None:
+    """For a batch that governance has allowed. Trouble here does not change what became of the batch."""
+    rows = workspace.environment.samples
+    if candidate.replayed:
+        return
+    try:
+        listed, sample = take_sample(attempt, candidate, rows, workspace.secrets.redact)
+        if listed:
+            samples.keep_list(workspace.state, attempt.stage.dataset, attempt.run.id, listed)
+        # After a pass-through with no sample, the rows that made the stage fail stay on show.
+        if rows and (sample or not candidate.passed_through):
+            shown = shown_columns(attempt, candidate.staged)
+            samples.keep(workspace.state, attempt.stage.dataset, attempt.run.id, sample, shown)
+    except StageError as error:
+        attempt.warn(f"no sample of failing rows was kept: {error}")
+        return
+    if sample:
+        request.show_sample(sample)
 
 
 def with_counts(result: StageResult, counts: Counts) -> StageResult:
@@ -23,7 +96,7 @@ def with_commit(result: StageResult, manifest: Manifest) -> StageResult:
     return with_counts(result, manifest.counts).model_copy(update=facts)
 
 
-def settle(workspace: Workspace) -> None:
+def resolve_lost_attempts(workspace: Workspace) -> None:
     """Catch up outside any stage."""
     with Telemetry(workspace) as telemetry:
         catch_up(workspace, telemetry.tell)

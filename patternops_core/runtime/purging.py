@@ -11,8 +11,7 @@ from patternops_core.definition.fields import added_mask, field_masks, uses_key
 from patternops_core.definition.problems import listed
 from patternops_core.echo.marks import EchoMarks
 from patternops_core.gate.maintenance.amend import Amendment
-from patternops_core.gate.maintenance.clear_versions import clear_columns, clear_versions
-from patternops_core.gate.maintenance.remask import Remasking
+from patternops_core.gate.maintenance.remask import Remasking, clear_columns, clear_versions
 from patternops_core.gate.quarantine.store import holds_bodies, own_columns, read_quarantine
 from patternops_core.policy.stored_state import declared_masks, start_anew
 from patternops_core.runtime.migrating import forget_values

@@ -150,8 +150,8 @@ class RelatedColumns:
         ):
             self._readers[read].add(dataset)
             self._derived[f"{read}.*"].add(f"{dataset}.*")
-        for held in own_columns(read_quarantine(backend, head)) if head.state.quarantine else ():
-            self.masks.setdefault(f"{dataset}.{held}", None)
+        for name in own_columns(read_quarantine(backend, head)) if head.state.quarantine else ():
+            self.masks.setdefault(f"{dataset}.{name}", None)
 
 
 def by_dataset(columns: Iterable[str]) -> dict[str, list[str]]:

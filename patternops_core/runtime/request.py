@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from patternops_core.contracts.attempt import Consent, Run
+from patternops_core.contracts.audit import Identity, own_identity
 from patternops_core.contracts.backend import TypedValues
 from patternops_core.contracts.context import Window
-from patternops_core.contracts.identity import Identity, own_identity
 from patternops_core.contracts.manifest import QuarantineBatch
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.relation import Rows

@@ -94,7 +94,7 @@ class Sizer:
 
     def _sample(self, backend: Gauged) -> None:
         assert self._usage
-        self._peak = max(self._peak or 0, math.ceil(backend.bytes_held() / 1e6))
+        self._peak = max(self._peak or 0, math.ceil(backend.bytes_in_use() / 1e6))
         recorded = self._usage.peak_megabytes
         # An attempt that is killed leaves only what it has recorded by then.
         if recorded is None or self._peak > recorded * _WORTH_RECORDING:

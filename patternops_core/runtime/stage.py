@@ -7,7 +7,6 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from patternops_core.contracts.activity import labelled
 from patternops_core.contracts.errors import (
     ErrorKind,
     StageError,
@@ -17,6 +16,7 @@ from patternops_core.contracts.errors import (
 )
 from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.results import Action, Decision, StageResult, Status
+from patternops_core.contracts.telemetry import labelled
 from patternops_core.definition.problems import UsageError
 from patternops_core.echo.journal import LEASE, Journal
 from patternops_core.echo.states import stopped

@@ -15,7 +15,7 @@ from sqlglot import exp
 from patternops_core.contracts.backend import Backend
 from patternops_core.definition.fields import ANY
 from patternops_core.sql.build import fill
-from patternops_core.sql.field_paths import remaining
+from patternops_core.sql.field_lineage import remaining
 from patternops_core.sql.scrub.rewriting import let
 
 _CUT = "\x1f"  # JSON text cannot hold a control character.

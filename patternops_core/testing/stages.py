@@ -10,7 +10,7 @@ import pyarrow as pa
 from patternops_core.contracts.context import StageContext, StageInput, Window
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.definition.pipeline import Schedule
-from patternops_core.pathway.returned_rows import returned_batches
+from patternops_core.pathway.user_code import returned_batches
 from patternops_core.policy.windows import last_complete_window
 from patternops_core.registry.stages import read_options
 

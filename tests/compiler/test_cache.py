@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pydantic import BaseModel
 
-from patternops_core.compiler.cache import codec, folder, installation
+from patternops_core.compiler.cache import folder, installation, plans
 from patternops_core.compiler.cache.folder import CacheFolder, digest
 from patternops_core.compiler.names import NameIndex
 from patternops_core.compiler.project import Projects, compile_path, files_at
@@ -206,7 +206,7 @@ def test_a_damaged_entry_is_a_miss_and_is_fixed(chain, cache, compiled, entries,
 def test_an_entry_can_make_nothing_but_a_plans_own_models():
     for kind in ("os.system", "Environment", "Path"):
         with pytest.raises(KeyError):
-            codec.decode(json.dumps({"\0": kind, "of": "x"}), [])
+            plans.decode(json.dumps({"\0": kind, "of": "x"}), [])
 
 
 def test_a_folder_that_others_can_use_or_own_is_left_alone(chain, cache, compiled, entries, monkeypatch):

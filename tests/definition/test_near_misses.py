@@ -4,8 +4,7 @@ import time
 
 import pytest
 
-from patternops_core.definition.discovery import pipeline_files, pipeline_name
-from patternops_core.definition.near_misses import OTHER_KEYS
+from patternops_core.definition.discovery import OTHER_KEYS, pipeline_files, pipeline_name
 from patternops_core.definition.pipeline import Pipeline
 
 STAGES = "stages:\n  s: {transform: select 1 as x}\n"

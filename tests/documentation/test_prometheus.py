@@ -13,7 +13,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 import yaml
 
-from patternops_core.documentation.alerts import _longest_gap
+from patternops_core.documentation.monitoring import _longest_gap
 from tests.support import processes, services
 from tests.support.project import COMMAND, Project, eventually
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
-from patternops_core.toolkit.formats import archive
+from patternops_core.toolkit.formats import bundle
 
 
 def pack(project, members, name="a.zip"):
@@ -71,7 +71,7 @@ def test_a_zip_is_read_as_one_file_of_its_tables_pieces(project):
     ],
 )
 def test_a_zip_that_cannot_be_read_whole_names_the_cause(project, monkeypatch, members, expected):
-    monkeypatch.setattr(archive, "FREE_BYTES", 1000)
+    monkeypatch.setattr(bundle, "FREE_BYTES", 1000)
     if members:
         pack(project, members)
     else:

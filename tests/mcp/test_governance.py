@@ -8,7 +8,7 @@ import pytest
 from patternops_core.contracts.errors import TransientError
 from patternops_core.contracts.governance import CallFacts
 from patternops_core.echo.audit import AuditLog
-from patternops_core.policy.calls import decide_call
+from patternops_core.policy.governance import decide_call
 from patternops_core.services.privacy import audit
 from patternops_core.services.project.definitions import open_project
 from tests.support.mcp import Agent, entries

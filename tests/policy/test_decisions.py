@@ -4,9 +4,8 @@ import pytest
 
 from patternops_core.contracts.errors import ErrorKind
 from patternops_core.contracts.plan import StagePolicy
-from patternops_core.policy.catch_up import next_tick_to_run
 from patternops_core.policy.recovery import decide_failure
-from patternops_core.policy.ticks import Ticks
+from patternops_core.policy.ticks import Ticks, next_tick_to_run
 
 
 @pytest.mark.parametrize(

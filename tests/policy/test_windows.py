@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from patternops_core.definition.pipeline import Schedule
 from patternops_core.definition.problems import UsageError
 from patternops_core.policy.ticks import Ticks
-from patternops_core.policy.windows import last_complete_window, named_window, window_holding
+from patternops_core.policy.windows import last_complete_window, named_window, window_containing
 
 BERLIN = {"timezone": "Europe/Berlin"}
 
@@ -85,8 +85,8 @@ def test_windows_leave_no_gap_and_never_overlap(cron, change, minutes):
     schedule = Schedule(cron=cron, timezone=change[0])
     moment = datetime.fromisoformat(change[1]).astimezone(UTC) + timedelta(minutes=minutes)
 
-    window = window_holding(schedule, moment)
+    window = window_containing(schedule, moment)
 
     assert window.start <= moment < window.end
-    assert window_holding(schedule, window.end).start == window.end
+    assert window_containing(schedule, window.end).start == window.end
     assert last_complete_window(schedule, window.end) == window

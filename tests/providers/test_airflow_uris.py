@@ -10,7 +10,7 @@ from sqlalchemy import make_url
 from patternops_core.contracts.database_urls import driver_url
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.echo.database import state_url
-from patternops_core.providers.postgres.url import parameters
+from patternops_core.providers.postgres.connection import parameters
 
 pytestmark = pytest.mark.airflow
 

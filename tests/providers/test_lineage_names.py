@@ -3,7 +3,7 @@
 import pytest
 
 from patternops_core.contracts.telemetry import Location
-from patternops_core.runtime.subjects import subject_of
+from patternops_core.runtime.telemetry import subject_of
 from patternops_core.runtime.workspace import Workspace
 
 pytest.importorskip("pyiceberg")

@@ -9,9 +9,8 @@ from sqlalchemy import create_engine, inspect
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.results import StageResult, Status
-from patternops_core.echo.database import Database, state_url
+from patternops_core.echo.database import Database, migrate, state_url
 from patternops_core.echo.journal import Journal
-from patternops_core.echo.migrations import migrate
 from patternops_core.echo.states import IllegalMoveError, check_move
 from patternops_core.runtime.request import RunRequest, proposed_run
 from patternops_core.runtime.workspace import Workspace

@@ -32,6 +32,6 @@ def opened(monkeypatch):
         return open_path(path, mode, *arguments, **keywords)
 
     monkeypatch.setattr(Path, "open", watched)
-    monkeypatch.setattr(discovery, "_SETTLING_NS", -(10**12))
+    monkeypatch.setattr(discovery, "_UNCHANGED_FOR_NS", -(10**12))
     monkeypatch.setattr(discovery, "_remembered_name", discovery._remembered_name.__wrapped__)
     return names

@@ -5,8 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from patternops_core.agents.drift.comparing import drifts
-from patternops_core.contracts.agent_context import AgentContext
-from patternops_core.contracts.agents import AgentMessage, Event, Finding
+from patternops_core.contracts.agents import AgentContext, AgentMessage, Event, Finding
 from patternops_core.definition.problems import shortened
 
 HISTORY = 120

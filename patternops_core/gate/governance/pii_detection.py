@@ -21,9 +21,8 @@ from patternops_core.sql.json_fields import FieldMasker
 from patternops_core.sql.masks import masked
 from patternops_core.sql.measures import count_rows
 from patternops_core.sql.scrub.accounts import GROUPED_CARD
-from patternops_core.sql.scrub.context import CARD_WORD, PHONE_WORD, SPACE
 from patternops_core.sql.scrub.expression import may_hold_a_find, scrubbed
-from patternops_core.sql.scrub.rewriting import label
+from patternops_core.sql.scrub.rewriting import CARD_WORD, PHONE_WORD, SPACE, label
 
 SAMPLE_ROWS = 10_000
 SAMPLE_CHARACTERS = 5_000

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt
-from patternops_core.gate.incremental.known_rows import beyond, with_kept
+from patternops_core.gate.incremental.row_digests import beyond, with_kept
 from patternops_core.gate.types.casting import part_name
 from patternops_core.gate.validate.staged import Staged
 from patternops_core.sql.build import as_type, column, exists, fill, named, same, select

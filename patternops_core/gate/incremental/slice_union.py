@@ -36,7 +36,7 @@ def unite(attempt: Attempt, slices: Sequence[StagedSlice]) -> Staged:
         for name, each in staged.columns.items():
             both = (columns.get(name, each), each)
             detected = (origin for it in both if it.stored for origin in it.stored.detected)
-            columns[name] = max(both, key=lambda it: (_settled(it), bool(it.earlier))).with_detected(
+            columns[name] = max(both, key=lambda it: (_has_type(it), bool(it.earlier))).with_detected(
                 *detected
             )
         # A column is text only for want of a value, so any other type says more.
@@ -84,12 +84,12 @@ def _balanced_union(parts: Sequence[exp.Query]) -> exp.Query:
     return exp.Union(this=left, expression=right, distinct=False)
 
 
-def _settled(each: GateColumn) -> bool:
+def _has_type(each: GateColumn) -> bool:
     return each.stored is None or each.stored.settled
 
 
 def _agree(one: GateColumn, other: GateColumn) -> bool:
-    if not (_settled(one) and _settled(other)):
+    if not (_has_type(one) and _has_type(other)):
         return True
     conventions = {one.earlier, other.earlier}
     mixed = any(each.local_format and each.local_format.others for each in (one, other))

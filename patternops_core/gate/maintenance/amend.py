@@ -5,10 +5,9 @@ from datetime import UTC, datetime
 
 from sqlglot import exp
 
-from patternops_core.contracts.audit import Act
+from patternops_core.contracts.audit import Act, own_identity
 from patternops_core.contracts.backend import Snapshot
 from patternops_core.contracts.context import Window
-from patternops_core.contracts.identity import own_identity
 from patternops_core.contracts.manifest import (
     DatasetState,
     Manifest,

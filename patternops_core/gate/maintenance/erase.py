@@ -1,4 +1,4 @@
-"""Finds one person's rows in a dataset, its quarantine and its memories, and describes their removal."""
+"""Finds one person's rows in a dataset, its quarantine and its deduplication state, and removes them."""
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from sqlglot import exp
 
 from patternops_core.contracts.backend import STORED, Backend, Change, Snapshot
-from patternops_core.contracts.manifest import KEYED_MEMORIES, Manifest, QuarantineBatch, row_types
+from patternops_core.contracts.manifest import KEYED_STATE, Manifest, QuarantineBatch, row_types
 from patternops_core.contracts.relation import REASONS, RUN_ID, Relation
 from patternops_core.definition.pipeline import HISTORY_COLUMNS
 from patternops_core.definition.types import parse_value
@@ -82,12 +82,12 @@ class Subject:
         template = """coalesce(case when length($own) > 5 then strpos($body, $own) > 0 else
             strpos($plain, '"' || $own || '"') + strpos($plain, ':' || $own || ',') > 0 end, false)"""
         plain = fill("replace(replace($body, ' ', ''), '}', ',') || ','", body=body)
-        spellings = [*self._bound("text"), *self._escaped]
+        variants = [*self._bound("text"), *self._escaped]
         addresses = (
             fill("coalesce(strpos(lower($body), $own) > 0, false)", body=body, own=own)
             for own in self.addresses
         )
-        return any_of([*(fill(template, own=own, body=body, plain=plain) for own in spellings), *addresses])
+        return any_of([*(fill(template, own=own, body=body, plain=plain) for own in variants), *addresses])
 
     @cached_property
     def _escaped(self) -> list[exp.Expr]:
@@ -179,19 +179,22 @@ class Erasure:
         self._types = row_types(head.state)
         stored = backend.read(head) if head.state.total_rows else None
         self._rows, near = self._count(stored, self._is_stored(self._types)) if stored else (0, 0)
-        self._held: dict[str, tuple[Relation, int]] = {}
+        self._quarantined: dict[str, tuple[Relation, int]] = {}
         for batch in head.state.quarantine:
-            held = read_quarantine(backend, head, [batch])
-            rows, more = self._count(held, self._is_held(held))
-            self._held[batch.attachment], near = (held, rows), near + more
+            quarantined = read_quarantine(backend, head, [batch])
+            rows, more = self._count(quarantined, self._is_quarantined(quarantined))
+            self._quarantined[batch.attachment], near = (quarantined, rows), near + more
         self.found = Found(
-            self._rows, sum(rows for _, rows in self._held.values()), near, self._other_versions(stored)
+            self._rows,
+            sum(rows for _, rows in self._quarantined.values()),
+            near,
+            self._other_versions(stored),
         )
 
     def described(self, detail: str, *, rebuild: bool = False) -> tuple[Manifest, Change]:
         amendment, state = Amendment(self._head, "erasure"), self._head.state
         memories = dict(state.progress.memories)
-        for kind in memories.keys() & KEYED_MEMORIES:
+        for kind in memories.keys() & KEYED_STATE:
             keys = self._backend.read_attachments(self._head.dataset, [memories[kind]])
             rest = select(keys.columns, keys, "known").where(exp.not_(self._is_their_key(keys)))
             memories[kind] = amendment.attach(kind, rest)
@@ -210,10 +213,12 @@ class Erasure:
         return amendment.manifest(state.model_copy(update=after), detail), change
 
     def _left_of(self, batch: QuarantineBatch, amendment: Amendment) -> QuarantineBatch:
-        held, erased = self._held[batch.attachment]
+        quarantined, erased = self._quarantined[batch.attachment]
         after: dict[str, object] = {"rows": batch.rows - erased}
         if 0 < erased < batch.rows:
-            rest = select(held.columns, held, STORED).where(exp.not_(self._is_held(held)))
+            rest = select(quarantined.columns, quarantined, STORED).where(
+                exp.not_(self._is_quarantined(quarantined))
+            )
             after["attachment"] = amendment.attach(f"held{batch.version}", rest)
         return batch.model_copy(update=after)
 
@@ -230,8 +235,8 @@ class Erasure:
     def _is_stored(self, types: Mapping[str, str], of: str = STORED) -> exp.Expr:
         return self._search.finds(types, of)
 
-    def _is_held(self, held: Relation) -> exp.Expr:
-        names = own_columns(held)
+    def _is_quarantined(self, quarantined: Relation) -> exp.Expr:
+        names = own_columns(quarantined)
         own = (
             self._subject.is_spelt_by(column(name, STORED), self._types.get(name, "text"))
             for name in names
@@ -247,7 +252,7 @@ class Erasure:
             reasons=column(REASONS, STORED),
             anywhere=anywhere,
         )
-        return any_of([*own, shifted, *self._search.derived(held.columns, STORED, as_texts=True)])
+        return any_of([*own, shifted, *self._search.derived(quarantined.columns, STORED, as_texts=True)])
 
     def _other_versions(self, stored: Relation | None) -> int:
         key = self._head.state.terms.get("write.key")

@@ -1,24 +1,95 @@
 """Puts a mask that a definition has gained on the rows that were stored before it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from sqlglot import exp
 
 from patternops_core.contracts.backend import Backend, Change, Snapshot
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.manifest import KEYED_MEMORIES, Manifest, Progress, QuarantineBatch
+from patternops_core.contracts.manifest import KEYED_STATE, Manifest, Progress, Purge, QuarantineBatch
 from patternops_core.contracts.relation import REASONS
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.fields import added_mask, field_masks, uses_key
+from patternops_core.definition.pipeline import Column, Stage
 from patternops_core.gate.incremental.row_digests import DIGEST
 from patternops_core.gate.maintenance.amend import Amendment
 from patternops_core.gate.quarantine.store import holds_bodies, own_columns, read_quarantine
 from patternops_core.gate.validate.masking import Scrub, under_mask
 from patternops_core.policy.governance import MASKS_THAT_LEAVE_NOTHING, class_keys
+from patternops_core.policy.stored_state import declared_masks, masked_parents, masked_sources
 from patternops_core.sql.build import column, fill, named, select
 from patternops_core.sql.conversion import as_text, from_text, trimmed
-from patternops_core.sql.field_lineage import placed_classes
+from patternops_core.sql.field_lineage import overlaps, placed_classes
 from patternops_core.sql.masks import masked
+from patternops_core.sql.naming import loose_name
+
+
+def clear_versions(backend: Backend, head: Snapshot, stage: Stage) -> Purge | None:
+    """Describe what such versions hold. The history is read only after the masks have changed."""
+    masks, recorded = declared_masks(stage), head.state.masks or {}
+    gained = {name for name, mask in masks.items() if recorded.get(name) != mask}
+    if not (gained and head.manifest):
+        return None
+    columns: dict[str, str | None] = {}
+    last_clear, ledger, read = 0, backend.ledger, set[str]()
+    for manifest in ledger.history(head.manifest):
+        if not (version := ledger.at(head.dataset, manifest.id)):
+            break
+        found = clear_columns(manifest, stage, gained)
+        batches = [
+            each for each in manifest.state.quarantine if not last_clear and each.attachment not in read
+        ]
+        read.update(each.attachment for each in batches)
+        if found or any(_holds_unmasked(backend, version, each, stage, gained) for each in batches):
+            columns, last_clear = found | columns, last_clear or manifest.version
+    return Purge(masks=columns, last_clear=last_clear) if last_clear else None
+
+
+def _holds_unmasked(
+    backend: Backend, version: Snapshot, batch: QuarantineBatch, stage: Stage, names: Collection[str]
+) -> bool:
+    """Say whether quarantined rows have the values of one of these declared columns without its mask."""
+    masks, sources, parents = declared_masks(stage), masked_sources(stage), masked_parents(stage)
+    if not (lacking := {name for name in names if _lacks(batch.masks.get(name), masks[name])}):
+        return False
+    own = map(loose_name, own_columns(read_quarantine(backend, version, [batch])))
+    has_column = any(lacking & {sources.get(each), parents.get(each)} for each in own)
+    return has_column or holds_bodies(backend, version, batch)
+
+
+def clear_columns(manifest: Manifest, stage: Stage, names: Collection[str]) -> dict[str, str | None]:
+    """Give the stored columns that hold these declared ones unmasked, each with the mask that fixes it."""
+    state, masks, sources, parents = (
+        manifest.state,
+        declared_masks(stage),
+        masked_sources(stage),
+        masked_parents(stage),
+    )
+    # An earlier release did not record its masks, and a dropped column leaves no trace of one.
+    had = state.masks
+    if had is None:
+        had = {name: mask for name, mask in masks.items() if mask == "drop"}
+        had |= {each.name: each.mask for each in state.columns if each.mask}
+    found: dict[str, str | None] = {}
+    for old in (each for each in state.columns if each.settled):
+        name, child = sources.get(loose_name(old.name)), parents.get(loose_name(old.name))
+        if child and child in names and child not in had and not _covers(old.mask, stage.columns[child]):
+            found[old.name] = None
+        elif name and name in names and not child and _lacks(old.mask, masks[name]):
+            found[old.name] = masks[name] if added_mask(old.mask, masks[name]) else None
+    return found
+
+
+def _covers(mask: str | None, child: Column) -> bool:
+    """Say whether a parent's mask covers the value that a column takes out of it."""
+    steps = (child.path or "").split(".")[0 if child.source else 1 :]
+    fields = field_masks(mask)
+    return any(overlaps(path, steps) for path in fields) if fields else bool(mask)
+
+
+def _lacks(old: str | None, new: str) -> bool:
+    fields = field_masks(new)
+    return old != new and not (fields and fields.items() <= field_masks(old).items())
 
 
 class Remasking:
@@ -44,7 +115,7 @@ class Remasking:
         after = {
             "columns": tuple(self._masked(each) for each in state.columns if masks.get(each.name) != "drop"),
             "mask_key_id": self._key_id if any(map(uses_key, masks.values())) else state.mask_key_id,
-            "quarantine": tuple(map(self._held, state.quarantine)),
+            "quarantine": tuple(map(self._quarantined, state.quarantine)),
             "progress": self._progress(state.progress),
             "unmasked": tuple(name for name in state.unmasked if name not in masks),
         }
@@ -83,18 +154,18 @@ class Remasking:
             if self._masks.get(name) != "drop"
         }
 
-    def _held(self, batch: QuarantineBatch) -> QuarantineBatch:
-        held = read_quarantine(self._backend, self._head, [batch])
+    def _quarantined(self, batch: QuarantineBatch) -> QuarantineBatch:
+        quarantined = read_quarantine(self._backend, self._head, [batch])
         anywhere = holds_bodies(self._backend, self._head, batch)
         masks = {
             name: mask
             for name, mask in self._masks.items()
-            if (anywhere or name in held.columns) and added_mask(batch.masks.get(name), mask)
+            if (anywhere or name in quarantined.columns) and added_mask(batch.masks.get(name), mask)
         }
         if not masks:
             return batch
         values: dict[str, exp.Expr] = {
-            name: column(name) for name in held.columns if masks.get(name) != "drop"
+            name: column(name) for name in quarantined.columns if masks.get(name) != "drop"
         }
         for name in masks.keys() & values.keys():
             type_ = self._types.get(name, "text")
@@ -107,10 +178,10 @@ class Remasking:
             text = fill("coalesce($own, $text)", own=own, text=column(name))
             added = added_mask(batch.masks.get(name), masks[name]) or masks[name]
             values[name] = under_mask(self._backend, text, type_, added, self._scrub)
-        for name in values.keys() & own_columns(held):  # A malformed row's cells may have shifted.
+        for name in values.keys() & own_columns(quarantined):  # A malformed row's cells may have shifted.
             template = "case when not list_contains($reasons, 'malformed') then $value end"
             values[name] = fill(template, reasons=column(REASONS), value=values[name])
-        rows = select((named(value, name) for name, value in values.items()), held)
+        rows = select((named(value, name) for name, value in values.items()), quarantined)
         after = {
             "attachment": self._amendment.attach(f"held{batch.version}", rows),
             "masks": batch.masks | masks,
@@ -122,7 +193,7 @@ class Remasking:
         memories, key_id = dict(old.memories), old.digest_key_id
         for kind, name in old.memories.items():
             rows = self._backend.read_attachments(self._head.dataset, [name])
-            if kind in KEYED_MEMORIES:
+            if kind in KEYED_STATE:
                 values = self._values(rows.columns)
             elif kind == "rows" and key_id is None:
                 values = {name: column(name) for name in rows.columns} | {

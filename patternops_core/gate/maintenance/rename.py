@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from patternops_core.contracts.backend import Backend, Change, Snapshot
 from patternops_core.contracts.manifest import (
-    KEYED_MEMORIES,
+    KEYED_STATE,
     DatasetState,
     Manifest,
     Progress,
@@ -17,7 +17,7 @@ from patternops_core.sql.build import column, named, select
 
 
 def rename(backend: Backend, head: Snapshot, origin: Snapshot, columns: Mapping[str, str]) -> Manifest:
-    """Commit `origin`'s rows, quarantine and memories on top of `head`, with some columns renamed.
+    """Commit `origin`'s rows, quarantine and deduplication state on top of `head`, with some columns renamed.
 
     Rows keep the versions in which they last changed, so that nothing downstream takes them for new.
     """
@@ -44,7 +44,7 @@ def rename(backend: Backend, head: Snapshot, origin: Snapshot, columns: Mapping[
         )
 
     memories = {
-        kind: carried(name, kind, columns if kind in KEYED_MEMORIES else {})
+        kind: carried(name, kind, columns if kind in KEYED_STATE else {})
         for kind, name in state.progress.memories.items()
     }
     after = {

@@ -10,7 +10,7 @@ from patternops_core.definition.pipeline import Publish
 from patternops_core.gate.governance.enforce import Proposal, govern
 from patternops_core.gate.publish.late_batches import is_outdated
 from patternops_core.gate.publish.outgoing import Outgoing
-from patternops_core.gate.publish.places import refuse_rivals
+from patternops_core.gate.publish.receipts import refuse_rivals
 from patternops_core.gate.publish.table import TablePublisher
 from patternops_core.gate.publish.topic import TopicPublisher
 from patternops_core.sql.build import select

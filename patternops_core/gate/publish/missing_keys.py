@@ -43,13 +43,13 @@ class PublishedKeys:
         renamed = renamed_columns(self.attempt, self.source)
         # The table's columns are renamed only with the delivery.
         names = {name: [name, *renamed.get(name, ())] for name in self.identity}
-        asked = [each for spellings in names.values() for each in spellings]
+        asked = [each for variants in names.values() for each in variants]
         with self.destination.keys(self.publish.object, asked, self.attempt.check_deadline) as rows:
             loaded = backend.load(rows)
             own = backend.view(select(loaded.columns, loaded), asked)
             values = (
-                named(reduce(_either, (_converted(own, each, types[name]) for each in spellings)), name)
-                for name, spellings in names.items()
+                named(reduce(_either, (_converted(own, each, types[name]) for each in variants)), name)
+                for name, variants in names.items()
             )
             return backend.stage(select(values, own))
 

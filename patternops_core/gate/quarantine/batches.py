@@ -15,7 +15,7 @@ from patternops_core.definition.fields import added_mask
 from patternops_core.gate.quarantine import store
 from patternops_core.gate.types.columns import GateColumn
 from patternops_core.gate.validate.candidate import Candidate
-from patternops_core.gate.validate.masked_rules import masked_rules
+from patternops_core.gate.validate.rules import masked_rules
 from patternops_core.policy.stored_state import masked_parents, masked_sources
 from patternops_core.sql.build import select
 from patternops_core.sql.measures import count_rows
@@ -67,11 +67,13 @@ class QuarantineUpdate:
             self.attempt.warn(
                 "quarantined messages were dropped, as they may hold values that are masked now"
             )
-            held = self._read(batch)
-            yield from self._reduced(batch, select(held.columns, held).where(exp.not_(store.is_malformed())))
+            quarantined = self._read(batch)
+            yield from self._reduced(
+                batch, select(quarantined.columns, quarantined).where(exp.not_(store.is_malformed()))
+            )
         elif files:
-            held = self._read(batch)
-            rest = select(held.columns, held).where(exp.not_(from_loaded_files(files)))
+            quarantined = self._read(batch)
+            rest = select(quarantined.columns, quarantined).where(exp.not_(from_loaded_files(files)))
             untouched = count_rows(self.attempt.backend, rest) == batch.rows
             yield from [batch] if untouched else self._reduced(batch, rest)
         elif batch.current and self._replaces(batch):

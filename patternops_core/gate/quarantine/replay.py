@@ -25,11 +25,11 @@ from patternops_core.definition.pipeline import Check, Column, Stage
 from patternops_core.gate.quarantine.store import own_columns, read_quarantine, was_replayed
 from patternops_core.gate.validate.candidate import Candidate, Replayed
 from patternops_core.gate.validate.expectations import stored_clashes
-from patternops_core.gate.validate.masked_rules import columns_of, conditions_of, masked_rules
 from patternops_core.gate.validate.measure import measure
+from patternops_core.gate.validate.rules import columns_of, conditions_of, masked_rules
 from patternops_core.gate.validate.scan import compare_rows, scan_batch
 from patternops_core.gate.validate.staged import Staged
-from patternops_core.gate.validate.uniqueness import unique_keys
+from patternops_core.gate.validate.write_rules import unique_keys
 from patternops_core.policy.stored_state import declared_masks
 from patternops_core.sql.analysis import columns_in
 from patternops_core.sql.build import any_of, cast, column, exists, fill, named, same, select, table
@@ -43,23 +43,25 @@ def replay_candidate(
 ) -> tuple[Attempt, Candidate]:
     """`corrections` has `_row` and text columns. If it is given, only the rows that it lists are tried."""
     backend, stage = attempt.backend, attempt.stage.definition
-    held = read_quarantine(backend, attempt.head, [batch])
+    quarantined = read_quarantine(backend, attempt.head, [batch])
     conditions = [(name, check) for name, check in conditions_of(stage).items() if not check.judges_batch]
     unjudgeable = {name: check for name, check in conditions if not _can_be_judged(attempt, check, batch)}
     if obstacle := next(_obstacles(attempt, batch, unjudgeable), None):
         raise TerminalError(
             f"the rows of the run `{batch.run_id}` cannot be replayed: {obstacle}; load them again"
         )
-    rows = backend.stage(_corrected(held, batch, corrections))
+    rows = backend.stage(_corrected(quarantined, batch, corrections))
     stays = exp.or_(exp.not_(column(_LISTED)), any_of(_earlier_verdicts(stage, batch, unjudgeable)))
     for_replay = _without_masked(stage, batch, unjudgeable)
     attempt = replace(attempt, stage=attempt.stage.model_copy(update={"definition": for_replay}))
-    tried = _as_batch(attempt, select([exp.Star()], rows).where(exp.not_(stays)), own_columns(held))
+    tried = _as_batch(attempt, select([exp.Star()], rows).where(exp.not_(stays)), own_columns(quarantined))
     staged = compare_rows(
         attempt, _unique_among_stored(attempt, _scan_in_original_formats(attempt, tried, batch), batch)
     )
     remaining = (
-        select(held.columns, rows).where(stays).union(_quarantined_again(staged, rows, held), distinct=False)
+        select(quarantined.columns, rows)
+        .where(stays)
+        .union(_quarantined_again(staged, rows, quarantined), distinct=False)
     )
     staged = replace(
         staged, relation=backend.stage(_with_sources(staged, rows)), mask_key_id=batch.mask_key_id
@@ -98,31 +100,33 @@ def _scan_in_original_formats(attempt: Attempt, tried: Batch, batch: QuarantineB
     )
 
 
-def _quarantined_again(staged: Staged, rows: Relation, held: Relation) -> exp.Query:
+def _quarantined_again(staged: Staged, rows: Relation, quarantined: Relation) -> exp.Query:
     """With their corrections and today's reasons. Ids travel through the gate as `_source`."""
     judged = select([named(column(SOURCE), QUARANTINE_ROW), REASONS], staged.quarantined()).subquery("judged")
-    values = [column(name, "judged" if name == REASONS else "held") for name in held.columns]
-    return select(values, rows, "held").join(judged, on=same([QUARANTINE_ROW], "held", "judged"))
+    values = [column(name, "judged" if name == REASONS else "quarantined") for name in quarantined.columns]
+    return select(values, rows, "quarantined").join(
+        judged, on=same([QUARANTINE_ROW], "quarantined", "judged")
+    )
 
 
 def _with_sources(staged: Staged, rows: Relation) -> exp.Query:
-    values = [column(name, "held" if name == SOURCE else "staged") for name in staged.relation.columns]
-    its_own = column(QUARANTINE_ROW, "held").eq(column(SOURCE, "staged"))
-    return select(values, staged.relation, "staged").join(table(rows, "held"), on=its_own)
+    values = [column(name, "quarantined" if name == SOURCE else "staged") for name in staged.relation.columns]
+    its_own = column(QUARANTINE_ROW, "quarantined").eq(column(SOURCE, "staged"))
+    return select(values, staged.relation, "staged").join(table(rows, "quarantined"), on=its_own)
 
 
-def _corrected(held: Relation, batch: QuarantineBatch, corrections: Relation | None) -> exp.Query:
-    marks = [column(name, "held") for name in (REASONS, SOURCE, RUN_ID, QUARANTINE_ROW)]
+def _corrected(quarantined: Relation, batch: QuarantineBatch, corrections: Relation | None) -> exp.Query:
+    marks = [column(name, "quarantined") for name in (REASONS, SOURCE, RUN_ID, QUARANTINE_ROW)]
     if corrections is None:
         return select(
-            [*own_columns(held), *marks, named(exp.true(), _LISTED), named(exp.false(), _CORRECTED)],
-            held,
-            "held",
+            [*own_columns(quarantined), *marks, named(exp.true(), _LISTED), named(exp.false(), _CORRECTED)],
+            quarantined,
+            "quarantined",
         )
     listed = fill("$row is not null", row=column(QUARANTINE_ROW, "fixed"))
     values, differs = [], []
-    for name in own_columns(held):
-        old: exp.Expr = column(name, "held")
+    for name in own_columns(quarantined):
+        old: exp.Expr = column(name, "quarantined")
         if name in corrections.columns and name not in batch.masks:
             new = fill(
                 "case when $listed then $new else $old end",
@@ -134,11 +138,13 @@ def _corrected(held: Relation, batch: QuarantineBatch, corrections: Relation | N
             old = new
         values.append(named(old, name))
     query = select(
-        [*values, *marks, named(listed, _LISTED), named(any_of(differs), _CORRECTED)], held, "held"
+        [*values, *marks, named(listed, _LISTED), named(any_of(differs), _CORRECTED)],
+        quarantined,
+        "quarantined",
     )
     return query.join(
         table(corrections, "fixed"),
-        on=column(QUARANTINE_ROW, "held").eq(column(QUARANTINE_ROW, "fixed")),
+        on=column(QUARANTINE_ROW, "quarantined").eq(column(QUARANTINE_ROW, "fixed")),
         join_type="left",
     )
 

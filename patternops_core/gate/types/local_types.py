@@ -9,9 +9,8 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.relation import MALFORMED, SOURCE, Batch
 from patternops_core.gate.types.casting import standard_text
 from patternops_core.gate.types.columns import GateColumn, LocalFormat, with_leniency
-from patternops_core.gate.types.currencies import currencies_in
 from patternops_core.gate.types.inference import infer_from
-from patternops_core.gate.types.locale import infer_formats
+from patternops_core.gate.types.locale import currencies_in, infer_formats
 from patternops_core.sql import local_formats
 from patternops_core.sql.build import column, count_where, named, select
 from patternops_core.sql.conversion import trimmed

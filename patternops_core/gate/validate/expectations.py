@@ -11,10 +11,10 @@ from patternops_core.contracts.results import CheckResult
 from patternops_core.contracts.suite import Expectation
 from patternops_core.definition.pipeline import Stage
 from patternops_core.gate.types.casting import Typed
-from patternops_core.gate.validate.masked_rules import columns_of
 from patternops_core.gate.validate.rules import (
     Rule,
     breaks,
+    columns_of,
     digest,
     if_judged,
     is_repeated,
@@ -34,12 +34,12 @@ def expectations_of(stage: Stage) -> dict[str, Expectation]:
 def to_stage(attempt: Attempt, typed: Typed) -> tuple[list[Rule], dict[str, exp.Expr]]:
     """The rules of those that judge rows, and the further columns that verdicts need."""
     rules, extras = [], {}
-    settled = {name: each.type for name, each in typed.columns.items() if _is_settled(typed, name)}
+    known = {name: each.type for name, each in typed.columns.items() if _has_type(typed, name)}
     for name, each in expectations_of(attempt.stage.definition).items():
         try:
             names = sorted(columns_of(each))
             require_columns(names, list(typed.columns))
-            if mismatch := each.type_mismatch(settled):
+            if mismatch := each.type_mismatch(known):
                 raise TerminalError(mismatch)
             among = if_judged(
                 typed, names, row_condition(attempt, typed, name, each.among, False), exp.false()
@@ -110,7 +110,7 @@ def _rule(attempt: Attempt, typed: Typed, name: str, each: Expectation, among: e
 
 def _gathered(attempt: Attempt, typed: Typed, text: str) -> exp.Expr:
     names = columns_in(text)
-    if not all(_is_settled(typed, name) for name in names):
+    if not all(_has_type(typed, name) for name in names):
         return cast(exp.null(), "text")
     is_masked = any(typed.columns[name].mask for name in names)
     return digest(attempt, cast(_parsed(text), "text")) if is_masked else _parsed(text)
@@ -118,17 +118,17 @@ def _gathered(attempt: Attempt, typed: Typed, text: str) -> exp.Expr:
 
 def _holds(staged: Staged, name: str, each: Expectation, rows: exp.Expr) -> exp.Expr:
     assert each.holds
-    unsettled = {stored.name for stored in staged.stored if not stored.settled}
+    untyped = {stored.name for stored in staged.stored if not stored.settled}
     return fill(
         each.holds,
-        value=_value(name) if unsettled.isdisjoint(columns_in(each.value)) else exp.null(),
+        value=_value(name) if untyped.isdisjoint(columns_in(each.value)) else exp.null(),
         rows=rows,
         width=len(staged.columns),
         columns=f",{','.join(staged.columns)},",
     )
 
 
-def _is_settled(typed: Typed, name: str) -> bool:
+def _has_type(typed: Typed, name: str) -> bool:
     stored = typed.columns[name].stored
     return stored is None or stored.settled
 

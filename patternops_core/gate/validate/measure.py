@@ -24,7 +24,7 @@ class Measured:
 
 def measure(attempt: Attempt, staged: Staged) -> Measured:
     checks = attempt.stage.definition.checks
-    measures = {("rows", ""): fill("count(*)"), ("held", ""): count_where(staged.is_quarantined)}
+    measures = {("rows", ""): fill("count(*)"), ("quarantined", ""): count_where(staged.is_quarantined)}
     for rule in staged.rules:
         measures["broken", rule.name] = count_where(flag(rule.name))
         if rule.name in checks:
@@ -35,7 +35,7 @@ def measure(attempt: Attempt, staged: Staged) -> Measured:
     found = dict(
         zip(measures, attempt.backend.fetch(select(measures.values(), staged.relation)), strict=True)
     )
-    read, held = found["rows", ""], found["held", ""]
+    read, quarantined = found["rows", ""], found["quarantined", ""]
     results, planned = [], {check.name for check in attempt.stage.checks}
     for rule in staged.rules:
         if errors := found.get(("unevaluated", rule.name)):
@@ -58,13 +58,13 @@ def measure(attempt: Attempt, staged: Staged) -> Measured:
     results += verdicts(attempt, staged, on_batch=on_batch)
     for name, check in checks.items() if on_batch else ():
         if check.row_count:
-            results.append(_row_count(name, check, check.row_count, read - held))
+            results.append(_row_count(name, check, check.row_count, read - quarantined))
         elif check.freshness:
             fresh = found["fresh", name]
             detail = f"{fresh:,} rows have a {check.freshness.column} of the last {check.freshness.within}"
             results.append(CheckResult(name=name, passed=fresh > 0, on_fail=check.action, detail=detail))
     skipped = _skipped(attempt, staged)
-    counts = Counts(read=read + skipped, written=read - held, quarantined=held, skipped=skipped)
+    counts = Counts(read=read + skipped, written=read - quarantined, quarantined=quarantined, skipped=skipped)
     return Measured(counts, tuple(results))
 
 
@@ -99,4 +99,6 @@ def _is_fresh(attempt: Attempt, staged: Staged, name: str, freshness: Freshness)
         if dated.type == "date"
         else (cast(column(dated.name), "timestamp"), since)
     )
-    return fill("not $held and $value >= $since", held=staged.is_quarantined, value=value, since=since)
+    return fill(
+        "not $quarantined and $value >= $since", quarantined=staged.is_quarantined, value=value, since=since
+    )

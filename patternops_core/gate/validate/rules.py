@@ -1,5 +1,6 @@
 """Types, constraints and row checks, as rules that each mark the rows that break them."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,16 +10,48 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.plan import dataset_name
 from patternops_core.contracts.relation import MALFORMED, SOURCE, Relation
-from patternops_core.definition.pipeline import Check, OnFail, References
+from patternops_core.definition.pipeline import Check, OnFail, References, Stage
 from patternops_core.definition.problems import advice
 from patternops_core.definition.types import family
 from patternops_core.gate.types.casting import Typed
-from patternops_core.sql.analysis import parse_predicate
+from patternops_core.sql.analysis import columns_in, parse_predicate
 from patternops_core.sql.binding import fix_clock
 from patternops_core.sql.build import any_of, column, fill, joined_text, select, table
 from patternops_core.sql.constraints import broken_when, constraints_of
 from patternops_core.sql.conversion import as_text
 from patternops_core.sql.masks import masked
+
+
+def columns_of(check: Check) -> set[str]:
+    return {
+        *check.unique,
+        *(name for text in check.row_sql.values() for name in columns_in(text)),
+        *([check.references.column] if check.references else []),
+    }
+
+
+def conditions_of(stage: Stage) -> dict[str, Check]:
+    """Its checks, and its `where` as one more."""
+    where = stage.acquire and stage.acquire.where
+    return stage.checks | ({"acquire.where": Check(expect=where)} if isinstance(where, str) else {})
+
+
+def masked_rules(stage: Stage) -> dict[str, str]:
+    masked = {name: column for name, column in stage.columns.items() if column.masking}
+    texts = {
+        f"{name}.{key}": repr(getattr(column, key))
+        for name, column in masked.items()
+        for key in ("type", *constraints_of(column))
+    }
+    for name, check in conditions_of(stage).items():
+        if (
+            check.action != "warn"
+            and not check.judges_batch
+            and not masked.keys().isdisjoint(columns_of(check))
+        ):
+            texts[name] = check.model_dump_json(exclude={"on_fail", "suite", "description", "mostly"})
+    return {name: hashlib.sha256(text.encode()).hexdigest()[:8] for name, text in texts.items()}
+
 
 _NUMBERS = {"integer", "decimal", "float"}
 

@@ -61,7 +61,7 @@ class Staged:
         if each.mask:
             return cast(column(name), "text") if field_masks(each.mask) else column(name)
         return (
-            column(f"_held_{name}")
+            column(f"_quarantined_{name}")
             if each.converted and each.type != "binary"
             else as_text(column(name), each.type)
         )

@@ -137,11 +137,11 @@ def _end_if_absent(attempt: Attempt, staged: Staged) -> exp.Expr:
     write = attempt.stage.definition.write
     # Dated snapshots, one a window, close a key as of their own time.
     dated = write.order_by and attempt.stage.per_window
-    moment = literal(attempt.run.window.start if dated else attempt.run.now, "timestamp")
+    instant = literal(attempt.run.window.start if dated else attempt.run.now, "timestamp")
     absent = exp.not_(exists(staged.relation, "batch", same(write.key, "batch", "latest")))
     # A version from after that time came from a later snapshot, which knows better.
     older = (
-        exp.true() if write.order_by and not dated else fill("latest.valid_from <= $moment", moment=moment)
+        exp.true() if write.order_by and not dated else fill("latest.valid_from <= $instant", instant=instant)
     )
-    template = "case when $absent and $older then greatest($moment, latest.valid_from) end"
-    return fill(template, absent=absent, older=older, moment=moment)
+    template = "case when $absent and $older then greatest($instant, latest.valid_from) end"
+    return fill(template, absent=absent, older=older, instant=instant)

@@ -6,7 +6,7 @@ from typing import Any
 
 from patternops_core.contracts.errors import StageError, TerminalError, ThrottledError, TransientError
 from patternops_core.definition.types import PLAIN_TYPES
-from patternops_core.toolkit.aws.errors import PAUSE, Refusals
+from patternops_core.toolkit.aws.clients import PAUSE, Refusals
 from patternops_core.toolkit.transpiler.dialects.athena.syntax import FAULT
 
 _OURS = re.compile(rf"{FAULT} (\w+)(?: ({'|'.join(PLAIN_TYPES)}|decimal)\b)?")

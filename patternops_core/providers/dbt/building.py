@@ -1,18 +1,188 @@
 """One build, within the dbt process: parse, choose, load, run, and answer."""
 
 import hashlib
+import os
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import duckdb
 import pyarrow as pa
+import yaml
+from dbt.adapters.duckdb.plugins import BasePlugin
+from dbt.cli.main import cli, dbtRunner
+from dbt.contracts.graph.nodes import ParsedNode
+from dbt.task.build import BuildTask
 
 from patternops_core.contracts.results import CheckResult, ProjectBuild
-from patternops_core.providers.dbt.database import DATABASE
 from patternops_core.providers.dbt.files import PROJECT_FILE
-from patternops_core.providers.dbt.invoking import Dbt
 from patternops_core.providers.dbt.messages import Answer, BuildError, Failure, Job
 from patternops_core.providers.dbt.selection import Selection, label
+from patternops_core.sql.build import cast, column, named
+from patternops_core.sql.dialect import as_written
+
+# dbt's private database, in memory. dbt-duckdb opens it, and hands it over through this plugin.
+
+_BATCH_ROWS = 100_000
+
+
+class Database:
+    _connection: duckdb.DuckDBPyConnection
+    _failure: Exception | None = None
+
+    def expect(self, job: Job, selection: Selection, inputs: BinaryIO) -> None:
+        self._job, self._selection, self._inputs = job, selection, inputs
+
+    def fill(self, connection: duckdb.DuckDBPyConnection) -> None:
+        """dbt connects again after an error, but the inputs can be read only once."""
+        if self._failure is None:
+            try:
+                self._fill(connection)
+            except Exception as error:
+                self._failure = error
+        if self._failure:
+            raise self._failure
+
+    def _fill(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+        nodes = [*self._selection.nodes, *self._selection.sources.values()]
+        for name in sorted({_quoted(node.database).lower() for node in nodes} - {'"memory"'}):
+            connection.execute(f"attach ':memory:' as {name}")
+        self._confine()
+        for dataset, types in self._job.inputs.items():
+            reader = pa.ipc.open_stream(self._inputs)
+            if source := self._selection.sources.get(dataset):
+                self._load(source, reader, types)
+            for _ in reader:  # The next input follows in the same pipe.
+                pass
+
+    def rows_of(self, model: Any) -> pa.RecordBatchReader:
+        # Else a sum of integers, a UUID or JSON would arrive as another type than it does from SQL.
+        self._connection.execute("set arrow_lossless_conversion = true")
+        return self._connection.sql(f"from {_table(model)}").to_arrow_reader(_BATCH_ROWS)
+
+    def _confine(self) -> None:
+        job = self._job
+        seeds = [node for node in self._selection.nodes if node.resource_type == "seed"]
+        settings = {
+            "TimeZone": job.zone,
+            "Calendar": "gregorian",
+            "memory_limit": job.memory_limit,
+            "temp_directory": str(job.scratch / "spill") if job.may_spill else "",
+            "allowed_paths": [str(Path(seed.root_path, seed.original_file_path)) for seed in seeds],
+            "enable_external_access": False,  # Last, since it locks those on files.
+        }
+        for name, value in settings.items():
+            self._connection.execute(f"set global {name} = ?", [value])
+
+    def _load(self, source: Any, reader: pa.RecordBatchReader, types: dict[str, str]) -> None:
+        items = ", ".join(as_written(named(cast(column(name), type_), name)) for name, type_ in types.items())
+        self._connection.execute(f"create schema if not exists {_quoted(source.database, source.schema)}")
+        self._connection.register("_input", _Stream(reader))
+        self._connection.execute(f"create table {_table(source)} as select {items} from _input")
+        self._connection.unregister("_input")
+
+
+class _Stream:
+    """Rows that DuckDB pulls a batch at a time, with no read-ahead."""
+
+    def __init__(self, reader: pa.RecordBatchReader) -> None:
+        self._reader = reader
+
+    def __arrow_c_schema__(self) -> object:
+        return self._reader.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        batches = (batch for batch in self._reader)
+        return pa.RecordBatchReader.from_batches(self._reader.schema, batches).__arrow_c_stream__()
+
+
+DATABASE = Database()
+
+
+class Plugin(BasePlugin):  # type: ignore[misc]
+    def configure_connection(self, conn: duckdb.DuckDBPyConnection) -> None:
+        DATABASE.fill(conn)
+
+
+def _table(node: Any) -> str:
+    return _quoted(node.database, node.schema, node.identifier)
+
+
+def _quoted(*names: str) -> str:
+    return ".".join('"' + name.strip('"').replace('"', '""') + '"' for name in names)
+
+
+_OURS = "patternops_selected"
+_QUIET = (
+    "--no-send-anonymous-usage-stats",
+    "--no-version-check",
+    "--no-partial-parse",
+    "--no-write-json",
+    "--no-use-colors",
+    "--log-level=none",
+    "--log-level-file=none",
+)
+
+
+class Dbt:
+    def __init__(self, job: Job) -> None:
+        _drop_flags_from_the_environment()
+        # Compiled SQL holds whatever values a macro has read, and no flag keeps it off the disk.
+        ParsedNode.write_node = lambda *arguments, **keywords: None
+        # The gate rejects a batch for a failed test, and then reports every other check with it.
+        BuildTask.MARK_DEPENDENT_ERRORS_STATUSES = [
+            status for status in BuildTask.MARK_DEPENDENT_ERRORS_STATUSES if status != "fail"
+        ]
+        output = {
+            "type": "duckdb",
+            "path": ":memory:",
+            "threads": 1,  # DuckDB uses every core for each model.
+            "config_options": {"autoinstall_known_extensions": False},
+            "plugins": [{"module": __name__}],
+        }
+        profiles = {_OURS: {"target": job.target, "outputs": {job.target: output}}}
+        (job.scratch / "profiles.yml").write_text(yaml.safe_dump(profiles))
+        self._arguments = [
+            *_QUIET,
+            f"--project-dir={job.project}",
+            f"--profiles-dir={job.scratch}",
+            f"--profile={_OURS}",
+            f"--target-path={job.scratch / 'target'}",
+            f"--log-path={job.scratch / 'logs'}",
+            f"--vars={yaml.safe_dump(job.variables)}",
+        ]
+
+    def parse(self) -> Any:
+        """The project's manifest."""
+        done = dbtRunner().invoke(["parse", *self._arguments])
+        if not done.success:
+            raise BuildError("dbt cannot read the project", str(done.exception))
+        return done.result
+
+    def build(self, manifest: Any, selection: Selection) -> list[Any]:
+        """A result for each node and hook."""
+        for node in selection.nodes:
+            node.tags = [*node.tags, _OURS]  # No other selector matches exactly these.
+        if selection.model.config.materialized in ("view", "ephemeral"):
+            selection.model.config.materialized = "table"  # The rows that are tested are those that leave.
+        chosen = [f"--select=tag:{_OURS}", "--indirect-selection=empty", "--no-fail-fast"]
+        done = dbtRunner(manifest).invoke(["build", *chosen, *self._arguments])
+        if done.exception or done.result is None:
+            raise BuildError("dbt failed", str(done.exception), saw_rows=True)
+        return list(done.result.results)
+
+
+def _drop_flags_from_the_environment() -> None:
+    """Some, such as DBT_EMPTY, change the rows. Other variables stay, for `env_var`."""
+    flags: set[str] = set()
+    for command in (cli, cli.commands["build"]):
+        for option in command.params:
+            flags.update([option.envvar] if isinstance(option.envvar, str) else option.envvar or ())
+    for name in list(os.environ):
+        if name in flags or name.startswith(("DBT_ENGINE_", "DBT_RECORDER_")):
+            del os.environ[name]
+
 
 _BUILT_IN_PACKAGES = ("dbt", "dbt_duckdb")
 

@@ -164,10 +164,10 @@ class DatasetFolder:
 
     def write_manifest(self, manifest: Manifest, table_version: int, files: Iterable[str]) -> None:
         """Flushes the commit's other files too: the log must never name a file that a power cut lost."""
-        held = manifest.state.quarantine
-        paged = len(held) - len(held) % _PAGE
-        pages = [self._keep_page(held[start : start + _PAGE]) for start in range(0, paged, _PAGE)]
-        rest = _with_quarantine(manifest, held[paged:]).model_dump(mode="json")
+        quarantined = manifest.state.quarantine
+        paged = len(quarantined) - len(quarantined) % _PAGE
+        pages = [self._keep_page(quarantined[start : start + _PAGE]) for start in range(0, paged, _PAGE)]
+        rest = _with_quarantine(manifest, quarantined[paged:]).model_dump(mode="json")
         stored = {"table_version": table_version, "files_digest": digest_of(files), "pages": pages, **rest}
         self.store.write(self.manifest_file(manifest.id), json.dumps(stored).encode())
         for marker in self.marker_files(manifest):

@@ -25,7 +25,6 @@ from patternops_core.contracts.errors import (
 from patternops_core.contracts.manifest import Manifest, version_of
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.delta import damage
-from patternops_core.providers.delta.errors import summary, translated_errors
 from patternops_core.providers.delta.heads import Heads
 from patternops_core.providers.delta.layout import AUDIT_ANCHOR, DamagedFileError, DatasetFolder
 from patternops_core.providers.delta.provider import Options
@@ -40,6 +39,8 @@ from patternops_core.providers.delta.table import (
     find_table,
     load_table,
     make_room,
+    summary,
+    translated_errors,
     written_rows,
 )
 from patternops_core.providers.delta.verification import damaged_files
@@ -243,7 +244,7 @@ class DeltaStore:
             )
             self._root.flush(folder.log_entry(version), folder.log)
         except Exception as error:
-            self._settle(manifest, version, error)
+            self._resolve_outcome(manifest, version, error)
         else:
             folder.confirm(version)
         if taken:
@@ -329,7 +330,7 @@ class DeltaStore:
         if table.transaction_version(TRANSACTION) != manifest.parent:
             raise _conflict(manifest)
 
-    def _settle(self, manifest: Manifest, version: int, error: Exception) -> None:
+    def _resolve_outcome(self, manifest: Manifest, version: int, error: Exception) -> None:
         """Returns if the commit has landed for all that: the clean-up that follows one can fail too."""
         refusal = self._root.explain(error)
         if isinstance(error, CommitFailedError) or isinstance(refusal, TerminalError):

@@ -1,5 +1,7 @@
 """A dataset's Delta table: opening it, and readying it for a commit."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from posixpath import basename
 from urllib.parse import unquote
@@ -10,11 +12,38 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable, PostCommitHookProperties
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
-from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.errors import StageError, TerminalError, TransientError, classify_os_error
 from patternops_core.contracts.manifest import Manifest
 from patternops_core.contracts.relation import RUN_ID
 from patternops_core.providers.delta.layout import DatasetFolder
-from patternops_core.toolkit.storage.folder import Entry
+from patternops_core.toolkit.storage.folder import Entry, Folder
+
+
+@contextmanager
+def translated_errors(store: Folder, dataset: str) -> Iterator[None]:
+    try:
+        yield
+    except StageError:
+        raise
+    except Exception as error:
+        if explained := store.explain(error):
+            raise explained from None
+        if isinstance(error, OSError) and error.errno is None:
+            raise TransientError(f"cannot reach the table of {dataset}: {summary(store, error)}") from None
+        if isinstance(error, OSError):
+            raise classify_os_error(error, f"use the table of {dataset}") from None
+        if isinstance(error, DeltaError):
+            cause = str(error).splitlines()[0]
+            raise TerminalError(f"the table of {dataset} cannot be used: {cause}") from None
+        raise
+
+
+def summary(store: Folder, error: Exception) -> str:
+    if ours := error if isinstance(error, StageError) else store.explain(error):
+        return str(ours)
+    # A message about a disk names files; any other might quote data.
+    return " ".join(str(error).split())[:300] if isinstance(error, OSError) else type(error).__name__
+
 
 TRANSACTION = "patternops"
 # Old log entries stay, since a run that is cleared months later reads its own versions again.

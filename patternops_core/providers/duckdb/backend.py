@@ -23,14 +23,25 @@ from patternops_core.contracts.backend import (
 )
 from patternops_core.contracts.errors import OutOfMemoryError, StageError, TransientError
 from patternops_core.contracts.relation import Relation, Rows
-from patternops_core.providers.duckdb.arrow import ArrowSource, Feed, Portions
 from patternops_core.providers.duckdb.errors import suspect_files, translate, translated_errors
 from patternops_core.providers.duckdb.instants import with_subqueries_in_zone
-from patternops_core.providers.duckdb.types import as_neutral, neutral_type, type_sql
+from patternops_core.providers.duckdb.types import (
+    ArrowSource,
+    Feed,
+    Portions,
+    as_neutral,
+    neutral_type,
+    type_sql,
+)
 from patternops_core.sql.build import AMONG_FEW, select, value_text
 from patternops_core.sql.dialect import AsWritten, as_written
-from patternops_core.toolkit.engine.direct_write import WrittenFiles, all_rows, valid_rows
-from patternops_core.toolkit.engine.file_backend import FILE, FileStoreBackend
+from patternops_core.toolkit.engine.file_backend import (
+    FILE,
+    FileStoreBackend,
+    WrittenFiles,
+    all_rows,
+    valid_rows,
+)
 
 if TYPE_CHECKING:
     from patternops_core.toolkit.formats.bridge import Bridge
@@ -161,7 +172,7 @@ class DuckDBBackend(FileStoreBackend):
         with self._errors():
             return Rows(open_reader(f"select * from ({sql}) limit 0").read_all().schema, batches)
 
-    def bytes_held(self) -> int:
+    def bytes_in_use(self) -> int:
         # Caches fill whatever room there is, and so say nothing of a need.
         held = (
             "select sum(memory_usage_bytes + temporary_storage_bytes) "

@@ -11,8 +11,7 @@ from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Publish
 from patternops_core.providers.files.provider import FORMATS, READABLE, ZIP, Options, suffixes
-from patternops_core.providers.files.readers import open_file
-from patternops_core.providers.files.tables import is_temporary, refuse_table_files
+from patternops_core.providers.files.readers import is_temporary, open_file, refuse_table_files
 from patternops_core.toolkit.formats.writer import write_file
 from patternops_core.toolkit.storage.folder import Entry
 from patternops_core.toolkit.storage.opening import open_folder

@@ -16,7 +16,7 @@ _WITHOUT_EFFECT = frozenset({"batch_id", "catch_exceptions", "include_config", "
 _COMPARABLE = {bool: ("boolean",), int: NUMBERS, float: NUMBERS, str: ("text",)}
 _DAY, _CLOCK = r"\d{4}-\d\d?-\d\d?", r"\d\d?:\d\d(:\d\d(\.\d+)?)?"
 # What else a text can stand for. An engine would cut a time of day off to compare it with a date.
-_SPELLINGS = {
+_FORMATS = {
     "date": rf"{_DAY}([T ]00:00(:00(\.0+)?)?)?",
     "datetime": rf"{_DAY}([T ]{_CLOCK})?",
     "timestamp": rf"{_DAY}([T ]{_CLOCK}(Z|[+-]\d\d(:?\d\d)?)?)?",
@@ -31,7 +31,7 @@ def unquoted(columns: Sequence[str]) -> list[str]:
 
 def _moments_like(value: object) -> tuple[str, ...]:
     text = value if isinstance(value, str) else ""
-    return tuple(name for name, spelling in _SPELLINGS.items() if re.fullmatch(spelling, text))
+    return tuple(name for name, pattern in _FORMATS.items() if re.fullmatch(pattern, text))
 
 
 class UntranslatableError(Exception):

@@ -7,7 +7,7 @@ from typing import Any
 from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.providers.http.page import Page
 from patternops_core.providers.http.signs import Signs
-from patternops_core.providers.http.statuses import RATE_LIMIT
+from patternops_core.providers.http.wire import RATE_LIMIT
 
 
 def or_ignore(name: str) -> str:

@@ -15,7 +15,7 @@ from patternops_core.providers.http.completeness import Completeness
 from patternops_core.providers.http.options import Endpoint, Options
 from patternops_core.providers.http.page import Page, read_page
 from patternops_core.providers.http.pagination import Pager
-from patternops_core.providers.http.statuses import refusal
+from patternops_core.providers.http.wire import refusal
 from patternops_core.toolkit.formats.header import HeaderTest
 from patternops_core.toolkit.formats.spool import SpooledRecords
 

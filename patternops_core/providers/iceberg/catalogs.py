@@ -8,7 +8,7 @@ from typing import Any
 from pyiceberg.catalog import Catalog
 from sqlalchemy import make_url
 
-from patternops_core.contracts import libpq
+from patternops_core.contracts import database_urls
 from patternops_core.contracts.database_urls import driver_url
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
@@ -69,7 +69,7 @@ def _database_url(text: str, site: Site) -> str:
         path = site.folder(url.database)
         path.parent.mkdir(parents=True, exist_ok=True)
         url = url.set(database=str(path))
-    return libpq.verified_url(url).render_as_string(hide_password=False)
+    return database_urls.verified_url(url).render_as_string(hide_password=False)
 
 
 def _aws(service: str, options: S3Options) -> dict[str, str | None]:

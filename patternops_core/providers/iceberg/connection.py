@@ -17,9 +17,15 @@ from patternops_core.contracts.errors import TerminalError, UnknownOutcomeError
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
 from patternops_core.providers.iceberg.catalogs import open_catalog
-from patternops_core.providers.iceberg.columns import Columns, add_columns, new_schema, settled_types
+from patternops_core.providers.iceberg.columns import (
+    Columns,
+    add_columns,
+    known_types,
+    new_schema,
+    rename_columns,
+    widen_columns,
+)
 from patternops_core.providers.iceberg.errors import classified, is_conflict, was_refused
-from patternops_core.providers.iceberg.evolution import rename_columns, widen_columns
 from patternops_core.providers.iceberg.files import Files
 from patternops_core.providers.iceberg.modes import write_files
 from patternops_core.providers.iceberg.provider import Options
@@ -99,7 +105,7 @@ class IcebergConnection:
     def deliver(self, delivery: Delivery) -> int:
         with self._catalog(f"publish to `{delivery.table}`") as catalog:
             table = _load(catalog, delivery.table)
-            if table is None and not settled_types(delivery):
+            if table is None and not known_types(delivery):
                 return _deliver_no_columns(delivery)
             transaction = table.transaction() if table else _begin_table(catalog, delivery)
             receipts = Receipts(transaction.table_metadata, delivery.publisher)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from patternops_core.contracts import libpq
+from patternops_core.contracts import database_urls
 from patternops_core.contracts.errors import (
     CommitConflictError,
     StageError,
@@ -69,7 +69,7 @@ def classified(doing: str) -> Iterator[None]:
 
 def _lookup(error: Exception) -> tuple[str, _Cause | None]:
     if type(error).__name__ == "OperationalError" and (
-        about_tls := libpq.tls_refusal(str(getattr(error, "orig", "")))
+        about_tls := database_urls.tls_refusal(str(getattr(error, "orig", "")))
     ):
         return "OperationalError", (TerminalError, about_tls)
     answer = getattr(error, "response", None)

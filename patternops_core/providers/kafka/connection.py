@@ -9,10 +9,9 @@ from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from patternops_core.contracts.messaging import Outbox, Subscription, Taken
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.kafka.cluster import Cluster
-from patternops_core.providers.kafka.offsets import Position, refuse_lossy_refresh, starting_offsets
-from patternops_core.providers.kafka.options import Options
 from patternops_core.providers.kafka.outbox import open_outbox
-from patternops_core.providers.kafka.reading import Ranges
+from patternops_core.providers.kafka.provider import Options
+from patternops_core.providers.kafka.reading import Position, Ranges, refuse_lossy_refresh, starting_offsets
 from patternops_core.toolkit.messaging.inbox import Inbox, Message
 
 

@@ -8,14 +8,20 @@ from typing import Literal
 from confluent_kafka import KafkaError, Message, Producer
 from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 
-from patternops_core.contracts.agent_network import Position, Steps
-from patternops_core.contracts.agents import PLATFORM, AgentMessage, Finding, message_id, read_message
+from patternops_core.contracts.agents import (
+    PLATFORM,
+    AgentMessage,
+    Finding,
+    Position,
+    Steps,
+    message_id,
+    read_message,
+)
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.provider import Site
-from patternops_core.providers.kafka import offsets
-from patternops_core.providers.kafka.cluster import Cluster, Topic
-from patternops_core.providers.kafka.errors import classified, kafka_errors
-from patternops_core.providers.kafka.options import NetworkOptions
+from patternops_core.providers.kafka import reading
+from patternops_core.providers.kafka.cluster import Cluster, Topic, classified, kafka_errors
+from patternops_core.providers.kafka.provider import NetworkOptions
 from patternops_core.providers.kafka.reading import Ranges
 
 log = logging.getLogger("patternops")
@@ -59,9 +65,9 @@ class KafkaNetwork:
     def read(self, position: Position) -> Steps:
         cluster, topic = self._cluster, self._topic()
         first, stable, end = (cluster.offsets(topic, edge) for edge in ("first", "stable", "end"))
-        stored = offsets.Position.model_validate(position) if position else None
+        stored = reading.Position.model_validate(position) if position else None
         losses: list[str] = []
-        starts = offsets.starting_offsets(
+        starts = reading.starting_offsets(
             stored, topic, first, end, self._options.lost_offsets == "skip", losses.append
         )
         if losses:
@@ -111,7 +117,7 @@ def _no_deadline() -> None:
 
 
 def _position(topic: Topic, reached: dict[int, int]) -> Position:
-    return offsets.Position(topic=topic.name, id=topic.id, offsets=reached).model_dump(mode="json")
+    return reading.Position(topic=topic.name, id=topic.id, offsets=reached).model_dump(mode="json")
 
 
 def _decoded(topic: Topic, message: Message) -> AgentMessage:

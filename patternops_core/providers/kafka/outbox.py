@@ -10,8 +10,7 @@ from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 from patternops_core.contracts.errors import StageError, TerminalError, TransientError, UnknownOutcomeError
 from patternops_core.contracts.messaging import Outbox, Posting
 from patternops_core.definition.scalars import parse_duration
-from patternops_core.providers.kafka.cluster import Cluster, Topic
-from patternops_core.providers.kafka.errors import classified, kafka_errors
+from patternops_core.providers.kafka.cluster import Cluster, Topic, classified, kafka_errors
 from patternops_core.providers.kafka.reading import Ranges
 from patternops_core.toolkit.messaging.encoding import encoded
 

@@ -1,8 +1,8 @@
 """A Rego rule as a policy."""
 
+from patternops_core.contracts.audit import own_identity
 from patternops_core.contracts.errors import GovernanceDenialError
 from patternops_core.contracts.governance import CallFacts, Facts
-from patternops_core.contracts.identity import own_identity
 from patternops_core.contracts.provider import Site
 from patternops_core.definition.scalars import parse_duration
 from patternops_core.providers.opa.answers import reasons_in

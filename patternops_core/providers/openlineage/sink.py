@@ -22,8 +22,7 @@ from patternops_core.contracts.telemetry import (
     RunStarted,
     Subject,
 )
-from patternops_core.providers.openlineage.datasets import PRODUCER
-from patternops_core.providers.openlineage.facets import describe
+from patternops_core.providers.openlineage.facets import PRODUCER, describe
 from patternops_core.providers.openlineage.provider import is_set_up
 
 

@@ -8,8 +8,7 @@ from opentelemetry.sdk.metrics import export
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from patternops_core.contracts.metrics import DURATION_BOUNDS, RunTotals, StageTotals
-from patternops_core.contracts.series import Metric, Point, points
+from patternops_core.contracts.metrics import DURATION_BOUNDS, Metric, Point, RunTotals, StageTotals, points
 from patternops_core.providers.otel.spans import nanoseconds
 
 # Anything that names a host or a process would make one counter look like many, each with the whole total.

@@ -36,7 +36,7 @@ class OtelSink:
         """A span is made whole from what Echo has recorded, so any process can send it."""
         if isinstance(notice, AttemptEnded | RunEnded):
             self._ends.append(notice)
-        else:  # What was settled before this attempt does not wait for its end.
+        else:  # What was resolved before this attempt does not wait for its end.
             self._flush()
 
     def close(self) -> None:

@@ -1,24 +1,49 @@
 """PostgreSQL through psycopg, which lets rows pass in bulk without becoming Python's."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import repeat
+from typing import Any
+from urllib.parse import parse_qsl
 
 import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from patternops_core.contracts import database_urls
+from patternops_core.contracts.database_urls import driver_url
+from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.postgres.provider import Options
-from patternops_core.providers.postgres.url import parameters
 from patternops_core.toolkit.database.connection import TableConnection
 from patternops_core.toolkit.database.database import ROWS_AT_ONCE
 from patternops_core.toolkit.database.model import Table, TableColumn
 from patternops_core.toolkit.database.postgresql import PostgreSQL
 from patternops_core.toolkit.database.session import make_engine
 from patternops_core.toolkit.database.values import to_hex
+
+_URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://((?:[^@/]*@)?[^?]*)\??(.*)", re.IGNORECASE | re.DOTALL)
+_FORM = "write it like postgresql://user:password@host:5432/database, with special characters percent-encoded"
+
+
+def parameters(url: str) -> dict[str, Any]:
+    """libpq's own complaints quote the URL, so none is passed on."""
+    found = _URL.fullmatch(url.strip())
+    # A second @ is part of a password, the rest of which would be looked up as a host.
+    if not found or "@" in found[1].partition("@")[2]:
+        raise TerminalError(f"`url` is not a PostgreSQL URL; {_FORM}")
+    try:
+        server, query = _URL.findall(driver_url(found[0]))[0]
+        given = conninfo_to_dict(make_conninfo(f"postgresql://{server}", **dict(parse_qsl(query))))
+    except (psycopg.Error, TypeError, ValueError):
+        raise TerminalError(
+            f"`url` cannot be read, or has a parameter that libpq does not know; {_FORM}"
+        ) from None
+    return given | database_urls.libpq_defaults(given)
 
 
 def connect(options: Options, site: Site) -> TableConnection:

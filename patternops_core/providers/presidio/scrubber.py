@@ -18,8 +18,8 @@ from patternops_core.contracts.backend import Backend
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.presidio.provider import Options
-from patternops_core.sql.scrub.context import LABEL
 from patternops_core.sql.scrub.expression import scrubbed
+from patternops_core.sql.scrub.rewriting import LABEL
 
 # The model's memory grows with the length of a text, so a long one is read in pieces.
 _PIECE = re.compile(r".{1,5000}\Z|.{2500,5000}\n|.{2500,5000}\s|.{1,5000}", re.DOTALL)
@@ -59,12 +59,12 @@ class PresidioScrubber:
         values = texts.to_pylist()
         pieces = {text: _PIECE.findall(text) for text in values if text}
         with self._lock:
-            done = self._settled([piece for each in pieces.values() for piece in each])
+            done = self._scrubbed([piece for each in pieces.values() for piece in each])
         return pa.array(
             [text and "".join(map(done.__getitem__, pieces[text])) for text in values], pa.string()
         )
 
-    def _settled(self, texts: Sequence[str]) -> dict[str, str]:
+    def _scrubbed(self, texts: Sequence[str]) -> dict[str, str]:
         """A replacement can make the model see another name, so a changed text is read again."""
         done = {text: text for text in texts}
         changing = list(done)

@@ -7,13 +7,10 @@ from functools import cached_property
 
 from patternops_core.contracts.messaging import Outbox, Subscription, Taken
 from patternops_core.contracts.provider import Site
-from patternops_core.providers.pulsar.cluster import Cluster
-from patternops_core.providers.pulsar.errors import pulsar_errors
-from patternops_core.providers.pulsar.looking import news
-from patternops_core.providers.pulsar.options import Options
+from patternops_core.providers.pulsar.cluster import Cluster, pulsar_errors
 from patternops_core.providers.pulsar.outbox import PulsarOutbox
-from patternops_core.providers.pulsar.position import Position
-from patternops_core.providers.pulsar.reading import Partition
+from patternops_core.providers.pulsar.provider import Options
+from patternops_core.providers.pulsar.reading import Partition, Position, news
 from patternops_core.toolkit.messaging.inbox import Inbox
 
 

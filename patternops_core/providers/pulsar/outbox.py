@@ -10,8 +10,7 @@ import pulsar
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.messaging import Posting
-from patternops_core.providers.pulsar.cluster import Cluster
-from patternops_core.providers.pulsar.errors import classified, pulsar_errors
+from patternops_core.providers.pulsar.cluster import Cluster, classified, pulsar_errors
 from patternops_core.toolkit.messaging.encoding import encoded
 
 _IN_FLIGHT = 2000

@@ -1,18 +1,94 @@
-"""One attempt's hold on a subscription, in one partition."""
+"""Reads a subscription, partition by partition, from where a dataset stands."""
 
+import re
 import time
 from collections.abc import Iterator
-from typing import Any
+from contextlib import closing
+from typing import Any, NamedTuple
 
 import pulsar
 
+from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import TransientError
 from patternops_core.contracts.messaging import Subscription
-from patternops_core.providers.pulsar.cluster import Cluster, short_name
-from patternops_core.providers.pulsar.errors import pulsar_errors
-from patternops_core.providers.pulsar.position import Id, Reached
+from patternops_core.providers.pulsar.cluster import Cluster, pulsar_errors, short_name
 from patternops_core.toolkit.messaging.inbox import Inbox, Message
 from patternops_core.toolkit.messaging.options import seconds
+
+# How far each partition is stored. An exclusive subscription gives a partition in the order of its ids.
+
+
+class Id(NamedTuple):
+    ledger: int
+    entry: int
+    batch_index: int
+    """-1 of a message that was sent alone."""
+
+    @classmethod
+    def of(cls, message_id: Any) -> "Id":
+        return cls(message_id.ledger_id(), message_id.entry_id(), message_id.batch_index())
+
+    @property
+    def order(self) -> int:
+        return (self.ledger * 10**12 + self.entry) * 10**8 + self.batch_index + 1
+
+    def __str__(self) -> str:
+        return ".".join(map(str, self))
+
+
+class Reached(NamedTuple):
+    id: Id = Id(-1, -1, -1)
+    newest_ms: int = 0
+    """The latest time at which any stored message was sent."""
+
+    def covers(self, id_: Id, sent_at_ms: int) -> bool:
+        """Ids begin again in another cluster. What was sent later than all that is stored is not stored."""
+        return id_ <= self.id and sent_at_ms <= self.newest_ms
+
+
+class Position(Data):
+    pulsar: int = 1
+    """The format."""
+    partitions: dict[str, Reached] = {}
+
+    @classmethod
+    def read(cls, text: str | None) -> "Position":
+        """What another kind of source has left counts for nothing."""
+        return cls.model_validate_json(text) if text and text.startswith('{"pulsar":') else cls()
+
+    def of(self, partition: str) -> Reached:
+        return self.partitions.get(partition, Reached())
+
+
+# Whether a partition has news. Readers leave the subscription free for a run, and keep no backlog.
+
+_READ_MS = 1000
+
+
+def news(cluster: Cluster, partition: str, reached: Reached) -> str | None:
+    """None if there is nothing after what is stored, else a text that changes when more arrives."""
+    numbered = re.search(r"-partition-([0-9]+)$", partition)
+    index = int(numbered[1]) if numbered else -1  # The client takes an id with another for a later one.
+    start = pulsar.MessageId(index, *reached.id) if reached.id.entry >= 0 else pulsar.MessageId.earliest
+    with pulsar_errors(f"look at `{short_name(partition)}`"):
+        with closing(cluster.client.create_reader(partition, start, receiver_queue_size=1)) as reader:
+            if not reader.has_message_available():
+                return None
+        return _last_id(cluster, partition)
+
+
+def _last_id(cluster: Cluster, partition: str) -> str:
+    """The client lets a reader learn it only from the message itself."""
+    reader = cluster.client.create_reader(
+        partition, pulsar.MessageId.latest, receiver_queue_size=1, start_message_id_inclusive=True
+    )
+    with closing(reader):
+        try:
+            reader.has_message_available()  # This moves it back to the last message.
+            return str(Id.of(reader.read_next(_READ_MS).message_id()))
+        except pulsar.Timeout:
+            return "more"
+
 
 _POLL_MS = 50
 _GLANCE_SECONDS = 0.25

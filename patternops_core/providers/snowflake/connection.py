@@ -10,16 +10,15 @@ from patternops_core.contracts.errors import CommitConflictError
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
 from patternops_core.providers.snowflake import catalog, widening
-from patternops_core.providers.snowflake.delivering import Writing, column_type
+from patternops_core.providers.snowflake.delivering import Receipts, Writing, column_type
 from patternops_core.providers.snowflake.provider import Options
-from patternops_core.providers.snowflake.receipts import Receipts
 from patternops_core.providers.snowflake.session import Session
 from patternops_core.providers.snowflake.source import TableRows, key_rows, snapshot
 from patternops_core.providers.snowflake.transfer import trial_load
 from patternops_core.toolkit.database import evolution
 from patternops_core.toolkit.database.model import Table
 from patternops_core.toolkit.database.session import Cause, Errand
-from patternops_core.toolkit.database.shaping import settled_columns
+from patternops_core.toolkit.database.shaping import typed_columns
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import identifier
 
 
@@ -81,9 +80,7 @@ class SnowflakeConnection:
         """DDL commits by itself, so all of it comes before the transaction."""
         with self._publishing(delivery.table, delivery.check_deadline) as session:
             place = self._evolved(session, delivery)
-            if not (
-                settled_columns(delivery) or (place.table and any(map(place.table.find, delivery.types)))
-            ):
+            if not (typed_columns(delivery) or (place.table and any(map(place.table.find, delivery.types)))):
                 if any(map(len, delivery.rows.open())):
                     fault = "no column has shown a value, and so a type; declare them in `columns`"
                     raise session.failure(Cause(fault))
@@ -139,10 +136,10 @@ class SnowflakeConnection:
                 if not catalog.is_listed(session, place.name):
                     receipts.forget()
             session.define(
-                f"create table if not exists {name} ({', '.join(map(definition, settled_columns(delivery)))})"
+                f"create table if not exists {name} ({', '.join(map(definition, typed_columns(delivery)))})"
             )
             table = self._find(session, delivery.table).table
-        missing = [each for each in settled_columns(delivery) if table and not table.find(each)]
+        missing = [each for each in typed_columns(delivery) if table and not table.find(each)]
         if table and any(widening.set_aside(table, each) for each in missing):
             raise session.failure(Cause("another run is changing its columns", CommitConflictError))
         for column in missing:

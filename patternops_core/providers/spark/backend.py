@@ -8,22 +8,79 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, types
 from sqlglot import exp
 
 from patternops_core.contracts.backend import EnginePlan, FileStore, Tuned, TypedValues
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.relation import Relation, Rows
-from patternops_core.providers.spark import errors, frames, tuning
+from patternops_core.providers.spark import errors
 from patternops_core.providers.spark.session import Session
 from patternops_core.providers.spark.settings import PARTITIONS
 from patternops_core.toolkit.engine.arrow import loaded_type, streamed_type
 from patternops_core.toolkit.engine.file_backend import FILE
 from patternops_core.toolkit.engine.over_files import RenderingOverFiles
 from patternops_core.toolkit.transpiler.dialects.spark.compiler import SparkCompiler
-from patternops_core.toolkit.transpiler.dialects.spark.syntax import no_rows, quoted
+from patternops_core.toolkit.transpiler.dialects.spark.syntax import native, no_rows, quoted
 from patternops_core.toolkit.transpiler.selects import listing
 from patternops_core.toolkit.transpiler.terms import Table
+
+_NEUTRAL = {
+    **dict.fromkeys(("byte", "short", "integer", "long"), "integer"),
+    **dict.fromkeys(("string", "void", "char", "varchar"), "text"),
+    **dict.fromkeys(("float", "double"), "float"),
+    **dict.fromkeys(("array", "map", "struct", "variant"), "json"),
+    **{name: name for name in ("boolean", "date", "timestamp", "time", "binary")},
+    "timestamp_ntz": "datetime",
+}
+
+
+def in_neutral_types(frame: DataFrame) -> tuple[DataFrame, list[tuple[str, str]]]:
+    """It, with its columns as `c0`, `c1` and so on; and their own names, each with its type."""
+    fields = frame.schema.fields
+    columns = [(each.name, _neutral(each)) for each in fields]
+    values = [f"{_value(f'c{at}', each.dataType, columns[at][1])} as c{at}" for at, each in enumerate(fields)]
+    return frame.toDF(*(f"c{at}" for at in range(len(fields)))).selectExpr(*values), columns
+
+
+def _neutral(field: types.StructField) -> str:
+    if isinstance(field.dataType, types.DecimalType):
+        return f"decimal({field.dataType.precision},{field.dataType.scale})"
+    if type_ := _NEUTRAL.get(field.dataType.typeName()):
+        return type_
+    raise TerminalError(
+        f"the column `{field.name}` is {field.dataType.simpleString()}; cast it to a number or a text"
+    )
+
+
+def _value(name: str, own: types.DataType, type_: str) -> str:
+    if type_ == "json":
+        return f"to_json({name}, map('ignoreNullFields', 'false'))"
+    # A 32-bit 0.1 would widen to 0.10000000149.
+    return f"cast({f'string({name})' if isinstance(own, types.FloatType) else name} as {native(type_)})"
+
+
+_MOST_BROADCAST = 100_000
+_LOPSIDED = 10
+_ROWS_IN_A_PARTITION = 500_000
+_MOST_PARTITIONS = 10_000
+
+
+def to_broadcast(query: exp.Query, sizes: Mapping[str, int]) -> list[str]:
+    """The small inputs of a query that joins them with a far larger one."""
+    read = _read_by(query, sizes) if query.find(exp.Join) else {}
+    largest = max(read.values(), default=0)
+    return [name for name, rows in read.items() if rows <= _MOST_BROADCAST < largest >= rows * _LOPSIDED]
+
+
+def partitions_for(query: exp.Query, sizes: Mapping[str, int]) -> int:
+    """Spark joins shuffle partitions that turn out small, but seldom splits those that are too large."""
+    return min(math.ceil(sum(_read_by(query, sizes).values()) / _ROWS_IN_A_PARTITION), _MOST_PARTITIONS)
+
+
+def _read_by(query: exp.Query, sizes: Mapping[str, int]) -> dict[str, int]:
+    return {each.name: sizes[each.name] for each in query.find_all(exp.Table) if each.name in sizes}
+
 
 _ROWS_IN_A_FILE = 1_000_000
 
@@ -44,7 +101,7 @@ class SparkBackend(RenderingOverFiles):
 
     def optimise(self, query: exp.Query, sizes: Mapping[str, int]) -> Tuned:
         tuned, steps = query.copy(), []
-        for name in tuning.to_broadcast(query, sizes):
+        for name in to_broadcast(query, sizes):
             table = self._tables[name]
             hinted = self._register(
                 Table(f"(select /*+ broadcast(small) */ * from {table.sql} small)", table.columns)
@@ -55,7 +112,7 @@ class SparkBackend(RenderingOverFiles):
             steps.append(
                 f"send the input of {sizes[name]:,} rows to every executor, so that its join needs no shuffle"
             )
-        wanted = tuning.partitions_for(query, sizes)
+        wanted = partitions_for(query, sizes)
         with self._session.working():
             if self._sets_partitions and wanted > max(1, int(self._session.spark.conf.get(PARTITIONS) or 0)):
                 self._session.spark.conf.set(PARTITIONS, str(wanted))
@@ -97,7 +154,7 @@ class SparkBackend(RenderingOverFiles):
             raise TerminalError(f"it gave {type(frame).__name__}, not a Spark DataFrame")
         if frame.sparkSession is not self._session.spark:
             raise TerminalError("its DataFrame is of another session; make it by an input's `sparkSession`")
-        plain, columns = frames.in_neutral_types(frame)
+        plain, columns = in_neutral_types(frame)
         positional = tuple((f"c{at}", type_) for at, (_, type_) in enumerate(columns))
         return self._register(Table(self._session.view_of(plain), positional)), [name for name, _ in columns]
 

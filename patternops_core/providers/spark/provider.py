@@ -5,8 +5,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from patternops_core.contracts.provider import EngineProvider, deferred
 from patternops_core.definition.model import Model
-from patternops_core.providers.spark.settings import FIXED, ZONE
-from patternops_core.providers.spark.sizing import sizing
+from patternops_core.providers.spark.settings import FIXED, ZONE, sizing
 
 
 def _master(text: str) -> str:

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import sqlalchemy as sa
 
-from patternops_core.contracts import libpq
+from patternops_core.contracts import database_urls
 from patternops_core.contracts.database_urls import driver_url
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
@@ -34,11 +34,15 @@ def connect(options: Options, site: Site) -> TableConnection:
             raise TerminalError(f"`{url.drivername}` is an asynchronous driver; name another in `url`")
         if url.get_backend_name() == "postgresql" and url.get_driver_name() in ("psycopg", "psycopg2"):
             _, given = make_engine(url).dialect.create_connect_args(url)
-            return TableConnection(partial(PostgreSQL, make_engine(url, connect_args=libpq.defaults(given))))
+            return TableConnection(
+                partial(PostgreSQL, make_engine(url, connect_args=database_urls.libpq_defaults(given)))
+            )
         if url.get_backend_name() in _MYSQL:
             return TableConnection(partial(MySQL, mysql_engine(url)))
         return TableConnection(
-            partial(_DIALECTS.get(url.get_backend_name(), Database), make_engine(libpq.verified_url(url)))
+            partial(
+                _DIALECTS.get(url.get_backend_name(), Database), make_engine(database_urls.verified_url(url))
+            )
         )
     except sa.exc.NoSuchModuleError:
         raise TerminalError(

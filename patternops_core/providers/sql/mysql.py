@@ -1,7 +1,10 @@
 """MySQL, in which DDL commits by itself, and a collation decides which texts are equal."""
 
 import hashlib
+import random
 import re
+import secrets
+import time
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -15,12 +18,69 @@ from sqlalchemy.types import TypeEngine
 from patternops_core.contracts.errors import TransientError
 from patternops_core.contracts.transactions import OpenTransactions
 from patternops_core.definition.types import Value
-from patternops_core.providers.sql import mysql_transactions, mysql_types
+from patternops_core.providers.sql import mysql_session, mysql_types
 from patternops_core.providers.sql.mysql_session import MySQLSession
 from patternops_core.toolkit.database.database import ROWS_AT_ONCE, Prefixed, unused_name
 from patternops_core.toolkit.database.model import REAL, Expression, Table, TableColumn, TableName
-from patternops_core.toolkit.database.session import Cause
+from patternops_core.toolkit.database.session import Cause, driver_error
 from patternops_core.toolkit.database.values import from_iso_texts
+
+_DENIED = 1227
+_CACHE_SECONDS = 0.1
+_TRIES = 20
+# A statement takes the time, and may take an id, before InnoDB knows of its transaction.
+_RUNNING = """
+    select id from information_schema.processlist
+    where command in ('Query', 'Execute') or command = 'Connect' and info is not null
+"""
+# InnoDB calls a lone SELECT read-only too, though its connection may go on to write.
+_TRANSACTIONS = """
+    select '{}' as mark, trx_id as id, trx_mysql_thread_id as thread,
+        trx_is_read_only and not trx_autocommit_non_locking as is_snapshot,
+        trx_lock_structs + trx_rows_modified > 0 as writes,
+        if(trx_mysql_thread_id = connection_id(), trx_query, '') as own_query
+    from information_schema.innodb_trx
+"""
+
+
+def obstacle(connection: sa.Connection) -> str | None:
+    """Say why the transactions cannot be listed, if they cannot."""
+    if connection.exec_driver_sql("select @@read_only").scalar() not in (0, "OFF"):
+        return "a replica cannot list the transactions of its primary"
+    try:
+        connection.exec_driver_sql("select count(*) from information_schema.innodb_trx").all()
+    except sa.exc.DBAPIError as error:
+        if mysql_session.number(driver_error(error)) != _DENIED:
+            raise
+        return "the user lacks the PROCESS privilege"
+    return None
+
+
+def open_transactions(connection: sa.Connection) -> OpenTransactions | None:
+    """List them, unless the server's list stays out of date."""
+    busy: set[int] = set(connection.exec_driver_sql(_RUNNING).scalars())
+    if not (listed := _current_transactions(connection)):
+        return None
+    writers = [each for each in listed if each.writes]
+    running = busy.union(each.thread for each in writers) - {
+        each.thread for each in listed if each.is_snapshot
+    }
+    return OpenTransactions(
+        running=frozenset(f"connection {thread}" for thread in running if thread),
+        prepared=frozenset(f"prepared transaction {each.id}" for each in writers if not each.thread),
+    )
+
+
+def _current_transactions(connection: sa.Connection) -> Sequence[Any]:
+    """Read InnoDB's list, which is renewed only after 0.1 s with no reader. A new one shows this query."""
+    for tried in range(_TRIES):
+        time.sleep(_CACHE_SECONDS * random.uniform(1.1, 1.5 + tried))  # Other stages may be waiting too.
+        mark = secrets.token_hex(8)
+        listed = connection.exec_driver_sql(_TRANSACTIONS.format(mark)).all()
+        if any(mark in str(each.own_query) for each in listed):
+            return listed
+    return ()
+
 
 _LONGEST_NAME = 64
 _LOCK_SECONDS = 365 * 86400
@@ -76,10 +136,10 @@ class MySQL(MySQLSession):
         return self.describe(name)
 
     def why_transactions_are_hidden(self) -> str | None:
-        return mysql_transactions.obstacle(self.connection)
+        return obstacle(self.connection)
 
     def open_transactions(self) -> OpenTransactions:
-        if (found := mysql_transactions.open_transactions(self.connection)) is None:
+        if (found := open_transactions(self.connection)) is None:
             fault = "other clients read `innodb_trx` so often that the server never brings it up to date"
             raise self.failure(Cause(fault, TransientError))
         return found

@@ -8,12 +8,10 @@ from typing import Any
 
 from patternops_core.contracts.messaging import Outbox, Subscription, Taken
 from patternops_core.contracts.provider import Site
-from patternops_core.providers.sqs.errors import sqs_errors
-from patternops_core.providers.sqs.holding import Hold
-from patternops_core.providers.sqs.options import Options
 from patternops_core.providers.sqs.outbox import SqsOutbox
-from patternops_core.providers.sqs.queue import BATCH, Queue, open_client
-from patternops_core.providers.sqs.reading import received
+from patternops_core.providers.sqs.provider import Options
+from patternops_core.providers.sqs.queue import BATCH, Queue, open_client, sqs_errors
+from patternops_core.providers.sqs.reading import Hold, received
 from patternops_core.toolkit.messaging.inbox import Inbox
 from patternops_core.toolkit.messaging.options import seconds
 

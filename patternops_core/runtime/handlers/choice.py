@@ -18,9 +18,8 @@ from patternops_core.echo.marks import EchoMarks
 from patternops_core.gate.publish.dataset import publish_dataset
 from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.registry import providers
-from patternops_core.registry.needs import unmet_by_machine
 from patternops_core.registry.stage_metadata import confirm_metadata
-from patternops_core.registry.stages import load_stage, read_options
+from patternops_core.registry.stages import load_stage, read_options, unmet_by_machine
 from patternops_core.runtime.handlers.acquire import AcquireMessages, AcquireRows
 from patternops_core.runtime.handlers.derive import BuildModel, CallFunction, Transform
 from patternops_core.runtime.workspace import Workspace

@@ -14,7 +14,7 @@ from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.pathway.model_project import project_batch
 from patternops_core.pathway.transform import pass_through_batch, transform_batch
 from patternops_core.pathway.user_code import stage_context, user_batch
-from patternops_core.registry.needs import unmet_by_inputs
+from patternops_core.registry.stages import unmet_by_inputs
 from patternops_core.runtime.secrets import Secrets
 
 

@@ -58,7 +58,7 @@ class Explorer:
                 found = self.source.survey(name, most_rows)
             else:
                 found = survey_file(self.workspace.environment, self.source, name, most_rows)
-            return found.model_copy(update={"columns": tuple(_settled(found))})
+            return found.model_copy(update={"columns": tuple(_with_types(found))})
         except (TerminalError, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else str(error)
             return Survey(name=name, error=self.workspace.secrets.redact(cause or "it cannot be read"))
@@ -80,7 +80,7 @@ def exploring(workspace: Workspace, binding: Binding) -> Iterator[Explorer]:
         raise TerminalError(workspace.secrets.redact(str(error))) from None
 
 
-def _settled(survey: Survey) -> Iterator[SurveyedColumn]:
+def _with_types(survey: Survey) -> Iterator[SurveyedColumn]:
     """Under the names that a dataset gives them, and with no range of what may be personal."""
     names = match_columns(Stage(), [each.source for each in survey.columns], "")
     for name, each in zip(names, survey.columns, strict=True):

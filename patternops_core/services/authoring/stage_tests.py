@@ -12,19 +12,52 @@ from patternops_core.compiler.bindings import EMBEDDED_ENGINE, EMBEDDED_STORE
 from patternops_core.compiler.environment import local_connection
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.plan import Binding, Plan, StagePlan, StagePolicy, Strategy, dataset_name
+from patternops_core.contracts.plan import (
+    Binding,
+    Environment,
+    Plan,
+    StagePlan,
+    StagePolicy,
+    Strategy,
+    dataset_name,
+)
 from patternops_core.contracts.relation import QUARANTINE_SUFFIX, REASONS
 from patternops_core.definition.pipeline import TEST_SOURCE, Acquire, Column, Stage, StageTest
 from patternops_core.definition.problems import UsageError, advice
 from patternops_core.definition.reading import Read
 from patternops_core.definition.types import parse_value
 from patternops_core.policy.windows import named_window
+from patternops_core.registry import providers
 from patternops_core.runtime.request import RunRequest
 from patternops_core.runtime.stage import run_stage
 from patternops_core.runtime.workspace import Workspace
-from patternops_core.services.authoring.trial_engines import engine_for_dataframes, engine_for_tests
 from patternops_core.services.data.datasets import query
 from patternops_core.sql.results import python_records
+
+
+def engine_for_tests(environment: Environment) -> Binding:
+    if not environment.store:  # A warehouse would keep a test's rows among the real ones.
+        return EMBEDDED_ENGINE
+    provider = providers.described("engine", environment.engine.type)
+    if provider.is_a_service or (options := provider.on_one_machine(environment.engine.options)) is None:
+        return EMBEDDED_ENGINE
+    return environment.engine.model_copy(update={"options": options})
+
+
+def engine_for_dataframes(environment: Environment) -> Binding:
+    """The profile's if it runs them, or else any. Raises a TerminalError that says what is lacking."""
+    own = engine_for_tests(environment)
+    others = (
+        Binding(name="engine", type=name, options={}, reason="it runs DataFrames")
+        for name in providers.names("engine")
+    )
+    for engine in (own, *others):
+        provider = providers.described("engine", engine.type)
+        if provider.runs_dataframes and not provider.is_a_service:
+            Workspace(environment).create("engine", engine).check()
+            return engine
+    raise TerminalError("no installed engine runs DataFrames")
+
 
 _Rows = Sequence[Mapping[str, Any]]
 
@@ -44,7 +77,7 @@ class Verdict(Data):
 class _Outcome:
     types: dict[str, str]
     rows: _Rows
-    held: _Rows
+    quarantined: _Rows
 
 
 def run_tests(plans: Sequence[Plan], only: str | None = None) -> Iterator[Verdict]:
@@ -135,7 +168,7 @@ def _run(plan: Plan, stage: StagePlan, test: StageTest, engine: Binding, folder:
 def _unexpected(test: StageTest, found: _Outcome, zone: str) -> list[str]:
     failures = [] if test.expect is None else _differences("row", test.expect, found.rows, found.types, zone)
     texts = dict.fromkeys([*found.types, REASONS], "text")
-    return failures + _differences("quarantined row", test.quarantine, found.held, texts, zone)
+    return failures + _differences("quarantined row", test.quarantine, found.quarantined, texts, zone)
 
 
 def _disagreements(wanted: _Outcome, found: _Outcome) -> list[str]:
@@ -153,7 +186,7 @@ def _disagreements(wanted: _Outcome, found: _Outcome) -> list[str]:
 
     return others or [
         *_unmatched("row", rounded(wanted.rows), rounded(found.rows), list(wanted.types)),
-        *_unmatched("quarantined row", wanted.held, found.held, [*wanted.types, REASONS]),
+        *_unmatched("quarantined row", wanted.quarantined, found.quarantined, [*wanted.types, REASONS]),
     ]
 
 
@@ -167,8 +200,8 @@ def _fed(stage: StagePlan, rows: _Rows, folder: Path) -> StagePlan:
         writer = csv.DictWriter(opened, names)
         writer.writeheader()
         writer.writerows(rows)
-    spellings = acquire.read.model_dump(include={"decimal", "date_order", "nulls", "timezone"})
-    read = Read(**spellings, delimiter=",", quote='"', header_row=1, first_data_row=2, footer_rows=0)
+    formats = acquire.read.model_dump(include={"decimal", "date_order", "nulls", "timezone"})
+    read = Read(**formats, delimiter=",", quote='"', header_row=1, first_data_row=2, footer_rows=0)
     acquire = acquire.model_copy(
         update={"object": file.name, "read": read, "partition": None, "ready": None, "copy_": True}
     )

@@ -8,7 +8,7 @@ from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import CommitConflictError
 from patternops_core.gate.incremental.checkpoints import last_kept
 from patternops_core.gate.maintenance.amend import Amendment
-from patternops_core.runtime.outcomes import settle
+from patternops_core.runtime.outcomes import resolve_lost_attempts
 from patternops_core.runtime.workspace import Workspace
 
 
@@ -23,7 +23,7 @@ def maintain(workspace: Workspace, keep: timedelta) -> Iterator[Maintained]:
     """Safe beside running pipelines, provided that none has been running for longer than `keep`."""
     if not (datasets := workspace.store.datasets(unfinished=True)):
         return
-    settle(workspace)
+    resolve_lost_attempts(workspace)
     with workspace.backend() as backend:
         ledger = backend.ledger
         for dataset in datasets:

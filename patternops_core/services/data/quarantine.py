@@ -12,12 +12,11 @@ import pyarrow as pa
 
 from patternops_core import disk
 from patternops_core.compiler.environment import local_connection
-from patternops_core.contracts.audit import AuditEvent
+from patternops_core.contracts.audit import AuditEvent, own_identity
 from patternops_core.contracts.backend import Backend
 from patternops_core.contracts.connection import Reading, Source
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import EncodingError
-from patternops_core.contracts.identity import own_identity
 from patternops_core.contracts.manifest import QUARANTINE_ROW, QuarantineBatch
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.relation import REASONS, RUN_ID, SOURCE, Rows
@@ -42,7 +41,7 @@ _RETYPED = re.compile(
 )
 
 
-class Held(Data):
+class Quarantined(Data):
     """What one stage holds in quarantine."""
 
     dataset: str
@@ -66,7 +65,7 @@ class Replay(Data):
     """Rows of the corrections that are not, or no longer, there to be replayed."""
 
 
-def held_rows(plan: Plan, stage: str | None, run_id: str | None, sample: int) -> list[Held]:
+def quarantined_rows(plan: Plan, stage: str | None, run_id: str | None, sample: int) -> list[Quarantined]:
     stages = (
         [_stage(plan, stage)] if stage else [each for each in plan.stages.values() if each.verb != "publish"]
     )
@@ -205,7 +204,7 @@ def _corrections(
         yield dict(zip(names, map(_from_cell, cells), strict=True))
 
 
-def _held(backend: Backend, stage: StagePlan, run_id: str | None, sample: int) -> Held:
+def _held(backend: Backend, stage: StagePlan, run_id: str | None, sample: int) -> Quarantined:
     head = backend.ledger.head(stage.dataset)
     batches = tuple(each for each in head.state.quarantine if run_id in (None, each.run_id))
     held = read_quarantine(backend, head, batches)
@@ -216,7 +215,7 @@ def _held(backend: Backend, stage: StagePlan, run_id: str | None, sample: int) -
     classified |= {each.name for each in head.state.columns if each.classes}
     newest = read_quarantine(backend, head, batches[-1:])
     visible = [SOURCE, REASONS, *(name for name in own_columns(newest) if name not in classified)]
-    return Held(
+    return Quarantined(
         dataset=stage.dataset,
         rows=_rows(batches),
         reasons=dict(sorted(reasons.items(), key=lambda item: (-item[1], item[0]))),

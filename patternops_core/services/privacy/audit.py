@@ -5,13 +5,13 @@ from itertools import islice
 from typing import Any
 
 from patternops_core.definition.problems import UsageError, shown_path
-from patternops_core.echo import audit_check
+from patternops_core.echo import audit
 from patternops_core.echo.audit import AuditEntry, AuditFilter, AuditLog
 from patternops_core.runtime.workspace import Workspace
 
 
-def verify(workspace: Workspace, first: int, expected: str | None) -> audit_check.Verdict:
-    return audit_check.verify(_up_to_date(workspace), first, expected)
+def verify(workspace: Workspace, first: int, expected: str | None) -> audit.Verdict:
+    return audit.verify(_up_to_date(workspace), first, expected)
 
 
 def entries(workspace: Workspace, wanted: AuditFilter, limit: int) -> list[AuditEntry]:

@@ -6,7 +6,7 @@ from patternops_core.contracts.backend import Backend, Snapshot
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.plan import Plan
 from patternops_core.definition.fields import added_mask
-from patternops_core.gate.maintenance.clear_versions import clear_versions
+from patternops_core.gate.maintenance.remask import clear_versions
 from patternops_core.policy.stored_state import declared_masks
 from patternops_core.runtime.purging import (
     drop_old_versions,

@@ -15,9 +15,8 @@ from patternops_core.definition.problems import DefinitionError, UsageError, adv
 from patternops_core.definition.profile import REFERENCE
 from patternops_core.definition.reader import read_leniently
 from patternops_core.registry import providers
-from patternops_core.registry.needs import unmet_by_machine
 from patternops_core.registry.stage_metadata import confirm_metadata
-from patternops_core.registry.stages import load_stage, read_options
+from patternops_core.registry.stages import load_stage, read_options, unmet_by_machine
 from patternops_core.runtime.workspace import Workspace
 
 

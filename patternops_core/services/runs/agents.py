@@ -14,8 +14,8 @@ from patternops_core.compiler.project import Project
 from patternops_core.contracts.agents import MAX_HOPS, AgentMessage, Finding
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.definition.agents import Agent
 from patternops_core.definition.problems import UsageError, advice, listed
+from patternops_core.definition.profile import Agent
 from patternops_core.echo.feeds import recent_findings
 from patternops_core.echo.readers import ReaderState, reader_states
 from patternops_core.runtime.workspace import Workspace

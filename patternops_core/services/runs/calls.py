@@ -4,13 +4,12 @@ import logging
 import secrets
 from collections.abc import Sequence
 
-from patternops_core.contracts.audit import Act, AuditEvent
+from patternops_core.contracts.audit import Act, AuditEvent, own_identity
 from patternops_core.contracts.errors import GovernanceDenialError, StageError
 from patternops_core.contracts.governance import CallFacts, CallTarget, Safety
-from patternops_core.contracts.identity import own_identity
 from patternops_core.contracts.results import Action, Decision
 from patternops_core.definition.problems import printable
-from patternops_core.policy.calls import decide_call, is_within
+from patternops_core.policy.governance import decide_call, is_within
 from patternops_core.runtime.workspace import Workspace
 
 log = logging.getLogger("patternops")

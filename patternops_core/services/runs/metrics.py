@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from patternops_core.compiler.project import compile_path
 from patternops_core.contracts.errors import StageError
-from patternops_core.contracts.metrics import DURATION_BOUNDS, RunTotals, StageTotals
-from patternops_core.contracts.series import points
+from patternops_core.contracts.metrics import DURATION_BOUNDS, RunTotals, StageTotals, points
 from patternops_core.definition.problems import UsageError
 from patternops_core.echo.metrics import all_totals
-from patternops_core.runtime.outcomes import settle
+from patternops_core.runtime.outcomes import resolve_lost_attempts
 from patternops_core.services.project.definitions import open_project
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ class Exporter:
             with suppress(
                 StageError
             ):  # The store may be out of reach, and the totals are still worth having.
-                settle(self._workspace)
+                resolve_lost_attempts(self._workspace)
             stored = all_totals(self._workspace.state)
         latest = {(each.pipeline, getattr(each, "stage", None)): each for each in (*self._zeros, *stored)}
         return generate_latest(_Collector(list(latest.values())))

@@ -25,7 +25,7 @@ from patternops_core.echo.history import (
     recent_failures,
     recent_runs,
 )
-from patternops_core.runtime.outcomes import settle
+from patternops_core.runtime.outcomes import resolve_lost_attempts
 from patternops_core.runtime.workspace import Workspace
 
 
@@ -70,10 +70,10 @@ def recorded_runs(
     *,
     offset: int = 0,
 ) -> list[RunRecord]:
-    """The newest first. Attempts that ended without a word are settled before."""
+    """The newest first. Attempts that ended without a word are resolved before."""
     if not workspace.has_state:
         return []
-    settle(workspace)
+    resolve_lost_attempts(workspace)
     return recent_runs(workspace.state, limit, pipelines, run_id, offset=offset)
 
 
@@ -82,7 +82,7 @@ def recorded_failures(
 ) -> list[tuple[datetime, StageResult]]:
     if not workspace.has_state:
         return []
-    settle(workspace)
+    resolve_lost_attempts(workspace)
     return recent_failures(workspace.state, limit, pipelines, offset=offset)
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from patternops_core.compiler.environment import load_settings
 from patternops_core.compiler.project import Compiled, compile_path
+from patternops_core.contracts.backend import FindsDamage
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import StageError, TerminalError, classify_os_error
 from patternops_core.contracts.plan import Binding, Environment, Pool, StagePlan
@@ -15,12 +16,24 @@ from patternops_core.definition.problems import UsageError, advice, listed, show
 from patternops_core.echo.database import file_of
 from patternops_core.echo.history import recent_runs
 from patternops_core.registry import providers
-from patternops_core.registry.needs import unmet_by_machine
+from patternops_core.registry.stages import unmet_by_machine
 from patternops_core.runtime.telemetry import sinks_of
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.project.definitions import open_project
 from patternops_core.services.runs.agents import check_agent
-from patternops_core.services.setup.store_damage import damage_in_store
+
+
+def damage_in_store(workspace: Workspace) -> Iterator[tuple[str, str]]:
+    """Yield a dataset and a message for each such file. A warehouse looks after its own."""
+    if not (workspace.environment.store and isinstance(store := workspace.store, FindsDamage)):
+        return
+    for dataset in workspace.store.datasets(unfinished=True):
+        try:
+            messages = store.damage(dataset)
+        except StageError as error:  # One dataset that cannot be checked must not hide the others.
+            messages = [str(error)]
+        yield from ((dataset, workspace.secrets.redact(message)) for message in messages)
+
 
 _OF_THE_CONTROL_SIDE = ("profile", "pipelines", "state")
 

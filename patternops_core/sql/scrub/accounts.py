@@ -3,8 +3,17 @@
 from sqlglot import exp
 
 from patternops_core.sql.build import fill
-from patternops_core.sql.scrub.context import CARD_WORD, DASH, SPACE
-from patternops_core.sql.scrub.rewriting import AS_CARD, FENCE, either, judged, let, substituted
+from patternops_core.sql.scrub.rewriting import (
+    AS_CARD,
+    CARD_WORD,
+    DASH,
+    FENCE,
+    SPACE,
+    either,
+    judged,
+    let,
+    substituted,
+)
 
 _IBAN_COUNTRIES = {
     15: "NO",

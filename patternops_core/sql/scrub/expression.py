@@ -7,11 +7,18 @@ from sqlglot import exp
 
 from patternops_core.sql.build import fill
 from patternops_core.sql.scrub.accounts import IBAN_SIGN, without_cards, without_ibans, without_untidy_cards
-from patternops_core.sql.scrub.addresses import AT, IP_SIGN, without_emails, without_ips
-from patternops_core.sql.scrub.context import DATE, LABEL
-from patternops_core.sql.scrub.numbers import NUMBER_SIGN, without_numbers
+from patternops_core.sql.scrub.detectors import (
+    AT,
+    IP_SIGN,
+    NUMBER_SIGN,
+    without_emails,
+    without_ips,
+    without_numbers,
+)
 from patternops_core.sql.scrub.rewriting import (
+    DATE,
     FENCE,
+    LABEL,
     either,
     escaped,
     judged,

@@ -24,7 +24,7 @@ from patternops_core.toolkit.database.shaping import (
     add_columns,
     create_table,
     evolve_columns,
-    settled_columns,
+    typed_columns,
 )
 from patternops_core.toolkit.database.surveying import survey
 
@@ -113,7 +113,7 @@ class TableConnection:
             database.check_transactional(name)
             ledger, table = Ledger(database, name), database.describe(name)
             table = table and evolve_columns(database, table, delivery)
-            if not (settled_columns(delivery) or (table and any(map(table.find, delivery.types)))):
+            if not (typed_columns(delivery) or (table and any(map(table.find, delivery.types)))):
                 return _deliver_no_columns(database, delivery)
             ledger.create_if_missing()
             if table:

@@ -21,7 +21,7 @@ def plan_renames(columns: Iterable[str], delivery: Delivery) -> dict[str, str]:
         if len(unused) > 1:
             raise _both(delivery, new, present[unused[0]], present[unused[1]])
         # A column with no type yet was never created, so a name that is in use again is not its own.
-        if candidates := unused if unused or new in delivery.unsettled else found:
+        if candidates := unused if unused or new in delivery.untyped else found:
             renames[present.pop(candidates[0])] = new
     for new, earlier in waiting.items():
         for old in earlier:
@@ -38,7 +38,7 @@ def widened_columns(
     return [
         (column, type_)
         for name, type_ in delivery.types.items()
-        if name in delivery.widened and name not in delivery.unsettled
+        if name in delivery.widened and name not in delivery.untyped
         if (column := table.find(earlier.get(name, name))) and (name in earlier or column.name not in renames)
     ]
 

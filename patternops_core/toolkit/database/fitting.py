@@ -24,7 +24,7 @@ class Fitting:
         self._delivery = delivery
         self.columns = {name: found for name in delivery.types if (found := table.find(name))}
         for name, column in self.columns.items():
-            if name not in delivery.unsettled and not takes(column, delivery.types[name]):
+            if name not in delivery.untyped and not takes(column, delivery.types[name]):
                 raise self._mismatch(
                     name, f"would not keep values of type {delivery.types[name]} as they are"
                 )

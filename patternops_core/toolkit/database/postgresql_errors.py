@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from patternops_core.contracts import libpq
+from patternops_core.contracts import database_urls
 from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.toolkit.database.session import LOST, Cause
 
@@ -59,7 +59,7 @@ _OUTAGES = {
 
 
 def explain_refusal(error: Any) -> Cause:
-    if about_tls := libpq.tls_refusal(str(error)):
+    if about_tls := database_urls.tls_refusal(str(error)):
         return Cause(about_tls)
     for kind, causes in ((TerminalError, _REFUSALS), (TransientError, _OUTAGES)):
         for sign, text in causes.items():

@@ -8,15 +8,15 @@ from patternops_core.toolkit.database.database import Database
 from patternops_core.toolkit.database.model import Table, TableColumn, TableName, quoted
 
 
-def settled_columns(delivery: Delivery) -> list[str]:
-    return [name for name in delivery.types if name not in delivery.unsettled]
+def typed_columns(delivery: Delivery) -> list[str]:
+    return [name for name in delivery.types if name not in delivery.untyped]
 
 
 def create_table(database: Database, name: TableName, delivery: Delivery) -> Table:
-    columns = [_new_column(database, each, delivery) for each in settled_columns(delivery)]
+    columns = [_new_column(database, each, delivery) for each in typed_columns(delivery)]
     searched = _searched_by(delivery)
     # An index waits for all of its columns, since a part of a key is not unique.
-    is_whole = set(searched) <= set(settled_columns(delivery))
+    is_whole = set(searched) <= set(typed_columns(delivery))
     names = [database.stored_name(each) for each in searched if is_whole]
     database.create_table(name.outline(columns), names, unique=delivery.mode == "merge")
     return _described(database, name)
@@ -51,7 +51,7 @@ def _check_widening(database: Database, table: Table, column: TableColumn, wider
 
 
 def add_columns(database: Database, table: Table, delivery: Delivery) -> Table:
-    missing = [name for name in settled_columns(delivery) if not table.find(name)]
+    missing = [name for name in typed_columns(delivery) if not table.find(name)]
     if not missing:
         return table
     outline = table.name.outline([_new_column(database, name, delivery) for name in missing])

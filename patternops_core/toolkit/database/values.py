@@ -43,7 +43,7 @@ def arrow_type(kind: str) -> pa.DataType:
 
 
 def from_texts(texts: pa.Array, kind: str) -> pa.Array:
-    """From ISO spellings in UTC, with `t` for true and bytes in hex."""
+    """From ISO formats in UTC, with `t` for true and bytes in hex."""
     if kind == "boolean":
         return pc.equal(texts, "t")
     if kind == "binary":

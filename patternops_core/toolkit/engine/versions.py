@@ -18,8 +18,8 @@ VERSION, ADDRESS = "_version", "_address"
 
 def filled_types(state: DatasetState) -> dict[str, str]:
     """A column that has shown no value yet is not stored, so that it can still take any type."""
-    unsettled = {each.name for each in state.columns if not each.settled}
-    return {name: type_ for name, type_ in row_types(state).items() if name not in unsettled}
+    untyped = {each.name for each in state.columns if not each.settled}
+    return {name: type_ for name, type_ in row_types(state).items() if name not in untyped}
 
 
 def view_types(state: DatasetState) -> list[tuple[str, str]]:

@@ -1,10 +1,13 @@
 """CSV and its kin. Every record is yielded with its line, whatever its width: none is dropped unseen."""
 
+import os
 import re
 import secrets
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,12 +16,33 @@ import pyarrow.csv as arrow_csv
 from patternops_core.contracts.connection import Reading
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import MALFORMED, NOT_DATA, SOURCE, UNTYPED
-from patternops_core.toolkit.formats.ahead import worked_ahead
 from patternops_core.toolkit.formats.constants import number, positions
 from patternops_core.toolkit.formats.dialect import Dialect, Layout, find_layout
 from patternops_core.toolkit.formats.header import HeaderTest
 from patternops_core.toolkit.formats.table import LINE, any_filled, is_filled
 from patternops_core.toolkit.formats.text import MAX_RECORD_BYTES, TextFile
+
+_Piece = TypeVar("_Piece")
+_Result = TypeVar("_Result")
+_THREADS = min(8, os.cpu_count() or 1)
+
+
+def worked_ahead(
+    work: Callable[[_Piece], _Result], pieces: Iterable[_Piece]
+) -> Iterator[tuple[_Piece, Future[_Result]]]:
+    """In order, with only a few in memory. An error in getting a piece comes after those before it."""
+    waiting: deque[tuple[_Piece, Future[_Result]]] = deque()
+    with ThreadPoolExecutor(_THREADS, "patternops-reader") as threads:
+        try:
+            for piece in pieces:
+                waiting.append((piece, threads.submit(work, piece)))
+                if len(waiting) > _THREADS:
+                    yield waiting.popleft()
+        except Exception:
+            yield from waiting
+            raise
+        yield from waiting
+
 
 _END_MARK = secrets.token_hex(16)
 _QUOTES_AS_TEXT = "set `read: {quote: none}` if quotes are part of the values"

@@ -9,8 +9,8 @@ from sqlglot import exp
 from patternops_core.contracts.messaging import OPERATION, ChangeOrigin, Posting
 from patternops_core.sql.build import DIALECT, cast, column, fill
 from patternops_core.sql.conversion import as_text
-from patternops_core.toolkit.formats.cells import json_record
 from patternops_core.toolkit.formats.codec import open_codec
+from patternops_core.toolkit.formats.writer import json_record
 
 
 def encoded(posting: Posting) -> Iterator[tuple[bytes | None, bytes]]:

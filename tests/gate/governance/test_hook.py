@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from patternops_core.contracts.audit import own_identity
 from patternops_core.contracts.delivery import TableState
 from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.contracts.governance import Facts
-from patternops_core.contracts.identity import own_identity
 from patternops_core.contracts.provider import ConnectionProvider, PolicyProvider
 from patternops_core.definition.model import Model
 from patternops_core.intake import slices

@@ -11,7 +11,6 @@ from sqlalchemy import text
 from patternops_core.contracts.errors import TransientError
 from patternops_core.contracts.sample import Sample
 from patternops_core.echo import samples
-from patternops_core.runtime import sampling
 from patternops_core.services.project.definitions import open_project
 from tests.support.project import hashed
 
@@ -138,7 +137,7 @@ def test_trouble_with_a_sample_does_not_hide_a_breach(project, monkeypatch):
         raise TransientError("the database is busy")
 
     sampled(project, limit="0")
-    monkeypatch.setattr(sampling.samples, "keep", fail)
+    monkeypatch.setattr(samples, "keep", fail)
 
     result = project.run().stages["s"]
 

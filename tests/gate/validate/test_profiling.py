@@ -109,7 +109,7 @@ def test_a_failed_profile_changes_no_outcome_and_quotes_nothing(project, monkeyp
     def broken(*_):
         raise ValueError("ann@x.org")
 
-    monkeypatch.setattr("patternops_core.runtime.profiling.profile_batch", broken)
+    monkeypatch.setattr("patternops_core.runtime.outcomes.profile_batch", broken)
     project.pipeline(f"s: {{transform: select 1 as a, columns: {{a: {{type: integer, min: {least}}}}}}}")
 
     result = project.run().stages["s"]

@@ -52,7 +52,7 @@ def test_a_worker_a_trigger_and_the_tab_choose_the_same_file(twins, monkeypatch,
 
 
 def test_a_worker_does_not_stay_with_an_ignored_file_that_it_saw_first(twins, monkeypatch):
-    monkeypatch.setattr("patternops_core.definition.discovery._SETTLING_NS", 0)
+    monkeypatch.setattr("patternops_core.definition.discovery._UNCHANGED_FOR_NS", 0)
     live = twins.root / "live/up.yaml"
     text = live.read_text()
     live.unlink()

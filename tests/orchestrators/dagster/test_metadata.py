@@ -3,7 +3,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from patternops_dagster import load_definitions
-from patternops_dagster.markdown import literal
+from patternops_dagster.metadata import literal
 
 pytestmark = pytest.mark.dagster
 

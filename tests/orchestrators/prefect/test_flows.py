@@ -37,7 +37,7 @@ from prefect.server.schemas.schedules import CronSchedule, RRuleSchedule
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from patternops_prefect import automation, build_flow, load_deployments
-from patternops_prefect.secrets import block_secret
+from patternops_prefect.tasks import block_secret
 
 pytestmark = pytest.mark.prefect
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from patternops_core.services.authoring.trial_engines import engine_for_tests
+from patternops_core.services.authoring.stage_tests import engine_for_tests
 from tests.providers.flink.support import refusals
 from tests.support.s3 import write_profile
 

@@ -4,7 +4,7 @@ import pytest
 
 pytest.importorskip("pyiceberg")
 
-from patternops_core.runtime.subjects import subject_of
+from patternops_core.runtime.telemetry import subject_of
 from patternops_core.runtime.workspace import Workspace
 from tests.support import processes
 from tests.support.iceberg import SECRET, TOKEN, Lake, RestServer, refusal

@@ -17,8 +17,8 @@ from tests.support.databases import POSTGRESQL, connection_to, on
 
 pytest.importorskip("psycopg")
 
-from patternops_core.contracts import libpq
-from patternops_core.providers.postgres.url import parameters
+from patternops_core.contracts import database_urls
+from patternops_core.providers.postgres.connection import parameters
 
 
 @pytest.fixture(autouse=True)
@@ -100,7 +100,7 @@ def test_the_servers_certificate_can_be_verified(database, postgres_server):
 
 def test_a_sqlalchemy_url_is_verified_if_any_of_its_hosts_is_another_machine():
     def mode(url):
-        return libpq.verified_url(make_url(url)).query.get("sslmode")
+        return database_urls.verified_url(make_url(url)).query.get("sslmode")
 
     assert mode("postgresql+psycopg:///d?host=localhost:1&host=db.example:2") == "verify-full"
     assert mode("postgresql+psycopg:///d?host=localhost:1&host=127.0.0.1:2") is None
@@ -129,7 +129,7 @@ def use(user, url, root):
 def test_another_machine_must_have_a_trusted_certificate(
     database, postgres_server, tmp_path, monkeypatch, user
 ):
-    monkeypatch.setattr(libpq, "_is_local", lambda host: False)
+    monkeypatch.setattr(database_urls, "_is_local", lambda host: False)
     certificate = postgres_server["certificate"]
     misnamed = (
         database.url.replace("127.0.0.1", "another-name") + f"?hostaddr=127.0.0.1&sslrootcert={certificate}"
@@ -168,7 +168,7 @@ def test_a_server_without_tls_is_refused_with_the_way_to_opt_out(type_, tmp_path
             while client.recv(8):
                 client.sendall(b"N")
 
-    monkeypatch.setattr(libpq, "_is_local", lambda host: False)
+    monkeypatch.setattr(database_urls, "_is_local", lambda host: False)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=decline, daemon=True).start()
         url = f"postgresql+psycopg://u:p@127.0.0.1:{listener.getsockname()[1]}/d"

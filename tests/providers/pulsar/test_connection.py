@@ -4,14 +4,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from patternops_core.providers.pulsar.position import Id
+from patternops_core.providers.pulsar.reading import Id
 from patternops_core.runtime.arrivals import Arrivals
 from tests.support import processes
 from tests.support.messages import FILES, before_the_commit, ids, numbered, refresh
 from tests.support.project import eventually
 from tests.support.pulsar import Broker, Topic, pulsar
 
-errors = pytest.importorskip("patternops_core.providers.pulsar.errors")
+errors = pytest.importorskip("patternops_core.providers.pulsar.cluster")
 pytestmark = [pytest.mark.pulsar, pytest.mark.xdist_group("pulsar")]
 
 

@@ -164,11 +164,11 @@ def test_protected_values_reach_neither_the_query_history_nor_a_lasting_table(pr
 
 
 def test_nothing_is_hashed_if_bytes_would_be_hashed_as_text(project, seen):
-    from patternops_core.providers.snowflake.engine import values
+    from patternops_core.providers.snowflake.engine import backend
 
     people(project, ", mask: hash")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(values, "_DIGEST_OF_BYTES", "select sha2('00FF', 256)")
+        patch.setattr(backend, "_DIGEST_OF_BYTES", "select sha2('00FF', 256)")
 
         assert "would not equal" in project.error()
 

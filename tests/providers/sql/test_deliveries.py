@@ -207,7 +207,7 @@ def test_what_the_owner_added_survives_and_new_columns_are_added(database, mode)
     wider = TYPES | {"extra": "float", "later": "text"}
 
     database.deliver(
-        mode, [(1, "a", 1.5, None)], wider, unsettled=frozenset({"later"}), key=["id"] * (mode == "merge")
+        mode, [(1, "a", 1.5, None)], wider, untyped=frozenset({"later"}), key=["id"] * (mode == "merge")
     )
 
     assert (stored(database, "*"), database.rows("select * from shown")) == (
@@ -220,7 +220,7 @@ def test_what_the_owner_added_survives_and_new_columns_are_added(database, mode)
 @on(*KNOWN, "mysql")
 def test_a_key_that_has_no_type_yet_does_not_narrow_the_key(database):
     types = {"id": "integer", "part": "text"}
-    database.deliver("merge", [(1, None)], types, key=["id", "part"], unsettled=frozenset({"part"}))
+    database.deliver("merge", [(1, None)], types, key=["id", "part"], untyped=frozenset({"part"}))
     database.deliver("merge", [(1, None), (1, "x")], types, key=["id", "part"])
 
     assert stored(database, "*") == [(1, "x"), (1, None)]
@@ -228,9 +228,9 @@ def test_a_key_that_has_no_type_yet_does_not_narrow_the_key(database):
 
 @on("postgres", "sqlite")
 def test_a_dataset_with_no_types_yet_makes_no_table(database):
-    assert database.deliver("replace", [], unsettled=frozenset(TYPES)) == 0
+    assert database.deliver("replace", [], untyped=frozenset(TYPES)) == 0
     with pytest.raises(TerminalError, match="declare them in `columns`"):
-        database.deliver("replace", [(None, None)], unsettled=frozenset(TYPES))
+        database.deliver("replace", [(None, None)], untyped=frozenset(TYPES))
     assert database.connection.receipt("t", PUBLISHER) is None
 
 

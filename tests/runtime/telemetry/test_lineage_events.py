@@ -5,7 +5,7 @@ import pytest
 from openlineage.common.provider.snowflake import fix_account_name
 
 from patternops_core.contracts.telemetry import Location
-from patternops_core.runtime.subjects import subject_of
+from patternops_core.runtime.telemetry import subject_of
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.toolkit.locations import of_snowflake_dataset, of_snowflake_table
 from tests.support.telemetry import validated

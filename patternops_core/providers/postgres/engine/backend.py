@@ -1,14 +1,23 @@
-"""A PostgreSQL session as a back end. Relations are queries that it remembers, or temporary tables."""
+"""PostgreSQL as an engine. Relations are queries that a session remembers, or temporary tables."""
 
 import json
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 from sqlglot import exp
 
-from patternops_core.contracts.backend import Change, EnginePlan, Ledger, Snapshot, Tuned, TypedValues
+from patternops_core.contracts.backend import (
+    Backend,
+    Change,
+    EnginePlan,
+    Ledger,
+    Snapshot,
+    Tuned,
+    TypedValues,
+)
 from patternops_core.contracts.errors import (
     CommitConflictError,
     StageError,
@@ -16,12 +25,13 @@ from patternops_core.contracts.errors import (
     UnknownOutcomeError,
 )
 from patternops_core.contracts.manifest import Manifest, row_types
+from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Relation, Rows
 from patternops_core.providers.postgres.engine import transfer
-from patternops_core.providers.postgres.engine.layout import Layout
-from patternops_core.providers.postgres.engine.ledger import PostgresLedger
+from patternops_core.providers.postgres.engine.ledger import Layout, PostgresLedger
 from patternops_core.providers.postgres.engine.session import Session
 from patternops_core.providers.postgres.engine.versions import Revision, in_written_order, stored_rows
+from patternops_core.providers.postgres.provider import EngineOptions
 from patternops_core.sql.build import value_text
 from patternops_core.toolkit.engine.arrow import loaded_type
 from patternops_core.toolkit.engine.rendering_backend import RenderingBackend
@@ -29,10 +39,7 @@ from patternops_core.toolkit.transpiler.dialects.postgres.casts import column_ty
 from patternops_core.toolkit.transpiler.dialects.postgres.compiler import VALUES_TABLE, PostgresCompiler
 from patternops_core.toolkit.transpiler.queries import render_query
 from patternops_core.toolkit.transpiler.scope import Scope
-from patternops_core.toolkit.transpiler.terms import (
-    Table,
-    UnsupportedError,
-)
+from patternops_core.toolkit.transpiler.terms import Table, UnsupportedError
 
 _HAS_STALE_STATISTICS = """
     select reltuples < 0 or pg_relation_size(oid) > 1.1 * relpages * current_setting('block_size')::bigint
@@ -212,3 +219,40 @@ class PostgresBackend(RenderingBackend):
 
     def _renderer(self, tables: Mapping[str, Table]) -> PostgresCompiler:
         return PostgresCompiler(lambda node: tables[node.name], self._parameters)
+
+
+_RIGHTS = """
+    select current_setting('server_version'), has_database_privilege(current_database(), 'temp'), coalesce(
+        (select has_schema_privilege(oid, 'create') and has_schema_privilege(oid, 'usage')
+         from pg_namespace where nspname = %s),
+        has_database_privilege(current_database(), 'create'))
+"""
+
+
+class PostgresEngine:
+    def __init__(self, options: EngineOptions, site: Site) -> None:
+        self._options, self._layout = options, Layout(options.schema_)
+        self._ledger = PostgresLedger(self._layout, lambda: closing(self._connect("UTC")))
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._ledger
+
+    def open(self, zone: str) -> Backend:
+        return PostgresBackend(partial(self._connect, zone), self._layout)
+
+    def check(self) -> str:
+        schema = self._layout.name
+        with closing(self._connect("UTC")) as session:
+            ((version, may_stage, may_store),) = session.run(_RIGHTS, [schema]).fetchall()
+        if not may_stage:
+            raise TerminalError(
+                "the role may not create temporary tables; grant it TEMPORARY on the database"
+            )
+        if not may_store:
+            raise TerminalError(f"the role may not create tables in `{schema}`; make it that schema's owner")
+        datasets = len(self._ledger.datasets())
+        return f"PostgreSQL {version.split()[0]}, {datasets} datasets in the schema `{schema}`"
+
+    def _connect(self, zone: str) -> Session:
+        return Session(self._options.url, {"TimeZone": zone, "work_mem": self._options.work_mem})

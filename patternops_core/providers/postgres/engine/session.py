@@ -10,8 +10,8 @@ from typing import Any
 import psycopg
 
 from patternops_core.contracts.errors import StageError, StageTimeoutError, TerminalError, TransientError
+from patternops_core.providers.postgres.connection import parameters
 from patternops_core.providers.postgres.engine import helpers
-from patternops_core.providers.postgres.url import parameters
 from patternops_core.toolkit.database import postgresql_errors
 from patternops_core.toolkit.transpiler.dialects.postgres.casts import quoted
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from patternops_core.contracts.backend import Snapshot
 from patternops_core.contracts.manifest import DatasetState, Manifest
-from patternops_core.providers.postgres.engine.layout import Layout, identifier, stored_column
+from patternops_core.providers.postgres.engine.ledger import Layout, identifier, stored_column
 from patternops_core.providers.postgres.engine.session import Session
 from patternops_core.toolkit.engine.versions import (
     ADDRESS,

@@ -1,5 +1,6 @@
 """A Snowflake session as a back end."""
 
+import hashlib
 import json
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
 from typing import Any
 
+import pyarrow as pa
 from sqlglot import exp
 
 from patternops_core.contracts.backend import Change, EnginePlan, Ledger, Snapshot, Tuned, TypedValues
@@ -20,10 +22,8 @@ from patternops_core.contracts.errors import (
 from patternops_core.contracts.manifest import Manifest, row_types
 from patternops_core.contracts.relation import Relation, Rows
 from patternops_core.providers.snowflake import transfer
-from patternops_core.providers.snowflake.engine import planning
 from patternops_core.providers.snowflake.engine.layout import Layout, head_table, lock, part_table
 from patternops_core.providers.snowflake.engine.ledger import SnowflakeLedger, record
-from patternops_core.providers.snowflake.engine.values import BoundValues
 from patternops_core.providers.snowflake.engine.versions import (
     Revision,
     in_written_order,
@@ -31,12 +31,88 @@ from patternops_core.providers.snowflake.engine.versions import (
     stored_rows,
 )
 from patternops_core.providers.snowflake.session import Session
+from patternops_core.providers.snowflake.transfer import Loader
+from patternops_core.toolkit.database.values import arrow_type
 from patternops_core.toolkit.engine.arrow import loaded_type
 from patternops_core.toolkit.engine.rendering_backend import RenderingBackend
 from patternops_core.toolkit.transpiler.dialects.snowflake.compiler import SnowflakeCompiler
 from patternops_core.toolkit.transpiler.queries import converted, render_query
 from patternops_core.toolkit.transpiler.scope import Scope
 from patternops_core.toolkit.transpiler.terms import INT128, INTEGERS, Table, element_of
+
+_TAKE_ROWS_IN_ORDER = ("string_agg", "listagg")
+
+
+def tuned(query: exp.Query) -> Tuned:
+    """Snowflake orders joins and prunes by itself, but carries out a sort that no result depends on."""
+    calls = (each.name.lower() for each in query.find_all(exp.Anonymous))
+    if query.find(exp.Limit, exp.Offset, exp.Window) or any(name in _TAKE_ROWS_IN_ORDER for name in calls):
+        return Tuned(query)
+    copy = query.copy()
+    sorts = [
+        order
+        for each in copy.find_all(exp.Select)
+        if (order := each.args.get("order")) and each.parent_select and not each.args.get("distinct")
+    ]
+    for each in sorts:
+        each.pop()
+    return (
+        Tuned(copy, ("left out ORDER BY in subqueries, on which no row depends",)) if sorts else Tuned(query)
+    )
+
+
+def explained(session: Session, sql: str) -> EnginePlan:
+    """The plan's expressions are left out, since Snowflake may fold a table's values into them."""
+    cursor = session.run(f"explain using tabular {sql}")
+    names = [each.name.lower() for each in cursor.description]
+    steps = [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+    return EnginePlan(sql, "\n".join(map(_line, steps)))
+
+
+def _line(step: dict[str, object]) -> str:
+    line = " ".join(str(step[key]) for key in ("id", "operation", "objects") if step.get(key) is not None)
+    if step.get("partitionstotal") is not None:
+        line += f" ({step.get('partitionsassigned')} of {step['partitionstotal']} partitions)"
+    return line
+
+
+# The values of `$name` placeholders. They are loaded like rows: the query history keeps bound values too.
+
+_DIGEST_OF_BYTES = "select sha2(hex_decode_binary('00FF'), 256)"
+
+
+class BoundValues:
+    def __init__(self, session: Session, loader: Loader) -> None:
+        self._session, self._loader = session, loader
+        self.types: dict[str, str] = {}
+        self._unsent: dict[str, pa.Array] = {}
+        self._readers: dict[str, str] = {}
+
+    def bind(self, values: TypedValues) -> None:
+        self.types |= {name: type_ for name, (_, type_) in values.items()}
+        self._unsent |= {
+            name: pa.array([value], arrow_type(type_)) for name, (value, type_) in values.items()
+        }
+
+    def reader(self, name: str) -> str:
+        """The SQL that gives a value. The first use sends it, which takes DDL."""
+        if name in self._unsent:
+            columns = [(each, self.types[each]) for each in self._unsent]
+            if any(type_ == "binary" for _, type_ in columns):
+                self._require_digests_of_bytes()
+            table, _ = self._loader.load(columns, [pa.record_batch(self._unsent)])
+            self._readers |= {
+                each: f"(select c{at} from {table.sql})" for at, each in enumerate(self._unsent)
+            }
+            self._unsent = {}
+        return self._readers.get(name, "null")
+
+    def _require_digests_of_bytes(self) -> None:
+        """HMAC hashes bytes, and Snowflake documents SHA2 only for text."""
+        if self._session.rows(_DIGEST_OF_BYTES) != [(hashlib.sha256(b"\0\xff").hexdigest(),)]:
+            raise TerminalError(
+                "hashes made in this account would not equal other engines'; use another engine"
+            )
 
 
 class SnowflakeBackend(RenderingBackend):
@@ -90,10 +166,10 @@ class SnowflakeBackend(RenderingBackend):
         return relation
 
     def optimise(self, query: exp.Query, sizes: Mapping[str, int]) -> Tuned:
-        return planning.tuned(query)
+        return tuned(query)
 
     def explain(self, query: exp.Query) -> EnginePlan:
-        return planning.explained(self._session, self._render(query).sql)
+        return explained(self._session, self._render(query).sql)
 
     def stage(self, query: exp.Query) -> Relation:
         rows = self._render(query)

@@ -9,7 +9,7 @@ from patternops_core.providers.spark.hosted.engine import HostedEngine
 from patternops_core.providers.spark.hosted.gateway import Gateway
 from patternops_core.providers.spark.hosted.provider import ClusterOptions
 from patternops_core.providers.spark.settings import OF_A_SESSION
-from patternops_core.toolkit.aws.errors import shortened
+from patternops_core.toolkit.aws.clients import shortened
 
 _CHANGING = ("Pending", "Restarting", "Resizing", "Terminating")
 _REFUSALS = ("UNAUTHENTICATED", "PERMISSION_DENIED", "NOT_FOUND", "FAILED_PRECONDITION", "INVALID_")

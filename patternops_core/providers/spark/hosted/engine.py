@@ -18,7 +18,7 @@ from patternops_core.providers.spark.errors import translated_errors
 from patternops_core.providers.spark.hosted.gateway import Channel, Gateway
 from patternops_core.providers.spark.session import Session
 from patternops_core.providers.spark.starting import CONNECTIONS, configure
-from patternops_core.toolkit.aws.errors import PAUSE
+from patternops_core.toolkit.aws.clients import PAUSE
 
 START_SECONDS = 600
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 10.0

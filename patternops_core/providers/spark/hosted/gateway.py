@@ -1,7 +1,9 @@
 """The way to a vendor's Spark: always TLS, with headers that are asked for anew at each call."""
 
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,7 +11,7 @@ from urllib.parse import urlsplit
 import grpc
 from pyspark.sql.connect.client import DefaultChannelBuilder
 
-from patternops_core.contracts.errors import StageError, TerminalError
+from patternops_core.contracts.errors import StageError, TerminalError, TransientError
 
 
 @dataclass(frozen=True)
@@ -42,3 +44,30 @@ class Channel(DefaultChannelBuilder):  # type: ignore[misc]
             go_on((), error)
         else:
             go_on(headers, None)
+
+
+_MARGIN = timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class Grant:
+    address: str
+    token: str = field(repr=False)
+    expires: datetime
+
+
+def renewing(fetch: Callable[[], Grant], others: Mapping[str, str]) -> Gateway:
+    grant, lock = fetch(), threading.Lock()
+
+    def headers() -> dict[str, str]:
+        nonlocal grant
+        with lock:
+            if (left := grant.expires - datetime.now(UTC)) < _MARGIN:
+                try:
+                    grant = fetch()
+                except TransientError:
+                    if left <= timedelta():
+                        raise
+            return {**others, "x-aws-proxy-auth": grant.token}
+
+    return Gateway(grant.address, headers)

@@ -7,12 +7,10 @@ from contextlib import contextmanager, suppress
 from patternops_core.contracts.errors import StageError, TransientError
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.spark.hosted.engine import HostedEngine
-from patternops_core.providers.spark.hosted.gateway import Gateway
+from patternops_core.providers.spark.hosted.gateway import Gateway, Grant, renewing
 from patternops_core.providers.spark.hosted.provider import GlueOptions
-from patternops_core.providers.spark.hosted.tokens import Grant, renewing
 from patternops_core.providers.spark.settings import PROTECTIVE
-from patternops_core.toolkit.aws.clients import open_client
-from patternops_core.toolkit.aws.errors import Refusals, shortened
+from patternops_core.toolkit.aws.clients import Refusals, open_client, shortened
 
 _translated = Refusals(
     keys="`role`, `version`, `worker_type`, `region`",
