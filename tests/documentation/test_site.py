@@ -101,7 +101,7 @@ def test_a_row_held_for_two_reasons_counts_once_in_the_chart(tmp_path):
     project.run()
 
     charts = chart(project.history())
-    assert charts.most_held == 1
+    assert charts.most_quarantined == 1
     assert [charts.height(charts.bars[0], each) for each in charts.reasons] == [50, 50]
 
 
