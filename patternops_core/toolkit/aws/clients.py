@@ -1,4 +1,4 @@
-"""An engine's clients of Amazon's APIs, and what their failures mean."""
+"""Sessions and clients of Amazon's APIs, and what their failures mean."""
 
 import os
 import re
@@ -8,15 +8,18 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
+import botocore.session
 from botocore import exceptions
 from botocore.config import Config
+from botocore.loaders import create_loader
 
 from patternops_core.contracts.errors import StageError, TerminalError, ThrottledError, TransientError
 from patternops_core.contracts.provider import Site
 from patternops_core.toolkit.aws.options import AwsOptions
-from patternops_core.toolkit.storage.credentials import open_session
+from patternops_core.toolkit.storage.options import S3Options
 
 PAUSE = timedelta(seconds=30)
+_API_DESCRIPTIONS = create_loader()  # Shared, since each session would parse them anew.
 
 _WRONG_KEYS = "the keys were refused; check the engine's `access_key`, `secret_key` and `session_token`"
 _LASTING = {
@@ -34,7 +37,7 @@ _PASSING = (
     "InternalServiceException",
     "OperationTimeoutException",
 )
-_OF_THE_NETWORK = (
+OF_THE_NETWORK = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
     exceptions.CredentialRetrievalError,
@@ -92,7 +95,7 @@ def _unanswered(cannot: str, error: Exception) -> StageError:
         return TerminalError(
             f"{cannot}: its certificate is not trusted; for a private authority set `ca_file`"
         )
-    if isinstance(error, _OF_THE_NETWORK):
+    if isinstance(error, OF_THE_NETWORK):
         return TransientError(f"{cannot}: the service did not answer ({kind})")
     if isinstance(error, exceptions.NoRegionError):
         return TerminalError(f"{cannot}: no region is set; set the engine's `region`, or AWS_REGION")
@@ -106,6 +109,19 @@ def _unanswered(cannot: str, error: Exception) -> StageError:
 
 TRIES = 4
 """Of one request, for the odd refusal in good health. Waiting out more is the retry policy's job."""
+
+
+def open_session(options: S3Options, site: Site, under: str = "") -> Any:
+    """Open a botocore session. `under` is what stands before the options' keys in the profile."""
+    session = botocore.session.get_session()
+    session.register_component("data_loader", _API_DESCRIPTIONS)
+    if options.access_key:
+        session.set_credentials(options.access_key, options.secret_key, options.session_token)
+    if options.ca_file:
+        if not (ca_file := site.folder(options.ca_file)).is_file():
+            raise TerminalError(f"there is no file {ca_file}; fix `{under}ca_file`")
+        session.set_config_variable("ca_bundle", str(ca_file))
+    return session
 
 
 def open_client(service: str, endpoint: str | None, options: AwsOptions, site: Site) -> Any:

@@ -12,10 +12,10 @@ from patternops_core.toolkit.storage.options import S3_SCHEME, S3Options
 def open_folder(path: str, options: S3Options, site: Site) -> Folder:
     if not path.startswith(S3_SCHEME):
         return LocalFolder(site.folder(path))
-    if not (find_spec("botocore") and find_spec("fsspec")):
+    if not all(map(find_spec, ("botocore", "fsspec", "obstore"))):
         raise TerminalError("an `s3://` path needs the `s3` extra; run: pip install 'patternops[s3]'")
-    from patternops_core.toolkit.storage.bucket import Bucket
-    from patternops_core.toolkit.storage.s3 import S3Folder
+    from patternops_core.toolkit.storage.objects import ObjectFolder
+    from patternops_core.toolkit.storage.s3 import S3Bucket
 
     name, _, prefix = path.removeprefix(S3_SCHEME).partition("/")
-    return S3Folder(Bucket(name, options, site), prefix)
+    return ObjectFolder(S3Bucket(name, options, site), prefix)

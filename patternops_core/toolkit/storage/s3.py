@@ -1,157 +1,217 @@
-"""The objects under a prefix, as a folder."""
+"""An S3 bucket: how to reach it, and what its failures mean.
 
-import secrets
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+botocore finds the endpoint and the credentials, since `obstore` reads neither AWS's files nor all its roles.
+A server's own words may quote a key, so only its code is kept.
+"""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
-from typing import Any, BinaryIO, cast
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
-from patternops_core.contracts.errors import StageError, TerminalError
-from patternops_core.toolkit.storage.bucket import Bucket
-from patternops_core.toolkit.storage.checksums import checksum_options
-from patternops_core.toolkit.storage.folder import Entry
-from patternops_core.toolkit.storage.patterns import matches, split_pattern
-from patternops_core.toolkit.storage.s3_errors import from_message
-from patternops_core.toolkit.storage.transfers import Download, Ranges, Upload
+from botocore import exceptions
+from botocore.config import Config
+from obstore.store import S3Store
 
-_LISTINGS_AT_ONCE = 8
-_LARGEST_COPY = 5 * 10**9
-"""What the server copies in one request."""
+from patternops_core.contracts.errors import StageError, TerminalError, TransientError
+from patternops_core.contracts.provider import Site
+from patternops_core.toolkit.aws.clients import OF_THE_NETWORK, open_session
+from patternops_core.toolkit.storage.options import S3_SCHEME, S3Options
+
+# Enough for the odd 500 that S3 gives in good health. Waiting out more is the retry policy's job.
+TRIES = 3
+_CONNECT_SECONDS = 5
+_AWS_ITSELF = re.compile(r"https://s3([.-][a-z0-9-]+)?\.amazonaws\.com")
+
+_WRONG_KEYS = "the keys were refused; check `s3.access_key`, `s3.secret_key` and `s3.session_token`"
+_WRONG_REGION = "the bucket is in another region; set `s3.region`"
+_NO_TLS = (
+    "no trusted TLS connection could be made; for a private authority set `s3.ca_file`, "
+    "and for a server without TLS start `s3.endpoint` with `http://`"
+)
+_LASTING = {
+    **dict.fromkeys(("InvalidAccessKeyId", "SignatureDoesNotMatch"), _WRONG_KEYS),
+    **dict.fromkeys(("InvalidToken", "InvalidTokenId"), _WRONG_KEYS),
+    **dict.fromkeys(("PermanentRedirect", "AuthorizationHeaderMalformed"), _WRONG_REGION),
+    "AccessDenied": "access is denied; grant these credentials the permission, or use others",
+    "NoSuchBucket": "there is no such bucket; create it, or fix `path`",
+    "InvalidObjectState": "the object is archived; restore it first",
+    "RequestTimeTooSkewed": "this machine's clock is off; set it",
+    "NotImplemented": "the server lacks a feature that is needed, such as conditional writes; upgrade it",
+}
+_PASSING = {
+    **dict.fromkeys(("PreconditionFailed", "InvalidRange"), "it changed while it was being read"),
+    "NoSuchKey": "it was removed while it was being read",
+    "NoSuchUpload": "the server no longer knows the upload",
+    "ExpiredToken": "the session token has expired",
+    "RequestTimeout": "the server gave up waiting for the request",
+}
+_TLS_REFUSAL = re.compile("invalid peer certif|InvalidCertificate|corrupt message|InvalidContentType")
 
 
-class S3Folder:
-    is_local = False
+class S3Bucket:
+    def __init__(self, name: str, options: S3Options, site: Site) -> None:
+        if bool(options.access_key) != bool(options.secret_key):
+            raise TerminalError("`s3.access_key` and `s3.secret_key` go together; give both, or neither")
+        if options.session_token and not options.access_key:
+            raise TerminalError("`s3.session_token` needs `s3.access_key` and `s3.secret_key`; give them too")
+        self.url = S3_SCHEME + name
+        self._name, self._options = name, options
+        self._session = open_session(options, site, "s3.")
+        self._opening = threading.Lock()  # Threads may share a client, but not the making of one.
 
-    def __init__(self, bucket: Bucket, prefix: str) -> None:
-        self._bucket = bucket
-        self._prefix = prefix
-        self._ranges = Ranges(bucket)
+    def store(self) -> S3Store:
+        with self._opening, self._translated("reach"):
+            self._keys()  # Inside a request, a failure to get them would come back as mere text.
+            return self._store
 
-    def locate(self, name: str = "") -> str:
-        return self._bucket.url(self._key(name))
+    def storage_options(self) -> dict[str, str]:
+        """Give the same server and identity to another library that is built on `object_store`."""
+        with self._opening, self._translated("reach"):
+            server, keys = self._client.meta, self._keys()
+        options = _checksums() | {
+            "aws_region": server.region_name,
+            "aws_access_key_id": keys["access_key_id"],
+            "aws_secret_access_key": keys["secret_access_key"],
+            "aws_allow_http": str(server.endpoint_url.startswith("http://")).lower(),
+            "aws_conditional_put": "etag",
+            "max_retries": str(TRIES - 1),
+            "connect_timeout": f"{_CONNECT_SECONDS}s",
+            "timeout": "15s",
+        }
+        # Left unsaid, it would be taken from the environment, and joined to keys that it is not for.
+        if keys["token"] or "AWS_SESSION_TOKEN" in os.environ:
+            options["aws_session_token"] = keys["token"] or ""
+        if not _AWS_ITSELF.fullmatch(server.endpoint_url):
+            # Without the second, the variable of that name would come before the profile.
+            options["aws_endpoint_url"] = options["aws_endpoint_url_s3"] = server.endpoint_url
+        if ca_file := self._session.get_config_variable("ca_bundle"):
+            options["certificate_path"] = ca_file
+        return options
 
-    def entry(self, name: str) -> Entry | None:
-        # A key comes first among those that start with it. A HEAD would not say why it was refused.
-        key = self._key(name)
-        first = self._first(key)
-        return _entry(name, first) if first and first["Key"] == key else None
+    def explain(self, doing: str, message: str) -> StageError | None:
+        if status := re.search(r"non-2xx status code\D*(?:\x1b\[\d+m\D*)*([3-5]\d\d) ", message):
+            code = re.search(r"<Code>(\w+)</Code>", message)
+            return _answered(doing, int(status[1]), code[1] if code else "")
+        if "redirect without LOCATION" in message:
+            return TerminalError(f"cannot {doing}: {_WRONG_REGION}")
+        if _TLS_REFUSAL.search(message):
+            return TerminalError(f"cannot {doing}: {_NO_TLS}")
+        if re.search("Generic S3 error|Error performing|HTTP error|External AWS credential", message):
+            return TransientError(f"cannot {doing}: the server did not answer")
+        return None
 
-    def is_folder(self, name: str) -> bool:
-        return self._first(self._inside(name)) is not None
+    def is_absent(self, message: str) -> bool:
+        return "<Code>NoSuchKey</Code>" in message
 
-    def files(self, pattern: str) -> list[Entry]:
-        folder, start, steps = split_pattern(pattern)
-        inside = self._inside(folder)
-        start = start if start.strip(".") else ""  # Some servers refuse a prefix whose last step is dots.
-        depth = {"Delimiter": "/"} if len(steps) == 1 and steps != ["**"] else {}
-        return [
-            _entry(folder + rest, listed)
-            for listed in self._objects(inside + start, **depth)
-            if matches((rest := listed["Key"].removeprefix(inside)).split("/"), steps)
-        ]
+    def remove_marker(self, key: str) -> None:
+        with self._translated("remove a folder in"):
+            self._client.delete_object(Bucket=self._name, Key=f"{key}/")
 
-    def folders(self, pattern: str) -> list[str]:
-        found = [""]
-        with ThreadPoolExecutor(_LISTINGS_AT_ONCE) as pool:
-            for step in pattern.split("/"):
-                found = list(chain.from_iterable(pool.map(self._subfolders, found, [step] * len(found))))
-        return [name.rstrip("/") for name in found]
+    def region(self) -> str:
+        """Ask where the bucket is. AWS tells even those who may not list it."""
+        try:
+            answer = self._client.head_bucket(Bucket=self._name)
+        except exceptions.ClientError as error:
+            answer = error.response
+        headers = answer["ResponseMetadata"]["HTTPHeaders"]
+        return str(headers.get("x-amz-bucket-region") or self._client.meta.region_name)
 
-    def open(self, entry: Entry) -> BinaryIO:
-        return cast(BinaryIO, Download(self._ranges, self._key(entry.name), entry.stamp, entry.size))
+    @cached_property
+    def _store(self) -> S3Store:
+        endpoint, region = self._client.meta.endpoint_url, self._client.meta.region_name
+        if _AWS_ITSELF.fullmatch(endpoint):  # `obstore` follows no redirect to another region.
+            region = self.region()
+            endpoint = f"https://s3.{region}.amazonaws.com"
+        http: Any = {
+            "allow_http": endpoint.startswith("http://"),
+            "connect_timeout": f"{_CONNECT_SECONDS}s",
+            "read_timeout": "60s",  # Sending a whole part counts as waiting for its answer.
+            "timeout": "1h",
+        }
+        if ca_file := self._session.get_config_variable("ca_bundle"):
+            http["root_certificate"] = Path(ca_file).read_bytes()
+        config: Any = _checksums() | {
+            "aws_endpoint_url_s3": endpoint,  # Under any other name, the variable of this one would win.
+            "region": region,
+            "virtual_hosted_style_request": False,
+            "disable_bulk_delete": True,  # Some servers lack it.
+        }
+        return S3Store(
+            self._name,
+            config=config,
+            client_options=http,
+            retry_config={"max_retries": TRIES - 1},
+            credential_provider=self._keys,
+        )
 
-    def digest(self, entry: Entry) -> str:
-        return entry.stamp
+    @cached_property
+    def _client(self) -> Any:
+        region = self._options.region or os.environ.get("AWS_REGION")
+        retries = {"mode": "standard", "total_max_attempts": TRIES}
+        try:
+            return self._session.create_client(
+                "s3",
+                region_name=region or self._session.get_config_variable("region") or "us-east-1",
+                endpoint_url=self._options.endpoint,
+                config=Config(connect_timeout=_CONNECT_SECONDS, read_timeout=15, retries=retries),
+            )
+        except ValueError:
+            raise TerminalError("the S3 endpoint or region is not valid; fix it") from None
 
-    def read(self, name: str) -> bytes:
-        return self._bucket.get(self._key(name))
-
-    def make(self, *names: str) -> None:
-        """A key needs no folder."""
-
-    def write(self, name: str, content: bytes) -> None:
-        self._bucket.change("put_object", self._key(name), Body=content)
-
-    replace = write
+    def _keys(self) -> Any:
+        """Give the keys for one request. botocore keeps them, and knows when to renew them."""
+        if (credentials := self._session.get_credentials()) is None:
+            raise exceptions.NoCredentialsError
+        keys = credentials.get_frozen_credentials()
+        return {
+            "access_key_id": keys.access_key,
+            "secret_access_key": keys.secret_key,
+            "token": keys.token or None,
+            "expires_at": datetime.now(UTC),
+        }
 
     @contextmanager
-    def replacing(self, name: str) -> Iterator[BinaryIO]:
-        upload = Upload(self._bucket, self._key(name))
+    def _translated(self, verb: str) -> Iterator[None]:
+        doing = f"{verb} {self.url}"
         try:
-            yield cast(BinaryIO, upload)
-            upload.complete()
-        except BaseException:
-            upload.abort()
-            raise
-
-    def flush(self, *names: str) -> None:
-        """An object is durable once the server has answered."""
-
-    def move(self, entry: Entry, name: str, new_end: tuple[int, bytes] | None = None) -> None:
-        if new_end is None and entry.size <= _LARGEST_COPY:
-            source = {"Bucket": self._bucket.name, "Key": self._key(entry.name)}
-            self._bucket.change("copy_object", self._key(name), CopySource=source)
-        else:
-            kept, end = new_end or (entry.size, b"")
-            with self.replacing(name) as upload:
-                cast(Upload, upload).start_with(self._key(entry.name), kept)
-                upload.write(end)
-        self.remove([entry.name])
-
-    def remove(self, names: Iterable[str]) -> None:
-        for name in names:
-            self._bucket.change("delete_object", self._key(name))
-
-    def remove_folder(self, name: str) -> None:
-        for listed in self._objects(self._inside(name)):
-            self._bucket.change("delete_object", listed["Key"])
-
-    def check_writable(self) -> None:
-        """A server that ignores the condition would let racing commits overwrite each other."""
-        name = f".patternops-check-{secrets.token_hex(6)}"
-        self.write(name, b"")
-        try:
-            if self._bucket.create(self._key(name)):
-                raise TerminalError(
-                    f"the server of {self.locate()} ignores the conditions that fence commits; upgrade it"
-                )
-        finally:
-            self.remove([name])
-
-    def uri(self, name: str) -> str:
-        return self.locate(name)
-
-    def storage_options(self) -> dict[str, str] | None:
-        return self._bucket.storage_options() | checksum_options()
-
-    def explain(self, error: Exception) -> StageError | None:
-        return from_message(f"use {self.locate()}", str(error))
-
-    def _key(self, name: str) -> str:
-        return "/".join(step for step in f"{self._prefix}/{name}".split("/") if step not in ("", "."))
-
-    def _inside(self, name: str) -> str:
-        return f"{self._key(name)}/".lstrip("/")
-
-    def _first(self, prefix: str) -> dict[str, Any] | None:
-        return next(self._objects(prefix, MaxKeys=1), None)
-
-    def _objects(self, prefix: str, **arguments: Any) -> Iterator[dict[str, Any]]:
-        for page in self._bucket.pages(prefix, **arguments):
-            yield from page.get("Contents", ())
-
-    def _subfolders(self, parent: str, step: str) -> list[str]:
-        if step != "*":
-            return [f"{parent}{step}/"] if self.is_folder(parent + step) else []
-        inside = self._inside(parent)
-        pages = self._bucket.pages(inside, Delimiter="/")
-        return [
-            parent + each["Prefix"].removeprefix(inside)
-            for page in pages
-            for each in page.get("CommonPrefixes", ())
-        ]
+            yield
+        except exceptions.ClientError as error:
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            raise _answered(doing, status, error.response.get("Error", {}).get("Code", "")) from None
+        except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
+            fix = "set `s3.access_key` and `s3.secret_key`, or AWS's standard variables"
+            raise TerminalError(f"cannot {doing}: no credentials were found; {fix}") from None
+        except exceptions.BotoCoreError as error:
+            kind = type(error).__name__
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise TerminalError(f"cannot {doing}: {_NO_TLS}") from None
+            if isinstance(error, OF_THE_NETWORK):
+                raise TransientError(f"cannot {doing}: the server did not answer ({kind})") from None
+            fix = "check the `s3` options and this machine's AWS settings"
+            raise TerminalError(f"cannot {doing} ({kind}); {fix}") from None
 
 
-def _entry(name: str, listed: dict[str, Any]) -> Entry:
-    return Entry(name, listed["Size"], listed["LastModified"], listed["ETag"])
+def _checksums() -> dict[str, str]:
+    """Ask for the checksums that a bucket with Object Lock demands, unless AWS's own switch is off."""
+    is_off = os.environ.get("AWS_REQUEST_CHECKSUM_CALCULATION", "").lower() == "when_required"
+    return {} if is_off else {"aws_checksum_algorithm": "sha256"}
+
+
+def _answered(doing: str, status: int, code: str) -> StageError:
+    if code in _LASTING:
+        return TerminalError(f"cannot {doing} ({code}): {_LASTING[code]}")
+    if code in _PASSING:
+        return TransientError(f"cannot {doing}: {_PASSING[code]}")
+    answer = f"{status} {code}" if re.fullmatch("[A-Za-z]{1,60}", code) else status
+    # A long upload's failure comes in the body of a 200.
+    if status >= 500 or status in (200, 408, 409, 412, 429):
+        return TransientError(f"cannot {doing}: the server is busy or failing ({answer})")
+    return TerminalError(
+        f"cannot {doing}: the server refused ({answer}); check `path`, the `s3` options and the permissions"
+    )

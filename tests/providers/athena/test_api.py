@@ -14,7 +14,7 @@ from patternops_core.contracts.provider import Site
 from patternops_core.providers.athena import footers
 from patternops_core.providers.athena.catalog import Catalog
 from patternops_core.providers.athena.service import Athena
-from patternops_core.toolkit.storage import transfers
+from patternops_core.toolkit.storage import objects
 from patternops_core.toolkit.storage.opening import open_folder
 from patternops_core.toolkit.storage.options import S3Options
 from tests.support.athena import WORKGROUP, client
@@ -298,7 +298,7 @@ def test_a_session_drops_its_tables_and_those_that_were_left_long_ago(clients):
 def test_a_file_is_moved_with_a_footer_that_makes_its_numbers_timestamps(
     tmp_path, request, monkeypatch, place, rows
 ):
-    monkeypatch.setattr(transfers, "_COPIED_BYTES", 8 << 20)  # So the larger file takes two parts.
+    monkeypatch.setattr(objects, "PART_BYTES", 8 << 20)  # So the larger file takes two parts.
     schema = pa.schema(
         {
             "at": pa.timestamp("us", "UTC"),

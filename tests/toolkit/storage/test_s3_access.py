@@ -3,8 +3,11 @@ import sys
 
 import pytest
 
+from patternops_core.contracts.provider import Site
 from patternops_core.services.setup.doctor import diagnose
 from patternops_core.toolkit.storage import opening
+from patternops_core.toolkit.storage.options import S3Options
+from patternops_core.toolkit.storage.s3 import S3Bucket
 from tests.support.s3 import Proxy, serving, with_tls, write_profile
 
 pytestmark = pytest.mark.s3
@@ -73,6 +76,24 @@ def test_keys_in_the_profile_are_not_mixed_with_those_of_the_environment(project
     project.complete()
 
 
+def test_the_profiles_endpoint_comes_before_that_of_the_environment(project, use, s3_proxy, monkeypatch):
+    for variable in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+        monkeypatch.setenv(variable, s3_proxy.endpoint)
+    use()
+
+    project.complete()
+
+    assert s3_proxy.seen == []
+
+
+@pytest.mark.parametrize("status", [200, 403])
+def test_the_buckets_region_is_learnt_even_from_a_refusal(project, bucket, s3_proxy, status):
+    s3_proxy.answer = lambda request: (status, [("x-amz-bucket-region", "eu-west-3")], b"")
+    options = S3Options(**bucket.options | {"endpoint": s3_proxy.endpoint})
+
+    assert S3Bucket(bucket.name, options, Site(project.root, project.root)).region() == "eu-west-3"
+
+
 def test_tls_is_the_default_and_a_private_authority_must_be_named(
     project, use, s3_server, s3_proxy, tmp_path
 ):
@@ -96,7 +117,7 @@ def test_doctor_finds_a_server_that_cannot_fence_commits(project, bucket, use, s
 
     def heedless(request):
         status, headers, body = request.forward()
-        return (200, [], b"") if status == 412 else (status, headers, body)
+        return (200, [("ETag", '"new"')], b"") if status == 412 else (status, headers, body)
 
     use(endpoint=s3_proxy.endpoint)
     assert store().state == "ok"
@@ -122,7 +143,7 @@ def test_parsing_imports_no_client(project, use):
     use()
     script = (
         "import sys, pathlib; from patternops_core.compiler.project import compile_file;"
-        "compile_file(pathlib.Path('p.yaml').resolve()); print({'botocore', 'fsspec', 'pyarrow'} & {*sys.modules})"
+        "compile_file(pathlib.Path('p.yaml').resolve()); print({'botocore', 'fsspec', 'obstore', 'pyarrow'} & {*sys.modules})"
     )
 
     assert subprocess.check_output([sys.executable, "-c", script], cwd=project.root, text=True) == "set()\n"

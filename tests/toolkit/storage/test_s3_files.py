@@ -2,17 +2,20 @@ import gzip
 import io
 import json
 import threading
+from pathlib import Path
+from urllib.parse import unquote
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
 from patternops_core.toolkit.formats import text
 from patternops_core.toolkit.formats.writer import write_file
-from patternops_core.toolkit.storage import transfers
+from patternops_core.toolkit.storage import objects
 from patternops_core.toolkit.storage.opening import open_folder
 from patternops_core.toolkit.storage.options import S3Options
 from tests.guarantees.test_kill_it_anywhere import killed
@@ -43,7 +46,7 @@ def xlsx(records):
 
 @pytest.mark.parametrize("small", [1 << 20, 0], ids=["whole", "in ranges"])
 def test_every_format_gives_the_same_rows_as_from_a_disk(project, bucket, monkeypatch, small):
-    monkeypatch.setattr(transfers, "_SMALL_BYTES", small)
+    monkeypatch.setattr(objects, "_SMALL_BYTES", small)
     files = {
         "a b+%20é.csv": CSV,
         "a.csv.gz": gzip.compress(CSV),
@@ -89,9 +92,62 @@ def test_patterns_match_as_on_a_disk(project, bucket):
     site, options = Site(project.root, project.root), S3Options(**bucket.options)
     near, far = (open_folder(path, options, site) for path in (".", f"s3://{bucket.name}/data/"))
 
-    for pattern in "* *.csv ** **/*.csv d/** d*/*.csv */*/* d/**/b.csv a?.csv [!a]*.csv .* d/.*/* ./d/*.csv **/e/** a** */ no/* [".split():  # noqa: SIM905
+    for pattern in "* *.csv ** **/*.csv d/** d*/*.csv */*/* d/**/b.csv a?.csv [!a]*.csv .* d/.*/* ./d/*.csv **/e/** a** a.csv* d* d/e* */ no/* [".split():  # noqa: SIM905
         found = [sorted(entry.name for entry in folder.files(pattern)) for folder in (near, far)]
         assert found[0] == found[1], pattern
+
+
+def folder_in(bucket, **options):
+    return open_folder(
+        f"s3://{bucket.name}/data", S3Options(**bucket.options | options), Site(Path(), Path())
+    )
+
+
+def test_a_listing_starts_and_ends_at_the_text_before_the_wildcard(bucket, s3_proxy):
+    def with_more_pages(request):
+        assert "start-after=data/m" in unquote(request.path)
+        status, _, body = request.forward()
+        more = b"<IsTruncated>true</IsTruncated><NextContinuationToken>more</NextContinuationToken>"
+        return status, [], body.replace(b"<IsTruncated>false</IsTruncated>", more)
+
+    for name in ("a.csv", "m1.csv", *(f"z{n}.csv" for n in range(60))):
+        bucket.put(f"data/{name}", CSV)
+    s3_proxy.answer = with_more_pages
+
+    found = folder_in(bucket, endpoint=s3_proxy.endpoint).files("m*.csv")
+
+    assert ([each.name for each in found], len(s3_proxy.seen)) == (["m1.csv"], 1)
+
+
+def test_a_folder_is_removed_with_the_markers_that_other_writers_leave(bucket):
+    for key in ("data/d/", "data/d/e/", "data/d/e/a", "data/d/empty", "data/dd"):
+        bucket.put(key, b"")
+
+    folder_in(bucket).remove_folder("d")
+
+    assert bucket.keys() == ["data/dd"]
+
+
+def test_a_key_that_cannot_be_listed_fails_the_listing_with_the_fix(bucket, s3_proxy):
+    def with_an_odd_key(request):
+        status, _, body = request.forward()
+        return status, [], body.replace(b"data/d/a.csv", b"data/d//a.csv")  # MinIO stores no such key.
+
+    bucket.put("data/d/a.csv", CSV)
+    s3_proxy.answer = with_an_odd_key
+
+    with pytest.raises(TerminalError, match=r"has `//`.*rename it"):
+        folder_in(bucket, endpoint=s3_proxy.endpoint).files("**")
+
+
+def test_a_file_is_found_or_missed_where_a_head_is_refused(bucket, s3_proxy):
+    bucket.put("data/a.csv", CSV)
+    folder = folder_in(bucket, endpoint=s3_proxy.endpoint)
+    stamp = folder.entry("a.csv").stamp
+    s3_proxy.answer = lambda request: (403, [], b"") if request.method == "HEAD" else request.forward()
+
+    assert (folder.entry("a.csv").stamp, folder.entry("b.csv")) == (stamp, None)
+    assert stamp == bucket.client.list_objects_v2(Bucket=bucket.name)["Contents"][0]["ETag"]
 
 
 def test_a_folder_and_a_missing_file_are_named(project, bucket):
@@ -109,9 +165,9 @@ def test_each_file_is_fetched_once_and_an_overwrite_of_the_same_size_is_noticed(
     for n in range(1, 7):
         bucket.put(f"data/in/{n}.csv", f"id\n{n}\n")
     project.complete()
-    listings = [each for each in s3_proxy.seen if "list-type" in each]
+    listings = [each for each in s3_proxy.seen if "list-type" in each or each.startswith("HEAD")]
     assert (len(listings), len(s3_proxy.seen)) == (3, 3 + 6)
-    assert all("prefix=data/in/" in each for each in listings)
+    assert all("data/in/" in each for each in listings)
 
     bucket.put("data/in/1.csv", "id\n9\n")
     bucket.put("data/in/2.csv", "id\n2\n")
@@ -142,7 +198,7 @@ def test_a_file_overwritten_while_it_is_read_gives_no_mixture(project, bucket, s
     bucket.put("data/a.csv", "age\n" + "old\n" * 300_000)
 
     def overwriting(request):
-        if request.headers.get("Range", "").startswith("bytes=655360-"):
+        if request.headers.get("range", "").startswith("bytes=655360-"):
             s3_proxy.answer = type(request).forward
             bucket.put("data/a.csv", "age\n" + "new\n" * 300_000)
         return request.forward()
@@ -161,7 +217,7 @@ def test_a_download_cut_short_is_retried_and_not_taken_for_damage(project, bucke
 
     def cutting(request):
         status, headers, body = request.forward()
-        return status, headers, body[:10] if "Range" in request.headers and not project.waits else body
+        return status, headers, body[:10] if "range" in request.headers and not project.waits else body
 
     s3_proxy.answer = cutting
 
@@ -210,15 +266,9 @@ def test_a_killed_publish_leaves_the_old_object_whole(project, bucket):
     bucket.as_connection(project)
     publishing(project, "a.csv")
 
-    killed(
-        project,
-        "patternops_core.toolkit.storage.transfers:Upload._send_part",
-        "after",
-        "--param",
-        f"n={MANY}",
-    )
+    killed(project, "patternops_core.providers.files.connection:write_file", "after", "--param", f"n={MANY}")
 
-    assert bucket.get("data/a.csv") == b"old"
+    assert (bucket.get("data/a.csv"), len(bucket.open_uploads())) == (b"old", 1)
     project.complete(run_id="r", stages=["out"], n=MANY)
     numbers = [int(line.partition(b",")[0]) for line in bucket.get("data/a.csv").splitlines()[1:]]
     assert sorted(numbers) == list(range(int(MANY)))

@@ -2,8 +2,7 @@
 
 import pytest
 
-from patternops_core.toolkit.storage import transfers
-from patternops_core.toolkit.storage.checksums import checksum_options
+from patternops_core.toolkit.storage import objects
 from tests.support.s3 import refusal, write_profile
 
 
@@ -18,7 +17,7 @@ def test_the_store_and_published_files_send_a_checksum_with_each_upload(
             return refusal(400, "InvalidRequest")
         return request.forward()
 
-    monkeypatch.setattr(transfers, "PART_BYTES", 5 << 20)
+    monkeypatch.setattr(objects, "PART_BYTES", 5 << 20)
     s3_proxy.answer = as_under_object_lock
     store, files = (
         bucket.place(*each, endpoint=s3_proxy.endpoint) for each in (("delta", "store"), ("files", "data"))
@@ -41,7 +40,15 @@ def test_the_store_and_published_files_send_a_checksum_with_each_upload(
     project.cli("doctor")
 
 
-def test_the_stores_checksum_can_be_turned_off_for_a_server_that_refuses_it(monkeypatch):
-    monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "WHEN_REQUIRED")
+@pytest.mark.s3
+def test_checksums_can_be_turned_off_for_a_server_that_refuses_them(project, bucket, s3_proxy, monkeypatch):
+    def without_checksums(request):
+        has_one = any(name.lower().startswith("x-amz-checksum") for name in request.headers)
+        return refusal(501, "NotImplemented") if has_one else request.forward()
 
-    assert checksum_options() == {}
+    monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "WHEN_REQUIRED")
+    s3_proxy.answer = without_checksums
+    bucket.as_store(project, endpoint=s3_proxy.endpoint)
+    project.pipeline("s: {transform: select 1 as n}")
+
+    project.complete()

@@ -246,5 +246,7 @@ def test_a_load_that_broke_off_goes_on_from_its_checkpoints(project, bucket, s3_
 
     project.complete()
 
-    assert [each[-5:] for each in s3_proxy.seen if "list-type" not in each] == ["3.csv"]
+    assert [each[-5:] for each in s3_proxy.seen if each.startswith("GET") and "list-type" not in each] == [
+        "3.csv"
+    ]
     assert (visible(project, bucket), bucket.keys("store/p/s/_patternops/checkpoints")) == ([1, 2, 3], [])
