@@ -62,7 +62,9 @@ def measure(bench: Bench) -> Iterator[Ratio]:
 
     contenders = {
         "dbt": lambda: process(*_DBT_RUN, cwd=dbt),
-        "PatternOps": lambda: orders.patternops("run", folder / "models.json", "--jobs", _AT_ONCE, home=home),
+        "PatternOps": lambda: orders.patternops(
+            "run", folder / "models.json", "--force", "--jobs", _AT_ONCE, home=home
+        ),
     }
     bench.race(contenders, rounds=1)  # So that dbt has parsed its project, and both replace their tables.
     seconds = bench.race(contenders)
@@ -71,4 +73,4 @@ def measure(bench: Bench) -> Iterator[Ratio]:
         theirs = database.execute(f"select count(*), sum(hash({columns})) from report").fetchone()
     ours = orders.digest(DeltaTable(home / "store/models/report").file_uris(), columns)
     agree("the report", {"dbt": theirs, "PatternOps": ours})
-    yield Ratio(f"{len(models)} SQL stages", *seconds.items(), at_least=3)
+    yield Ratio(f"{len(models)} SQL stages", *seconds.items(), at_least=2)

@@ -53,6 +53,7 @@ def result_metadata(stage: StagePlan, result: StageResult) -> dict[str, Any]:
         "version": result.version,
         "window_start": result.window and result.window.start.isoformat(),
         "window_end": result.window and result.window.end.isoformat(),
+        "reused": result.reused or None,
         "error": result.error,
         "decision": result.decision and result.decision.reason,
         "dagster/column_schema": column_schema(stage, result.columns) if result.columns else None,

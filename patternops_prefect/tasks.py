@@ -93,7 +93,7 @@ def run_tasks(
         requests = requests_of(Workspace(plan.environment, request.secret), plan, request, launch)
     for own in requests:
         tasks = _Tasks(plan, attempts_cut_short(plan, own) if run.run_count > 1 else {})
-        with shared_workspace(plan.environment, own.secret) as workspace:
+        with shared_workspace(plan.environment, own.secret, plan.protects_values) as workspace:
             report = run_in(workspace, plan, own, jobs=None, on_start=lambda _: None, runner=tasks.carry_out)
         if halted := [f"{name}: {each.error}" for name, each in report.stages.items() if each.halts_run]:
             raise StageFailedError("\n".join(halted))

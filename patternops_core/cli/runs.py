@@ -20,6 +20,8 @@ from patternops_core.definition.problems import DefinitionError, UsageError
 
 if TYPE_CHECKING:
     from patternops_core.contracts.plan import Plan
+    from patternops_core.contracts.results import StageResult
+    from patternops_core.echo.history import RunRecord
     from patternops_core.runtime.local import RunReport
     from patternops_core.services.runs.running import RunOptions
 
@@ -96,11 +98,6 @@ def _stopped_by_a_signal() -> Iterator[threading.Event]:
         restore()
 
 
-if TYPE_CHECKING:
-    from patternops_core.contracts.results import StageResult
-    from patternops_core.echo.history import RunRecord
-    from patternops_core.runtime.local import RunReport
-
 _EXITS = {"completed": 0, "failed": terminal.EXIT_FAILED, "invalid": terminal.EXIT_USAGE}
 
 
@@ -119,6 +116,9 @@ KeepProgressOption = Annotated[
     typer.Option(
         "--keep-progress", help="Confirm that a changed source holds the same data, so its progress stays."
     ),
+]
+ForceOption = Annotated[
+    bool, typer.Option("--force", help="Recompute stages that would be reused, since nothing has changed.")
 ]
 JobsOption = Annotated[
     int | None, typer.Option(min=1, help="How many stages run at once. Default: one a core, up to 4.")
@@ -150,6 +150,7 @@ def run(
     poll: Annotated[
         str | None, typer.Option(metavar="DURATION", help="How often `--follow` looks. Default: 1s.")
     ] = None,
+    force: ForceOption = False,
     jobs: JobsOption = None,
     profile: ProfileOption = None,
     as_json: JsonOption = False,
@@ -165,7 +166,9 @@ def run(
                     "`--yes` or `--keep-progress`"
                 )
             follower = Follower(poll or "1s")
-        follower.show(*_carry_out(follower.follow, path, profile, stage, param, jobs, as_json), as_json)
+        follower.show(
+            *_carry_out(follower.follow, path, profile, stage, param, force, jobs, as_json), as_json
+        )
     start = partial(
         run_pipelines,
         run_id=run_id,
@@ -174,7 +177,7 @@ def run(
         yes=yes,
         keep_progress=keep_progress,
     )
-    reports, broken = _carry_out(start, path, profile, stage, param, jobs, as_json)
+    reports, broken = _carry_out(start, path, profile, stage, param, force, jobs, as_json)
     documents = {report.pipeline: report.model_dump(mode="json") for report in reports}
     if as_json and len(reports) == 1 and not broken.problems:
         terminal.print_json(documents[reports[0].pipeline])
@@ -192,6 +195,7 @@ def backfill(
     last: Annotated[str, typer.Option("--to", metavar="DATE_OR_TIME", help="The last window.")],
     stage: StageOption = None,
     param: ParamOption = None,
+    force: ForceOption = False,
     jobs: JobsOption = None,
     profile: ProfileOption = None,
     as_json: JsonOption = False,
@@ -200,7 +204,7 @@ def backfill(
     from patternops_core.services.runs.running import backfill_pipelines
 
     start = partial(backfill_pipelines, first=first, last=last)
-    reports, broken = _carry_out(start, path, profile, stage, param, jobs, as_json)
+    reports, broken = _carry_out(start, path, profile, stage, param, force, jobs, as_json)
     if as_json:
         terminal.print_json(
             {**_summary(reports, broken), "runs": [each.model_dump(mode="json") for each in reports]}
@@ -260,6 +264,7 @@ def _carry_out(
     profile: str | None,
     stage: str | None,
     pairs: list[str] | None,
+    force: bool,
     jobs: int | None,
     as_json: bool,
 ) -> tuple[list["RunReport"], DefinitionError]:
@@ -277,6 +282,7 @@ def _carry_out(
                 stage=stage,
                 parameters=_parameters(pairs or []),
                 jobs=jobs,
+                force=force,
                 on_start=on_start,
                 progress=progress,
             )
@@ -319,7 +325,7 @@ def _show_run(pipeline: str, run_id: str, status: str, stages: Mapping[str, "Sta
     rows = (
         [
             name,
-            terminal.styled(each.status),
+            terminal.styled(each.label),
             *(
                 f"{n:,}"
                 for n in (

@@ -40,7 +40,7 @@ out = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdo
 err = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
 
 _STYLES = {
-    **dict.fromkeys(("completed", "ok"), "green"),
+    **dict.fromkeys(("completed", "reused", "ok"), "green"),
     **dict.fromkeys(("failed", "error"), "red"),
     **dict.fromkeys(("running", "retrying", "warning"), "yellow"),
     **dict.fromkeys(("skipped", "pending", "waiting", "absent"), "dim"),

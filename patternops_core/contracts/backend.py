@@ -50,6 +50,8 @@ class Snapshot:
         return self.manifest.state if self.manifest else DatasetState()
 
 
+ROWS_IN_A_FILE = 983_040
+"""The most that a data file should have, so that changing a few of them rewrites little."""
 STORED = "stored"
 """The name by which a condition refers to a stored row."""
 
@@ -284,7 +286,7 @@ class FileStore(Ledger, Protocol):
     def data_files(self, snapshot: Snapshot) -> list[str]: ...
 
     def small_files(self, snapshot: Snapshot) -> list[str]:
-        """Data files that are worth joining into one."""
+        """Data files that are worth joining, and that fit into one."""
 
     def attachment_file(self, dataset: str, name: str) -> str: ...
 

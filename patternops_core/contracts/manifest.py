@@ -15,6 +15,8 @@ MANIFEST_FORMAT = 2
 """Format 1 lacks some keys, and each of those has a default that says "not known"."""
 KEYED_STATE = ("deletions", "windows", "confirmed")
 """Deduplication state that holds the dataset's own keys, and so follows its erasures, masks and renames."""
+ERASED_PEOPLE = "_erased.people"
+"""The dataset that lists them. No pipeline's name starts with an underscore."""
 QUARANTINE_ROW = "_row"
 """The id of a quarantined row. It stays the same until the row is released."""
 
@@ -75,7 +77,7 @@ class Progress(Data):
     position: str | None = None
     """How far a topic has been read, or a digest of the files that were there."""
     memories: dict[str, str] = {}
-    """Deduplication state by kind: `files`, `file_cursors`, `rows`, `messages`, or one of KEYED_STATE."""
+    """Deduplication state by kind: `files`, `file_cursors`, `rows`, `recent_rows`, `messages` and so on."""
 
 
 class LastBatch(Data):
@@ -222,7 +224,18 @@ class Manifest(Data):
     """For a rename: the dataset and the commit whose rows this one carries over."""
     renamed_columns: dict[str, str] = {}
     """For a rename: each column's new name, by its old one."""
+    reuse_key: str | None = None
+    """A digest of all that decided its batch. None if the same again might give other rows."""
+    reuses: str | None = None
+    """The run whose result it repeats, without reading or writing a row."""
+    same_rows_as: int | None = None
+    """The earliest commit since which the rows and the columns have not changed, if that is another."""
     state: DatasetState
+
+    @property
+    def rows_id(self) -> int:
+        """Two commits that agree in it have the same rows and columns."""
+        return self.same_rows_as or self.id
 
     @property
     def version(self) -> int:

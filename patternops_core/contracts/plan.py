@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.stage_metadata import NEED
-from patternops_core.definition.pipeline import Backoff, OnFailure, Pipeline, Schedule, Stage
+from patternops_core.definition.pipeline import NO_CLASS, Backoff, OnFailure, Pipeline, Schedule, Stage
 from patternops_core.definition.profile import Agent
 from patternops_core.definition.scalars import Labels
 from patternops_core.definition.scaling import Bounds, Scaling
@@ -353,6 +353,15 @@ class Plan(Data):
         return any(
             each.per_window or each.definition.runs_outside_code or each.definition.dataframe
             for each in self.stages.values()
+        )
+
+    @property
+    def protects_values(self) -> bool:
+        """Whether a column is masked or classified, in this pipeline or upstream of it."""
+        stages = [each for own in self.stages.values() for each in (own, *own.in_place.values())]
+        return any(
+            each.definition.protects_values or set(each.upstream_classes.values()) - {NO_CLASS}
+            for each in stages
         )
 
     def skippable_stages(self) -> set[str]:

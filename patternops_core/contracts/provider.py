@@ -54,6 +54,8 @@ class Site:
 
     root: Path
     home: Path
+    protects_values: bool = True
+    """False if an engine is opened for a pipeline in which nothing is masked, classified or erased."""
 
     def folder(self, path: str) -> Path:
         """A folder that the profile names."""

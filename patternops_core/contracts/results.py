@@ -124,6 +124,8 @@ class StageResult(Data):
     """The version of its dataset that holds its rows. None if it committed none."""
     total_rows: int | None = None
     already_committed: bool = False
+    reused: bool = False
+    """Nothing had changed since an earlier run, so its rows stay, and the counts repeat what it found."""
     inputs: dict[str, int] = {}
     """The version of each dataset that it read."""
     columns: tuple[StoredColumn, ...] = ()
@@ -142,7 +144,13 @@ class StageResult(Data):
             f"{self.rows_read:,} read, {self.rows_written:,} written, {self.rows_quarantined:,} quarantined"
         )
         skipped = f", {self.rows_skipped:,} skipped" if self.rows_skipped else ""
-        return f"{'already committed: ' if self.already_committed else ''}{counts}{skipped}"
+        how = "already committed: " if self.already_committed else "reused: " if self.reused else ""
+        return f"{how}{counts}{skipped}"
+
+    @property
+    def label(self) -> str:
+        """Its status, as people are shown it."""
+        return "reused" if self.reused and self.status is Status.COMPLETED else self.status
 
     @property
     def quarantined_by_reason(self) -> dict[str, int]:

@@ -93,7 +93,10 @@ def _fate(result: StageResult | None) -> tuple[str, str]:
     if result is None:
         return "not in this run", "absent"
     if result.status == "completed":
-        return f"{counted(result.rows_written, 'row')} written", result.status
+        return (
+            f"{counted(result.rows_written, 'row')} {'reused' if result.reused else 'written'}",
+            result.status,
+        )
     tries = f", {result.attempts} attempts" if result.attempts > 1 else ""
     return f"{result.status}{tries}", result.status
 

@@ -1,15 +1,18 @@
 """Step 4 of the commit: ask the policy engine, then commit against the dataset's head."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from itertools import takewhile
+from typing import Any
 
 from patternops_core.contracts.attempt import Attempt
-from patternops_core.contracts.backend import Snapshot
+from patternops_core.contracts.backend import Change, Snapshot
 from patternops_core.contracts.errors import CommitConflictError, QualityBreachError, UnknownOutcomeError
 from patternops_core.contracts.manifest import Manifest, window_key
-from patternops_core.contracts.results import Action
+from patternops_core.contracts.results import Action, Decision
 from patternops_core.gate.governance.enforce import Proposal, govern
 from patternops_core.gate.validate.candidate import Candidate
-from patternops_core.gate.write.manifest import Description
+from patternops_core.gate.write.manifest import Description, repetition
 from patternops_core.policy.quality import BatchFacts, decide_batch
 from patternops_core.versions.commits import commit_of_run, commits, fresher_commits, is_superseded
 
@@ -42,6 +45,19 @@ def commit(attempt: Attempt, candidate: Candidate, head: Snapshot) -> Manifest:
     raise CommitConflictError(
         f"other runs committed to {attempt.stage.dataset} first, {_MAX_ROUNDS} times over"
     )
+
+
+def commit_again(attempt: Attempt, last: Manifest, progress: Mapping[str, Any]) -> Manifest | None:
+    """Commit the head's batch for this run too. None if another commit has come in between."""
+    _refuse_overtaken(attempt, attempt.head)
+    manifest = repetition(attempt, last, progress)
+    govern(attempt, Proposal("write", last.state.columns, lambda: manifest.counts, last.checks))
+    try:
+        _land(attempt, attempt.head, manifest, Change())
+    except CommitConflictError:
+        return None
+    attempt.record(Decision(action=Action.COMMIT, reason=f"nothing has changed, so it {manifest.detail}"))
+    return manifest
 
 
 def _refuse_overtaken(attempt: Attempt, head: Snapshot) -> None:
@@ -102,17 +118,19 @@ def _commit_after(attempt: Attempt, candidate: Candidate, head: Snapshot) -> Man
     govern(attempt, proposal)
     attempt.check_deadline()
     attempt.record(decision)
-    if accepted or manifest.state != head.state:
-        try:
+    if accepted:
+        _land(attempt, head, manifest, change)
+        return manifest
+    if manifest.state != head.state:
+        with suppress(UnknownOutcomeError):
             attempt.backend.commit(head, manifest, change)
-        except UnknownOutcomeError:
-            if accepted and not _landed(attempt, manifest):
-                raise
-    if not accepted:
-        raise QualityBreachError(decision.reason)
-    return manifest
+    raise QualityBreachError(decision.reason)
 
 
-def _landed(attempt: Attempt, manifest: Manifest) -> bool:
-    found = attempt.backend.ledger.find(manifest.dataset, manifest.run_id)
-    return bool(found and found.manifest and found.manifest.id == manifest.id)
+def _land(attempt: Attempt, head: Snapshot, manifest: Manifest, change: Change) -> None:
+    try:
+        attempt.backend.commit(head, manifest, change)
+    except UnknownOutcomeError:
+        found = attempt.backend.ledger.find(manifest.dataset, manifest.run_id)
+        if not (found and found.manifest and found.manifest.id == manifest.id):
+            raise

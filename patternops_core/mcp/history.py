@@ -20,6 +20,7 @@ _BATCHES_SHOWN = 10
 class StageOutcome(Part):
     stage: str
     status: Status
+    reused: bool
     attempts: int
     counts: Counts
     error: str | None

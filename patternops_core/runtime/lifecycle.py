@@ -19,7 +19,7 @@ from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.relation import Rows
 from patternops_core.contracts.results import CheckResult, Counts, StoredColumn
 from patternops_core.echo.journal import Journal
-from patternops_core.gate.commit import commit, earlier_commit
+from patternops_core.gate.commit import commit, commit_again, earlier_commit
 from patternops_core.gate.maintenance.rename import restore_fresher
 from patternops_core.gate.quarantine.replay import replay_candidate
 from patternops_core.gate.validate.candidate import Candidate
@@ -29,10 +29,11 @@ from patternops_core.runtime.handlers.choice import Producer, Publisher, handler
 from patternops_core.runtime.handlers.derive import PassThrough
 from patternops_core.runtime.inputs import version_to_read
 from patternops_core.runtime.migrating import migrate, source_of
-from patternops_core.runtime.outcomes import keep_profile, share_sample, stage_event
+from patternops_core.runtime.outcomes import keep_profile, repeat_records, share_sample, stage_event
 from patternops_core.runtime.purging import finish_purge, plan_purge
 from patternops_core.runtime.reading import as_input
 from patternops_core.runtime.request import RunRequest, typed_parameters
+from patternops_core.runtime.reuse import Repeatable, may_be_reused, reusable_commit, reuse_key
 from patternops_core.runtime.sizing import Sizer
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.binding import NOW
@@ -106,12 +107,29 @@ class Lifecycle:
             self._restore_fresher(attempt, head.manifest)
             return
         purge = plan_purge(attempt, head)
-        candidate = replace(producer.produce(attempt), purge=purge)
-        self.findings.checks = candidate.measured.checks
-        for check in candidate.measured.checks:
+        source = (
+            producer.source_state(attempt)
+            if isinstance(producer, Repeatable) and may_be_reused(attempt)
+            else None
+        )
+        key = reuse_key(self.workspace, attempt, source) if source else None
+        last = reusable_commit(attempt, key) if key and not (purge or self.request.force) else None
+        if source and last and (manifest := commit_again(attempt, last, source.progress)):
+            self._note_checks(manifest.checks)
+            self.findings.manifest = manifest
+            self.workspace.audit.catch_up(manifest)
+            repeat_records(self.workspace, attempt, last.run_id)
+            return
+        candidate = producer.produce(attempt)
+        self._note_checks(candidate.measured.checks)
+        key = key if source and source.is_current() else None
+        self._persist(attempt, replace(candidate, purge=purge, reuse_key=key), head)
+
+    def _note_checks(self, checks: tuple[CheckResult, ...]) -> None:
+        self.findings.checks = checks
+        for check in checks:
             if check.on_fail == "warn" and not check.passed:
                 self.findings.warn(f"the check `{check.name}` failed: {check.detail}")
-        self._persist(attempt, candidate, head)
 
     def _replay(self, batch: QuarantineBatch, corrections: Rows | None) -> None:
         with self._initialise(Deadline(None), self.stage.referenced) as (attempt, head):

@@ -43,7 +43,7 @@ def run_locally(
     on_start: Callable[[str], None] = lambda dataset: None,
     sleep: Callable[[float], None] | None = None,
 ) -> RunReport:
-    with shared_workspace(plan.environment, request.secret) as workspace:
+    with shared_workspace(plan.environment, request.secret, plan.protects_values) as workspace:
         return run_in(workspace, plan, request, jobs=jobs, on_start=on_start, sleep=sleep)
 
 

@@ -85,6 +85,20 @@ def share_sample(workspace: Workspace, request: RunRequest, attempt: Attempt, ca
         request.show_sample(sample)
 
 
+def repeat_records(workspace: Workspace, attempt: Attempt, earlier_run: str) -> None:
+    """Give a reused batch the profile and the list of quarantined rows that it had in the run before."""
+    state, stage, run_id = workspace.state, attempt.stage, attempt.run.id
+    for profile in profiles.of_runs(state, [stage.dataset], [earlier_run]).values():
+        profiles.keep(state, stage.dataset, run_id, profile, ())
+    with state.transaction() as connection:
+        listed = samples.lists_of_run(connection, stage.pipeline, earlier_run).get(stage.name)
+        sample = samples.of_run(connection, stage.pipeline, earlier_run).get(stage.name)
+    if listed:
+        samples.keep_list(state, stage.dataset, run_id, listed)
+    if workspace.environment.samples and sample:
+        samples.keep(state, stage.dataset, run_id, sample, sample.columns)
+
+
 def with_counts(result: StageResult, counts: Counts) -> StageResult:
     return result.model_copy(update={f"rows_{name}": count for name, count in counts})
 
@@ -92,7 +106,7 @@ def with_counts(result: StageResult, counts: Counts) -> StageResult:
 def with_commit(result: StageResult, manifest: Manifest) -> StageResult:
     facts = {key: getattr(manifest, key) for key in ("version", "inputs", "checks", "build")}
     total_rows = manifest.counts.written if manifest.state.in_place else manifest.state.total_rows
-    facts |= {"total_rows": total_rows, "columns": manifest.state.columns}
+    facts |= {"total_rows": total_rows, "columns": manifest.state.columns, "reused": bool(manifest.reuses)}
     return with_counts(result, manifest.counts).model_copy(update=facts)
 
 

@@ -46,6 +46,8 @@ class RunRequest:
     """The run fills in a past window, and leaves cursors alone."""
     full_refresh: bool = False
     """Each dataset is begun anew."""
+    force: bool = False
+    """No stage is reused, although nothing has changed."""
     consent: Consent = Consent()  # noqa: RUF009
     replay: tuple[QuarantineBatch, Rows | None] | None = None
     """Quarantined rows to take in place of the stage's own, with corrections to them."""

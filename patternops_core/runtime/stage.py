@@ -41,7 +41,7 @@ def run_stage(plan: Plan, stage: str, request: RunRequest, workspace: Workspace 
 
     Failures are returned, not raised, so no exception chain can carry a value into a runner's logs.
     """
-    workspace = workspace or Workspace(plan.environment, request.secret)
+    workspace = workspace or Workspace(plan.environment, request.secret, protects_values=plan.protects_values)
     result = StageResult(
         pipeline=plan.name,
         stage=stage,
@@ -151,7 +151,9 @@ def _attempt(lifecycle: Lifecycle, started: StageResult) -> StageResult:
 
 def _rows_worked_on(lifecycle: Lifecycle) -> int | None:
     findings, manifest = lifecycle.findings, lifecycle.findings.manifest
-    if findings.delivered_before or (manifest and manifest.attempt_id != lifecycle.attempt_id):
+    if findings.delivered_before or (
+        manifest and (manifest.reuses or manifest.attempt_id != lifecycle.attempt_id)
+    ):
         return None
     return (manifest.counts if manifest else findings.counts).read
 

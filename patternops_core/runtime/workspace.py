@@ -6,6 +6,7 @@ import secrets
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
@@ -26,6 +27,7 @@ from patternops_core.contracts.backend import (
 )
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.governance import CallFacts, Facts, Governance, Policy
+from patternops_core.contracts.manifest import ERASED_PEOPLE
 from patternops_core.contracts.plan import Binding, Environment
 from patternops_core.contracts.provider import Kind, Site
 from patternops_core.contracts.scaling import Size
@@ -94,11 +96,13 @@ class Workspace:
         self,
         environment: Environment,
         orchestrator: Callable[[str], str] | None = None,
-        warmth: ExitStack | None = None,
+        keep_alive: ExitStack | None = None,
+        protects_values: bool = True,
     ) -> None:
-        """With `warmth`, the engine stays warm until that is closed."""
+        """If `keep_alive` is given, the engine is reused until that stack closes."""
+        self._protects_values = protects_values
         self.environment = environment
-        self._warmth = warmth
+        self._keep_alive = keep_alive
         self.secrets = Secrets(environment.root, orchestrator)
 
     @cached_property
@@ -152,9 +156,9 @@ class Workspace:
 
     @cached_property
     def _warm_engine(self) -> WarmEngine:
-        assert self._warmth is not None
+        assert self._keep_alive is not None
         engine: WarmEngine = self.create("engine", self.environment.engine)
-        self._warmth.enter_context(engine.kept_warm())
+        self._keep_alive.enter_context(engine.kept_warm())
         return engine
 
     @cached_property
@@ -186,7 +190,11 @@ class Workspace:
         options = self.secrets.resolve(binding.options)
         if size and (sizing := providers.resolve("engine", binding.type).sizing(options)):
             options = sizing.apply(options, size)
-        return providers.create(kind, binding.type, options, self.site)
+        site = self.site
+        if kind == "engine" and self.environment.store and not self._protects_values:
+            # The list of erased people has a key too.
+            site = replace(site, protects_values=self._files.head(ERASED_PEOPLE).manifest is not None)
+        return providers.create(kind, binding.type, options, site)
 
     @property
     def governance(self) -> Governance:
@@ -205,7 +213,7 @@ class Workspace:
 
     @contextmanager
     def _over_files(self, binding: Binding, zone: str, size: Size | None = None) -> Iterator[Backend]:
-        warm = self._warmth is not None and binding is self.environment.engine and size is None
+        warm = self._keep_alive is not None and binding is self.environment.engine and size is None
         engine: Engine = self._warm_engine if warm else self.create("engine", binding, size)
         self.make_home()
         with (
@@ -256,7 +264,7 @@ class Workspace:
 
 @contextmanager
 def shared_workspace(
-    environment: Environment, orchestrator: Callable[[str], str] | None
+    environment: Environment, orchestrator: Callable[[str], str] | None, protects_values: bool = True
 ) -> Iterator[Workspace | None]:
     """One for all stages of a run, in any number of threads. None if the providers cannot be shared."""
     bindings: list[tuple[Literal["engine", "store"], Binding]] = [
@@ -266,5 +274,5 @@ def shared_workspace(
     if not all(providers.described(kind, binding.type).side_by_side for kind, binding in bindings):
         yield None
         return
-    with ExitStack() as warmth:
-        yield Workspace(environment, orchestrator, warmth)
+    with ExitStack() as keep_alive:
+        yield Workspace(environment, orchestrator, keep_alive, protects_values)

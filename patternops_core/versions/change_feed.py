@@ -31,7 +31,8 @@ class ChangeFeed:
     @cached_property
     def changed(self) -> Relation:
         """The rows that were inserted or updated."""
-        if not self._since:
+        # Each run's batch is new as a whole, even if it was reused and its rows were not written again.
+        if not self._since or (self._state.batch and self._state.batch.version > self._since):
             return self._source.relation
         rows = self._backend.read(self._source.snapshot, self._since)
         return replace(rows, untyped=self._source.relation.untyped)

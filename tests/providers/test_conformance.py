@@ -49,7 +49,9 @@ class TestTheSuiteItself:
         def with_a_habit(engine):
             connection = connect(engine)
             return (
-                connection.execute(f"set global {setting}") if engine._memory_limit == "999MB" else connection
+                connection.execute(f"set global {setting}")
+                if engine._options.memory_limit == "999MB"
+                else connection
             )
 
         monkeypatch.setattr(DuckDBEngine, "_connect", with_a_habit)

@@ -77,11 +77,11 @@ class Project:
             self.plan(name)
         return [f"{each.line}:{each.column}: {each.message}" for each in caught.value.problems]
 
-    def run(self, name="p", *, run_id=None, window=None, stages=None, **parameters):
+    def run(self, name="p", *, run_id=None, window=None, stages=None, force=False, **parameters):
         plan = self.plan(name)
         window = window and named_window(plan.windows, window)
         request = RunRequest(
-            run_id=run_id or new_run_id(), window=window, stages=stages, parameters=parameters
+            run_id=run_id or new_run_id(), window=window, stages=stages, force=force, parameters=parameters
         )
         return run_locally(plan, request, sleep=self.wait)
 

@@ -19,7 +19,7 @@ from sqlglot import exp
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.backend import Backend, Change
 from patternops_core.contracts.errors import CommitConflictError, TerminalError
-from patternops_core.contracts.manifest import DatasetState, Manifest, Progress, Suppression
+from patternops_core.contracts.manifest import ERASED_PEOPLE, DatasetState, Manifest, Progress, Suppression
 from patternops_core.contracts.relation import Relation, Rows
 from patternops_core.definition.pipeline import Stage
 from patternops_core.gate.maintenance.amend import Amendment
@@ -31,8 +31,6 @@ from patternops_core.sql.masks import hashed, key_id, key_values, keyed_digest, 
 from patternops_core.sql.measures import count_rows
 from patternops_core.sql.naming import loose_name
 
-DATASET = "_erased.people"
-"""No pipeline's name starts with an underscore."""
 _KEY = "_erased_key"
 _MEMORY = "erased"
 _GROUP, _DIGEST = "scope", "digest"
@@ -74,7 +72,7 @@ class SuppressionList:
 
     def __init__(self, backend: Backend, mask_keys: Callable[[], Sequence[bytes]]) -> None:
         self._backend, self._mask_keys = backend, mask_keys
-        self._head = backend.ledger.head(DATASET)
+        self._head = backend.ledger.head(ERASED_PEOPLE)
         self._stored = self._head.state.suppression
 
     @property
@@ -163,7 +161,7 @@ class SuppressionList:
 
     @cached_property
     def _entries(self) -> Relation:
-        rows = self._backend.read_attachments(DATASET, [self._head.state.progress.memories[_MEMORY]])
+        rows = self._backend.read_attachments(ERASED_PEOPLE, [self._head.state.progress.memories[_MEMORY]])
         if _OWNER in rows.columns:
             return rows
         # An earlier release listed no merge keys.

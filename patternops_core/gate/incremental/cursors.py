@@ -3,7 +3,7 @@
 Rows below the floor (the cursor, less its lookback) are taken to have been seen. Rows at or above it,
 and rows with no usable cursor, are remembered by digest and number of copies. So ties are neither lost
 nor doubled, and the memory is as large as the lookback, not as the source. The floor also stays behind
-any transaction that is open in the source: see `late_commits`.
+any transaction that is open in the source.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -23,8 +23,10 @@ from patternops_core.definition.types import TEMPORAL, Value, parse_value, widen
 from patternops_core.gate.incremental.file_cursors import FileCursors
 from patternops_core.gate.incremental.row_digests import (
     COPIES,
+    CURSOR,
     DIGEST,
     REMEMBERED_DIGEST,
+    SeenRows,
     are_other_rows,
     beyond,
     digest_key_id,
@@ -113,9 +115,6 @@ def _lowest(texts: Iterable[str | None], order: Order) -> str | None:
     return None if None in values else min(filter(None, values), key=order, default=None)
 
 
-_CURSOR = "_cursor"
-
-
 class Cursor:
     def __init__(
         self, attempt: Attempt, incremental: Incremental, scanned: Staged, changed_files: Sequence[str] = ()
@@ -143,8 +142,8 @@ class Cursor:
             floor=self._value(self._progress.floor),
             start=self._value(incremental.start),
         )
-        memory = self._progress.memories.get("rows")
-        self._memory = attempt.backend.read_attachments(attempt.stage.dataset, [memory]) if memory else None
+        self._seen = SeenRows(attempt, self._type)
+        self._memory = self._seen.rows
         self._files = FileCursors(attempt, scanned, self._name, changed_files) if changed_files else None
 
     def unseen(self) -> Staged:
@@ -227,7 +226,7 @@ class Cursor:
             "digest_key_id": self._key_id,
             "edits_confirmed_at": cursor if self._attempt.consent.keep_progress else old.edits_confirmed_at,
         }
-        memories = {"rows": self._next_memory(self._value(floor), judged)}
+        memories = self._seen.updated(self._next_memory(self._value(floor), judged), self._value(floor))
         if self._files:
             memories["file_cursors"] = self._files.advanced(self._up_to_now())
         return Increment(progress, memories)
@@ -308,20 +307,18 @@ class Cursor:
         )
 
     def _next_memory(self, floor: exp.Expr, judged: Staged) -> exp.Query:
-        value = named(column(self._name), _CURSOR)
+        value = named(column(self._name), CURSOR)
         read = select([DIGEST, value], self._scanned.relation).where(self._is_remembered())
-        rows: exp.Query = select([DIGEST, _CURSOR, named(fill("count(*)"), COPIES)], read).group_by("1", "2")
+        rows: exp.Query = select([DIGEST, CURSOR, named(fill("count(*)"), COPIES)], read).group_by("1", "2")
         if self._memory:
-            earlier = select(
-                [DIGEST, named(cast(column(_CURSOR), self._type), _CURSOR), COPIES], self._memory
-            )
+            earlier = self._memory
             if self._attempt.stage.definition.write_mode == "merge":
                 # A row may change, and change back, under one cursor value. The second time it is new again.
                 changed = select([value.copy()], judged.accepted())
                 earlier = select([exp.Star()], earlier, "old").where(
-                    exp.not_(exists(changed, "new", same([_CURSOR], "new", "old")))
+                    exp.not_(exists(changed, "new", same([CURSOR], "new", "old")))
                 )
             rows = rows.union(earlier, distinct=False)
         most = named(fill("max($copies)", copies=column(COPIES)), COPIES)
-        kept = fill("coalesce($value >= $floor, true)", value=column(_CURSOR), floor=floor)
-        return select([DIGEST, _CURSOR, most], rows).where(kept).group_by("1", "2")
+        kept = fill("coalesce($value >= $floor, true)", value=column(CURSOR), floor=floor)
+        return select([DIGEST, CURSOR, most], rows).where(kept).group_by("1", "2")

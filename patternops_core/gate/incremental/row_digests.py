@@ -12,11 +12,26 @@ from patternops_core.gate.quarantine.store import read_quarantine
 from patternops_core.gate.types.casting import Typed
 from patternops_core.gate.validate.staged import Staged
 from patternops_core.gate.validate.write_rules import content
-from patternops_core.sql.build import as_type, column, equal, fill, joined_text, named, same, select, table
+from patternops_core.sql.build import (
+    as_type,
+    cast,
+    column,
+    equal,
+    exists,
+    fill,
+    joined_text,
+    named,
+    same,
+    select,
+    table,
+)
 from patternops_core.sql.masks import masked
 from patternops_core.sql.measures import count_rows
 
 COPIES = "_copies"
+CURSOR = "_cursor"
+SEEN_KINDS = _ALL, _RECENT = "rows", "recent_rows"
+_FEW_DIGESTS = 10_000
 
 
 def with_kept(
@@ -113,3 +128,44 @@ def _digest(typed: Typed, names: Iterable[str], keyed: bool) -> exp.Expr:
     # A keyed digest is of the plain one, so that remembered rows are still known after a mask is added.
     plain = fill("md5($text)", text=text)
     return masked(plain, "hash") if keyed else plain
+
+
+class SeenRows:
+    """The digests of the rows that a cursor has taken, from its floor on.
+
+    A long lookback has many, and a run changes few. So the cursor values whose digests have changed since
+    all were last written lie in a second attachment, and take the place of those in the first.
+    """
+
+    def __init__(self, attempt: Attempt, cursor_type: str) -> None:
+        self._backend = backend = attempt.backend
+        names = attempt.head.state.progress.memories
+        values: list[exp.Expr | str] = [DIGEST, named(cast(column(CURSOR), cursor_type), CURSOR), COPIES]
+        self._stored = {
+            kind: select(values, backend.read_attachments(attempt.stage.dataset, [names[kind]]))
+            for kind in SEEN_KINDS
+            if kind in names
+        }
+
+    @property
+    def rows(self) -> exp.Query | None:
+        if _RECENT not in self._stored:
+            return self._stored.get(_ALL)
+        is_replaced = exists(self._stored[_RECENT], "new", same([CURSOR], "new", "old"))
+        staying = select([exp.Star()], self._stored[_ALL], "old").where(exp.not_(is_replaced))
+        return staying.union(self._stored[_RECENT], distinct=False)
+
+    def updated(self, rows: exp.Query, floor: exp.Expr) -> dict[str, exp.Query]:
+        """Give the attachments to write, so that from `floor` on the digests are these."""
+        backend, first = self._backend, self._stored.get(_ALL)
+        if first and (size := count_rows(backend, first)) > _FEW_DIGESTS:
+            rows = select([DIGEST, CURSOR, COPIES], backend.stage(rows))
+            first = select([exp.Star()], first).where(fill("coalesce(_cursor >= $floor, true)", floor=floor))
+            both = select([exp.Star()], first.union(rows, distinct=False))
+            changed = select([CURSOR], both).group_by(DIGEST, CURSOR, COPIES).having("count(*) = 1")
+            is_changed = exists(changed, "changed", same([CURSOR], "changed", "new"))
+            recent = backend.stage(select([exp.Star()], rows, "new").where(is_changed))
+            if 10 * count_rows(backend, recent) < size:
+                return {_RECENT: select([exp.Star()], recent)}
+        nothing = select([exp.Star()], rows).where(exp.false())
+        return {_ALL: rows, **({_RECENT: nothing} if _RECENT in self._stored else {})}

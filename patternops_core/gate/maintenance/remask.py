@@ -11,7 +11,7 @@ from patternops_core.contracts.relation import REASONS
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.fields import added_mask, field_masks, uses_key
 from patternops_core.definition.pipeline import Column, Stage
-from patternops_core.gate.incremental.row_digests import DIGEST
+from patternops_core.gate.incremental.row_digests import DIGEST, SEEN_KINDS
 from patternops_core.gate.maintenance.amend import Amendment
 from patternops_core.gate.quarantine.store import holds_bodies, own_columns, read_quarantine
 from patternops_core.gate.validate.masking import Scrub, under_mask
@@ -195,7 +195,7 @@ class Remasking:
             rows = self._backend.read_attachments(self._head.dataset, [name])
             if kind in KEYED_STATE:
                 values = self._values(rows.columns)
-            elif kind == "rows" and key_id is None:
+            elif kind in SEEN_KINDS and old.digest_key_id is None:
                 values = {name: column(name) for name in rows.columns} | {
                     DIGEST: masked(column(DIGEST), "hash")
                 }

@@ -34,6 +34,7 @@ class Candidate:
     build: ProjectBuild | None = None
     purge: Purge | None = None
     """Set if earlier versions lack one of its masks."""
+    reuse_key: str | None = None
 
     @property
     def detail(self) -> str | None:

@@ -158,9 +158,16 @@ def _stage(
         )
     query, backend = _scan(attempt, typed, rules, extras, wanted), attempt.backend
     # A row's fate is known at once unless it depends on other rows.
-    row_by_row = not (stage.write.key or stage.in_place or any(rule.compare for rule in rules))
+    # Most first loads of a `merge` repeat no key, and are then plain inserts.
+    inserts = stage.write_mode == "merge" and not (attempt.head.state.total_rows or stage.write.delete_when)
+    row_by_row = (inserts or not stage.write.key) and not (
+        stage.in_place or any(rule.compare for rule in rules)
+    )
     if whole_load and row_by_row and extras.keys() == {DELETES} and isinstance(backend, WritesDirectly):
         relation = backend.write_directly(query, _direct_write(attempt, columns, rules))
+        # Rows that tie are quarantined with their source's text, which was not written out.
+        if inserts and write_rules.has_repeats(backend, relation, write_rules.tie_key(stage)):
+            relation = backend.stage(query)
     else:
         relation = backend.stage(query)
     review_unmatched_fields(attempt, maskers)

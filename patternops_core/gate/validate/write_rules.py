@@ -1,14 +1,15 @@
 """What a write mode or a cursor asks of each row."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt, Increment
-from patternops_core.contracts.backend import STORED
+from patternops_core.contracts.backend import STORED, Backend
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.relation import Relation
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.pipeline import HISTORY_COLUMNS, Stage
 from patternops_core.definition.types import TEMPORAL
@@ -79,6 +80,7 @@ def stored_duplicates(attempt: Attempt, staged: Staged, increment: Increment) ->
 
 
 TIE = "write.key"
+Match = Callable[[Iterable[str], str, str], exp.Expr]
 
 
 def rules_of_mode(attempt: Attempt, typed: Typed) -> Iterator[Rule]:
@@ -146,14 +148,27 @@ def content(columns: Iterable[StoredColumn], of: str | None = None) -> exp.Expr:
     return fill("md5($text)", text=joined_text(as_text(column(each.name, of), each.type) for each in columns))
 
 
+def tie_key(stage: Stage) -> list[str]:
+    return [*stage.write.key, *filter(None, [order_column(stage)])]
+
+
+def has_repeats(backend: Backend, rows: Relation | exp.Query, key: Sequence[str]) -> bool:
+    return bool(count_rows(backend, select(key, rows).group_by(*map(column, key)).having("count(*) > 1")))
+
+
+def key_match(backend: Backend, rows: Relation | exp.Query, key: Sequence[str]) -> Match:
+    """Choose how to compare these rows' keys. By `=`, an engine skips the files that hold none of them."""
+    keyless = any_of(column(name).is_(exp.null()) for name in key)
+    return same if count_rows(backend, select(key, rows).where(keyless)) else equal
+
+
 def with_ties_quarantined(attempt: Attempt, staged: Staged) -> Staged:
     """Rows that differ, but have the same key and order, are all quarantined: nothing says which is right."""
     stage = attempt.stage.definition
     if not stage.write.key:
         return staged
-    keys = [*stage.write.key, *filter(None, [order_column(stage)])]
-    repeated = select(keys, staged.relation).group_by(*map(column, keys)).having("count(*) > 1")
-    if not count_rows(attempt.backend, repeated):  # As in most batches, which are then spared the digests.
+    keys = tie_key(stage)
+    if not has_repeats(attempt.backend, staged.relation, keys):  # Most batches are spared the digests.
         return staged
     group = [staged.is_quarantined, *map(column, keys)]
     digest = fill(

@@ -1,6 +1,8 @@
 """Step 3 of the commit: the manifest that follows a dataset's head, and the change that it describes."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlglot import exp
 
@@ -119,7 +121,11 @@ class Description:
             replace_all=not kept.total_rows,
             attachments=self._attachments,
         )
-        return self._manifest(state, write.written), change
+        manifest = self._manifest(state, write.written)
+        last = self._head.manifest
+        is_same = last and kept.has_data and not (added or removed) and state.columns == kept.columns
+        reuse = {"reuse_key": candidate.reuse_key, "same_rows_as": last.rows_id if last and is_same else None}
+        return manifest.model_copy(update=reuse), change
 
     def _purge(self, version: int, *, is_rebuilt: bool) -> Purge | None:
         purge = self._candidate.purge or (Purge() if self._head.state.awaits_rebuild and is_rebuilt else None)
@@ -191,20 +197,13 @@ class Description:
         attempt, candidate = self._attempt, self._candidate
         return Manifest(
             dataset=attempt.stage.dataset,
-            id=self._id,
-            parent=self._parent,
+            **_stamp(attempt, self._id, self._parent),
             action="rejection" if written is None else "replay" if candidate.replayed else "commit",
-            identity=attempt.identity,
             place=attempt.stage.place,
             part=source_part(self._stage),
             detail=candidate.detail,
             mode=None if written is None else self._stage.write_mode,
-            run_id=attempt.run.id,
-            window=attempt.run.window,
-            attempt_id=attempt.id,
-            committed_at=datetime.now(UTC),
             definition=attempt.stage.fingerprint,
-            inputs={name: each.version for name, each in attempt.inputs.items()},
             counts=candidate.counts(written or 0),
             checks=candidate.measured.checks,
             build=candidate.build,
@@ -218,3 +217,38 @@ def _in_place(attempt: Attempt) -> InPlace:
     values = attempt.typed_parameters.items()
     texts = {name: (value_text(value), type_) for name, (value, type_) in values if value is not None}
     return InPlace(zone=attempt.zone, now=attempt.run.now, parameters=texts)
+
+
+def repetition(attempt: Attempt, last: Manifest, progress: Mapping[str, Any]) -> Manifest:
+    """Describe this run's commit of the very batch that `last` has committed. No row changes."""
+    id_, state, counts = next_manifest_id(last.id), last.state, last.counts
+    batch = state.batch and state.batch.model_copy(
+        update={"run_id": attempt.run.id, "version": version_of(id_), "now": attempt.run.now}
+    )
+    if last.mode == "history":  # A row that changes nothing counts as skipped there.
+        counts = counts.model_copy(update={"written": 0, "skipped": counts.skipped + counts.written})
+    changes = {"batch": batch, "purge": None, "progress": state.progress.model_copy(update=progress)}
+    return last.model_copy(
+        update={
+            **_stamp(attempt, id_, last.id),
+            "detail": f"reused the result of the run `{last.reuses or last.run_id}`",
+            "counts": counts,
+            "reuses": last.reuses or last.run_id,
+            "same_rows_as": last.rows_id,
+            "state": state.model_copy(update=changes),
+        }
+    )
+
+
+def _stamp(attempt: Attempt, id_: int, parent: int | None) -> dict[str, Any]:
+    """What a manifest says of who made it, when, and from which inputs."""
+    return {
+        "id": id_,
+        "parent": parent,
+        "identity": attempt.identity,
+        "run_id": attempt.run.id,
+        "window": attempt.run.window,
+        "attempt_id": attempt.id,
+        "committed_at": datetime.now(UTC),
+        "inputs": {name: each.version for name, each in attempt.inputs.items()},
+    }

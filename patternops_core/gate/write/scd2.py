@@ -10,7 +10,7 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import RUN_ID, SOURCE, Relation
 from patternops_core.definition.pipeline import HISTORY_COLUMNS
 from patternops_core.gate.validate.staged import Staged
-from patternops_core.gate.validate.write_rules import content, keys_are_known
+from patternops_core.gate.validate.write_rules import content, key_match, keys_are_known
 from patternops_core.gate.write.lacking_columns import arrivals_with_kept_values
 from patternops_core.gate.write.modes import PlannedWrite, newest_of
 from patternops_core.gate.write.targets import Target
@@ -24,7 +24,11 @@ def write_history(attempt: Attempt, staged: Staged, target: Target, *, closes_ab
     backend, key = attempt.backend, attempt.stage.definition.write.key
     values = [*(each.name for each in target.columns if each.name not in HISTORY_COLUMNS), RUN_ID, SOURCE]
     is_open = named(fill("valid_to is null"), "_open")
-    latest = backend.stage(newest_of(select([exp.Star(), is_open], target.rows), key, "_open", _TO, _FROM))
+    agree = key_match(backend, staged.relation, key)
+    stored = select([exp.Star(), is_open], target.rows, "other")
+    if not closes_absent:  # Only the batch's keys can change, so the rest of the history is not read.
+        stored = stored.where(exists(staged.relation, "batch", agree(key, "other", "batch")))
+    latest = backend.stage(newest_of(stored, key, "_open", _TO, _FROM))
     current = select([exp.Star()], latest).where(column("_open"))
     arriving = arrivals_with_kept_values(attempt, staged, target, current)
     versions = backend.stage(_new_versions(attempt, arriving, target, latest, values))
@@ -41,12 +45,12 @@ def write_history(attempt: Attempt, staged: Staged, target: Target, *, closes_ab
     )
     closed = backend.stage(select([exp.Star()], ending).where(fill("valid_to is not null")))
     columns = [*values, _FROM, _TO]
+    ended = exists(closed, "batch", (same if closes_absent else agree)(key, "batch", STORED))
     return PlannedWrite(
         add=select(columns, closed).union(select(columns, versions), distinct=False),
         written=count_rows(backend, versions),
-        remove=exp.and_(
-            column(_TO, STORED).is_(exp.null()), exists(closed, "batch", same(key, "batch", STORED))
-        ),
+        remove=exp.and_(column(_TO, STORED).is_(exp.null()), ended),
+        removed=count_rows(backend, closed),
         memories=_confirmations(staged, target, latest),
     )
 

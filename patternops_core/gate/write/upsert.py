@@ -8,13 +8,14 @@ from sqlglot import exp
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.backend import STORED
 from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.manifest import KEYED_STATE
 from patternops_core.contracts.relation import RUN_ID, SOURCE, Relation, Rows
 from patternops_core.gate.validate.staged import DELETES, Staged
-from patternops_core.gate.validate.write_rules import keys_are_known, order_column
+from patternops_core.gate.validate.write_rules import has_repeats, key_match, keys_are_known, order_column
 from patternops_core.gate.write.lacking_columns import arrivals_with_kept_values
-from patternops_core.gate.write.modes import PlannedWrite, newest_of
+from patternops_core.gate.write.modes import PlannedWrite, add_all, newest_of
 from patternops_core.gate.write.targets import Target
-from patternops_core.sql.build import any_of, cast, column, equal, exists, fill, named, same, select, table
+from patternops_core.sql.build import cast, column, equal, exists, fill, named, same, select, table
 from patternops_core.sql.measures import count_rows
 from patternops_core.versions.commits import batches_of
 
@@ -24,9 +25,10 @@ _WINDOW_END = "_window_end"
 def merge(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
     backend, stage, increment = attempt.backend, attempt.stage.definition, target.candidate.increment
     key, order = stage.write.key, order_column(stage)
+    if _is_plain_insert(staged, target):
+        return add_all(attempt, staged, target, target.candidate.measured.counts.written)
     arriving = arrivals_with_kept_values(attempt, staged, target, target.stored)
-    keyless = any_of(column(name).is_(exp.null()) for name in key)
-    agree = same if count_rows(backend, select(key, staged.accepted()).where(keyless)) else equal
+    agree = key_match(backend, staged.accepted(), key)
     same_key = agree(key, "other", "batch")
     # The one pass over all of the dataset's columns. What follows needs only the rows that the batch names.
     rivals = backend.stage(
@@ -90,6 +92,18 @@ def merge(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
         removed=removed + absent,
         deletes_keys=bool(absent or (removed and stage.write.delete_when)),
         memories=memories,
+    )
+
+
+def _is_plain_insert(staged: Staged, target: Target) -> bool:
+    """Say whether every row is a new key with nothing to remember, as in most first loads."""
+    write, kept = target.attempt.stage.definition.write, target.kept
+    remembers = write.delete_when or _tracks_windows(target) or kept.progress.memories.keys() & KEYED_STATE
+    return not (
+        kept.total_rows
+        or remembers
+        or target.is_of_older_window
+        or has_repeats(target.attempt.backend, staged.accepted(), write.key)
     )
 
 

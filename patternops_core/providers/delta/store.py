@@ -14,7 +14,7 @@ from deltalake import CommitProperties, DeltaTable, Transaction
 from deltalake.exceptions import CommitFailedError
 from deltalake.transaction import AddAction, RemoveAction
 
-from patternops_core.contracts.backend import Snapshot
+from patternops_core.contracts.backend import ROWS_IN_A_FILE, Snapshot
 from patternops_core.contracts.errors import (
     CommitConflictError,
     StageError,
@@ -35,6 +35,7 @@ from patternops_core.providers.delta.table import (
     TRANSACTION,
     RowsFile,
     create_table,
+    file_rows,
     file_sizes,
     find_table,
     load_table,
@@ -48,7 +49,7 @@ from patternops_core.toolkit.storage.folder import Entry
 from patternops_core.toolkit.storage.local import LocalFolder
 from patternops_core.toolkit.storage.opening import open_folder
 
-_SMALL_BYTES = 32 << 20
+_FULL_BYTES = 128 << 20
 
 
 class DeltaStore:
@@ -161,9 +162,15 @@ class DeltaStore:
         return list(self._checked_sizes(snapshot))
 
     def small_files(self, snapshot: Snapshot) -> list[str]:
-        sizes = {file: size for file, size in self._checked_sizes(snapshot).items() if size < _SMALL_BYTES}
-        totals = accumulate(sizes.values())
-        return [file for file, total in zip(sizes, totals, strict=True) if total < 8 * _SMALL_BYTES]
+        sizes = self._checked_sizes(snapshot)
+        with self._using(snapshot.dataset) as folder:
+            counts = file_rows(folder, self._heads.at(folder, snapshot.handle))
+        fullness = {
+            file: max(size / _FULL_BYTES, counts[self._name_of(file)] / ROWS_IN_A_FILE)
+            for file, size in sizes.items()
+        }
+        small = {file: share for file, share in fullness.items() if share < 0.5}
+        return [file for file, total in zip(small, accumulate(small.values()), strict=True) if total <= 1]
 
     def is_fragmented(self, snapshot: Snapshot) -> bool:
         return len(self.small_files(snapshot)) > 1

@@ -99,6 +99,13 @@ def file_sizes(folder: DatasetFolder, table: DeltaTable) -> dict[str, int]:
     return {f"{folder.name}/{unquote(path)}": size for *_, path, size in ordered}
 
 
+def file_rows(folder: DatasetFolder, table: DeltaTable) -> dict[str, int]:
+    """Count the rows of each data file. Another tool may have left the number out of the log."""
+    files = table.get_add_actions()
+    facts = (files[name].to_pylist() for name in ("path", "num_records")) if files.num_rows else ()
+    return {f"{folder.name}/{unquote(path)}": rows or 0 for path, rows in zip(*facts, strict=True)}
+
+
 def create_table(folder: DatasetFolder) -> DeltaTable:
     try:
         DeltaTable.create(

@@ -15,6 +15,7 @@ from sqlglot import exp
 
 from patternops_core import disk
 from patternops_core.contracts.backend import (
+    ROWS_IN_A_FILE,
     DirectWrite,
     EnginePlan,
     FileStore,
@@ -48,7 +49,7 @@ if TYPE_CHECKING:
 
 _BATCH_ROWS = 100_000
 _ROW_GROUP = 122_880
-_GROUPS_PER_FILE = 8
+_GROUPS_PER_FILE = ROWS_IN_A_FILE // _ROW_GROUP
 _PORTION_BYTES = 32 << 20
 """For each thread. Staged, they take about three times as much."""
 _NUMBERS = itertools.count()

@@ -2,11 +2,11 @@
 
 import glob
 import itertools
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -19,13 +19,19 @@ from patternops_core.providers.duckdb.provider import Options
 
 _Connection = duckdb.DuckDBPyConnection
 _SESSIONS = itertools.count()
+_SHARE_OF_MACHINE = 0.25
+"""For one stage. An orchestrator runs several at once, and Python and Arrow need memory too."""
+_LEAST_MEGABYTES = 1024
+_POOLED_BY_DEFAULT = 3
 
 
 class DuckDBEngine:
+    _has_seen_protected_values = False
+    """For the whole process: freed memory passes from one database to the next."""
+
     def __init__(self, options: Options, site: Site) -> None:
-        self._threads = options.threads or os.cpu_count() or 1
-        self._memory_limit = options.memory_limit or f"{max(1024, 256 * self._threads)}MB"
-        self._encrypt_spill = options.encrypt_spill
+        DuckDBEngine._has_seen_protected_values |= site.protects_values
+        self._options = options
         self._site = site
         self._warm: ExitStack | None = None
         self._shared: tuple[_Connection, Path] | None = None
@@ -69,8 +75,9 @@ class DuckDBEngine:
 
     def check(self) -> str:
         with translated_errors(), self._connect() as connection:
-            connection.execute("select json_valid('1'), now() at time zone 'Europe/Berlin'")
-        return f"DuckDB {duckdb.__version__}, {self._threads} threads, {self._memory_limit} of memory"
+            probe = "select current_setting('threads'), json_valid('1'), now() at time zone 'Europe/Berlin'"
+            ((threads, *_),) = connection.execute(probe).fetchall()
+        return f"DuckDB {duckdb.__version__}, {threads} threads, {self._memory_limit} of memory"
 
     def _shared_database(self, store: FileStore) -> tuple[_Connection, Path] | None:
         with self._lock:
@@ -86,14 +93,18 @@ class DuckDBEngine:
             before, self._sessions = self._sessions, self._sessions + sessions
             self._overlaps += 0 < before < self._sessions
             if min(before, self._sessions):
-                limit = f"{float(amount) * self._sessions}{self._memory_limit.removeprefix(amount)}"
+                shares = (
+                    self._sessions if self._options.memory_limit else min(self._sessions, _POOLED_BY_DEFAULT)
+                )
+                limit = f"{float(amount) * shares}{self._memory_limit.removeprefix(amount)}"
                 with suppress(duckdb.OutOfMemoryException), database.cursor() as cursor:
                     cursor.execute("set memory_limit = ?", [limit])
 
     def _start(self, store: FileStore, scratch: Path) -> _Connection:
         connection = self._connect()
         connection.execute("set temp_directory = ?", [str(scratch / "spill")])
-        if self._encrypt_spill:
+        encrypts = self._options.encrypt_spill
+        if self._has_seen_protected_values if encrypts is None else encrypts:
             # A buffer spills whole, and its unused part may hold freed memory: source values, or the key.
             # Any cipher but the built-in one needs an extension that would have to be downloaded.
             connection.execute("set force_mbedtls_unsafe = true; set temp_file_encryption = true")
@@ -107,14 +118,19 @@ class DuckDBEngine:
         return connection
 
     def _connect(self) -> _Connection:
-        return duckdb.connect(
-            config={
-                "threads": self._threads,
-                "memory_limit": self._memory_limit,
-                "autoinstall_known_extensions": False,
-                "python_enable_replacements": False,
-            }
+        config: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+        connection = duckdb.connect(
+            config=config | self._options.model_dump(include={"threads"}, exclude_none=True)
         )
+        self._memory_limit = self._options.memory_limit or _default_memory(connection)
+        return connection.execute("set memory_limit = ?", [self._memory_limit])
+
+
+def _default_memory(connection: _Connection) -> str:
+    """DuckDB's own default is 80% of the machine's memory, or of its container's."""
+    query = "select parse_formatted_bytes(current_setting('memory_limit')) / 0.8 / 1e6"
+    ((megabytes,),) = connection.execute(query).fetchall()
+    return f"{max(megabytes * _SHARE_OF_MACHINE, min(megabytes / 2, _LEAST_MEGABYTES)):.0f}MB"
 
 
 def _detach(database: _Connection, catalog: str) -> None:

@@ -10,11 +10,11 @@ from patternops_core.definition.scalars import MemorySize
 
 class Options(Model):
     memory_limit: MemorySize | None = None
-    """Past this, work spills to the home folder. Default 256MB a thread, and at least 1GB."""
+    """Past this, work spills to the home folder. Default: a quarter of the machine's or container's."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Default: one for each core."""
-    encrypt_spill: bool = True
-    """Without it, spilling is faster, and may leave scraps of protected values on the disk."""
+    encrypt_spill: bool | None = None
+    """Default: if the process handles protected values, of which spilled work may hold scraps."""
 
 
 def _sized(options: dict[str, Any], size: Size) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from functools import partial
 
 from patternops_core.contracts.attempt import Attempt, Increment
 from patternops_core.contracts.connection import FileSource, Part, Source, is_table
-from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.messaging import Marks, MessageSource
 from patternops_core.definition.pipeline import Acquire
 from patternops_core.gate.incremental.checkpoints import Checkpoints
@@ -22,8 +22,9 @@ from patternops_core.intake.acquire import acquire_batch
 from patternops_core.intake.messages import refuse_refresh, take_messages
 from patternops_core.intake.open_transactions import with_horizon
 from patternops_core.intake.pushdown import oldest_rows
-from patternops_core.intake.selection import reading_of, select_parts
+from patternops_core.intake.selection import listing_of, reading_of, select_parts
 from patternops_core.intake.slices import Slice, slices_of
+from patternops_core.runtime.reuse import SourceState
 from patternops_core.sql.measures import count_rows
 
 
@@ -35,6 +36,22 @@ class AcquireRows:
     source: Source
     reconnect: Callable[[], Source]
     whereabouts: str
+
+    def source_state(self, attempt: Attempt) -> SourceState | None:
+        """Only files can prove that they are unchanged. Their content counts, since times can be set."""
+        if not isinstance(files := self.source, FileSource):
+            return None
+        parts, increment = select_parts(attempt, self.acquire, files)
+        listing = listing_of(files, parts)
+        contents = [(part.name, files.digest(part.name)) for part in parts]
+
+        def is_current() -> bool:
+            try:
+                return listing_of(files, select_parts(attempt, self.acquire, files)[0]) == listing
+            except StageError:  # The files have gone since they were read.
+                return False
+
+        return SourceState(ascii(contents), increment.progress, is_current)
 
     def produce(self, attempt: Attempt) -> Candidate:
         staged, increment = load(attempt, self.acquire, self.source, self.whereabouts)

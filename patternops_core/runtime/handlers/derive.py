@@ -15,6 +15,7 @@ from patternops_core.pathway.model_project import project_batch
 from patternops_core.pathway.transform import pass_through_batch, transform_batch
 from patternops_core.pathway.user_code import stage_context, user_batch
 from patternops_core.registry.stages import unmet_by_inputs
+from patternops_core.runtime.reuse import SourceState
 from patternops_core.runtime.secrets import Secrets
 
 
@@ -23,6 +24,9 @@ class Transform:
     sql: str
     dataframe: Callable[..., Any] | None
     """The function that stands in for the SQL, on an engine that runs DataFrames."""
+
+    def source_state(self, attempt: Attempt) -> SourceState | None:
+        return None if self.dataframe else SourceState()
 
     def produce(self, attempt: Attempt) -> Candidate:
         batch, increment = transform_batch(attempt, self.sql, self.dataframe)

@@ -28,6 +28,9 @@ def maintain(workspace: Workspace, keep: timedelta) -> Iterator[Maintained]:
         ledger = backend.ledger
         for dataset in datasets:
             compacted, dropped = _tidy(workspace, backend, ledger.head(dataset), datetime.now(UTC) - keep)
+            again = compacted
+            while again:  # Each commit makes one file.
+                again, _ = _tidy(workspace, backend, ledger.head(dataset), datetime.now(UTC) - keep)
             before = datetime.now(UTC) - keep
             if (last_kept(list(ledger.checkpoints(dataset).values())) or before) <= before:
                 ledger.drop_checkpoints(dataset)

@@ -52,9 +52,9 @@ def follow_pipelines(
 ) -> Iterator[RunReport]:
     """Runs until `stop` is set, and then ends the run in hand. Only a bad request is raised."""
     followed = _followed(plans, options)
-    with ExitStack() as warmth:
+    with ExitStack() as keep_alive:
         workspaces = [
-            warmth.enter_context(shared_workspace(each.plan.environment, None)) for each in followed
+            keep_alive.enter_context(shared_workspace(each.plan.environment, None)) for each in followed
         ]
         while not stop.is_set():
             idle = True

@@ -28,6 +28,7 @@ class RunOptions:
     stage: str | None = None
     parameters: Mapping[str, str] = field(default_factory=dict)
     jobs: int | None = None
+    force: bool = False
     on_start: Callable[[str], None] = lambda dataset: None
     progress: Callable[[int], None] = lambda rows: None
 
@@ -81,7 +82,12 @@ def requests_for(plans: list[Plan], options: RunOptions, run_id: str) -> Iterato
             continue
         own = {name: text for name, text in options.parameters.items() if name in plan.definition.parameters}
         stages = [options.stage] if options.stage else None
-        yield plan, RunRequest(run_id=run_id, stages=stages, parameters=own, progress=options.progress)
+        yield (
+            plan,
+            RunRequest(
+                run_id=run_id, stages=stages, parameters=own, force=options.force, progress=options.progress
+            ),
+        )
 
 
 def past_runs(path: Path, profile: str | None, limit: int, run_id: str | None) -> list[RunRecord]:
