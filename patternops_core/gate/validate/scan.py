@@ -166,7 +166,8 @@ def _stage(
     if whole_load and row_by_row and extras.keys() == {DELETES} and isinstance(backend, WritesDirectly):
         relation = backend.write_directly(query, _direct_write(attempt, columns, rules))
         # Rows that tie are quarantined with their source's text, which was not written out.
-        if inserts and write_rules.has_repeats(backend, relation, write_rules.tie_key(stage)):
+        accepted = select([exp.Star()], relation).where(exp.not_(any_quarantining(rules)))
+        if inserts and write_rules.has_repeats(backend, accepted, write_rules.tie_key(stage)):
             relation = backend.stage(query)
     else:
         relation = backend.stage(query)

@@ -152,7 +152,7 @@ def tie_key(stage: Stage) -> list[str]:
     return [*stage.write.key, *filter(None, [order_column(stage)])]
 
 
-def has_repeats(backend: Backend, rows: Relation | exp.Query, key: Sequence[str]) -> bool:
+def has_repeats(backend: Backend, rows: exp.Query, key: Sequence[str]) -> bool:
     return bool(count_rows(backend, select(key, rows).group_by(*map(column, key)).having("count(*) > 1")))
 
 
@@ -168,7 +168,8 @@ def with_ties_quarantined(attempt: Attempt, staged: Staged) -> Staged:
     if not stage.write.key:
         return staged
     keys = tie_key(stage)
-    if not has_repeats(attempt.backend, staged.relation, keys):  # Most batches are spared the digests.
+    accepted = select(keys, staged.relation).where(exp.not_(staged.is_quarantined))
+    if not has_repeats(attempt.backend, accepted, keys):  # Most batches are spared the digests.
         return staged
     group = [staged.is_quarantined, *map(column, keys)]
     digest = fill(
