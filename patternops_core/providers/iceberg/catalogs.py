@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from typing import Any
 
 from pyiceberg.catalog import Catalog
@@ -12,11 +11,9 @@ from patternops_core.contracts import database_urls
 from patternops_core.contracts.database_urls import driver_url
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
+from patternops_core.providers.iceberg.internals import ImpatientCatalog
 from patternops_core.providers.iceberg.provider import Options
 from patternops_core.toolkit.storage.options import S3Options
-
-REST_SECONDS = (10, 120)
-"""To connect, and to wait for an answer."""
 
 
 @contextmanager
@@ -40,14 +37,6 @@ def _catalog_class(kind: str) -> Any:
         from pyiceberg.catalog.glue import GlueCatalog
 
         return GlueCatalog
-    from pyiceberg.catalog.rest import RestCatalog
-
-    class ImpatientCatalog(RestCatalog):  # type: ignore[misc]
-        def _create_session(self) -> Any:
-            session = super()._create_session()
-            session.request = partial(session.request, timeout=REST_SECONDS)
-            return session
-
     return ImpatientCatalog
 
 

@@ -9,8 +9,7 @@ from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchNamespaceErr
 from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
 from pyiceberg.schema import Schema
-from pyiceberg.table import CreateTableTransaction, Table, Transaction
-from pyiceberg.table.update import AssertCreate, AssertRefSnapshotId, AssertTableUUID
+from pyiceberg.table import Table, Transaction
 
 from patternops_core.contracts.delivery import Delivery, Receipt, TableState
 from patternops_core.contracts.errors import TerminalError, UnknownOutcomeError
@@ -27,6 +26,7 @@ from patternops_core.providers.iceberg.columns import (
 )
 from patternops_core.providers.iceberg.errors import classified, is_conflict, was_refused
 from patternops_core.providers.iceberg.files import Files
+from patternops_core.providers.iceberg.internals import commit_once, file_io
 from patternops_core.providers.iceberg.modes import write_files
 from patternops_core.providers.iceberg.provider import Options
 from patternops_core.providers.iceberg.receipts import Receipts, latest_of_each
@@ -119,7 +119,7 @@ class IcebergConnection:
             replaced = widen_columns(transaction, delivery)
             add_columns(transaction, delivery)
             columns = Columns(transaction.table_metadata.schema(), delivery)
-            files = Files(transaction.table_metadata, transaction._table.io, columns, before, replaced)
+            files = Files(transaction.table_metadata, file_io(transaction), columns, before, replaced)
             try:
                 effective = write_files(files, columns, delivery)
                 for file in files.outdated():
@@ -184,16 +184,8 @@ def _add_snapshot(transaction: Transaction, files: Files, summary: dict[str, str
 def _commit(
     catalog: Catalog, transaction: Transaction, delivery: Delivery, files: Files, snapshot_id: int
 ) -> None:
-    table = transaction._table
-    if isinstance(transaction, CreateTableTransaction):
-        requirements = [AssertCreate()]
-    else:
-        head = AssertRefSnapshotId(ref="main", snapshot_id=table.metadata.current_snapshot_id)
-        others = (each for each in transaction._requirements if not isinstance(each, AssertRefSnapshotId))
-        requirements = [AssertTableUUID(uuid=table.metadata.table_uuid), head, *others]
     try:
-        # Not `commit_transaction`, which would try again on top of a rival's commit, and double its rows.
-        table._do_commit(transaction._updates, tuple(requirements))
+        commit_once(transaction)
     except Exception as error:
         if not was_refused(error):
             raise UnknownOutcomeError(

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pyarrow as pa
 from pyiceberg.expressions import AlwaysTrue, BooleanExpression
 from pyiceberg.io import FileIO
-from pyiceberg.io.pyarrow import ArrowScan, _dataframe_to_data_files
+from pyiceberg.io.pyarrow import ArrowScan
 from pyiceberg.manifest import DataFile
 from pyiceberg.schema import Schema
 from pyiceberg.table import DataScan, FileScanTask
@@ -14,6 +14,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.types import NestedField
 
 from patternops_core.providers.iceberg.columns import Columns
+from patternops_core.providers.iceberg.internals import write_data_files
 
 CHUNK_BYTES = 64 * 2**20
 """How much is held in memory to make one file."""
@@ -61,9 +62,7 @@ class Files:
 
     def write(self, rows: pa.Table) -> None:
         if len(rows):
-            self.added.extend(
-                _dataframe_to_data_files(self._metadata, self._columns.completed(rows), self._io)
-            )
+            self.added.extend(write_data_files(self._metadata, self._columns.completed(rows), self._io))
 
     def rewrite(self, file: FileScanTask, staying: pa.Table) -> None:
         self.removed.append(file.file)
