@@ -63,13 +63,12 @@ _OTHERS: dict[str, Any] = {"tuple": tuple, "path": Path, "time": lambda parts: t
 
 
 def _model(model: type[BaseModel], fields: dict[str, Any]) -> BaseModel:
-    instance = model.__new__(model)
-    instance.__setstate__({"__dict__": _defaults(model) | fields, "__pydantic_fields_set__": set(fields)})
-    return instance
+    return model.model_construct(set(fields), **_defaults(model) | fields)
 
 
 @cache
 def _defaults(model: type[BaseModel]) -> dict[str, Any]:
+    """Pydantic would copy each default for each instance."""
     return {name: field.get_default(call_default_factory=True) for name, field in model.model_fields.items()}
 
 
@@ -103,7 +102,7 @@ class _Encoder:
         if _MODELS.get(kind) is not type(value) or is_the_profiles:
             raise TypeError(f"a {kind} is not cached")
         stated, before = value.model_fields_set, self._next
-        fields = {name: each for name, each in vars(value).items() if name in stated}
+        fields = {name: each for name, each in value if name in stated}
         if options := fields.get("profile_options"):  # Pydantic has copied them.
             fields["profile_options"] = self._outside[self._outside.index(options)]
         written = {_KIND: kind} | {name: self.plain(each) for name, each in fields.items()}
