@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import Asset, AssetWatcher
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
+from patternops_airflow.internals import count_runs
 from patternops_airflow.release import is_before
 from patternops_core.compiler.cache.folder import CacheFolder
 from patternops_core.compiler.project import Projects
@@ -81,12 +82,10 @@ class ArrivalTrigger(BaseEventTrigger):
 
     def _look(self) -> Started | None:
         """Blocks. If a run is to start, that is remembered and returned."""
-        from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-
         assert self.asset_state_store
         # In this order, a run that is made meanwhile is seen either as still to come or as in hand.
-        runs = RuntimeTaskInstance.get_dr_count(self.dag_id)
-        if RuntimeTaskInstance.get_dr_count(self.dag_id, states=["queued", "running"]):
+        runs = count_runs(self.dag_id)
+        if count_runs(self.dag_id, states=["queued", "running"]):
             return None
         stored: Any = self.asset_state_store.get(_STATE_KEY)
         last, now = Started.restored(stored), datetime.now(UTC)

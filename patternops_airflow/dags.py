@@ -11,10 +11,9 @@ import pendulum
 from airflow.sdk import DAG, Asset, AssetAny, TaskGroup, get_parsing_context
 
 from patternops_airflow.arrivals import arrivals_asset
-from patternops_airflow.executors import refuse_unshared_disk, routing
+from patternops_airflow.executors import pod_arguments, refuse_unshared_disk, routing
 from patternops_airflow.operator import StageOperator
 from patternops_airflow.parameters import form_fields
-from patternops_airflow.pods import pod_arguments
 from patternops_airflow.timetable import PipelineTimetable
 from patternops_core.compiler.cache.folder import CacheFolder
 from patternops_core.compiler.project import Projects

@@ -7,10 +7,11 @@ import time
 from datetime import timedelta
 from typing import Literal
 
+from patternops_airflow.internals import look_up
 from patternops_airflow.operator import connection_secret
 from patternops_airflow.runs import recorded_run_ids, run_id_in
 from patternops_airflow.sources import open_source
-from patternops_airflow.stored_runs import Source, StoredRun, StoredTask, look_up
+from patternops_airflow.stored_runs import Source, StoredRun, StoredTask
 from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.plan import Plan
 from patternops_core.definition.parameters import given_parameters

@@ -1,4 +1,4 @@
-"""What depends on Airflow's executors: a zone's queue, and whether tasks share a disk that lasts."""
+"""What depends on Airflow's executors: a zone's queue, a pod's size, and whether tasks share a disk."""
 
 import re
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from airflow.sdk import get_parsing_context
 
 from patternops_core.compiler.durability import refuse_replaced_folders, refuse_several_machines
 from patternops_core.compiler.local_data import LocalData, local_data
+from patternops_core.compiler.pods import pod_resources
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.definition.problems import UsageError
 
@@ -81,3 +82,21 @@ def routing(plan: Plan, stage: StagePlan) -> dict[str, Any]:
         f"`{zone.name}`, which none of Airflow's executors serves. Add {_LISTED_AS[suitable[0]]} to "
         "[core] executor, or use a profile without `zones`."
     )
+
+
+def pod_arguments(plan: Plan, stage: StagePlan) -> dict[str, Any]:
+    """Tell the Kubernetes executor the size of a stage's pod. Other executors ignore it."""
+    # On a worker the pod exists already, and the client takes long to import.
+    if not plan.environment.scaling or get_parsing_context().task_id:
+        return {}
+    if not (resources := pod_resources(plan, stage)):
+        return {}
+    try:
+        from kubernetes.client import models
+    except ImportError:
+        raise UsageError(
+            "`scaling.pod_overhead` is for the Kubernetes executor; "
+            "remove it, or run: pip install apache-airflow-providers-cncf-kubernetes"
+        ) from None
+    container = models.V1Container(name="base", resources=models.V1ResourceRequirements(**resources))
+    return {"executor_config": {"pod_override": models.V1Pod(spec=models.V1PodSpec(containers=[container]))}}

@@ -8,15 +8,14 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
 
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from airflow.api_fastapi.core_api.security import requires_access_dag
 from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import HTMLResponse
 
 from patternops_airflow.endings import ending_of, failure_of, own_run_ids
+from patternops_airflow.internals import access_checks, look_up, recent_runs_of
 from patternops_airflow.operator import connection_secret
 from patternops_airflow.sources import open_source
-from patternops_airflow.stored_runs import Source, StoredRun, look_up, recent_runs_of
+from patternops_airflow.stored_runs import Source, StoredRun
 from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.plan import Plan
 from patternops_core.definition.problems import UsageError
@@ -59,10 +58,7 @@ class Section:
 
 def build_app() -> FastAPI:
     # Airflow leaves a plugin's routes open. The page shows errors, which are otherwise seen in logs.
-    needed = (None, DagAccessEntity.RUN, DagAccessEntity.TASK_LOGS)
-    app = FastAPI(
-        openapi_url=None, dependencies=[Depends(requires_access_dag("GET", each)) for each in needed]
-    )
+    app = FastAPI(openapi_url=None, dependencies=[Depends(each) for each in access_checks()])
     app.get("/dags/{dag_id}")(_page)
     return app
 

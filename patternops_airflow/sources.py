@@ -5,8 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from airflow.dag_processing.bundles.manager import DagBundlesManager
-
+from patternops_airflow.internals import bundle_folder
 from patternops_airflow.stored_runs import Source
 from patternops_core.compiler.project import compile_file
 from patternops_core.contracts.plan import Plan
@@ -62,10 +61,7 @@ def _find(source: Source) -> Path:
     if source.file.parent.is_dir() or not (source.bundle and source.in_bundle):
         return source.file
     try:
-        bundle = DagBundlesManager().get_bundle(source.bundle, source.bundle_version)
-        if bundle.supports_versioning:
-            bundle.initialize()
-        return Path(bundle.path) / source.in_bundle
+        return bundle_folder(source.bundle, source.bundle_version) / source.in_bundle
     except Exception as error:  # A bundle may raise anything, and its message may hold credentials.
         log.warning("The DAG bundle `%s` cannot be opened: %s", source.bundle, type(error).__name__)
         return source.file

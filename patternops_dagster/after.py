@@ -15,17 +15,19 @@ from patternops_core.definition.pipeline import Schedule
 from patternops_core.policy.after import DueWindow, Update, WindowRun, take_due, updates_for
 from patternops_core.policy.ticks import GRACE
 from patternops_core.policy.windows import windows_overlapping
-from patternops_dagster import names
+from patternops_dagster import internals, names
 from patternops_dagster.partitions import TICK_TAG, partition_of
 
-# What a backfill from the asset graph is to run. It reads a record of Dagster's that is not public API.
-
+AFTER_TAG = "patternops/after"
+CAUSES_TAG = "patternops/causes"
 BACKFILL_TAG = "dagster/backfill"
+FOLLOWS_BACKFILL_TAG = "patternops/follows_backfill"
+_MOST_EVENTS_A_TICK = 500
 
 
 @dataclass(frozen=True)
 class AssetBackfill:
-    """Dagster runs its partitioned and unpartitioned assets apart, so no one run shows the whole."""
+    """What a backfill from the asset graph is to run. Dagster splits it, so no one run shows the whole."""
 
     is_running: bool = False
     whole: frozenset[dg.AssetKey] = frozenset()
@@ -45,30 +47,8 @@ class AssetBackfill:
 
 def asset_backfill(instance: dg.DagsterInstance, backfill_id: str | None) -> AssetBackfill:
     """Empty for a run of no backfill, or of a job's."""
-    backfill = instance.get_backfill(backfill_id) if backfill_id else None
-    if backfill is None or backfill.asset_backfill_data is None:
-        return AssetBackfill()
-    target = backfill.asset_backfill_data.target_subset
-    spans = {
-        key: [
-            Window(_plain(each.start), _plain(each.end))
-            for each in getattr(subset, "included_time_windows", ())
-        ]
-        for key, subset in target.partitions_subsets_by_asset_key.items()
-    }
-    return AssetBackfill(
-        backfill.status.value == "REQUESTED", frozenset(target.non_partitioned_asset_keys), spans
-    )
-
-
-def _plain(instant: Any) -> datetime:
-    return datetime.fromtimestamp(instant.timestamp(), UTC)
-
-
-AFTER_TAG = "patternops/after"
-CAUSES_TAG = "patternops/causes"
-FOLLOWS_BACKFILL_TAG = "patternops/follows_backfill"
-_MOST_EVENTS_A_TICK = 500
+    target = internals.backfill_target(instance, backfill_id) if backfill_id else None
+    return AssetBackfill(*target) if target else AssetBackfill()
 
 
 def pipeline_sensor(
@@ -193,10 +173,7 @@ class _Events:
         run = self._instance.get_run_by_id(run_id) if run_id else None
         if run is None:
             return _Launch()
-        kind = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED
-        planned = frozenset(
-            each.asset_key for each in self._instance.get_records_for_run(run_id, of_type=kind).records
-        )
+        planned = internals.planned_assets(self._instance, run_id)
         backfill = self._backfill(run.tags.get(BACKFILL_TAG))
         is_backfill = BACKFILL_TAG in run.tags or FOLLOWS_BACKFILL_TAG in run.tags
         return _Launch(planned, backfill, is_backfill, backfill.is_running or not run.is_finished)

@@ -14,8 +14,8 @@ from patternops_dagster.execution import execute_stage
 from patternops_dagster.metadata import code_block, column_schema, literal
 from patternops_dagster.parameters import resource_key
 from patternops_dagster.partitions import dependency, stage_partitions
+from patternops_dagster.placement import queue_tags
 from patternops_dagster.versions import Version, version_of
-from patternops_dagster.zones import queue_tags
 
 _KINDS = {"acquire": "file", "transform": "sql", "use": "python", "publish": "file"}
 

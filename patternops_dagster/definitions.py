@@ -11,18 +11,18 @@ import dagster as dg
 
 from patternops_core.compiler.cache.folder import CacheFolder
 from patternops_core.compiler.project import Projects, files_at
-from patternops_core.contracts.plan import StagePlan
+from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.definition.discovery import absolute
-from patternops_dagster import broken
+from patternops_dagster import broken, names
 from patternops_dagster.after import pipeline_sensor
 from patternops_dagster.assets import ordering_assets, stage_asset
 from patternops_dagster.automation import arrival_sensor, pipeline_schedule
-from patternops_dagster.jobs import pipeline_job, stand_in_job
-from patternops_dagster.one_run import compile_for_run, this_process
+from patternops_dagster.internals import OwnAssetsJob, this_process
+from patternops_dagster.metadata import literal
+from patternops_dagster.one_run import compile_for_run, refuse_unloadable_run
 from patternops_dagster.parameters import parameter_resources
 from patternops_dagster.partitions import window_partitions
-from patternops_dagster.preflight import refuse_unloadable_run
-from patternops_dagster.versions import Version, version_of
+from patternops_dagster.versions import PIPELINE_TAG, Version, version_of
 
 log = logging.getLogger("patternops")
 
@@ -74,7 +74,7 @@ def load_definitions(
         ]
         assets += ordering_assets(plan)
         resources |= parameter_resources(plan)
-        jobs.append(job := pipeline_job(plan))
+        jobs.append(job := _job(plan))
         if plan.definition.schedule.cron:
             schedules.append(pipeline_schedule(plan, job.name, partitions, start_schedules))
         if plan.definition.schedule.after:
@@ -87,7 +87,18 @@ def load_definitions(
         jobs += broken.broken_jobs(pipeline)
         schedules += broken.broken_schedules(pipeline, schedule, start_schedules)
         sensors += broken.broken_sensors(pipeline, schedule, start_schedules)
-    jobs += [stand_in_job(name) for name in unloaded - versions.keys()]
+    # A user's schedule or sensor may name the job of a pipeline that is not loaded.
+    nothing = dg.AssetSelection.assets()
+    jobs += [dg.define_asset_job(names.definition_name(name), nothing) for name in unloaded - versions.keys()]
     if process:
         refuse_unloadable_run(process, place, profile, compiled, versions)
     return dg.Definitions(assets=assets, jobs=jobs, schedules=schedules, sensors=sensors, resources=resources)
+
+
+def _job(plan: Plan) -> OwnAssetsJob:
+    return OwnAssetsJob(
+        names.definition_name(plan.name),
+        dg.AssetSelection.assets(*(names.asset_key(stage.dataset) for stage in plan.stages.values())),
+        description=plan.definition.description and literal(plan.definition.description),
+        run_tags={PIPELINE_TAG: plan.name},
+    )

@@ -16,12 +16,13 @@ from patternops_core.runtime import logs
 from patternops_dagster import names
 from patternops_dagster.broken import missed_tick_refusal
 from patternops_dagster.checks import check_results, stored_check_results
+from patternops_dagster.internals import assets_of_run
 from patternops_dagster.metadata import result_metadata, sample_metadata
 from patternops_dagster.parameters import resource_key, run_parameters
 from patternops_dagster.partitions import stage_partitions
+from patternops_dagster.placement import refuse_wrong_place
 from patternops_dagster.pools import slot_in
 from patternops_dagster.versions import Version, is_stale
-from patternops_dagster.zones import refuse_wrong_place
 
 
 def execute_stage(
@@ -75,7 +76,7 @@ def execute_stage(
 
 
 def _selected_stages(context: dg.AssetExecutionContext, plan: Plan) -> list[str]:
-    selected = context.run.asset_selection or context.job_def.asset_layer.executable_asset_keys
+    selected = assets_of_run(context)
     return [name for name, stage in plan.stages.items() if names.asset_key(stage.dataset) in selected]
 
 

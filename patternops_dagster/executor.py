@@ -6,15 +6,15 @@ from typing import Any
 
 import dagster as dg
 
+from patternops_dagster.internals import DEFAULT_EXECUTOR_CONFIG, STEP_IMPORTS
+
 # Never the user's own module: a step builds less of it than a whole load does.
 _PRELOADED = [
     "patternops_dagster.definitions",
     "patternops_core.compiler.pipeline",
     "patternops_core.runtime.stage",
     "patternops_core.services.data.datasets",
-    "dagster._core.storage.event_log",
-    "dagster._core.storage.runs",
-    "dagster._core.storage.schedules",
+    *STEP_IMPORTS,
     "deltalake",
     "duckdb",
 ]
@@ -36,5 +36,5 @@ def _forking_unless_told(config: dict[str, Any]) -> dict[str, Any]:
 stage_executor: dg.ExecutorDefinition = dg.multi_or_in_process_executor.configured(
     _forking_unless_told,
     name="patternops_executor",
-    config_schema=dg.multi_or_in_process_executor.config_schema.as_field(),
+    config_schema=DEFAULT_EXECUTOR_CONFIG,
 )

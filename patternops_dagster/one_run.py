@@ -1,14 +1,11 @@
-"""Finds the few pipelines that a process needs, when Dagster has started it for one run or one step.
+"""Loads only the pipelines that a run's process needs, and refuses a run whose pipeline has changed too much.
 
-Dagster loads the whole code location anew in each, and does not tell it why. So this looks for the run among
-its callers. If a later Dagster calls from elsewhere, none is found, and everything is loaded.
+Dagster loads the whole code location anew for each run and step. It would fail such a run itself, with an
+error about a missing job, asset or config key.
 """
 
 import re
-import sys
-import traceback
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,44 +14,19 @@ import dagster as dg
 from patternops_core.compiler.cache.folder import CacheFolder
 from patternops_core.compiler.names import NameIndex
 from patternops_core.compiler.project import Compiled, Projects
+from patternops_core.contracts.plan import Plan
 from patternops_core.definition.scalars import NAME_PATTERN
 from patternops_dagster import names
-from patternops_dagster.jobs import PIPELINE_TAG
+from patternops_dagster.internals import RunProcess
+from patternops_dagster.versions import PIPELINE_TAG, Version, launched_versions
 
 _ANY_ASSETS_JOB = "__ASSET_JOB"
-_RUN_CALLER = ("dagster._grpc.impl", "core_execute_run")
-# Each of these has its process to itself.
-_CALLERS = {
-    _RUN_CALLER,
-    ("dagster._cli.api", "_execute_step_command_body"),
-    ("dagster._core.executor.multiprocess", "MultiprocessExecutorChildProcessCommand.execute"),
-}
-
-
-@dataclass(frozen=True)
-class RunProcess:
-    run: dg.DagsterRun
-    instance: dg.DagsterInstance
-    is_for_a_step: bool
-
-
-def this_process() -> RunProcess | None:
-    """Find the run that Dagster has started this process for, if there is one."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if (caller := (frame.f_globals.get("__name__"), frame.f_code.co_qualname)) in _CALLERS:
-            known = frame.f_locals
-            run = known.get("dagster_run") or getattr(known.get("self"), "dagster_run", None)
-            instance = known.get("instance")
-            if isinstance(run, dg.DagsterRun) and isinstance(instance, dg.DagsterInstance):
-                return RunProcess(run, instance, is_for_a_step=caller != _RUN_CALLER)
-            return None
-    return None
 
 
 def compile_for_run(
     run: dg.DagsterRun, folder: Path, profile: str | None
 ) -> tuple[Compiled, set[str]] | None:
-    """The run's pipelines with those that they read, and the names of the others. None if all are needed."""
+    """Compile the run's pipelines and those that they read, and name the others. None if all are needed."""
     if not folder.is_dir() or not (wanted := _pipelines_of(run)):
         return None
     cache = CacheFolder.configured()
@@ -87,3 +59,47 @@ def _pipelines_of(run: dg.DagsterRun) -> set[str]:
         *(key.removesuffix("_parameters") for key in resources if key.endswith("_parameters")),
         *(key.rpartition("__")[0] for key in ops),
     }
+
+
+def refuse_unloadable_run(
+    process: RunProcess, place: Path, profile: str | None, compiled: Compiled, versions: Mapping[str, Version]
+) -> None:
+    """Fail the process's run with the real reason. `versions` has every pipeline that has a job now."""
+    plans = {plan.name: plan for plan in compiled.plans}
+    by_op = launched_versions(process.run, process.instance)
+    reasons = {}
+    for launched in dict.fromkeys(by_op.values()):
+        now = versions.get(launched.pipeline)
+        if now.structure == launched.structure if now else not launched.file.is_relative_to(place):
+            continue  # Its steps will find out, or it belongs to another call of `load_definitions`.
+        file = now.file if now else launched.file
+        errors = (
+            compiled.errors if now or not file.is_file() else Projects(profile).compile_all([file]).errors
+        )
+        reasons[launched.pipeline] = str(errors[file]) if file in errors else launched.reload_advice
+    if not reasons:
+        return
+    message = "\n".join(dict.fromkeys(reasons.values()))
+    if not process.is_for_a_step:
+        steps = process.run.step_keys_to_execute or list(by_op)
+        for name in reasons.keys() & plans.keys():
+            _record(process.run, plans[name], steps, reasons[name])
+        # Dagster's own last event would say only that the run failed "outside the execution context".
+        process.instance.report_run_failed(process.run, message)
+    raise dg.DagsterInvalidDefinitionError(message)
+
+
+def _record(run: dg.DagsterRun, plan: Plan, steps: Collection[str], refusal: str) -> None:
+    """Let the core record the ending, as the first of the run's steps would have."""
+    from patternops_core.runtime.request import RunRequest
+    from patternops_core.runtime.stage import run_stage
+
+    stages = [name for name, stage in plan.stages.items() if names.op_name(stage.dataset) in steps]
+    request = RunRequest(
+        run_id=run.root_run_id or run.run_id,
+        orchestrator="dagster",
+        stages=stages,
+        refusal=refusal,
+    )
+    if stages:
+        run_stage(plan, stages[0], request)

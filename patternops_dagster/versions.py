@@ -11,10 +11,12 @@ from pathlib import Path
 import dagster as dg
 
 from patternops_core.contracts.plan import Plan
+from patternops_dagster.internals import launched_op_tags
 from patternops_dagster.parameters import resource_key
 from patternops_dagster.partitions import stage_partitions
 
-_PIPELINE, _FILE, _VERSION = "patternops/pipeline", "patternops/file", "patternops/version"
+PIPELINE_TAG = "patternops/pipeline"
+_FILE, _VERSION = "patternops/file", "patternops/version"
 _BROKEN = "broken"
 _NO_EFFECT = {"description": True, "stages": {"__all__": {"description", "tests"}}}
 
@@ -34,7 +36,8 @@ class Version:
 
     @property
     def op_tags(self) -> dict[str, str]:
-        return {_PIPELINE: self.pipeline, _FILE: str(self.file), _VERSION: f"{self.structure}.{self.content}"}
+        version = f"{self.structure}.{self.content}"
+        return {PIPELINE_TAG: self.pipeline, _FILE: str(self.file), _VERSION: version}
 
     @property
     def reload_advice(self) -> str:
@@ -58,13 +61,10 @@ def version_of(plan: Plan, partitions: dg.TimeWindowPartitionsDefinition | None)
 
 def launched_versions(run: dg.DagsterRun, instance: dg.DagsterInstance) -> dict[str, Version]:
     """Return the version of each pipeline in a run's job as it was at launch, by the name of each op."""
-    if run.job_snapshot_id is None:
-        return {}
-    ops = instance.get_job_snapshot(run.job_snapshot_id).node_defs_snapshot.op_def_snaps
     return {
-        op.name: Version(op.tags[_PIPELINE], Path(op.tags[_FILE]), *op.tags[_VERSION].split("."))
-        for op in ops
-        if _VERSION in op.tags
+        op: Version(tags[PIPELINE_TAG], Path(tags[_FILE]), *tags[_VERSION].split("."))
+        for op, tags in launched_op_tags(run, instance).items()
+        if _VERSION in tags
     }
 
 

@@ -17,9 +17,8 @@ from patternops_core.definition.parameters import WINDOW_PARAMETER
 from patternops_core.policy.recovery import retry_delay
 from patternops_core.policy.windows import last_complete_window, named_window
 from patternops_prefect.automation import events_of, reason_to_pass_over
-from patternops_prefect.containers import refuse_temporary_disk
 from patternops_prefect.parameters import UPDATE_PARAMETER, from_arguments, signature
-from patternops_prefect.refusals import refuse_unsupported
+from patternops_prefect.refusals import refuse_temporary_disk, refuse_unsupported
 
 
 def build_flow(path: str | os.PathLike[str], *, profile: str | None = None) -> Flow[..., Any]:

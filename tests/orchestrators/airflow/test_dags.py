@@ -15,7 +15,7 @@ from airflow.sdk.definitions._internal.dag_parsing_context import _airflow_parsi
 from airflow.timetables.base import TimeRestriction
 from airflow.utils.file import list_py_file_paths
 
-from patternops_airflow import PipelineBundle, build_dag, startup
+from patternops_airflow import PipelineBundle, build_dag, internals
 from patternops_core import disk
 from tests.support.arriving import arriving_project
 from tests.support.project import REPOSITORY
@@ -94,7 +94,7 @@ def test_the_timetable_fires_at_the_cores_ticks_from_the_first_whole_window(proj
 
 def test_an_airflow_that_is_not_as_expected_gets_advice_and_is_left_alone(caplog):
     with caplog.at_level(logging.WARNING, "patternops"):
-        startup._add_to(ModuleType("airflow.dag_processing.manager"))
+        internals.patch(ModuleType("airflow.dag_processing.manager"))
 
     assert "patternops_airflow.PipelineBundle" in caplog.text
     assert "airflow pools set" in caplog.text

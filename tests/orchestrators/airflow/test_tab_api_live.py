@@ -237,5 +237,5 @@ def test_loading_the_plugin_loads_no_page():
     )
     loaded = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, check=True).stdout
 
-    assert "patternops_airflow.tab" in loaded
+    assert "patternops_airflow.plugin" in loaded
     assert not any(name in loaded for name in ("pages", "documentation", "runtime", "compiler"))

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import pkgutil
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -12,7 +11,7 @@ import pytest
 from dagster._core.definitions.assets.job import asset_job
 
 from patternops_core.policy.ticks import Ticks
-from patternops_dagster import definitions, executor, load_definitions, one_run, stage_executor
+from patternops_dagster import definitions, executor, internals, load_definitions, stage_executor
 
 pytestmark = pytest.mark.dagster
 
@@ -73,7 +72,7 @@ def assets(*keys, **arguments):
     ],
 )
 def test_a_runs_process_compiles_what_the_run_may_need(several, compiled, monkeypatch, run, loaded):
-    process = one_run.RunProcess(run, dg.DagsterInstance.ephemeral(), is_for_a_step=True)
+    process = internals.RunProcess(run, dg.DagsterInstance.ephemeral(), is_for_a_step=True)
     monkeypatch.setattr(definitions, "this_process", lambda: process)
 
     def pipelines(**arguments):
@@ -82,12 +81,6 @@ def test_a_runs_process_compiles_what_the_run_may_need(several, compiled, monkey
 
     assert pipelines() == set(compiled) & EVERYTHING == loaded
     assert pipelines(load_all_in_runs=True) == EVERYTHING
-
-
-def test_the_functions_in_which_a_run_is_looked_for_are_still_dagsters():
-    for module, name in one_run._CALLERS:
-        code = pkgutil.resolve_name(f"{module}:{name}").__code__
-        assert {"dagster_run", "instance"} <= {*code.co_varnames, *code.co_cellvars, *code.co_names}
 
 
 def test_a_job_is_resolved_without_going_through_other_pipelines_and_keeps_added_checks(several, monkeypatch):
