@@ -14,8 +14,8 @@ from botocore.config import Config
 from patternops_core.contracts.errors import StageError, TerminalError, TransientError
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.sqs.provider import Options
-from patternops_core.toolkit.aws.clients import open_session
 from patternops_core.toolkit.messaging.options import seconds
+from patternops_core.toolkit.storage.credentials import open_session
 
 # Classifies what goes wrong with SQS. Its own words may quote a message, so only its code is kept.
 

@@ -8,18 +8,15 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-import botocore.session
 from botocore import exceptions
 from botocore.config import Config
-from botocore.loaders import create_loader
 
 from patternops_core.contracts.errors import StageError, TerminalError, ThrottledError, TransientError
 from patternops_core.contracts.provider import Site
 from patternops_core.toolkit.aws.options import AwsOptions
-from patternops_core.toolkit.storage.options import S3Options
+from patternops_core.toolkit.storage.credentials import OF_THE_NETWORK, open_session
 
 PAUSE = timedelta(seconds=30)
-_API_DESCRIPTIONS = create_loader()  # Shared, since each session would parse them anew.
 
 _WRONG_KEYS = "the keys were refused; check the engine's `access_key`, `secret_key` and `session_token`"
 _LASTING = {
@@ -36,11 +33,6 @@ _PASSING = (
     "IllegalSessionStateException",
     "InternalServiceException",
     "OperationTimeoutException",
-)
-OF_THE_NETWORK = (
-    exceptions.ConnectionError,
-    exceptions.HTTPClientError,
-    exceptions.CredentialRetrievalError,
 )
 
 
@@ -109,19 +101,6 @@ def _unanswered(cannot: str, error: Exception) -> StageError:
 
 TRIES = 4
 """Of one request, for the odd refusal in good health. Waiting out more is the retry policy's job."""
-
-
-def open_session(options: S3Options, site: Site, under: str = "") -> Any:
-    """Open a botocore session. `under` is what stands before the options' keys in the profile."""
-    session = botocore.session.get_session()
-    session.register_component("data_loader", _API_DESCRIPTIONS)
-    if options.access_key:
-        session.set_credentials(options.access_key, options.secret_key, options.session_token)
-    if options.ca_file:
-        if not (ca_file := site.folder(options.ca_file)).is_file():
-            raise TerminalError(f"there is no file {ca_file}; fix `{under}ca_file`")
-        session.set_config_variable("ca_bundle", str(ca_file))
-    return session
 
 
 def open_client(service: str, endpoint: str | None, options: AwsOptions, site: Site) -> Any:

@@ -20,7 +20,7 @@ from obstore.store import S3Store
 
 from patternops_core.contracts.errors import StageError, TerminalError, TransientError
 from patternops_core.contracts.provider import Site
-from patternops_core.toolkit.aws.clients import OF_THE_NETWORK, open_session
+from patternops_core.toolkit.storage.credentials import OF_THE_NETWORK, open_session
 from patternops_core.toolkit.storage.options import S3_SCHEME, S3Options
 
 # Enough for the odd 500 that S3 gives in good health. Waiting out more is the retry policy's job.
