@@ -1,13 +1,10 @@
 """CSV and its kin. Every record is yielded with its line, whatever its width: none is dropped unseen."""
 
-import os
 import re
 import secrets
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,32 +14,10 @@ from patternops_core.contracts.connection import Reading
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import MALFORMED, NOT_DATA, SOURCE, UNTYPED
 from patternops_core.toolkit.formats.constants import number, positions
-from patternops_core.toolkit.formats.dialect import Dialect, Layout, find_layout
+from patternops_core.toolkit.formats.dialect import Dialect, Head, read_head
 from patternops_core.toolkit.formats.header import HeaderTest
 from patternops_core.toolkit.formats.table import LINE, any_filled, is_filled
-from patternops_core.toolkit.formats.text import MAX_RECORD_BYTES, TextFile
-
-_Piece = TypeVar("_Piece")
-_Result = TypeVar("_Result")
-_THREADS = min(8, os.cpu_count() or 1)
-
-
-def worked_ahead(
-    work: Callable[[_Piece], _Result], pieces: Iterable[_Piece]
-) -> Iterator[tuple[_Piece, Future[_Result]]]:
-    """In order, with only a few in memory. An error in getting a piece comes after those before it."""
-    waiting: deque[tuple[_Piece, Future[_Result]]] = deque()
-    with ThreadPoolExecutor(_THREADS, "patternops-reader") as threads:
-        try:
-            for piece in pieces:
-                waiting.append((piece, threads.submit(work, piece)))
-                if len(waiting) > _THREADS:
-                    yield waiting.popleft()
-        except Exception:
-            yield from waiting
-            raise
-        yield from waiting
-
+from patternops_core.toolkit.formats.text import MAX_RECORD_BYTES, TextFile, worked_ahead
 
 _END_MARK = secrets.token_hex(16)
 _QUOTES_AS_TEXT = "set `read: {quote: none}` if quotes are part of the values"
@@ -62,14 +37,14 @@ class DelimitedFile:
 
     @property
     def columns(self) -> Sequence[tuple[str, str]]:
-        return [(self._layout.table.names[place], UNTYPED) for place in self._places] if self._layout else []
+        return [(self._head.table.names[place], UNTYPED) for place in self._places] if self._head else []
 
     def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
-        assert self._layout
-        table, places = self._layout.table, self._places
+        assert self._head
+        table, places = self._head.table, self._places
         short_rows, first_short = 0, None
         typed = {places[index] for index, type_ in wanted.items() if type_}
-        for records in table.marked(partial(self._records, self._layout), typed, warn):
+        for records in table.marked(partial(self._records, self._head), typed, warn):
             is_short = pc.less(records["cells"], number(len(table.names)))
             short = records[LINE].filter(pc.and_not(is_short, pc.or_(records[MALFORMED], records[NOT_DATA])))
             if len(short):
@@ -81,27 +56,27 @@ class DelimitedFile:
             warn(f"`{self.name}` has {short_rows:,} short rows from line {first_short} on, padded with NULL")
 
     @cached_property
-    def _layout(self) -> Layout | None:
-        return find_layout(self._file, self._reading, self._delimiter, self._is_header)
+    def _head(self) -> Head | None:
+        return read_head(self._file, self._reading, self._delimiter, self._is_header)
 
     @cached_property
     def _places(self) -> list[int]:
-        return self._layout.table.places() if self._layout else []
+        return self._head.table.places() if self._head else []
 
-    def _records(self, layout: Layout) -> Iterator[pa.Table]:
-        line, unfinished, width = layout.lines + 1, b"", len(layout.table.names)
+    def _records(self, head: Head) -> Iterator[pa.Table]:
+        line, unfinished, width = head.lines + 1, b"", len(head.table.names)
         margins = [str(place) for place in sorted(set(range(width)) - set(self._places))]
-        parse, narrowest = partial(self._parsed, layout), None
-        for block, parsed in worked_ahead(parse, self._body(layout)):
+        parse, narrowest = partial(self._parsed, head), None
+        for block, parsed in worked_ahead(parse, self._body(head)):
             # Each block was parsed as if a record began there, which is nearly always so.
             block = unfinished + block
             records, finished, fault = parse(block) if unfinished else parsed.result()
             if fault is not None:
-                raise self._stray_quote(layout.dialect, line + fault)
+                raise self._stray_quote(head.dialect, line + fault)
             ends = pc.cumulative_sum(records["lines"])
             lines = pc.add(pc.subtract(ends, records["lines"]), number(line))
             records = _without_blanks(records.append_column(LINE, lines))
-            self._refuse_swallowed_rows(layout, records)
+            self._refuse_swallowed_rows(head, records)
             malformed = pc.or_(records["long"], any_filled((records[name] for name in margins), len(records)))
             if self._reading.exact:
                 malformed = pc.or_(malformed, _may_have_shifted(records["cells"], width))
@@ -122,23 +97,23 @@ class DelimitedFile:
                 f"fix the file, or {_QUOTES_AS_TEXT}"
             )
 
-    def _body(self, layout: Layout) -> Iterator[bytes]:
-        skip = layout.size
+    def _body(self, head: Head) -> Iterator[bytes]:
+        skip = head.size
         for block in self._file.blocks():
             if len(block) > skip:
                 yield block[skip:]
             skip = max(0, skip - len(block))
 
-    def _parsed(self, layout: Layout, block: bytes) -> tuple[pa.Table, bool, int | None]:
+    def _parsed(self, head: Head, block: bytes) -> tuple[pa.Table, bool, int | None]:
         """As `_parse_block`, with the number of lines before a quote that the parser would misread."""
-        dialect, fault = layout.dialect, None
+        dialect, fault = head.dialect, None
         text = dialect.plain(block if block.endswith((b"\n", b"\r")) else block + b"\n")
         if not dialect.is_well_quoted(text):
             valid = re.match(dialect.records_pattern(open_end=False).encode(), text)
             fault = len((text[: valid.end() if valid else 0] + b"-").splitlines()) - 1
         elif not (dialect.quote or self._reading.acquire.read.quote) and dialect.has_quoted_cell(text):
             fault = next(at for at, line in enumerate(text.splitlines(True)) if dialect.has_quoted_cell(line))
-        return *_parse_block(text, len(layout.table.names), dialect), fault
+        return *_parse_block(text, len(head.table.names), dialect), fault
 
     def _stray_quote(self, dialect: Dialect, line: int) -> TerminalError:
         if not dialect.quote:
@@ -152,12 +127,12 @@ class DelimitedFile:
             "stands before them"
         )
 
-    def _refuse_swallowed_rows(self, layout: Layout, records: pa.Table) -> None:
+    def _refuse_swallowed_rows(self, head: Head, records: pa.Table) -> None:
         """Refuse a record whose lines would each be a whole row. Two stray quotes make one."""
-        joined, width = records.filter(pc.greater(records["lines"], number(1))), len(layout.table.names)
+        joined, width = records.filter(pc.greater(records["lines"], number(1))), len(head.table.names)
         if not len(joined) or width < 2 or self._reading.acquire.read.quote:
             return
-        delimiter, cells = layout.dialect.delimiter, joined["cells"]
+        delimiter, cells = head.dialect.delimiter, joined["cells"]
         for place in range(width):
             inside = pc.count_substring(joined[str(place)], delimiter)
             if delimiter != "\t":  # In prose, a space or a line end follows it.

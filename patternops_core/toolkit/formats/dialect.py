@@ -80,7 +80,9 @@ class Dialect:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Head:
+    """What the first lines of a file show."""
+
     dialect: Dialect
     table: Table
     lines: int
@@ -89,9 +91,9 @@ class Layout:
     """Their bytes."""
 
 
-def find_layout(
+def read_head(
     file: TextFile, reading: Reading, delimiter: str | None, test: HeaderTest | None
-) -> Layout | None:
+) -> Head | None:
     """None if the file is blank."""
     read = reading.acquire.read
     skipped = read.header_row - 1 if isinstance(read.header_row, int) else 0
@@ -100,14 +102,14 @@ def find_layout(
         delimiter, skipped = delimiter or stated[1].decode(), max(skipped, 1)
     if all(header.is_blank([line.decode().strip()]) for line in lines[bool(stated) :]):
         return None
-    layouts: dict[str, Layout] = {}
+    heads: dict[str, Head] = {}
     for dialect in _dialects(b"".join(lines[skipped:]).rstrip(b"\r\n") + b"\n", read, delimiter):
-        if dialect.delimiter not in layouts or not all(_merits(layouts[dialect.delimiter].table)):
-            layouts[dialect.delimiter] = _layout(file.name, lines, skipped, dialect, reading, test)
-            table = layouts[dialect.delimiter].table
+        if dialect.delimiter not in heads or not all(_merits(heads[dialect.delimiter].table)):
+            heads[dialect.delimiter] = _head(file.name, lines, skipped, dialect, reading, test)
+            table = heads[dialect.delimiter].table
             if all(_merits(table)) and not set("".join(table.names)) & set(_DELIMITERS):
                 break
-    best, *rivals = sorted(layouts.values(), key=lambda each: _merits(each.table), reverse=True)
+    best, *rivals = sorted(heads.values(), key=lambda each: _merits(each.table), reverse=True)
     if rivals and all(_merits(rivals[0].table)) and rivals[0].lines == best.lines:
         raise TerminalError(
             f"`{file.name}` is a table by either {best.dialect.delimiter!r} or "
@@ -200,9 +202,9 @@ def _first_lines(file: TextFile, count: int) -> list[bytes]:
     return lines
 
 
-def _layout(
+def _head(
     name: str, lines: list[bytes], skipped: int, dialect: Dialect, reading: Reading, test: HeaderTest | None
-) -> Layout:
+) -> Head:
     reader = csv.reader(
         (replace(dialect, spaced=False).plain(line).decode() for line in lines[skipped:]),
         delimiter=dialect.delimiter,
@@ -223,11 +225,11 @@ def _layout(
             raise TerminalError(f"the header of `{name}` cannot be read; look for an open quote") from None
     table = Table(f"`{name}`", rows, starts[:-1], reading, test)
     if not dialect.spaced and _is_spaced([table.names, *table.sample][table.header < 0 :]):
-        return _layout(name, lines, skipped, replace(dialect, spaced=True), reading, test)
+        return _head(name, lines, skipped, replace(dialect, spaced=True), reading, test)
     end = starts[table.header] + _line_ends(table.names) if table.header >= 0 else skipped
     if _line_ends(table.names) and end >= len(lines) > 2:
         raise TerminalError(f"a quote in the header of `{name}` is never closed; fix the file")
-    return Layout(dialect, table, end, sum(map(len, lines[:end])))
+    return Head(dialect, table, end, sum(map(len, lines[:end])))
 
 
 def _line_ends(row: Row) -> int:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from patternops_core.toolkit.formats.text import BLOCK_BYTES, MAX_RECORD_BYTES, 
 
 _SECOND_LINE = re.compile(r"[\r\n][ \t]*\S")
 _SIGN = re.compile(r"[ \t\r\n]*(.?)", re.S)
+_COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*(?=\{)")
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
 
 
@@ -74,13 +76,23 @@ class _Document:
         sign = self._sign()
         if sign == "[" and steps is not None and not steps:
             self._found = True
-            yield from (self._value()[1] for _ in self._members("]"))
+            for _ in self._members("]"):
+                yield from self._objects()
+                yield self._value()[1]
         elif sign in ("[", "{") and (steps or depth < 2):
             for key in self._members("]" if sign == "[" else "}"):
                 on_path = steps and key == steps[0]
                 yield from self._below(steps[1:] if steps and on_path else None, 0 if on_path else depth + 1)
         else:
             self._value()
+
+    def _objects(self) -> Iterator[str]:
+        """Read on in a list for as long as a whole object, and the start of another, are at hand."""
+        text, decode, comma = self._text, _DECODER.raw_decode, _COMMA.match
+        with suppress(ValueError, RecursionError):
+            while more := comma(text, end := decode(text, self._at)[1]):
+                yield text[self._at : end]
+                self._at = more.end()
 
     def _members(self, closing: str) -> Iterator[str]:
         """Yield each key, or each place in a list. The caller reads the value."""

@@ -1,13 +1,17 @@
 """JSON records: the lines of a file, or a list in a document. One that is no object is a malformed row."""
 
+import io
 import json
 import re
+import zlib
 from abc import ABC, abstractmethod
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import accumulate
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,17 +22,26 @@ from patternops_core.sql import nested
 from patternops_core.sql.build import DIALECT, column, fill
 from patternops_core.sql.local_formats import is_number
 from patternops_core.sql.naming import likeness, loose_name, snake_case
+from patternops_core.toolkit.formats import flat_json
 from patternops_core.toolkit.formats.codec import open_codec
-from patternops_core.toolkit.formats.constants import positions
+from patternops_core.toolkit.formats.constants import FALSE, number, positions, text
 from patternops_core.toolkit.formats.debezium import ChangeEvents, is_tombstone
+from patternops_core.toolkit.formats.flat_json import FlatRecord
 from patternops_core.toolkit.formats.header import MAX_COLUMNS, HeaderTest
 from patternops_core.toolkit.formats.json_document import is_document, records_of
-from patternops_core.toolkit.formats.text import TextFile
+from patternops_core.toolkit.formats.text import TextFile, worked_ahead
 
 MAX_DEPTH = 200
 
 _VALID = "(usable and starts_with(text, '{') and json_valid(text))"
 _MARKED = nested.with_marked_numbers(column("text")).sql(DIALECT)
+# Any other number comes out of the parser as it went in, and is not rewritten afterwards.
+_DELICATE = r"(\.[0-9]+0|\.[0-9]{3}|\.0000[0-9]*|[0-9][eE][-+]?[0-9]+|[0-9.]{16}|-0)[\s,}\]]"
+_THOUSANDS = r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$"
+_PADDED = r"^(-?[1-9][0-9]{0,2}\.[0-9]{2})0$"
+"""In text, 1.250 might be taken for thousands."""
+
+_Wanted = Mapping[int, str | None]
 
 
 class JsonRecords(ABC):
@@ -49,6 +62,7 @@ class JsonRecords(ABC):
         self._read, self._only, self._beside, self._keeps_bodies = read, only, beside, keeps_bodies
         self._variants: dict[str, list[str]] = {}
         self._has_texts = False
+        self._flat: dict[tuple[int, ...], tuple[FlatRecord | None, pa.Array]] = {}
 
     @property
     @abstractmethod
@@ -59,36 +73,105 @@ class JsonRecords(ABC):
         own = [(key, kind) for key, kind in self._keys.items() if key not in self._beside]
         return [*own, *((name, "text") for name in self._beside)]
 
-    def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
+    def read(self, wanted: _Wanted, warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
+        with open_codec() as codec:
+            read_block = partial(self._read_block, wanted, partial(_query, codec, *self._parsing_sql(wanted)))
+            for _, rows in worked_ahead(read_block, self._blocks(warn)):
+                yield from rows.result().to_batches()
+
+    def _read_block(
+        self, wanted: _Wanted, parse: Callable[[pa.Table], pa.Table], block: pa.Table
+    ) -> pa.Table:
+        """Cut up the records that are flat and alike, and parse the others."""
+        names = [*map(str, wanted), SOURCE, MALFORMED]
+        flat, is_flat = self._flat_records(block)
+        others, rows = block.filter(pc.invert(is_flat)), None
+        if flat and is_flat.true_count:
+            rows = self._flat_rows(wanted, flat, block.filter(is_flat) if len(others) else block)
+        if rows is None:
+            return parse(block).rename_columns(names)
+        found = pa.table(rows, names)
+        if not len(others):
+            return found
+        # The sort is stable, so this gives the place in the block of each row of the two tables.
+        places = pc.array_sort_indices(is_flat).cast(pa.int64())
+        return pa.concat_tables([parse(others).rename_columns(names), found]).take(
+            pc.inverse_permutation(places)
+        )
+
+    def _flat_records(self, block: pa.Table) -> tuple[FlatRecord | None, pa.Array]:
+        """The block's usual record, and which are like it. That holds for as long as its bytes do."""
+        if len(block) <= flat_json.SAMPLE_ROWS:
+            return None, pa.repeat(FALSE, len(block))
+        texts, usable = block["text"].chunk(0), block["usable"].chunk(0)
+        key = (len(block), *(zlib.crc32(each) for each in texts.buffers() + usable.buffers() if each))
+        if key not in self._flat:
+            sample = texts[: flat_json.SAMPLE_ROWS].filter(usable[: flat_json.SAMPLE_ROWS])
+            flat = FlatRecord.most_common(sample.to_pylist())
+            self._flat[key] = flat, pc.and_(usable, flat.matches(texts) if flat else FALSE)
+        return self._flat[key]
+
+    def _flat_rows(self, wanted: _Wanted, flat: FlatRecord, block: pa.Table) -> list[pa.Array] | None:
+        """As `_parsing_sql` would give them."""
+        is_whole = any((declared or self.columns[index][1]) == "json" for index, declared in wanted.items())
+        if is_whole or not (cells := flat.cells(block["text"].chunk(0))):
+            return None
+        columns = []
+        for index, declared in wanted.items():
+            key, kind = self.columns[index]
+            own = next((each for each in self._variants.get(key, [key]) if each in cells), None)
+            values = pa.nulls(len(block), pa.string()) if own is None else cells[own]
+            if self._is_numeric(declared, kind):
+                if own not in flat.strings and self._read.decimal == ",":
+                    values = pc.replace_substring(values, ".", ",")
+                elif own not in flat.strings:
+                    values = flat_json.respelt(values, _THOUSANDS, r"\10")
+            elif kind == UNTYPED and not declared:
+                values = flat_json.respelt(values, _PADDED, r"\1")
+            columns.append(block[key] if key in self._beside else values)
+        return [*columns, block["source"], pa.repeat(FALSE, len(block))]
+
+    def _is_numeric(self, declared: str | None, kind: str) -> bool:
+        return is_number(declared) or (self._read.decimal == "," and not declared and kind == UNTYPED)
+
+    def _parsing_sql(self, wanted: _Wanted) -> tuple[str, dict[str, object]]:
+        """A query of `lines` for the wanted columns, and its parameters."""
         pointers: list[str] = []
-        items, body_is_kept = [], not self._keeps_bodies
+        items, body_is_kept, mark = [], not self._keeps_bodies, self._read.decimal
         for index, declared in wanted.items():
             key, kind = self.columns[index]
             variants = self._variants.get(key, [key])
             cells = ", ".join(f"cells[{len(pointers) + at + 1}]" for at in range(len(variants)))
             pointers += [nested.pointer([each]) for each in variants]
-            cell, mark = fill(f"coalesce({cells})" if variants[1:] else cells), self._read.decimal
-            numeric = is_number(declared) or (mark == "," and not declared and kind == UNTYPED)
+            cell, numeric = (
+                fill(f"coalesce({cells})" if variants[1:] else cells),
+                self._is_numeric(declared, kind),
+            )
             whole = (declared or kind) == "json"
-            text = nested.as_json(cell) if whole else nested.as_cell(cell, numeric=numeric, decimal_mark=mark)
+            value = (
+                nested.as_json(cell) if whole else nested.as_cell(cell, numeric=numeric, decimal_mark=mark)
+            )
             if kind == UNTYPED and not (numeric or declared):
-                # In text, 1.250 might be taken for thousands.
-                text = fill(r"regexp_replace($number, '^(-?[1-9][0-9]{0,2}\.[0-9]{2})0$', '\1')", number=text)
+                value = fill(r"regexp_replace($number, $padded, '\1')", number=value, padded=_PADDED)
             if key in self._beside:
-                text = column(key)
+                value = column(key)
             elif not body_is_kept:
-                text, body_is_kept = fill("case when valid then $cell else text end", cell=text), True
-            items.append(text.sql(DIALECT))
+                value, body_is_kept = fill("case when valid then $cell else text end", cell=value), True
+            items.append(value.sql(DIALECT))
+        marked = f"case when regexp_matches(text, $delicate) then {_MARKED} else text end"
         sql = f"""
             select {", ".join([*items, "source", "not valid"])} from (
-                select *, case when valid then json_extract({_MARKED}, $pointers) end as cells
+                select *, case when valid then json_extract({marked}, $pointers) end as cells
                 from (select *, {_VALID} as valid from lines)
-            ) order by line"""
-        with open_codec() as codec:
-            for block in self._blocks(warn):
-                codec.register("lines", block)
-                found = codec.sql(sql, params={"pointers": pointers or ["/"]}).to_arrow_table()
-                yield from found.rename_columns([*map(str, wanted), SOURCE, MALFORMED]).to_batches()
+            )"""
+        return sql, {"pointers": pointers or ["/"], "delicate": "" if mark == "," else _DELICATE}
+
+    def _structures(self, codec: duckdb.DuckDBPyConnection, block: pa.Table) -> list[str]:
+        """Those of its records, in order. A flat one after the sample shows nothing new."""
+        is_sampled = pc.less(pa.arange(0, len(block)), number(flat_json.SAMPLE_ROWS))
+        is_new = pc.or_(is_sampled, pc.invert(self._flat_records(block)[1]))
+        sql = f"select json_structure(text) from lines where {_VALID} group by 1 order by min(line)"
+        return list(_query(codec, sql, {}, block.filter(is_new))[0].to_pylist())
 
     @cached_property
     def _keys(self) -> dict[str, str]:
@@ -96,12 +179,10 @@ class JsonRecords(ABC):
         kinds: dict[str, set[str]] = defaultdict(set)
         together: set[str] = set()
         loose = cache(loose_name)
-        sql = f"select json_structure(text) from lines where {_VALID} group by 1 order by min(line)"
         with open_codec() as codec:
-            for block in self._blocks():
+            for block, structures in worked_ahead(partial(self._structures, codec), self._blocks()):
                 self._has_texts = self._has_texts or bool(block.num_rows)
-                codec.register("lines", block)
-                for (structure,) in codec.execute(sql).fetchall():
+                for structure in structures.result():
                     record = json.loads(structure)
                     for key, kind in record.items() if isinstance(record, dict) else ():
                         kinds[key].add(kind if isinstance(kind, str) else "JSON")
@@ -178,14 +259,17 @@ class JsonFile(JsonRecords):
     def _blocks(self, warn: Callable[[str], None] | None = None) -> Iterator[pa.Table]:
         first, events = 1, ChangeEvents() if self._format == "debezium" else None
         if self._is_document:
-            batches = records_of(self._file, self._read.records, self._is_record)
+            batches = map(ended, records_of(self._file, self._read.records, self._is_record))
         else:
             batches = map(_lines, self._file.blocks())
         for texts in batches:
             lines = pa.arange(first, first + len(texts))
-            sources = pa.repeat(self.name, len(texts)) if self._is_document else positions(self.name, lines)
+            sources = (
+                pa.repeat(text(self.name), len(texts)) if self._is_document else positions(self.name, lines)
+            )
             rows = _as_rows(events, texts, first) if events else texts
-            yield block_of(rows, first, sources).filter(pc.not_equal(rows, ""))
+            block, filled = block_of(rows, first, sources), pc.invert(pc.utf8_is_space(rows))
+            yield block.filter(filled) if filled.false_count else block
             first += len(texts)
         for warning in events.warnings() if events and warn else ():
             assert warn
@@ -193,27 +277,57 @@ class JsonFile(JsonRecords):
 
 
 def block_of(texts: pa.Array, first: int, sources: pa.Array, readable: pa.Array | None = None) -> pa.Table:
-    """Records, numbered from `first`, each with its `_source`. One that is not `readable` is malformed."""
-    usable = _shallow(texts) if readable is None else pc.and_(_shallow(texts), readable)
+    """Records that end in a line feed, numbered from `first`. One that is not `readable` is malformed."""
+    usable = pc.invert(pa.repeat(FALSE, len(texts))) if readable is None else readable
     lines = pa.arange(first, first + len(texts))
     return pa.table({"line": lines, "text": texts, "source": sources, "usable": usable})
 
 
 def _as_rows(events: ChangeEvents, texts: pa.Array, first: int) -> pa.Array:
     """A tombstone is as a blank line, and an event that cannot be applied as one that is no object."""
-    numbered = enumerate(texts.to_pylist(), start=first)
+    numbered = enumerate(pc.utf8_trim_whitespace(texts).to_pylist(), start=first)
     rows = ["" if is_tombstone(text) else events.row_of(text, line) or "false" for line, text in numbered]
-    return pa.array(rows, pa.string())
+    return ended(pa.array(rows, pa.string()))
 
 
 def _lines(block: bytes) -> pa.Array:
-    uniform = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n").removesuffix(b"\n")
-    return pc.utf8_trim_whitespace(pc.split_pattern(pa.array([uniform], pa.string()), "\n").flatten())
+    """Each with a line feed at its end. They share the block's memory."""
+    block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+    block += b"" if block.endswith(b"\n") else b"\n"
+    ends = array("i", accumulate(map(len, io.BytesIO(block)), initial=0))
+    return pa.Array.from_buffers(pa.string(), len(ends) - 1, [None, pa.py_buffer(ends), pa.py_buffer(block)])
+
+
+def ended(texts: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(texts, text(""), text("\n"))
+
+
+def _query(
+    codec: duckdb.DuckDBPyConnection, sql: str, parameters: Mapping[str, object], block: pa.Table
+) -> pa.Table:
+    """Run a query of `lines`, which are the block's records. One that is nested too deeply is not usable."""
+    texts = pc.utf8_trim_whitespace(block["text"].combine_chunks())
+    block = block.set_column(1, "text", texts).set_column(
+        3, "usable", pc.and_(block["usable"], _shallow(texts))
+    )
+    with codec.cursor() as cursor:
+        cursor.register("lines", _Stream(block))
+        return cursor.sql(sql, params=parameters).to_arrow_table()
+
+
+class _Stream:
+    """Hides that it is a table, for which DuckDB would import pandas."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.__arrow_c_stream__ = table.__arrow_c_stream__
 
 
 def _shallow(texts: pa.Array) -> pa.Array:
     """Counting brackets is a cheap bound on depth, so only a line with very many is looked at closely."""
-    crowded = pc.greater(pc.add(pc.count_substring(texts, "["), pc.count_substring(texts, "{")), MAX_DEPTH)
+    brackets = pc.add(pc.count_substring(texts, "["), pc.count_substring(texts, "{"))
+    crowded = pc.greater(brackets, number(MAX_DEPTH))
+    if not crowded.true_count:
+        return pc.invert(crowded)
     verdicts = [_depth(text) <= MAX_DEPTH for text in texts.filter(crowded).to_pylist()]
     return pc.replace_with_mask(pc.invert(crowded), crowded, pa.array(verdicts, pa.bool_()))
 

@@ -32,7 +32,7 @@ _REMARK = re.compile(r"(?i)[#*(`]|(source|notes?|generated|exported|end of)\b|\d
 
 
 class Table:
-    """The layout that a table's first rows show. `lines` has the line on which each of them starts.
+    """The header and columns that a table's first rows show. `lines` has each row's first line.
 
     Records are Arrow tables with a text column for each place in the row, from "0" on, and with the columns
     `line` and `_malformed`.

@@ -17,7 +17,7 @@ from patternops_core.contracts.relation import UNTYPED
 from patternops_core.sql.naming import loose_name
 from patternops_core.toolkit.formats.debezium import ChangeEvents, is_tombstone
 from patternops_core.toolkit.formats.header import MAX_COLUMNS
-from patternops_core.toolkit.formats.json_records import JsonRecords, block_of
+from patternops_core.toolkit.formats.json_records import JsonRecords, block_of, ended
 
 _BLOCK_BYTES = 4 << 20
 _BLOCK_MESSAGES = 50_000
@@ -95,7 +95,7 @@ class Inbox:
         if not self._subscription.drops_others:
             readable = _narrow(texts) if readable is None else pc.and_(readable, _narrow(texts))
         block = block_of(
-            pc.utf8_trim_whitespace(texts),
+            ended(texts),
             0,
             pa.array([each.source for each in messages], pa.string()),
             readable,
