@@ -48,6 +48,10 @@ class Read(Model):
     """The line or row on which the data starts, where rows of units or remarks lie below the header."""
     footer_rows: Annotated[int, Field(ge=0, le=1000)] | None = None
     """How many rows at the end are no data, such as totals. Blank rows do not count."""
+    subtotals: Literal["skip", "keep"] | None = None
+    """What becomes of rows labelled `Total`, `Subtotal` or the like, within the table."""
+    merged_numbers: Literal["once", "repeat"] | None = None
+    """Whether a number in a merged cell is in its first row only, as an amount, or in each, as a year."""
     sheet: Text | None = None
     """A workbook's sheet by name, or several by a pattern such as `"*"`."""
     records: Text | None = None
@@ -70,6 +74,8 @@ FILE_KEYS = (
     "header_row",
     "first_data_row",
     "footer_rows",
+    "subtotals",
+    "merged_numbers",
     "sheet",
 )
 """Those that say nothing of a table, a topic or an endpoint."""

@@ -79,7 +79,7 @@ def locate_in_messages(
     return origins
 
 
-_Layout = tuple[tuple[str, "pa.DataType | str", Origin | None], ...]
+_Signature = tuple[tuple[str, "pa.DataType | str", Origin | None], ...]
 """The dataset columns that a part has, with their types there and, for those that share a parent, how."""
 
 _PERSONAL = re.compile(
@@ -101,7 +101,7 @@ def acquire_batch(
         attempt.stage.definition,
         Coverage(empty={part.name for part in parts} if of_files else set()),
     )
-    groups: dict[_Layout, list[_MatchedPart]] = defaultdict(list)
+    groups: dict[_Signature, list[_MatchedPart]] = defaultdict(list)
     known = known_names(attempt)
     for part in parts:
         attempt.check_deadline()
@@ -121,15 +121,16 @@ def acquire_batch(
             groups[tuple((name, UNTYPED, None) for name in lacking)] = []
         parents = {origin.index for origin in origins.values() if origin.steps}
         kinds = [kind for _, kind in part.columns]
-        layout = tuple(
+        signature = tuple(
             (name, kinds[origin.index], origin if origin.index in parents else None)
             for name, origin in origins.items()
         )
-        groups[layout].append(_MatchedPart(part, origins))
+        groups[signature].append(_MatchedPart(part, origins))
     if not groups:
         groups[tuple((name, UNTYPED, None) for name in columns_of_no_rows(attempt))] = []
     relations = {
-        layout: _load(attempt, layout, group, acquire.read, coverage) for layout, group in groups.items()
+        signature: _load(attempt, signature, group, acquire.read, coverage)
+        for signature, group in groups.items()
     }
     types = _common_types(relations)
     union = reduce(
@@ -208,11 +209,11 @@ def columns_of_no_rows(attempt: Attempt) -> list[str]:
 
 
 def _load(
-    attempt: Attempt, layout: _Layout, parts: Sequence[_MatchedPart], read: Read, coverage: Coverage
+    attempt: Attempt, signature: _Signature, parts: Sequence[_MatchedPart], read: Read, coverage: Coverage
 ) -> Relation:
     declared = _known_types(attempt)
     schema = pa.schema(
-        [*((name, pa.string() if isinstance(kind, str) else kind) for name, kind, _ in layout), *_MARKS]
+        [*((name, pa.string() if isinstance(kind, str) else kind) for name, kind, _ in signature), *_MARKS]
     )
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -259,11 +260,11 @@ def _known_types(attempt: Attempt) -> dict[str, str]:
     return numbers | {name: each.type for name, each in attempt.stage.definition.columns.items()}
 
 
-def _common_types(relations: dict[_Layout, Relation]) -> dict[str, str]:
+def _common_types(relations: dict[_Signature, Relation]) -> dict[str, str]:
     """Where parts disagree on a column's type, it goes on as text, and the gate infers it."""
     seen: dict[str, set[str]] = defaultdict(set)
-    for layout, relation in relations.items():
-        for name, kind, origin in layout:
+    for signature, relation in relations.items():
+        for name, kind, origin in signature:
             if origin and origin.steps:
                 seen[name].add(QUOTED if relation.columns[name] == "text" else relation.columns[name])
             elif isinstance(kind, str):

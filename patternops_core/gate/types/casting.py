@@ -95,6 +95,12 @@ def part_name() -> exp.Expr:
     return fill("coalesce(regexp_replace($source, ':[0-9a-f.-]+$', ''), '')", source=column(SOURCE))
 
 
+def member_name() -> exp.Expr:
+    """As `part_name`, but with the file's number if it lies in a zip. Each file has a locale of its own."""
+    pattern = r"(\.[zZ][iI][pP]:[0-9]+)\.[0-9.]+$|:[0-9a-f.-]+$"
+    return fill(r"coalesce(regexp_replace($source, $line, '\1'), '')", source=column(SOURCE), line=pattern)
+
+
 def _doubtful_ending(each: GateColumn) -> str | None:
     if each.type == "integer":
         return ".000"
@@ -110,7 +116,7 @@ def standard_text(each: GateColumn, tidy: exp.Expr) -> exp.Expr:
         return usual
     return fill(
         "case when $differs then $opposite else $usual end",
-        differs=part_name().isin(*others),
+        differs=member_name().isin(*others),
         opposite=standardised(tidy, each.type, OPPOSITE[convention]),
         usual=usual,
     )

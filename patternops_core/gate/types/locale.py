@@ -12,7 +12,7 @@ from patternops_core.contracts.errors import AmbiguousFormatError, TerminalError
 from patternops_core.contracts.relation import MALFORMED, Batch
 from patternops_core.definition import types
 from patternops_core.definition.problems import listed
-from patternops_core.gate.types.casting import OPPOSITE, part_name
+from patternops_core.gate.types.casting import OPPOSITE, member_name
 from patternops_core.gate.types.columns import GateColumn, LocalFormat
 from patternops_core.sql import local_formats
 from patternops_core.sql.build import column, count_where, fill, named, select
@@ -124,7 +124,7 @@ def _survey(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]) -
             kinds.append(named(test, f"_is_{len(labels)}"))
             counts.append(count_where(column(f"_is_{len(labels)}")))
             labels.append((name, label))
-    valid = select([named(part_name(), "_part"), *texts], batch.relation).where(exp.not_(column(MALFORMED)))
+    valid = select([named(member_name(), "_part"), *texts], batch.relation).where(exp.not_(column(MALFORMED)))
     by_part = select(
         ["_part", named(exp.Array(expressions=counts), "_counts")], select(["_part", *kinds], valid)
     ).group_by(column("_part"))

@@ -26,6 +26,8 @@ _FORMATS_THAT_TAKE = {
     "header_row": ("csv", "tsv", "xlsx"),
     "first_data_row": ("csv", "tsv", "xlsx"),
     "footer_rows": ("csv", "tsv", "xlsx"),
+    "subtotals": ("csv", "tsv", "xlsx"),
+    "merged_numbers": ("xlsx",),
     "sheet": ("xlsx",),
     "records": ("json",),
 }

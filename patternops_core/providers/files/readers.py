@@ -72,7 +72,7 @@ def open_file(open_: Opener, name: str, reading: Reading) -> Part:
         return ParquetFile(open_, name, read.decimal)
     if format_ == "xlsx":
         fix = "make their headers alike, or narrow `read.sheet`"
-        return Bundle(name, partial(chosen_sheets, Workbook(open_, name), reading), fix)
+        return Bundle(name, partial(chosen_sheets, Workbook(open_, name, read.merged_numbers), reading), fix)
     text = TextFile(open_, name, read.encoding, compression)
     if format_ in ("json", "jsonl", "debezium"):
         return JsonFile(text, read, format_, only=reading.declared if reading.drops_others else None)

@@ -201,7 +201,9 @@ def _fed(stage: StagePlan, rows: _Rows, folder: Path) -> StagePlan:
         writer.writeheader()
         writer.writerows(rows)
     formats = acquire.read.model_dump(include={"decimal", "date_order", "nulls", "timezone"})
-    read = Read(**formats, delimiter=",", quote='"', header_row=1, first_data_row=2, footer_rows=0)
+    read = Read(
+        **formats, delimiter=",", quote='"', header_row=1, first_data_row=2, footer_rows=0, subtotals="keep"
+    )
     acquire = acquire.model_copy(
         update={"object": file.name, "read": read, "partition": None, "ready": None, "copy_": True}
     )

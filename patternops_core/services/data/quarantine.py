@@ -171,7 +171,9 @@ def _read_corrections(workspace: Workspace, path: Path) -> pa.Table:
     if not path.is_file():
         raise UsageError(f"{path} does not exist; give the file that `quarantine export` wrote")
     source: Source = workspace.create("connection", local_connection(path))
-    acquire = Acquire.model_construct(object=path.name, read=Read(first_data_row=1, footer_rows=0))
+    acquire = Acquire.model_construct(
+        object=path.name, read=Read(first_data_row=1, footer_rows=0, subtotals="keep")
+    )
     (part,) = source.parts(Reading(acquire=acquire, scratch=workspace.site.home))
     try:
         names = [name for name, _ in part.columns]

@@ -11,13 +11,18 @@ def number(value: int) -> pa.Scalar:
     return pa.arange(value, value + 1)[0]
 
 
-def binary(value: bytes) -> pa.Scalar:
+def whole_text(value: pa.Buffer) -> pa.Array:
+    """The bytes as an array of one text, without a copy."""
     offsets = pa.concat_arrays([pa.arange(0, 1), pa.arange(len(value), len(value) + 1)]).buffers()[1]
-    return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(value)])[0]
+    return pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, value])
+
+
+def binary(value: bytes) -> pa.Scalar:
+    return whole_text(pa.py_buffer(value)).view(pa.large_binary())[0]
 
 
 def text(value: str) -> pa.Scalar:
-    return pa.repeat(binary(value.encode()), 1).cast(pa.string())[0]
+    return whole_text(pa.py_buffer(value.encode())).cast(pa.string())[0]
 
 
 FALSE = pc.equal(number(0), number(1))

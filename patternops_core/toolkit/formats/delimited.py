@@ -16,8 +16,9 @@ from patternops_core.contracts.relation import MALFORMED, NOT_DATA, SOURCE, UNTY
 from patternops_core.toolkit.formats.constants import number, positions
 from patternops_core.toolkit.formats.dialect import Dialect, Head, read_head
 from patternops_core.toolkit.formats.header import HeaderTest
-from patternops_core.toolkit.formats.table import LINE, any_filled, is_filled
+from patternops_core.toolkit.formats.table import any_filled, is_filled
 from patternops_core.toolkit.formats.text import MAX_RECORD_BYTES, TextFile, worked_ahead
+from patternops_core.toolkit.formats.totals import LINE
 
 _END_MARK = secrets.token_hex(16)
 _QUOTES_AS_TEXT = "set `read: {quote: none}` if quotes are part of the values"

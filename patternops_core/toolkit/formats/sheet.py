@@ -1,7 +1,7 @@
 """A workbook's sheets as tables. Cells go on as text, since one column may hold several kinds."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from datetime import date, time, timedelta
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
@@ -19,8 +19,9 @@ from patternops_core.sql.local_formats import is_number, unmistakable_text
 from patternops_core.toolkit.formats import header
 from patternops_core.toolkit.formats.constants import positions
 from patternops_core.toolkit.formats.header import HeaderTest, Row
-from patternops_core.toolkit.formats.table import LINE, Table
-from patternops_core.toolkit.formats.workbook import NO_RESULT, Workbook
+from patternops_core.toolkit.formats.table import Table
+from patternops_core.toolkit.formats.totals import LINE
+from patternops_core.toolkit.formats.workbook import NO_RESULT, MergedNumber, Workbook
 
 SHEET_NAME = "sheet.name"
 """The `source` of a column that is to hold each row's sheet."""
@@ -129,6 +130,7 @@ class Sheet:
         filled = ((number, row) for number, row in numbered if any(map(_is_filled, row)))
         while batch := list(islice(filled, 1 + _BATCH_CELLS // len(self.table.names))):
             lines, rows = zip(*batch, strict=True)
+            self._refuse_merged_numbers(batch, types)
             columns = {
                 str(place): self._texts(cells, place, types.get(place))
                 for place, cells in enumerate(zip(*rows, strict=True))
@@ -146,6 +148,15 @@ class Sheet:
                 for cell, text in zip(cells, texts, strict=True)
             ]
         return pa.array([text or None for text in texts], pa.string())
+
+    def _refuse_merged_numbers(self, rows: Iterable[tuple[int, list[Any]]], places: Container[int]) -> None:
+        for line, row in (each for each in rows if MergedNumber in map(type, each[1])):
+            if any(type(cell) is MergedNumber and place in places for place, cell in enumerate(row)):
+                raise TerminalError(
+                    f"row {line} of the sheet `{self.sheet}` of `{self._book.name}` shares a merged number "
+                    "with the row above; set `read.merged_numbers` to `once` if it is an amount, or to "
+                    "`repeat` if it holds for each row, as a year does"
+                )
 
     def _refuse_missing_results(self, records: pa.Table, places: Iterable[int]) -> None:
         for place in places:

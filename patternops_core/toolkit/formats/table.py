@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property, reduce
+from itertools import compress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,14 +15,17 @@ from patternops_core.definition.reading import NONE
 from patternops_core.toolkit.formats import header, totals
 from patternops_core.toolkit.formats.constants import FALSE, number, text
 from patternops_core.toolkit.formats.header import HeaderTest, Row, is_value, is_word
-
-LINE = "line"
+from patternops_core.toolkit.formats.totals import LINE
 
 _MAX_DROPPED_COLUMNS = 20_000
 _FOOTER_ROWS = 20
 _MAX_DETAILS = 8
 """More rows of several cells above the header may be a table of their own."""
 _ROWS_BELOW_TOTAL = 3
+_TITLE_ROWS = 3
+_LABEL_COLUMNS = 3
+_MAX_LABELLED = 20
+"""So many rows with a label like `Total` are added up, to see if the table has subtotals."""
 _BASE_UNIT = (
     r"(?:[nuµμmcdhkMG]?(?:m|g|s|l|L|t|A|V|W|Wh|Ah|J|N|Pa|Hz|B|K|mol|bar|Ω)[23²³]?"
     r"|°[CF]?|deg\w*|h|hr|min|sec|days?|years?|ha|lbs?|oz|ft|in|mi|mph|rpm|pp[mb]|psi|dB|pcs|[%‰$€£¥]"
@@ -113,23 +117,39 @@ class Table:
             warn(
                 f"the rows of {self._where} above its header were taken for titles; `read.header_row` says so"
             )
+        subtotals = self._read.subtotals or (
+            "keep" if totals.names_totals(self._reading.acquire.where) else None
+        )
         sums = totals.Sums(
-            lambda: map(self._without_repeats, records()), lambda: self._value_places, self._where
+            lambda: map(self._without_repeats, records()),
+            lambda: self._value_places,
+            self._where,
+            trusts_labels=subtotals == "skip",
         )
         start, held, first = self._first_data_line(typed, sums), None, None
         keep, count = max(self._read.footer_rows or 0, _FOOTER_ROWS), 0
+        labelled: dict[int, Row] = {}
+        doubtful: set[int] = set()
 
         def with_marks(block: pa.Table, footer: Sequence[int] = ()) -> pa.Table:
             nonlocal count, first
             marks = pc.or_(
                 pc.less(block[LINE], number(start)), _is_among(block, [*self._repeats(block), *footer])
             )
+            if subtotals == "skip":
+                marks = pc.or_(marks, self._labelled(block))
+            elif not subtotals and (room := _MAX_LABELLED - len(labelled)):
+                is_labelled = self._labelled(block)
+                if pc.any(is_labelled).as_py():
+                    labelled.update(_rows(block.filter(is_labelled).slice(0, room)))
+                    doubtful.update(block[LINE].filter(pc.and_not(is_labelled, marks))[:room].to_pylist())
             if found := pc.sum(marks).as_py():
                 count, first = count + found, first or block[LINE].filter(marks)[0].as_py()
             return block.append_column(NOT_DATA, marks)
 
         for block in records():
             held = block if held is None else pa.concat_tables([held, block])
+            self._refuse_second_table(held)
             if len(held) > keep:
                 yield with_marks(held.slice(0, len(held) - keep))
                 held = held.slice(len(held) - keep)
@@ -137,6 +157,9 @@ class Table:
             footer, remarks = self._footer(held, start, sums)
             malformed = pc.or_(held[MALFORMED], _is_among(held, remarks))
             yield with_marks(held.drop_columns(MALFORMED).append_column(MALFORMED, malformed), footer)
+            # The first row and the last have options of their own.
+            ends = {max(start, min(self._body, default=0)), *held[LINE][-1:].to_pylist()}
+            sums.refuse_subtotals(labelled, doubtful.intersection(labelled) - ends)
         if count:
             warn(
                 f"{self._where} has {count:,} rows of totals, units or column names, the first at line "
@@ -195,6 +218,46 @@ class Table:
                     "each table in a file of its own"
                 )
         return found
+
+    def _labelled(self, block: pa.Table) -> pa.ChunkedArray:
+        """Which rows have a label like `Total` in their first filled cell, or in one of their first words."""
+        columns = [block[name] for name in block.column_names if name.isdigit()]
+        words = [
+            each for at, each in enumerate(columns[:_LABEL_COLUMNS]) if at and at not in self._value_places
+        ]
+        unnamed = block.filter(pc.is_null(columns[0])) if columns[0].null_count else None
+        found = [each for each in map(totals.labelled, [columns[0], *words]) if each is not None]
+        if unnamed and totals.labelled(pc.coalesce(*unnamed.columns[: len(columns)])) is not None:
+            found.append(totals.labelled(pc.coalesce(*columns)))
+        return reduce(pc.or_, found, pa.repeat(FALSE, len(block)))
+
+    def _refuse_second_table(self, block: pa.Table) -> None:
+        """Refuse a row of names, below a blank row and any titles, that has values below it."""
+        if self._read.footer_rows is not None or len(block) < 3:
+            return
+        lines = block[LINE].combine_chunks()
+        ends = pc.add(lines, block["lines"].combine_chunks() if "lines" in block.column_names else number(1))
+        gaps = pc.indices_nonzero(pc.greater(lines[1:], ends[:-1])).to_pylist()
+        if not gaps or len(gaps) == len(block) - 1 or not self._value_places:
+            return
+        near = sorted(
+            {at for gap in gaps for at in range(gap + 1, min(gap + 2 + _TITLE_ROWS, len(block) - 1))}
+        )
+        numbers = block.select(list(map(str, self._value_places))).take(pa.array(near, pa.int64()))
+        digits = (pc.match_substring_regex(each, r"^\PL*[0-9]").fill_null(FALSE) for each in numbers.columns)
+        for at in compress(near, pc.invert(reduce(pc.or_, digits)).to_pylist()):
+            (line, row), (_, below) = _rows(block.slice(at, 2))
+            cells = [cell for cell in row if cell.strip()]
+            is_names = len(cells) > 1 and all(map(is_word, cells))
+            heads_values = any(
+                is_word(name) and is_value(cell) for name, cell in zip(row, below, strict=True)
+            )
+            if is_names and heads_values and not self._repeats(block.slice(at, 1)):
+                raise TerminalError(
+                    f"line {line} of {self._where} looks like the header of a second table; save each "
+                    "table on its own, or set `read.footer_rows` to the number of last rows that are no "
+                    "data, which may be 0"
+                )
 
     def _without_repeats(self, block: pa.Table) -> pa.Table:
         return block.filter(pc.invert(_is_among(block, self._repeats(block))))

@@ -42,10 +42,15 @@ _Texts = dict[int, dict[int, str]]
 """By row number and by place in the row."""
 
 
+class MergedNumber(float):
+    """A merged cell's number, below its first row. It may be a label, or an amount to count once."""
+
+
 @dataclass
 class Workbook:
     open: Opener
     name: str
+    merged_numbers: str | None
     _inspected: dict[str, _Texts] = field(default_factory=dict)
 
     def sheets(self) -> dict[str, bool]:
@@ -75,11 +80,16 @@ class Workbook:
             merged = {place: each for place, each in merged.items() if each[1] >= number}
             is_blank = merged and not any(cell != "" for cell in row)
             for place, (value, _) in () if is_blank else merged.items():
-                row[place] = value
+                row[place] = self._repeated(value)
             merged |= {
                 place: (row[place], end) for place, end in starts.get(number, ()) if 0 <= place < len(row)
             }
             yield row
+
+    def _repeated(self, value: Any) -> Any:
+        if type(value) not in (int, float) or self.merged_numbers == "repeat":
+            return value
+        return "" if self.merged_numbers == "once" else MergedNumber(value)
 
     def _inspect(self, archive: zipfile.ZipFile, sheet: str) -> _Texts:
         """Refuse a sheet too large to load. Find errors and missing results, which the parser omits."""

@@ -323,6 +323,72 @@ def test_a_merged_cell_holds_for_each_of_its_rows(project):
     assert table(path)[0][1:] == [["N", "1", 3], ["N", "2", 4], [None, "9", 5]]
 
 
+def test_a_merged_number_is_counted_once_or_repeated_as_stated(project):
+    path = save(project.root / "a.xlsx", S=[["item", "freight"], ["a", 12.5], ["b", None], ["c", 3]])
+    book = openpyxl.load_workbook(path)
+    book["S"].merge_cells("B2:B3")
+    book.save(path)
+
+    with pytest.raises(TerminalError, match=r"row 3 .* `read.merged_numbers`"):
+        table(path)
+    assert [row[1] for row in table(path, merged_numbers="once")[0][1:]] == ["12.5", None, "3"]
+    assert [row[1] for row in table(path, merged_numbers="repeat")[0][1:]] == ["12.5", "12.5", "3"]
+    project.pipeline("s: {acquire: {object: a.xlsx}, columns: {item: text}, other_columns: drop}")
+    assert project.complete()["s"].rows_written == 3
+
+
+@pytest.mark.parametrize("block", [16, 1 << 20])
+@pytest.mark.parametrize(
+    "groups",
+    [
+        "N,a,1\nN,b,2\nSubtotal,,3\nS,c,4\nS,d,5\nSubtotal,,9\n",
+        "N,a,1\nN,b,2\nN Total,,3\nS,c,4\nS,d,5\nS Total,,9\nGrand Total,,12\n",
+        "N,a,1\nN,b,2\nN,Total,3\nS,c,4\nS,d,5\n",
+        "N,a,1\n,Summe N,1\nS,b,2\nS,c,4\nS,d,5\n",
+        "N,a,1\nTotal S,,11\nS,b,2\nS,c,4\nS,d,5\n",
+    ],
+)
+def test_subtotals_are_refused_until_they_are_skipped_or_kept(project, monkeypatch, groups, block):
+    monkeypatch.setattr(text, "BLOCK_BYTES", block)
+    path = project.write("a.csv", f"region,item,n\n{groups}")
+    with pytest.raises(TerminalError, match=r"`read.subtotals` to `skip`"):
+        table(path)
+    assert [row[2] for row in table(path, subtotals="skip")[0][1:]] == ["1", "2", "4", "5"]
+    assert len(table(path, subtotals="keep", footer_rows=0)[0]) == 1 + groups.count("\n")
+
+
+def test_a_name_like_total_is_data_unless_it_adds_up_and_where_may_leave_out_subtotals(project):
+    path = project.write("a.csv", "firm,n\nBP,1\nEni,2\nTotal,7\nTotal Wine,4\nShell,5\nOMV,3\n")
+    assert len(table(path)[0]) == 7
+    project.write("a.csv", "firm,n\nBP,1\nEni,2\nSubtotal,3\nShell,5\n")
+    project.pipeline("s: {acquire: {object: a.csv, where: firm <> 'Subtotal'}}")
+    assert project.complete()["s"].rows_written == 3
+
+
+@pytest.mark.parametrize("titles", [[], [["Returns"]], [["Returns"], [], ["March"]]])
+def test_a_second_table_below_the_first_is_refused(project, titles):
+    rows = [["item", "n"], *([f"i{n}", n] for n in range(30)), [], *titles, ["reason", "count"], ["late", 7]]
+    csv = project.write("a.csv", "".join(",".join(map(str, row)) + "\n" for row in rows))
+    for path in (csv, save(project.root / "a.xlsx", S=rows)):
+        with pytest.raises(TerminalError, match=rf"line {len(rows) - 1} .* second table.*`read.footer_rows`"):
+            table(path)
+        assert len(table(path, footer_rows=2 + sum(map(len, titles)))[0]) == 31
+
+
+def test_blank_rows_between_groups_start_no_second_table(project):
+    path = project.write("a.csv", "item,n\na,1\n\nb,n/a\nc,2\n\nitem,n\nd,3\ne,4\nf,5\n")
+    assert len(table(path)[0]) == 7
+
+
+def test_each_file_of_a_zip_has_its_own_decimal_mark(project):
+    with zipfile.ZipFile(project.root / "a.zip", "w") as archive:
+        archive.writestr("de.csv", "id;n\n1;1,5\n2;2,25\n3;3,5\n4;1.234\n")
+        archive.writestr("us.csv", "id;n\n5;1.5\n6;1.234\n")
+    project.pipeline("s: {acquire: {object: a.zip}, columns: {id: integer, n: float}}")
+    project.complete()
+    assert project.column("select n from p.s order by id") == [1.5, 2.25, 3.5, 1234, 1.5, 1.234]
+
+
 @pytest.mark.parametrize(("result", "read"), [("<v></v>", None), ("<v>0</v>", None), ("<v>4</v>", "4")])
 def test_a_formula_is_read_only_with_a_result_that_was_worked_out(project, result, read):
     plain, path = save(project.root / "plain.xlsx", S=[["n", "twice"], [2, "=A2*2"]]), project.root / "a.xlsx"
