@@ -5,26 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from patternops_core.contracts.errors import StageError, TerminalError, ThrottledError, TransientError
-from patternops_core.definition.types import PLAIN_TYPES
 from patternops_core.toolkit.aws.clients import PAUSE, Refusals
-from patternops_core.toolkit.transpiler.dialects.athena.syntax import FAULT
+from patternops_core.toolkit.transpiler.faults import CAUSES, raised_cause
 
-_OURS = re.compile(rf"{FAULT} (\w+)(?: ({'|'.join(PLAIN_TYPES)}|decimal)\b)?")
-_FAULTS = {
-    "conversion": "a value could not be converted to {}; use try_cast()",
-    "layout": "a value does not fit the date format; use try_strptime()",
-    "overflow": "a number overflowed its type; cast to a wider one",
-    "division": "a number was divided by zero",
-    "spelling": "a text is cast that this engine may read otherwise than DuckDB; "
-    "bring it into the ISO or the plain decimal form first",
-}
 _TOO_LARGE = "the query is more than Athena can plan; give the stage fewer columns or checks, or split it"
 _BY_WORDS = {
-    "DIVISION_BY_ZERO": _FAULTS["division"],
-    "NUMERIC_VALUE_OUT_OF_RANGE": _FAULTS["overflow"],
-    "SUBQUERY_MULTIPLE_ROWS": "a subquery gave several rows where one was needed",
+    "DIVISION_BY_ZERO": CAUSES["division"],
+    "NUMERIC_VALUE_OUT_OF_RANGE": CAUSES["overflow"],
+    "SUBQUERY_MULTIPLE_ROWS": CAUSES["subquery"],
     "NOT_SUPPORTED: .*correlated subquery": "Athena cannot plan a correlated subquery; write it as a join",
-    "EXPRESSION_NOT_AGGREGATE": "a column is neither grouped nor aggregated; add it to GROUP BY",
+    "EXPRESSION_NOT_AGGREGATE": CAUSES["ungrouped"],
     "COMPILER_ERROR|QUERY_HAS_TOO_MANY_STAGES|TOO_MANY_ARGUMENTS": _TOO_LARGE,
     "Bytes scanned limit": "the query scanned more than its workgroup allows; raise that limit",
     "Query timeout": "the query ran for longer than Athena allows; raise that quota, or split the stage",
@@ -47,8 +37,8 @@ def of_query(query: str, status: Mapping[str, Any]) -> StageError:
     details = status.get("AthenaError", {})
     words = f"{details.get('ErrorMessage') or ''}\n{status.get('StateChangeReason') or ''}".strip()
     type_, which = details.get("ErrorType"), f"(query {query}; values are never shown)"
-    if (ours := _OURS.search(words)) and ours[1] in _FAULTS:
-        return TerminalError(f"{_FAULTS[ours[1]].format((ours[2] or 'its type').upper())} {which}")
+    if ours := raised_cause(words):
+        return TerminalError(f"{ours} {which}")
     words = "Query timeout" if type_ in _TIMED_OUT else words
     for signs, cause in _BY_WORDS.items():
         if re.match(signs, words):

@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 
 from patternops_core.contracts.errors import StageError, TerminalError, ThrottledError, TransientError
-from patternops_core.toolkit.transpiler.dialects.spark.faults import cause_of
+from patternops_core.toolkit.transpiler.dialects.spark.syntax import cause_of
 
 _USUAL_PAUSE, _LONGEST_PAUSE = timedelta(seconds=30), timedelta(hours=1)
 _CONDITION = re.compile(r"\[([A-Z][A-Z0-9_]{3,80}(?:\.[A-Z0-9_]{1,80})?)\]")

@@ -1,13 +1,11 @@
 """What went wrong in Snowflake, told from its codes. Its messages about data quote the data."""
 
-import re
-
 from snowflake.connector import errors
 
 from patternops_core.contracts.errors import StageError, TerminalError, TransientError
 from patternops_core.definition.problems import shortened
 from patternops_core.toolkit.database.session import Cause
-from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import FAILURE
+from patternops_core.toolkit.transpiler.faults import CAUSES, raised_cause
 
 
 class MissingObjectError(TerminalError):
@@ -30,9 +28,9 @@ _BY_CODE = {
     90073: Cause("the warehouse has used up its resource monitor's quota; raise the quota"),
     90105: Cause(_NO_CONTEXT),
     90106: Cause(_NO_CONTEXT),
-    90150: Cause("a subquery gave several rows where one was needed"),
-    100046: Cause("a number overflowed its type; cast to a wider one"),
-    100051: Cause("a number was divided by zero"),
+    90150: Cause(CAUSES["subquery"]),
+    100046: Cause(CAUSES["overflow"]),
+    100051: Cause(CAUSES["division"]),
     100072: Cause("a NULL is not allowed; make the column `required`, or give the table's column a default"),
     **dict.fromkeys((100074, 100078), _TOO_LONG),  # From COPY, and from any other statement.
     **dict.fromkeys(range(390110, 390116), _SESSION_OVER),
@@ -50,14 +48,6 @@ _OF_LOGINS = {
     390913: ("trial has ended", _BY_CODE[390913].text),
     390422: ("not allowed to access", "a network policy does not let this machine in; add its address"),
 }
-_OURS = {
-    "cast": "a value could not be converted to {}; use try_cast()",
-    "spelling": "a text is cast that this engine may read otherwise than DuckDB; "
-    "bring it into the ISO or the plain decimal form first",
-    "pruned": "this run's version of a dataset is no longer kept; start a new run",
-}
-_TYPES = "boolean|integer|decimal|float|datetime|date|timestamp|time|json|text"
-_RAISED = re.compile(rf"{FAILURE}({'|'.join(_OURS)})(?: ({_TYPES}))?")
 _PASSING_STATES = ("08", "40", "53", "57", "58", "XX")
 # These are raised while a statement is compiled, and so can quote only the statement.
 _OF_STATEMENTS = ("42", "02", "0A")
@@ -69,8 +59,8 @@ _OF_KEYS = range(394_300, 394_308)
 
 def explain(error: errors.Error) -> Cause:
     code, state, message = error.errno or 0, error.sqlstate or "", error.raw_msg or ""
-    if state.startswith("22") and (ours := _RAISED.search(message)):
-        return Cause(_OURS[ours[1]].format((ours[2] or "").upper()))
+    if state.startswith("22") and (ours := raised_cause(message)):
+        return Cause(ours)
     kind: type[StageError] = TerminalError
     if known := _UNTRUSTED if isinstance(error, errors.NonRetryableTlsError) else _BY_CODE.get(code):
         text, kind = known.text, known.kind

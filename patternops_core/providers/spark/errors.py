@@ -15,7 +15,7 @@ from patternops_core.contracts.errors import (
     TerminalError,
     TransientError,
 )
-from patternops_core.toolkit.transpiler.dialects.spark.faults import about_a_value, cause_of
+from patternops_core.toolkit.transpiler.dialects.spark.syntax import cause_of
 
 
 class _KilledForMemoryError(TransientError):
@@ -107,15 +107,19 @@ def translate(error: BaseException, *, binding: bool = False) -> StageError:
         summary = re.split(r" SQLSTATE|\n", str(error).strip())[0]
         return TerminalError(f"Spark refuses the query: {summary[:400]}")
     if known := cause_of(text):
-        return about_a_value(known)
+        return _about_a_value(known)
     for signs, cause in _ABOUT_VALUES.items():
         if re.search(signs, text):
-            return about_a_value(cause)
+            return _about_a_value(cause)
     for signs, (kind, message) in _ABOUT_SPARK.items():
         if re.search(signs, text):
             return kind(message)
     condition = error.getCondition() if isinstance(error, PySparkException) else None
-    return about_a_value(f"Spark failed with {condition or type(error).__name__}")
+    return _about_a_value(f"Spark failed with {condition or type(error).__name__}")
+
+
+def _about_a_value(cause: str) -> StageError:
+    return TerminalError(f"{cause} (values are never shown)")
 
 
 def _text(error: BaseException) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sqlglot import exp
 
@@ -29,7 +29,8 @@ RANKS = {
 }
 BY_PLACE = (*RANKS, "ntile", "lag", "lead")
 """These take no frame."""
-NEIGHBOURS = ("lag", "lead", "first_value", "last_value", "nth_value")
+NEIGHBOURS = {"lag": (0, 1, 2), "lead": (0, 1, 2), "first_value": (0,), "last_value": (0,), "nth_value": (1,)}
+"""With how many arguments each takes after its value."""
 SPREADS = ("stddev", "stddev_samp", "stddev_pop", "variance", "var_samp", "var_pop")
 OF_PAIRS = ("covar_pop", "covar_samp")
 SAMPLE_NAMES = {"stddev": "stddev_samp", "variance": "var_samp"}
@@ -56,6 +57,12 @@ class AggregateCall(ABC):
 
     names = AGGREGATES
     null_treatments: tuple[type[exp.Expr], ...] = (exp.IgnoreNulls, exp.RespectNulls)
+    frames: Collection[str] = ("rows", "range", "groups")
+    frames_need_order = False
+    skip_nulls: Collection[str] = NEIGHBOURS
+    """The functions that take IGNORE NULLS."""
+    counts_backwards = False
+    """Whether a distance or a number of rows may be negative."""
 
     def __init__(self, renderer: Renderer, scope: Scope, skips_nulls: bool) -> None:
         self._renderer, self._scope, self._skips_nulls = renderer, scope, skips_nulls
@@ -67,6 +74,7 @@ class AggregateCall(ABC):
         self._sorting: Sequence[exp.Expr] = ()
         """The items of the ORDER BY that was read last, be it the window's or the call's."""
         self._sorted_by: list[str] = []
+        self._sort_types: list[str] = []
 
     def render(
         self, name: str, given: Sequence[exp.Expr], where: exp.Expr | None, window: exp.Expr | None
@@ -112,9 +120,8 @@ class AggregateCall(ABC):
 
     def _ordering(self, order: exp.Expr) -> str:
         self._sorting = order.expressions
-        self._sorted_by = self._sort_keys(
-            [self._renderer.term(each.this, self._scope) for each in self._sorting]
-        )
+        terms = [self._renderer.term(each.this, self._scope) for each in self._sorting]
+        self._sorted_by, self._sort_types = self._sort_keys(terms), [each.type for each in terms]
         keys = zip(self._sorted_by, map(direction, self._sorting), strict=True)
         return f" order by {', '.join(map(' '.join, keys))}"
 
@@ -123,9 +130,6 @@ class AggregateCall(ABC):
 
     def _window(self, window: exp.Expr) -> str:
         only(window, "this", "partition_by", "order", "spec", "alias", "over")
-        for named in (window, *self._scope.windows.values()):
-            if frame := named.args.get("spec"):
-                self._admit_frame(frame)
         parts: dict[str, exp.Expr] = {}
         each: exp.Expr | None = window
         for _ in range(len(self._scope.windows) + 1):
@@ -136,15 +140,19 @@ class AggregateCall(ABC):
         sql = f"partition by {', '.join(keys)}" if keys else ""
         sql += self._ordering(parts["order"]) if "order" in parts else ""
         if spec := parts.get("spec"):
-            only(spec, "kind", "start", "start_side", "end", "end_side", "exclude")
             self._frame = spec.text("kind").lower()
+            self._admit_frame(spec)
             sql += f" {spec.text('kind')} between {self._edge(spec, 'start')} and {self._edge(spec, 'end')}"
             sql += f" exclude {spec.text('exclude')}" if spec.args.get("exclude") else ""
         return sql
 
     def _admit_frame(self, spec: exp.Expr) -> None:
         only(spec, "kind", "start", "start_side", "end", "end_side")
-        require_forward_frame(spec)
+        _require_forward_frame(spec)
+        if self._frame not in self.frames:
+            raise UnsupportedError(f"a frame of {self._frame.upper()}", "use ROWS")
+        if self.frames_need_order and not self._sorting:
+            raise UnsupportedError("a window frame in no order", "give its window an ORDER BY")
 
     def _edge(self, spec: exp.Expr, key: str) -> str:
         edge = spec.args.get(key) or "current row"
@@ -158,13 +166,14 @@ class AggregateCall(ABC):
         return self._written_count(term, least=0)
 
     def _written_count(self, term: Term, least: int) -> str:
-        if not isinstance(term.constant, int) or term.constant < least:
-            raise UnsupportedError(
-                "this distance or number of rows", f"write a whole number from {least:d} up"
-            )
+        if not isinstance(term.constant, int) or (term.constant < least and not self.counts_backwards):
+            fix = "write a whole number" + f" from {least:d} up" * (not self.counts_backwards)
+            raise UnsupportedError("this distance or number of rows", fix)
         return str(term.constant)
 
     def _meaning(self, name: str, arguments: list[Term]) -> Term | None:
+        if self._skips_nulls and name not in self.skip_nulls:
+            return None
         if self._over and name in (*BY_PLACE, *NEIGHBOURS, "first", "last"):
             return None if self._filters else self._of_neighbours(name, arguments)
         if self._skips_nulls:
@@ -196,7 +205,7 @@ class AggregateCall(ABC):
         match name, arguments:
             case ("count", [] | [_]):
                 return self._count(*arguments)
-            case ("grouping", _):
+            case ("grouping", [_, *_]):
                 return self._grouping(arguments)
             case ("count_if", [test]):
                 return self._count_if(self._renderer.convert(test, "boolean"))
@@ -212,9 +221,8 @@ class AggregateCall(ABC):
     def _count(self, value: Term | None = None) -> Term:
         return Term(self._call("count", value or Term("1", INT32)), "integer")
 
-    def _grouping(self, keys: list[Term]) -> Term | None:
-        sql = f"grouping({', '.join(each.sql for each in keys)})"
-        return self._renderer.typed(sql, "integer")
+    def _grouping(self, keys: list[Term]) -> Term:
+        return self._renderer.typed(f"grouping({', '.join(each.sql for each in keys)})", "integer")
 
     def _count_if(self, test: Term) -> Term:
         return self._exact_sum(test)
@@ -274,19 +282,28 @@ class AggregateCall(ABC):
         self._require_no_frame(name)
         match name, arguments:
             case (_, []) if name in RANKS:
-                return Term(f"{name}(){self._over}", RANKS[name])
+                return self._rank(f"{name}()", RANKS[name])
             case ("ntile", [count]):
-                return Term(f"ntile({self._written_count(count, least=1)}){self._over}", "integer")
+                return self._rank(f"ntile({self._written_count(count, least=1)})", "integer")
             case ("first" | "last", [_]):
                 return self._of_neighbours(f"{name}_value", arguments)
-            case (_, [value, *rest]) if name in NEIGHBOURS:
+            case ("nth_value", [_, Term(constant=int(place))]) if place < 1:
+                raise UnsupportedError("a place before the first", "count from 1")
+            case (_, [value, *rest]) if len(rest) in NEIGHBOURS.get(name, ()):
                 others = [
-                    *(self._written_count(each, least=name == "nth_value") for each in rest[:1]),
+                    *(self._written_count(each, least=0) for each in rest[:1]),
                     *(self._renderer.convert(each, value.type).sql for each in rest[1:]),
                 ]
                 nulls = " ignore nulls" * self._skips_nulls
                 return Term(f"{name}({', '.join([value.sql, *others])}){nulls}{self._over}", value.type)
         return None
+
+    def _rank(self, call: str, type_: str) -> Term:
+        return self._renderer.typed(f"{call}{self._over}", type_)
+
+    def _require_order(self, name: str) -> None:
+        if not self._sorting:
+            raise UnsupportedError(f"`{name}()` in no order", "give its window an ORDER BY")
 
     def _require_no_frame(self, name: str) -> None:
         if self._frame and name in BY_PLACE:
@@ -304,7 +321,7 @@ def written_share(share: Term) -> str:
     return written[1]
 
 
-def require_forward_frame(spec: exp.Expr) -> None:
+def _require_forward_frame(spec: exp.Expr) -> None:
     """DuckDB takes a frame that ends before it starts for an empty one."""
     start, end = (
         int(edge.name) * (-1 if spec.text(f"{key}_side").lower() == "preceding" else 1)

@@ -15,7 +15,6 @@ from sqlglot import exp
 from patternops_core.definition.types import MAX_PRECISION, family, precision_and_scale
 from patternops_core.sql.dialect import as_written
 from patternops_core.toolkit.transpiler.aggregates import AggregateCall
-from patternops_core.toolkit.transpiler.arguments import element_type, only_type, unsupported_call
 from patternops_core.toolkit.transpiler.casts import cast_target
 from patternops_core.toolkit.transpiler.catalogue import ARITIES, OVERLOADS, SYNONYMS, Overload, as_call
 from patternops_core.toolkit.transpiler.datetimes import DATE_PARTS, PART_SYNONYMS, TIME_PARTS, UNITS, unit_of
@@ -36,9 +35,12 @@ from patternops_core.toolkit.transpiler.terms import (
     UnsupportedError,
     common_type,
     element_of,
+    element_type,
     is_number,
+    only_type,
     operand_type,
     shown,
+    unsupported_call,
     widens,
 )
 
@@ -48,7 +50,6 @@ Rules = dict[str, Callable[..., Term]]
 COMPARISONS = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.IntDiv: "//", exp.Mod: "%"}
 NULL_SAFE = {exp.NullSafeEQ: "is not distinct from", exp.NullSafeNEQ: "is distinct from"}
-OPPOSITES = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 """What `trim()` removes by default."""
 
@@ -526,9 +527,3 @@ class Compiler(Renderer):
     @abstractmethod
     def strftime(self, value: Term, format_string: Term) -> Term:
         """Writes a datetime as text."""
-
-
-def require_written_limits(query: exp.Expr) -> None:
-    for clause in filter(None, map(query.args.get, ("limit", "offset"))):
-        if not (clause.expression and clause.expression.is_int):
-            raise UnsupportedError(f"a computed {clause.key.upper()}", "write the number").at(clause)

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
-from patternops_core.toolkit.transpiler.arguments import unsupported_call, written
 from patternops_core.toolkit.transpiler.renderer import Renderer
-from patternops_core.toolkit.transpiler.terms import Term, UnsupportedError
+from patternops_core.toolkit.transpiler.terms import Term, UnsupportedError, unsupported_call, written
 
 PATTERN_FUNCTIONS = ("regexp_matches", "regexp_full_match", "regexp_extract", "regexp_replace")
 CATEGORY = r"\\[pP](?:[LMNPSZ]|\{[LMNPSZ][a-z]?\})"
@@ -16,10 +16,12 @@ TOKEN = re.compile(
     re.DOTALL,
 )
 IN_CLASS = re.compile(rf"\[:[a-z]+:\]|{_ESCAPE}|.", re.DOTALL)
-CONTROLS = dict(zip("tnrfva", "\t\n\r\f\v\a", strict=True))
+_CONTROLS = dict(zip("tnrfva", "\t\n\r\f\v\a", strict=True))
+UNICODE_TOKEN = re.compile(rf"{CATEGORY}|\(\?[a-zA-Z-]+[:)]|{TOKEN.pattern}", re.DOTALL)
+"""Also knows categories such as `\\pL`, and flags."""
+UNICODE_IN_CLASS = re.compile(rf"{CATEGORY}|{IN_CLASS.pattern}", re.DOTALL)
+_PLACES = ("^", "$", r"\A", r"\z", r"\b", r"\B")
 _MOST_REPEATS = 255
-EMPTY_MATCHES = ("replacing every match of a pattern that matches nothing", "use `+` for `*`")
-BAD_REPLACEMENT = "a lone backslash, or a group that the pattern lacks, in a replacement"
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,33 @@ class PatternCall:
             raise UnsupportedError("a group that is no number, or that the pattern lacks,")
         return self.group
 
+    def replacement_pieces(self) -> list[str | int]:
+        """Splits the replacement into its characters and the numbers of the groups that it names."""
+        if not re.fullmatch(rf"(?:[^\\]|\\[\\0-{min(self.groups, 9)}])*", self.replacement):
+            raise UnsupportedError("a lone backslash, or a group that the pattern lacks, in a replacement")
+        pieces = re.findall(r"\\.|.", self.replacement, re.DOTALL)
+        return [int(each[1]) if each[1:].isdigit() else each[-1] for each in pieces]
+
+    def require_no_empty_matches(self) -> None:
+        """Refuses to replace empty matches. RE2 passes over one where the last match ended, as few do."""
+        outline = "".join(map(_outline, UNICODE_TOKEN.findall(self.source)))
+        with suppress(re.error):  # The engine refuses such a pattern too.
+            if re.fullmatch(outline, ""):
+                what = "replacing every match of a pattern that can match nothing"
+                raise UnsupportedError(what, "use `+` for `*`")
+
+    def require_posix_meaning(self) -> None:
+        """Refuses what POSIX would take out otherwise. RE2 takes the first match, and POSIX the longest."""
+        if self.is_a_test or self.is_the_gates:
+            return
+        tokens = TOKEN.findall(self.source)
+        for before, token in zip(["", *tokens], tokens, strict=False):
+            if token == "|" or (repeats(token) and (before == ")" or token[1:].endswith("?"))):
+                what = "taking text out by a pattern with `|`, a repeated group or a lazy repeat"
+                raise UnsupportedError(what, "use a CASE of simpler patterns")
+        if self.kind == "replace" and "g" in self.flags:
+            self.require_no_empty_matches()
+
 
 def read_pattern_call(
     renderer: Renderer, name: str, arguments: Sequence[Term], known_flags: str, *, is_the_gates: bool
@@ -82,15 +111,31 @@ def members_of(brackets: str, member: re.Pattern[str] = IN_CLASS) -> list[str]:
     return member.findall(brackets[1:-1].removeprefix("^"))
 
 
-def require_one_reading(pattern: str) -> None:
-    """Of several ways to match, RE2 takes the first and POSIX the longest. Without these, both agree."""
-    tokens = TOKEN.findall(pattern)
-    for before, token in zip(["", *tokens], tokens, strict=False):
-        if token == "|" or (repeats(token) and (before == ")" or token[1:].endswith("?"))):
-            raise UnsupportedError(
-                "taking text out by a pattern with `|`, a repeated group or a lazy repeat",
-                "use a CASE of simpler patterns",
-            )
+def _outline(token: str) -> str:
+    """Keeps of a token only what tells whether the pattern can match an empty text."""
+    if token in _PLACES or (token[0] == "(" and token.endswith(")")):
+        return "(?:)"
+    return "(?:" if token[0] == "(" else token if token in "|)" or repeats(token) else "x"
+
+
+def group_opening(token: str) -> str:
+    """Drops a group's name, and refuses flags within a pattern."""
+    if token != "(?:" and not token.endswith(">"):
+        raise UnsupportedError("a pattern with flags other than a leading `(?i)`")
+    return token if token == "(?:" else "("
+
+
+def character_of(token: str) -> str | None:
+    """Gives the one character that a token stands for, if it does."""
+    if len(token) == 1 or (len(token) == 2 and not token[1].isalnum()):
+        return token[-1]
+    if token.startswith(r"\x") and token[2:]:
+        return chr(int(token[2:].strip("{}"), 16))
+    return _CONTROLS.get(token[1:])
+
+
+def unsupported_token(token: str) -> UnsupportedError:
+    return UnsupportedError(f"`{token}` in a pattern", "list the characters")
 
 
 def repeats(token: str) -> bool:

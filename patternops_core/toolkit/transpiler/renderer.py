@@ -1,6 +1,7 @@
 """What the rendering of queries, aggregates and datetimes asks of a dialect. `Compiler` implements it."""
 
 import itertools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
@@ -29,6 +30,8 @@ class Renderer(ABC):
     """Whether ROLLUP and its kin give a grand total even of no rows, and let HAVING read their keys."""
     last_clauses = ("limit", "offset")
     """In the order in which it wants them."""
+    not_in_values = ""
+    """A pattern for the SQL that the engine takes in no cell of VALUES."""
     has_unique_aliases = False
     """Whether no alias is used twice in a process, so that a column's SQL tells which query it belongs to."""
 
@@ -90,12 +93,13 @@ class Renderer(ABC):
         return term
 
     def fits_in_values(self, sql: str) -> bool:
-        """Whether it may be a cell of VALUES."""
-        return True
+        """Tells whether it may be a cell of VALUES."""
+        return not (self.not_in_values and re.search(self.not_in_values, sql))
 
     def lateral(self, node: exp.Expr, subquery: Table, scope: Scope) -> str:
-        """What goes before a subquery that may read the sources to its left."""
-        return "lateral "
+        """Writes LATERAL only where it may be needed, since some engines have no such right or full join."""
+        is_needed = any(each.term.sql in subquery.sql for each in scope.qualified)
+        return "lateral " * (is_needed or not self.has_unique_aliases)
 
     def semi_join(self, join: exp.Join, exists: str, scope: Scope) -> str:
         return f" join (select 1) {self.fresh_name()} on {exists}"

@@ -1,9 +1,9 @@
-"""Rendered SQL with the type that DuckDB would give it, and DuckDB's rules for combining types.
+"""Rendered SQL with the type that DuckDB would give it, DuckDB's rules for types, and checks of arguments.
 
 Types are the neutral ones, and a few that exist only within a query.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Self
@@ -65,15 +65,9 @@ def element_of(type_: str) -> str | None:
 def neutral(type_: str) -> str:
     if type_ == INTERVAL:
         raise UnsupportedError("an interval as a result", "use date_diff()")
-    return (
-        "integer"
-        if type_ in INTEGERS
-        else "text"
-        if type_ == NULL
-        else "json"
-        if element_of(type_)
-        else type_
-    )
+    if element_of(type_):
+        return "json"
+    return "text" if type_ == NULL else shown(type_)
 
 
 def is_number(type_: str) -> bool:
@@ -113,13 +107,13 @@ def operand_type(operator: str, left: Term, right: Term) -> str:
         return "integer" if type_ == NULL else type_
     if NULL in (left.type, right.type):  # DuckDB's result has no type.
         raise UnsupportedError(f"`{operator}` of a decimal and null", "cast the null")
-    return "float" if operator == "%" and _digits_for(left.type, right.type) > MAX_PRECISION else type_
+    return "float" if operator == "%" and digits_for(left.type, right.type) > MAX_PRECISION else type_
 
 
 def decimal_result(operator: str, left: str, right: str) -> str:
     (one, one_scale), (other, other_scale) = _size(left), _size(right)
     scale = one_scale + other_scale if operator == "*" else max(one_scale, other_scale)
-    width = one + other if operator == "*" else _digits_for(left, right) + (operator != "%")
+    width = one + other if operator == "*" else digits_for(left, right) + (operator != "%")
     if scale > MAX_PRECISION:
         raise UnsupportedError(f"a product with {scale} decimal places", "cast its factors to double")
     if operator == "*" and max(one, other) <= _MACHINE_DIGITS < width and scale < _MACHINE_DIGITS:
@@ -127,8 +121,8 @@ def decimal_result(operator: str, left: str, right: str) -> str:
     return f"decimal({min(width, MAX_PRECISION)},{scale})"
 
 
-def _digits_for(*types: str) -> int:
-    """Of a decimal that would hold every value of these exact types."""
+def digits_for(*types: str) -> int:
+    """Counts the digits of a decimal that would hold every value of these exact types."""
     sizes = list(map(_size, types))
     return max(width - scale for width, scale in sizes) + max(scale for _, scale in sizes)
 
@@ -154,7 +148,7 @@ def _wider(one: str, other: str) -> str:
         return one if one == other else UNKNOWN
     if "decimal" in kinds and kinds <= {*INTEGERS, "decimal"}:
         scale = max(_size(one)[1], _size(other)[1])
-        return f"decimal({min(_digits_for(one, other), MAX_PRECISION)},{scale})"
+        return f"decimal({min(digits_for(one, other), MAX_PRECISION)},{scale})"
     for ladder in (_NUMBERS, DATETIMES, ("text", "json")):
         if kinds <= set(ladder):
             return max(kinds, key=ladder.index)
@@ -167,3 +161,26 @@ def shown(type_: str) -> str:
 
 def _size(type_: str) -> tuple[int, int]:
     return (DIGITS[type_], 0) if type_ in DIGITS else precision_and_scale(type_)
+
+
+def written(term: Term, what: str) -> str:
+    if term.constant is None:
+        raise UnsupportedError(f"{what} that is computed", "write it out")
+    return str(term.constant)
+
+
+def only_type(rows: Table) -> str:
+    if rows.is_open:
+        return UNKNOWN
+    if len(rows.columns) != 1:
+        raise TerminalError("a subquery gives several columns where one is needed; select one")
+    return rows.columns[0][1]
+
+
+def element_type(items: Term) -> str | None:
+    """Gives the type of a list's items, or None if it is no list."""
+    return UNKNOWN if items.type == UNKNOWN else element_of(items.type)
+
+
+def unsupported_call(name: str, arguments: Sequence[Term]) -> UnsupportedError:
+    return UnsupportedError(f"`{name}({', '.join(shown(each.type) for each in arguments)})`")

@@ -14,6 +14,7 @@ from patternops_core.providers.postgres.connection import parameters
 from patternops_core.providers.postgres.engine import helpers
 from patternops_core.toolkit.database import postgresql_errors
 from patternops_core.toolkit.transpiler.dialects.postgres.casts import quoted
+from patternops_core.toolkit.transpiler.faults import CAUSES
 
 _OLDEST_SERVER = 150000
 _SETTINGS = {
@@ -32,8 +33,8 @@ _SETTINGS = {
     "enable_nestloop": "off",
 }
 _OF_VALUES = {
-    "22003": "a number overflowed its type; cast to a wider one",
-    "22012": "a number was divided by zero",
+    "22003": CAUSES["overflow"],
+    "22012": CAUSES["division"],
     "21000": "a subquery gave several rows where one was needed",
     "2201F": "a number is outside the range that a function accepts",
     "2BP01": "a view or a table of yours depends on the dataset's view, whose columns have changed; drop it",

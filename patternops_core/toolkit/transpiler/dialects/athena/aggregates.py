@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlglot import exp
-
-from patternops_core.toolkit.transpiler.aggregates import AggregateCall, written_share
+from patternops_core.toolkit.transpiler.aggregates import NEIGHBOURS, AggregateCall, written_share
 from patternops_core.toolkit.transpiler.dialects.athena.syntax import filled, present, typed
 from patternops_core.toolkit.transpiler.terms import (
     INT128,
@@ -24,11 +22,7 @@ _BETWEEN = (
 
 
 class AthenaAggregate(AggregateCall):
-    _sort_types: Sequence[str] = ()
-
-    def _ordering(self, order: exp.Expr) -> str:
-        self._sort_types = [self._renderer.term(each.this, self._scope).type for each in order.expressions]
-        return super()._ordering(order)
+    skip_nulls = (*NEIGHBOURS, "first", "last")
 
     def _distance(self, term: Term) -> str:
         if self._frame == "range" and not all(
@@ -39,9 +33,6 @@ class AthenaAggregate(AggregateCall):
 
     def _when(self, conditions: Sequence[str], value: str) -> str:
         return f"if({' and '.join(conditions)}, {value})"
-
-    def _grouping(self, keys: list[Term]) -> Term | None:
-        return super()._grouping(keys) if keys else None
 
     def _whole_sum(self, value: Term) -> Term:
         return Term(self._call("sum", self._renderer.convert(value, INT128)), INT128)
@@ -61,9 +52,12 @@ class AthenaAggregate(AggregateCall):
         return typed(self._call(f"bitwise_{name.removeprefix('bit_')}_agg", value), value.type)
 
     def _of_neighbours(self, name: str, arguments: list[Term]) -> Term | None:
-        if name in ("ntile", "lag", "lead") and not self._sorting:
-            raise UnsupportedError(f"`{name}()` in no order", "give its window an ORDER BY")
+        if name in ("ntile", "lag", "lead"):
+            self._require_order(name)
         return super()._of_neighbours(name, arguments)
+
+    def _rank(self, call: str, type_: str) -> Term:
+        return Term(f"{call}{self._over}", type_)
 
     def _of_all_rows(self, name: str, arguments: list[Term]) -> Term | None:
         if self._over and self._filters:

@@ -215,7 +215,7 @@ def _or_failure(attempt: Callable[[str], str], given: Term, target: str, lenient
 def _exact_number(text: str, scale: int, type_: str) -> str:
     """Rounded half away from zero."""
     value = f"try_cast(try_cast(trim(replace({text}, '_')) as decimal(38,{scale})) as {native(type_)})"
-    return f"if({matching(text, _NUMBER)}, {value}, {fault('spelling', matching(text, _ODD_NUMBER), type_)})"
+    return f"if({matching(text, _NUMBER)}, {value}, {fault('format', matching(text, _ODD_NUMBER), type_)})"
 
 
 def _read_float(text: str) -> str:
@@ -262,14 +262,14 @@ def _read_datetime(text: str, type_: str, zone: str) -> str:
                     lambda own: f"if({zoned} = '', {clocks.instant_of(own, zone)}, {own} - ({east}))", value
                 )
             )
-        return f"if({day} <> '', {value}, {fault('spelling', matching(text, _ODD_DATETIME), type_)})"
+        return f"if({day} <> '', {value}, {fault('format', matching(text, _ODD_DATETIME), type_)})"
 
     return once(read, f"split({rearranged(text, _DATETIME, '$1|$2|$3|$4|$5|$6|$7')}, '|')")
 
 
 def _read_time(text: str) -> str:
     def read(parts: str) -> str:
-        odd = fault("spelling", f"regexp_like({text}, '[0-9]:')", "time")
+        odd = fault("format", f"regexp_like({text}, '[0-9]:')", "time")
         return f"if({parts}[1] <> '', {_micros(repr('1970-01-01'), f'{parts}[1]', f'{parts}[2]')}, {odd})"
 
     return once(read, f"split({rearranged(text, f' *{_CLOCK} *', '$1|$2')}, '|')")
@@ -284,7 +284,7 @@ def _read_json(text: str) -> str:
 
 def _float_text(value: str) -> str:
     """The shortest digits that read back as the same float."""
-    candidates = f"transform(array['%.14e', '%.15e', '%.16e'], layout -> format(layout, {value}))"
+    candidates = f"transform(array['%.14e', '%.15e', '%.16e'], style -> format(style, {value}))"
     shortest = f"filter({candidates}, digits -> cast(digits as double) = {value})[1]"
 
     def laid_out(digits: str) -> str:

@@ -1,6 +1,5 @@
 """Athena's tables and overrides."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,6 @@ from sqlglot import exp
 from patternops_core.definition.types import family
 from patternops_core.sql.analysis import is_aggregate
 from patternops_core.sql.build import AMONG_FEW
-from patternops_core.toolkit.transpiler.arguments import element_type, only_type, written
 from patternops_core.toolkit.transpiler.catalogue import Overload
 from patternops_core.toolkit.transpiler.compiler import Compiler, Rules, Visitors
 from patternops_core.toolkit.transpiler.datetimes import Span
@@ -45,7 +43,10 @@ from patternops_core.toolkit.transpiler.terms import (
     common_type,
     decimal_result,
     element_of,
+    element_type,
     list_of,
+    only_type,
+    written,
 )
 
 _SPACES = " \xa0\u1680\u2000-\u200a\u202f\u205f\u3000"  # Unicode's category Zs
@@ -114,6 +115,7 @@ _TEMPLATES = {
 
 class AthenaCompiler(Compiler):
     templates = _TEMPLATES
+    not_in_values = r"\(select |\(with |\bt[0-9]+\.c"
     aggregate = AthenaAggregate
     call_classes: ClassVar = {
         exp.ArrayFilter: "list_filter this expression",
@@ -147,12 +149,6 @@ class AthenaCompiler(Compiler):
             "list_extract": self._item,
             **datetimes.rules(self),
         }
-
-    def fits_in_values(self, sql: str) -> bool:
-        return not re.search(r"\(select |\(with |\bt[0-9]+\.c", sql)
-
-    def lateral(self, node: exp.Expr, subquery: Table, scope: Scope) -> str:
-        return "lateral " * any(each.term.sql in subquery.sql for each in scope.qualified)
 
     def admit_column(self, node: exp.Column, term: Term, scope: Scope) -> None:
         if not node.find_ancestor(exp.Lambda) and (queries_up := _distance(node.table.lower(), term, scope)):

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import groupby
 
-from patternops_core.toolkit.transpiler.arguments import written
 from patternops_core.toolkit.transpiler.compiler import Rules
 from patternops_core.toolkit.transpiler.datetimes import (
     MICROS_IN,
@@ -33,7 +32,14 @@ from patternops_core.toolkit.transpiler.dialects.athena.syntax import (
     typed,
 )
 from patternops_core.toolkit.transpiler.renderer import Renderer
-from patternops_core.toolkit.transpiler.terms import INTERVAL, UNKNOWN, Term, UnsupportedError, common_type
+from patternops_core.toolkit.transpiler.terms import (
+    INTERVAL,
+    UNKNOWN,
+    Term,
+    UnsupportedError,
+    common_type,
+    written,
+)
 
 _OF_A_CLOCK = {
     "hour": (clocks.DAY, MICROS_IN["hour"]),
@@ -199,7 +205,7 @@ def _strptime(renderer: Renderer, text: Term, *format_strings: Term, lenient: bo
         return f"element_at({present(f'transform({parts}, part -> {_reading(fields)})')}, 1)"
 
     sql = renderer.taken_as(text, "text").sql
-    return Term(once(attempt, sql), "datetime") if lenient else or_fault("layout", "datetime", attempt, sql)
+    return Term(once(attempt, sql), "datetime") if lenient else or_fault("strptime", "datetime", attempt, sql)
 
 
 def _in_order(text: str, pieces: Sequence[str], fields: Sequence[str]) -> str:

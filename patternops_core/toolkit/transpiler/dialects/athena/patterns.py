@@ -5,26 +5,24 @@ Athena's classes such as `\\d`, and its rules of case, reach beyond ASCII, so th
 
 import re
 import sys
-from collections.abc import Sequence
 from functools import cache
 from itertools import groupby
 from unicodedata import category
 
 from patternops_core.toolkit.transpiler.dialects.athena.syntax import matching, once, quoted, without
 from patternops_core.toolkit.transpiler.patterns import (
-    BAD_REPLACEMENT,
     CATEGORY,
-    CONTROLS,
-    IN_CLASS,
-    TOKEN,
+    UNICODE_IN_CLASS,
+    UNICODE_TOKEN,
     PatternCall,
+    character_of,
+    group_opening,
     members_of,
     repeats,
+    unsupported_token,
 )
 from patternops_core.toolkit.transpiler.terms import Term, UnsupportedError
 
-_TOKEN = re.compile(rf"{CATEGORY}|{TOKEN.pattern}", re.DOTALL)
-_IN_CLASS = re.compile(rf"{CATEGORY}|{IN_CLASS.pattern}", re.DOTALL)
 _WORD = "[0-9A-Za-z_]"
 _CLASSES = {
     **dict.fromkeys((r"\d", "[:digit:]"), "0-9"),
@@ -53,7 +51,7 @@ _OTHER_CASES = {"k": "\u212a", "s": "\u017f"}
 def translated(pattern: str, flags: str = "") -> str:
     if leading := re.match(r"\(\?([is]+)\)", pattern):
         pattern, flags = pattern[leading.end() :], flags + leading[1]
-    return "".join(_token(each, flags) for each in _TOKEN.findall(pattern))
+    return "".join(_token(each, flags) for each in UNICODE_TOKEN.findall(pattern))
 
 
 def literally(text: str) -> str:
@@ -72,35 +70,16 @@ def regexp(call: PatternCall) -> Term:
             return f"coalesce(regexp_extract({own}, {quoted(pattern)}, {group}), substr({own}, 1, 0))"
 
         return Term(once(found, text), "text")
-    new, groups = call.replacement, call.groups
     if "g" not in call.flags:  # Athena replaces every match, so the first is tied to the start.
-        return Term(without(text, rf"\A([\s\S]*?)({pattern})", "$1" + _replacement(new, groups, 2)), "text")
-    if _may_be_empty(_TOKEN.findall(call.source)):  # RE2 passes over an empty match where the last one ended.
-        raise UnsupportedError("replacing every match of a pattern that can match nothing", "use `+` for `*`")
-    return Term(without(text, pattern, _replacement(new, groups, 0)), "text")
+        return Term(without(text, rf"\A([\s\S]*?)({pattern})", "$1" + _replacement(call, 2)), "text")
+    call.require_no_empty_matches()
+    return Term(without(text, pattern, _replacement(call, 0)), "text")
 
 
-def _may_be_empty(tokens: Sequence[str]) -> bool:
-    def outline(token: str) -> str:
-        if token in _PLACES:
-            return "(?:)"
-        return "(?:" if token[0] == "(" else token if token in "|)" or repeats(token) else "x"
-
-    try:
-        return re.fullmatch("".join(map(outline, tokens)), "") is not None
-    except re.error:  # It starts with flags.
-        return _may_be_empty(tokens[tokens.index(")") + 1 :]) if ")" in tokens else True
-
-
-def _replacement(text: str, groups: int, groups_before: int) -> str:
-    pieces = re.findall(r"\\[0-9\\]|.", text, re.DOTALL)
-    if "\\" in pieces or any(each[1:].isdigit() and int(each[1]) > groups for each in pieces):
-        raise UnsupportedError(BAD_REPLACEMENT)
+def _replacement(call: PatternCall, groups_before: int) -> str:
     return "".join(
-        f"${int(each[1]) + groups_before}"
-        if each[1:].isdigit()
-        else re.sub(r"[0-9$\\]", r"\\\g<0>", each[-1])
-        for each in pieces
+        f"${each + groups_before}" if isinstance(each, int) else re.sub(r"[0-9$\\]", r"\\\g<0>", each)
+        for each in call.replacement_pieces()
     )
 
 
@@ -110,24 +89,22 @@ def _token(token: str, flags: str) -> str:
     if token == ".":
         return r"[\s\S]" if "s" in flags else r"[^\n]"
     if token.startswith("(?"):
-        if token != "(?:" and not token.endswith(">"):
-            raise UnsupportedError("a pattern with flags other than a leading `(?i)` or `(?s)`")
-        return "(" if token.endswith(">") else token
+        return group_opening(token)
     if token in "()|" or repeats(token):
         return token
     if token[0] == "[" and len(token) > 1:
-        return f"[{'^' * (token[1] == '^')}{_members(members_of(token, _IN_CLASS), flags)}]"
+        return f"[{'^' * (token[1] == '^')}{_members(members_of(token, UNICODE_IN_CLASS), flags)}]"
     members = _members([token], flags)
-    return members if members == literally(_character(token) or "") else f"[{members}]"
+    return members if members == literally(character_of(token) or "") else f"[{members}]"
 
 
 def _members(tokens: list[str], flags: str) -> str:
     sql = ""
     while tokens:
         token, *tokens = tokens
-        if (low := _character(token)) is None:
+        if (low := character_of(token)) is None:
             sql += _named_class(token, flags)
-        elif len(tokens) > 1 and tokens[0] == "-" and (high := _character(tokens[1])):
+        elif len(tokens) > 1 and tokens[0] == "-" and (high := character_of(tokens[1])):
             sql, tokens = sql + f"{literally(low)}-{literally(high)}" + _cases(low, high, flags), tokens[2:]
         else:
             sql += literally(low) + _cases(low, low, flags)
@@ -139,7 +116,7 @@ def _named_class(token: str, flags: str) -> str:
         members = _category(token[2:].strip("{}"))
         return members if token[1] == "p" else f"[^{members}]"
     if token.lower() not in _CLASSES or ("i" in flags and token in ("[:upper:]", "[:lower:]")):
-        raise UnsupportedError(f"`{token}` in this pattern", "list the characters")
+        raise unsupported_token(token)
     return _CLASSES[token] if token in _CLASSES else f"[^{_CLASSES[token.lower()]}]"
 
 
@@ -151,14 +128,6 @@ def _category(name: str) -> str:
     if not ranges:
         raise UnsupportedError(f"the unknown category `{name}` in a pattern", "list the characters")
     return "".join(f"{literally(each[0])}-{literally(each[-1])}" for each in ranges)
-
-
-def _character(token: str) -> str | None:
-    if len(token) == 1 or (len(token) == 2 and not token[1].isalnum()):
-        return token[-1]
-    if token.startswith(r"\x") and token[2:]:
-        return chr(int(token[2:].strip("{}"), 16))
-    return CONTROLS.get(token[1:])
 
 
 def _cases(low: str, high: str, flags: str) -> str:

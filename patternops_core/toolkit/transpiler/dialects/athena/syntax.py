@@ -4,9 +4,9 @@ import re
 import zlib
 from collections.abc import Callable, Sequence
 
+from patternops_core.toolkit.transpiler.faults import FAULT
 from patternops_core.toolkit.transpiler.terms import INT32, INT128, NULL, Term, element_of
 
-FAULT = "patternops_fault"
 IN_MICROSECONDS = ("timestamp", "datetime", "time")
 """Athena's tables keep only milliseconds, so these are whole numbers in its tables and in its SQL."""
 _NATIVE = {
@@ -66,10 +66,7 @@ def filled(template: str, *values: str) -> str:
 
 
 def fault(kind: str, when: str, type_: str) -> str:
-    """Fails where the condition holds, and else is NULL. `errors` has the words for each kind.
-
-    Athena's own errors quote the value, and its history keeps them. This one quotes only the kind.
-    """
+    """Fails where the condition holds, and else is NULL."""
     word = f"if({when}, '{FAULT} {kind}')"
     if native(type_) in ("varchar", "varbinary"):
         return f"cast(cast(cast({word} as integer) as varchar) as {native(type_)})"

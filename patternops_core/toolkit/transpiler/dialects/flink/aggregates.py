@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-from sqlglot import exp
-
 from patternops_core.definition.types import family
 from patternops_core.toolkit.transpiler.aggregates import (
     AGGREGATES,
@@ -14,7 +12,6 @@ from patternops_core.toolkit.transpiler.aggregates import (
     AggregateCall,
     written_share,
 )
-from patternops_core.toolkit.transpiler.arguments import written
 from patternops_core.toolkit.transpiler.dialects.flink.keys import float_key
 from patternops_core.toolkit.transpiler.dialects.flink.syntax import native, po, quoted, sizes, typed
 from patternops_core.toolkit.transpiler.selects import direction
@@ -26,6 +23,7 @@ from patternops_core.toolkit.transpiler.terms import (
     UnsupportedError,
     element_of,
     is_number,
+    written,
 )
 
 _DIGITS_THAT_ADD_UP = 24
@@ -35,15 +33,11 @@ _LACKING = {*OF_PAIRS, "arg_min", "arg_max", "min_by", "max_by", "list", "array_
 
 class FlinkAggregate(AggregateCall):
     names = AGGREGATES - _LACKING - {"bit_and", "first", "last", "nth_value"}
+    frames = ("rows", "range")
+    frames_need_order = True
 
     def _sort_keys(self, terms: list[Term]) -> list[str]:
         return [self._renderer.comparable(each)[0] for each in terms]
-
-    def _window(self, window: exp.Expr) -> str:
-        sql = super()._window(window)
-        if self._frame == "groups" or (self._frame and not self._sorting):
-            raise UnsupportedError("a frame of GROUPS, or one in no order,", "use ROWS, with an ORDER BY")
-        return sql
 
     def _distance(self, term: Term) -> str:
         if self._frame == "range":
@@ -67,11 +61,11 @@ class FlinkAggregate(AggregateCall):
             value = Term(po("float_rank", value.sql), "integer")
         return super()._count(value)
 
-    def _grouping(self, keys: list[Term]) -> Term | None:
+    def _grouping(self, keys: list[Term]) -> Term:
         """Writes one call for each key, since the grand total of no rows knows only that form."""
         values = [float_key(each.sql) if each.type == "float" else each.sql for each in keys]
         bits = (f"grouping({key}) * {2**at}" for at, key in enumerate(reversed(values)))
-        return typed(" + ".join(bits), "integer") if keys else None
+        return typed(" + ".join(bits), "integer")
 
     def _exact_sum(self, value: Term) -> Term:
         precision, scale = sizes(value.type) if native(value.type).startswith("decimal") else (0, 0)
@@ -106,8 +100,7 @@ class FlinkAggregate(AggregateCall):
         self._require_no_frame(name)
         if name == "row_number" and not (arguments or self._sorting):
             return Term(f"count(*){self._over[:-1]} order by po_once(0) rows unbounded preceding)", "integer")
-        if not self._sorting:
-            raise UnsupportedError(f"`{name}()` in no order", "give its window an ORDER BY")
+        self._require_order(name)
         # Flink drops the keys that it finds to be constant, and then refuses a rank that has none.
         ranking = f"{self._over[:-1]}, po_once(0))"
         match name, arguments:

@@ -8,9 +8,8 @@ from functools import partial
 from sqlglot import exp
 
 from patternops_core.definition.types import MAX_PRECISION, family
-from patternops_core.toolkit.transpiler.arguments import written
 from patternops_core.toolkit.transpiler.catalogue import ARITIES, Overload
-from patternops_core.toolkit.transpiler.compiler import OPPOSITES, Compiler, Rules, Visitors
+from patternops_core.toolkit.transpiler.compiler import Compiler, Rules, Visitors
 from patternops_core.toolkit.transpiler.datetimes import Span
 from patternops_core.toolkit.transpiler.dialects.flink import (
     casts,
@@ -28,10 +27,11 @@ from patternops_core.toolkit.transpiler.dialects.flink.syntax import (
     typed,
     whole_arithmetic,
 )
-from patternops_core.toolkit.transpiler.patterns import BAD_REPLACEMENT, TOKEN, PatternCall
+from patternops_core.toolkit.transpiler.patterns import TOKEN, PatternCall
 from patternops_core.toolkit.transpiler.review import review_columns, review_query
 from patternops_core.toolkit.transpiler.rounding import MOST_PLACES
 from patternops_core.toolkit.transpiler.scope import Scope, only
+from patternops_core.toolkit.transpiler.shapes import outer_columns
 from patternops_core.toolkit.transpiler.terms import (
     DATETIMES,
     INT32,
@@ -46,7 +46,9 @@ from patternops_core.toolkit.transpiler.terms import (
     common_type,
     compared_type,
     decimal_result,
+    digits_for,
     element_of,
+    written,
 )
 
 _LONG_SQL = 120
@@ -108,6 +110,7 @@ class FlinkCompiler(Compiler):
     admit = staticmethod(shapes.admit)
     visit_subquery = subqueries.scalar
     visit_exists = subqueries.exists
+    against_rows = subqueries.against_rows
     interval = datetimes.interval
     in_zone = datetimes.in_zone
     date_part = datetimes.date_part
@@ -131,7 +134,7 @@ class FlinkCompiler(Compiler):
             scope.origin = f"(values (1)) {self.fresh_name()} (c0)"  # Flink takes no WHERE without a FROM.
         if scope.grouped:  # A key is still its column, and hides an alias of that name.
             scope.grouped |= set(map(keys.plain, scope.grouped))
-        term = _as_a_key(super().term(node, scope), node)
+        term = keys.as_a_key(super().term(node, scope), node)
         # Flink would copy it to wherever its column is read, and the gate's layers would multiply that.
         if len(term.sql) > _LONG_SQL and term.type != INTERVAL and _is_a_plain_output(node):
             return Term(po("once", term.sql), term.type)
@@ -141,13 +144,13 @@ class FlinkCompiler(Compiler):
         return po("float_rank", term.sql) if term.type == "float" else term.sql
 
     def starred(self, term: Term, star: exp.Expr) -> Term:
-        return _as_a_key(term, star)
+        return keys.as_a_key(term, star)
 
     def fits_in_values(self, sql: str) -> bool:
         return bool(re.fullmatch(r"cast\(('[^']*'|[\w.-]+) as [\w(),]+\)|true|false", sql))
 
     def lateral(self, node: exp.Expr, subquery: Table, scope: Scope) -> str:
-        if subqueries.outer_columns(subquery.sql, scope):
+        if outer_columns(subquery.sql, scope):
             raise UnsupportedError(*shapes.LATERAL).at(node)
         return ""
 
@@ -207,13 +210,6 @@ class FlinkCompiler(Compiler):
             po("lower", each.sql) if isinstance(node, exp.ILike) else each.sql for each in (text, pattern)
         )
         return negation + po("like", *sides, quoted(sign))
-
-    def against_rows(self, node: exp.Expr, test: str, query: exp.Expr, scope: Scope) -> Term:
-        operator = "=" if test == "in" else test.split()[0]
-        if not test.endswith("all"):
-            return subqueries.against_rows(self, node, operator, query, scope)
-        fails = subqueries.against_rows(self, node, OPPOSITES[operator], query, scope)
-        return Term(f"(not {fails.sql})", "boolean")
 
     def negative(self, value: Term) -> Term:
         if isinstance(value.constant, int) and value.type != INT128:
@@ -281,8 +277,7 @@ class FlinkCompiler(Compiler):
             if not re.fullmatch("[0-9]", call.existing_group()):
                 raise UnsupportedError("a group beyond the ninth")
             return Term(function(call.group), "text")
-        if not re.fullmatch(rf"([^\\]|\\[\\0-{min(call.groups, 9)}])*", call.replacement):
-            raise UnsupportedError(BAD_REPLACEMENT)
+        call.replacement_pieces()  # It refuses one that RE2/J would read otherwise.
         return Term(function(quoted(call.replacement), str("g" in call.flags)), "text")
 
     def choice(self, name: str, values: Sequence[Term]) -> Term:
@@ -336,12 +331,6 @@ class FlinkCompiler(Compiler):
         return Term(po("floating", base, "'^'", exponent), "float")
 
 
-def _as_a_key(term: Term, node: exp.Expr) -> Term:
-    if term.type == "float" and shapes.may_be_a_key(node):
-        return Term(keys.float_key(term.sql), "float")
-    return term
-
-
 def _is_a_plain_output(node: exp.Expr) -> bool:
     """Of a SELECT that has no clause which must write it alike."""
     query = node.parent.parent if isinstance(node.parent, exp.Alias) else None
@@ -350,10 +339,10 @@ def _is_a_plain_output(node: exp.Expr) -> bool:
 
 def _are_too_wide(terms: Sequence[Term]) -> bool:
     """Whether they are exact numbers that no one decimal holds. To compare those, Flink rounds them."""
-    if not all(family(each.type) in (*INTEGERS, "decimal") for each in terms):
-        return False
-    found = [(19, 0) if each.type in {*INTEGERS} - {INT128} else sizes(each.type) for each in terms]
-    return max(width - scale for width, scale in found) + max(scale for _, scale in found) > MAX_PRECISION
+    types = [each.type.replace(INT32, "integer") for each in terms]
+    return (
+        all(family(each) in (*INTEGERS, "decimal") for each in types) and digits_for(*types) > MAX_PRECISION
+    )
 
 
 review_sql = partial(review_query, FlinkCompiler)

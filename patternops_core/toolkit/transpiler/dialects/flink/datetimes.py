@@ -3,7 +3,6 @@
 import re
 from functools import partial
 
-from patternops_core.toolkit.transpiler.arguments import written
 from patternops_core.toolkit.transpiler.compiler import Compiler, Rules
 from patternops_core.toolkit.transpiler.datetimes import (
     MICROS_IN,
@@ -19,7 +18,14 @@ from patternops_core.toolkit.transpiler.datetimes import (
 )
 from patternops_core.toolkit.transpiler.dialects.flink.syntax import po, quoted, typed, whole_arithmetic
 from patternops_core.toolkit.transpiler.renderer import Renderer
-from patternops_core.toolkit.transpiler.terms import INTERVAL, UNKNOWN, Term, UnsupportedError, common_type
+from patternops_core.toolkit.transpiler.terms import (
+    INTERVAL,
+    UNKNOWN,
+    Term,
+    UnsupportedError,
+    common_type,
+    written,
+)
 
 _PART_NAMES = {"dayofmonth": "day"}
 _READ, _WRITTEN = "YymdHIMSfpbB", "YymdHIMSfpbBjaA%"

@@ -5,7 +5,11 @@ So a key is written as the float of its rank, and GROUP BY and PARTITION BY then
 
 import re
 
+from sqlglot import exp
+
 from patternops_core.toolkit.transpiler.dialects.flink.syntax import po
+from patternops_core.toolkit.transpiler.shapes import is_read_before_grouping
+from patternops_core.toolkit.transpiler.terms import Term
 
 _FLOAT, _RANK = "po_float_of_rank", "po_float_rank"
 _KEY = f"{_FLOAT}({_RANK}("
@@ -13,6 +17,25 @@ _OPENERS = ("group by ", "partition by ")
 _CLOSERS = (" having ", " order by ", " union ", " rows ", " range ")
 _TOKENS = re.compile("|".join([r"'[^']*'", *_OPENERS, *_CLOSERS, r"(?:grouping sets|\w*)\(", r"\)"]))
 _LISTS = ("rollup(", "cube(", "grouping sets(", "grouping(", "(")
+
+
+def _may_be_a_key(node: exp.Expr) -> bool:
+    """Whether rows may be told apart by it."""
+    query = node.parent_select
+    if node.arg_key == "partition_by" or not query or is_read_before_grouping(node):
+        return node.arg_key == "partition_by"
+    around = query.parent
+    while isinstance(around, exp.SetOperation | exp.Subquery):
+        if around.args.get("distinct") or isinstance(around, exp.Except | exp.Intersect):
+            return True
+        around = around.parent
+    return bool(query.args.get("group") or query.args.get("distinct"))
+
+
+def as_a_key(term: Term, node: exp.Expr) -> Term:
+    if term.type == "float" and _may_be_a_key(node):
+        return Term(float_key(term.sql), "float")
+    return term
 
 
 def float_key(sql: str) -> str:

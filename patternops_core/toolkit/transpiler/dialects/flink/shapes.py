@@ -1,9 +1,14 @@
-"""The shapes of query that Flink cannot plan, and what can be told of a query without its columns."""
+"""The shapes of query that Flink cannot plan."""
 
 from sqlglot import exp
 
-from patternops_core.sql.analysis import is_aggregate
-from patternops_core.toolkit.transpiler.compiler import ARITHMETIC, COMPARISONS, require_written_limits
+from patternops_core.toolkit.transpiler.compiler import ARITHMETIC, COMPARISONS
+from patternops_core.toolkit.transpiler.shapes import (
+    conjuncts,
+    has_only_empty_sets,
+    names_an_outer_source,
+    require_written_limits,
+)
 from patternops_core.toolkit.transpiler.terms import UnsupportedError
 
 LATERAL = ("a subquery in FROM that reads another source", "rank the rows in a CTE, and join that")
@@ -12,7 +17,6 @@ _STRICT = (
     *(exp.Column, exp.Identifier, exp.Literal, exp.Placeholder),
 )
 """Each of these makes NULL of a NULL."""
-_NO_KEYS = (exp.Group, exp.GroupingSets, exp.Tuple)
 _MOST_ROWS = 10**7
 """Flink makes room at once for all the rows up to a LIMIT's end."""
 
@@ -34,7 +38,7 @@ def admit(query: exp.Expr) -> None:
     group = query.args.get("group")
     if group and group.find(exp.Rollup, exp.Cube, exp.GroupingSets) and query.find(exp.Window):
         raise UnsupportedError("a window beside ROLLUP or its kin", "use a CTE").at(group)
-    if group and group.find(exp.Tuple) and all(isinstance(each, _NO_KEYS) for each in group.walk()):
+    if group and has_only_empty_sets(group):
         raise UnsupportedError("GROUP BY with only empty sets", "leave it out").at(group)
 
 
@@ -49,42 +53,3 @@ def _admit_semi_join(join: exp.Expr, following: list[exp.Join]) -> None:
             reads_others and not all(isinstance(each, _STRICT) for each in test.walk())
         ):
             raise UnsupportedError(f"this condition of {join.text('kind')} JOIN", "use EXISTS").at(test)
-
-
-def conjuncts(test: exp.Expr) -> list[exp.Expr]:
-    test = test.unnest() if isinstance(test, exp.Paren) else test
-    return [*conjuncts(test.this), *conjuncts(test.expression)] if isinstance(test, exp.And) else [test]
-
-
-def names_an_outer_source(query: exp.Expr) -> bool:
-    """At validation, a dataset's columns may be unknown, and then only this shows a correlation."""
-    sources = query.find_all(exp.Table, exp.Subquery, exp.Lateral, exp.Values)
-    own = {"", *(each.alias_or_name.lower() for each in sources)}
-    return any(each.table.lower() not in own for each in query.find_all(exp.Column))
-
-
-def is_plain_aggregate(node: exp.Expr) -> bool:
-    call = node.parent if isinstance(node.parent, exp.Filter) else node
-    return is_aggregate(node) and not (isinstance(call.parent, exp.Window) and call.arg_key == "this")
-
-
-def is_read_before_grouping(node: exp.Expr) -> bool:
-    around = node.parent
-    while around and not isinstance(around, exp.Select):
-        if isinstance(around, exp.Where | exp.Join) or is_plain_aggregate(around):
-            return True
-        around = around.parent
-    return False
-
-
-def may_be_a_key(node: exp.Expr) -> bool:
-    """Whether rows may be told apart by it."""
-    query = node.parent_select
-    if node.arg_key == "partition_by" or not query or is_read_before_grouping(node):
-        return node.arg_key == "partition_by"
-    around = query.parent
-    while isinstance(around, exp.SetOperation | exp.Subquery):
-        if around.args.get("distinct") or isinstance(around, exp.Except | exp.Intersect):
-            return True
-        around = around.parent
-    return bool(query.args.get("group") or query.args.get("distinct"))

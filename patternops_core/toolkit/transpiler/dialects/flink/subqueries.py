@@ -1,43 +1,42 @@
 """Subqueries in expressions, as joins. Flink plans few correlated ones, and some of those wrongly."""
 
-import re
 from collections.abc import Sequence
 
 from sqlglot import exp
 
-from patternops_core.toolkit.transpiler.arguments import only_type
 from patternops_core.toolkit.transpiler.dialects.flink.aggregates import extreme
-from patternops_core.toolkit.transpiler.dialects.flink.shapes import (
-    conjuncts,
-    is_plain_aggregate,
-    is_read_before_grouping,
-    names_an_outer_source,
-)
 from patternops_core.toolkit.transpiler.queries import render_query
 from patternops_core.toolkit.transpiler.renderer import Renderer
 from patternops_core.toolkit.transpiler.scope import Scope
 from patternops_core.toolkit.transpiler.selects import listing
+from patternops_core.toolkit.transpiler.shapes import (
+    AS_A_JOIN,
+    COLUMNS,
+    as_any,
+    conjuncts,
+    deciding_ends,
+    has_aggregate,
+    is_correlated,
+    is_grouped,
+    is_read_before_grouping,
+    null_counts_as_false,
+    outer_columns,
+)
 from patternops_core.toolkit.transpiler.sources import Sources
-from patternops_core.toolkit.transpiler.terms import Table, Term, UnsupportedError, common_type, compared_type
-
-AS_A_JOIN = "write a join, or compute it in a CTE"
-_COLUMNS = re.compile(r"'[^']*'|\b(t[0-9]+\.c[0-9]+)")
-
-
-def outer_columns(sql: str, scope: Scope | None) -> list[str]:
-    """Those of this query's, and of the queries around it, that the SQL reads."""
-    known: set[str] = set()
-    while scope:
-        known |= {each.term.sql for each in scope.qualified}
-        scope = scope.outer
-    return [each for each in dict.fromkeys(_COLUMNS.findall(sql)) if each in known]
+from patternops_core.toolkit.transpiler.terms import (
+    Term,
+    UnsupportedError,
+    common_type,
+    compared_type,
+    only_type,
+)
 
 
 def exists(renderer: Renderer, node: exp.Exists, scope: Scope) -> Term:
     rows = render_query(renderer, node.this, scope)
-    if not _is_correlated(node, rows, scope):
+    if not is_correlated(node, rows, scope):
         return Term(f"((select count(*) from {rows.sql} {renderer.fresh_name()}) > 0)", "boolean")
-    if any(map(_aggregates, node.this.selects)):
+    if any(map(has_aggregate, node.this.selects)):
         raise UnsupportedError("an aggregate in a correlated EXISTS", AS_A_JOIN)
     handle, _ = _joined_by_row(renderer, node.this, scope, None)
     return Term(f"({handle}.c0 is not null)", "boolean")
@@ -46,19 +45,24 @@ def exists(renderer: Renderer, node: exp.Exists, scope: Scope) -> Term:
 def scalar(renderer: Renderer, node: exp.Query, scope: Scope) -> Term:
     rows = render_query(renderer, node, scope)
     type_ = only_type(rows)
-    if not _is_correlated(node, rows, scope):
+    if not is_correlated(node, rows, scope):
         return Term(rows.sql, type_)
     query = node.unnest()
-    if not (isinstance(query, exp.Select) and _aggregates(query.selects[0])):
+    if not (isinstance(query, exp.Select) and has_aggregate(query.selects[0])):
         raise UnsupportedError("a correlated subquery that is no aggregate", "use max(), or write a join")
     handle, of_no_rows = _joined_by_row(renderer, query, scope, query.selects[0].unalias())
     return Term(f"(case when {handle}.c0 is null then {of_no_rows} else {handle}.c1 end)", type_)
 
 
-def against_rows(renderer: Renderer, node: exp.Expr, operator: str, query: exp.Expr, scope: Scope) -> Term:
-    """IN, or `operator` ANY."""
+def against_rows(renderer: Renderer, node: exp.Expr, test: str, query: exp.Expr, scope: Scope) -> Term:
+    operator, negated = as_any(test)
+    found = _against_any(renderer, node, operator, query, scope)
+    return Term(f"(not {found.sql})", "boolean") if negated else found
+
+
+def _against_any(renderer: Renderer, node: exp.Expr, operator: str, query: exp.Expr, scope: Scope) -> Term:
     value, rows = renderer.term(node.this, scope), render_query(renderer, query, scope)
-    if _is_correlated(query, rows, scope):
+    if is_correlated(query, rows, scope):
         raise UnsupportedError("a correlated subquery under IN, ANY or ALL", "use EXISTS")
     inner = renderer.fresh_name()
     item = Term(f"{inner}.c0", only_type(rows))
@@ -70,30 +74,18 @@ def against_rows(renderer: Renderer, node: exp.Expr, operator: str, query: exp.E
         handle = _join(renderer, query, scope, f"select distinct {other} as c0 from {origin}", [f"= {own}"])
         found = f"{handle}.c0 is not null"
     else:
-        names = {"<": ["max"], "<=": ["max"], "<>": ["min", "max"]}.get(operator, ["min"])
-        ends = [extreme(name, item, "{}({})".format) for name in names]
+        ends = [extreme(name, item, "{}({})".format) for name in deciding_ends(operator)]
         found = " or ".join(
             renderer.comparison(operator, value, Term(f"(select {end.sql} from {origin})", end.type))
             for end in ends
         )
-    if _takes_null_for_false(node):
+    if isinstance(node, exp.In) and null_counts_as_false(node):
         return Term(f"(({found}) is true)", "boolean")
     counts = _join(
         renderer, query, scope, f"select {listing(['count(*)', f'count({other})'])} from {origin}", []
     )
     unknown = f"{counts}.c0 > {counts}.c1 or ({counts}.c0 > 0 and {own} is null)"
     return Term(f"(case when {found} then true when {unknown} then null else false end)", "boolean")
-
-
-def _takes_null_for_false(node: exp.Expr) -> bool:
-    if not isinstance(node, exp.In):
-        return False
-    while isinstance(node.parent, exp.Paren | exp.And | exp.Or):
-        node = node.parent
-    around = node.parent
-    return isinstance(around, exp.Where) or (
-        isinstance(around, exp.Coalesce) and around.this is node and around.expressions == [exp.false()]
-    )
 
 
 def _joined_by_row(
@@ -126,7 +118,7 @@ def _joined_by_row(
         read, handle = outer_columns(where, scope), renderer.fresh_name()
         own = [f"{handle}.c{at}" for at in range(len(read))]
         names = dict(zip(read, own, strict=True))
-        where = _COLUMNS.sub(lambda found: names.get(found[0], found[0]), where)
+        where = COLUMNS.sub(lambda found: names.get(found[0], found[0]), where)
         origin += f" cross join (select distinct {listing(read)} from {scope.origin}) {handle}"
         others = [f"is not distinct from {each}" for each in read]
     keys = ", ".join(dict.fromkeys(own))
@@ -152,7 +144,9 @@ def _join(
 ) -> str:
     """Each test is of one of its columns, from `first` on. At most one row may meet them all."""
     around = query.find_ancestor(exp.Select, exp.Join, exp.Values, exp.Where)
-    if not scope.origin or isinstance(around, exp.Join | exp.Values) or _is_after_grouping(query):
+    owner = query.parent_select
+    after_grouping = owner and is_grouped(owner) and not is_read_before_grouping(query)
+    if not scope.origin or isinstance(around, exp.Join | exp.Values) or after_grouping:
         raise UnsupportedError("this subquery in a join, in VALUES, or beside an aggregate", AS_A_JOIN)
     handle = renderer.fresh_name()
     condition = " and ".join(f"{handle}.c{at} {test}" for at, test in enumerate(tests, first))
@@ -160,18 +154,3 @@ def _join(
         raise UnsupportedError("a column of a query two levels out", AS_A_JOIN)
     scope.origin += f" left join ({sql}) {handle} on {condition or 'true'}"
     return handle
-
-
-def _is_after_grouping(query: exp.Expr) -> bool:
-    around = query.parent_select
-    if not around or is_read_before_grouping(query):
-        return False
-    return any(map(around.args.get, ("group", "having"))) or any(map(_aggregates, around.selects))
-
-
-def _is_correlated(query: exp.Expr, rows: Table, scope: Scope) -> bool:
-    return bool(outer_columns(rows.sql, scope)) or names_an_outer_source(query)
-
-
-def _aggregates(item: exp.Expr) -> bool:
-    return any(map(is_plain_aggregate, item.walk(prune=lambda each: isinstance(each, exp.Query))))

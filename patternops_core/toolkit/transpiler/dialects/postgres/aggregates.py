@@ -5,6 +5,7 @@ from sqlglot import exp
 from patternops_core.definition.types import family
 from patternops_core.toolkit.transpiler.aggregates import AGGREGATES, OF_PAIRS, RANKS, AggregateCall
 from patternops_core.toolkit.transpiler.dialects.postgres.casts import convert, typed
+from patternops_core.toolkit.transpiler.scope import only
 from patternops_core.toolkit.transpiler.terms import (
     INT32,
     INTEGERS,
@@ -28,17 +29,13 @@ _BESIDE = {
 
 class PostgresAggregate(AggregateCall):
     names = AGGREGATES | {"any_value"}
-    _sort_type = UNKNOWN
-
-    def _ordering(self, order: exp.Expr) -> str:
-        self._sort_type = self._renderer.term(order.expressions[0].this, self._scope).type
-        return super()._ordering(order)
 
     def _admit_frame(self, spec: exp.Expr) -> None:
         """Takes every frame that DuckDB has."""
+        only(spec, "kind", "start", "start_side", "end", "end_side", "exclude")
 
     def _distance(self, term: Term) -> str:
-        key = self._sort_type if self._frame == "range" else UNKNOWN
+        key = self._sort_types[0] if self._frame == "range" and self._sort_types else UNKNOWN
         if key == "date" and term.type == INT32:
             return f"{term.sql} * interval '1 day'"
         both = Term("", key), term

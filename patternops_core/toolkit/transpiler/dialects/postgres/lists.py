@@ -2,11 +2,17 @@
 
 from sqlglot import exp
 
-from patternops_core.toolkit.transpiler.arguments import element_type
 from patternops_core.toolkit.transpiler.dialects.postgres.casts import typed
 from patternops_core.toolkit.transpiler.renderer import Renderer
 from patternops_core.toolkit.transpiler.scope import Field, Scope, only
-from patternops_core.toolkit.transpiler.terms import NULL, Term, UnsupportedError, element_of, list_of
+from patternops_core.toolkit.transpiler.terms import (
+    NULL,
+    Term,
+    UnsupportedError,
+    element_of,
+    element_type,
+    list_of,
+)
 
 
 def array(renderer: Renderer, node: exp.Array, scope: Scope) -> Term:

@@ -4,17 +4,16 @@ import re
 
 from patternops_core.toolkit.transpiler.dialects.postgres.casts import quoted, typed
 from patternops_core.toolkit.transpiler.patterns import (
-    EMPTY_MATCHES,
     TOKEN,
     PatternCall,
+    group_opening,
     members_of,
     require_few_repeats,
-    require_one_reading,
+    unsupported_token,
 )
 from patternops_core.toolkit.transpiler.terms import Term, UnsupportedError
 
 _CLASSES = {"d": "0-9", "w": "0-9A-Za-z_", "s": r"\t\n\f\r "}
-_MAY_MATCH_NOTHING = re.compile(r"(?:(?:\[[^\]]*\]|\\.|[^\\])(?:[*?]|\{0[^}]*\})|[()^$])*")
 _ANCHORS = {"b": r"\y", "B": r"\Y", "A": r"\A", "z": r"\Z"}
 
 
@@ -23,16 +22,13 @@ def regexp(call: PatternCall) -> Term:
     pattern = quoted(translated(source, whole=call.kind == "full_match", ignore_case="i" in call.flags))
     if call.is_a_test:
         return Term(f"({text} ~ {pattern})", "boolean")
-    if not ours:
-        require_one_reading(source)
+    call.require_posix_meaning()
     if call.kind == "extract":
         if not call.group.isdigit():
             raise UnsupportedError("a group that is no number")
         found = f"regexp_substr({text}, {pattern}, 1, 1, '', {call.group})"
         return typed(f"coalesce({found}, left({text}, 0))", "text")
     everywhere = "g" in call.flags
-    if everywhere and not ours and _MAY_MATCH_NOTHING.fullmatch(source):
-        raise UnsupportedError(*EMPTY_MATCHES)
     new = call.rest[0].sql if ours and call.rest[0].constant is None else _replacement(call.replacement)
     return typed(f"regexp_replace({text}, {pattern}, {new}, '{'g' * everywhere}')", "text")
 
@@ -60,10 +56,8 @@ def _token(token: str) -> str:
         if letter.lower() in _CLASSES:
             return f"[{'^' * letter.isupper()}{_CLASSES[letter.lower()]}]"
         return _ANCHORS.get(letter) or _escaped(token)
-    if token.startswith("(?") and token != "(?:":
-        if not token.endswith(">"):
-            raise UnsupportedError("a pattern with flags other than a leading `(?i)`")
-        return "("
+    if token.startswith("(?"):
+        return group_opening(token)
     require_few_repeats(token)
     return {".": r"[^\n]", "{": r"\{"}.get(token, token)
 
@@ -81,4 +75,4 @@ def _escaped(token: str) -> str:
         return rf"\U{int(token[2:].strip('{}'), 16):08x}"
     if len(token) == 2 and (token[1] in "tnrfva" or not token[1].isalnum()):
         return token
-    raise UnsupportedError(f"`{token}` in a pattern", "list the characters")
+    raise unsupported_token(token)

@@ -6,12 +6,10 @@ from sqlglot import exp
 
 from patternops_core.toolkit.transpiler.aggregates import (
     AGGREGATES,
-    NEIGHBOURS,
+    BY_PLACE,
     OF_PAIRS,
-    RANKS,
     SAMPLE_NAMES,
     AggregateCall,
-    require_forward_frame,
     written_share,
 )
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import native, typed
@@ -26,24 +24,16 @@ from patternops_core.toolkit.transpiler.terms import (
     widens,
 )
 
-_OF_GROUPS = (
-    "grouping",
-    "bit_or",
-    "bit_and",
-    "min_by",
-    "max_by",
-    "string_agg",
-    "list",
-    "quantile_cont",
-    "quantile_disc",
-)
-"""These take neither a window nor DISTINCT."""
-_OF_FRAMES = ("first_value", "last_value", "nth_value")
+_OF_GROUPS = {"grouping", "bit_or", "bit_and", "min_by", "max_by"}
+_OF_ALL_ROWS = {"string_agg", "list", "quantile_cont", "quantile_disc"}
+"""Neither kind takes a window or DISTINCT."""
 
 
 class SnowflakeAggregate(AggregateCall):
     names = AGGREGATES - {*OF_PAIRS, "first", "last", "array_agg"}
     null_treatments = (exp.IgnoreNulls,)
+    frames = ("rows", "range")
+    frames_need_order = counts_backwards = True
 
     def _unwrapped(self, given: Sequence[exp.Expr]) -> list[exp.Expr]:
         if any(
@@ -53,32 +43,13 @@ class SnowflakeAggregate(AggregateCall):
             raise UnsupportedError("IGNORE NULLS beside DISTINCT or ORDER BY")
         return super()._unwrapped(given)
 
-    def _window(self, window: exp.Expr) -> str:
-        sql = super()._window(window)
-        if self._frame and not self._sorting:
-            raise UnsupportedError("a window frame without ORDER BY")
-        return sql
-
-    def _admit_frame(self, spec: exp.Expr) -> None:
-        """Leaves the check to `_edge`, which sees only the frame that is used."""
-
-    def _edge(self, spec: exp.Expr, key: str) -> str:
-        require_forward_frame(spec)
-        if spec.args.get("exclude") or self._frame == "groups":
-            raise UnsupportedError("a window frame with GROUPS or EXCLUDE")
-        return super()._edge(spec, key)
-
     def _distance(self, term: Term) -> str:
-        if self._frame == "range" and self._sorted_by:
-            key = self._renderer.term(self._sorting[0].this, self._scope)
-            if not widens(key, "float"):  # Snowflake wants an interval there.
-                raise UnsupportedError("a RANGE of days", "order by date_diff() from a fixed day")
-        return str(_whole_number(term, "a window frame"))
+        if self._frame == "range" and not widens(Term("", self._sort_types[0]), "float"):
+            raise UnsupportedError("a RANGE of days", "order by date_diff() from a fixed day")
+        return super()._distance(term)
 
     def _meaning(self, name: str, arguments: list[Term]) -> Term | None:
-        if self._skips_nulls and name not in NEIGHBOURS:
-            raise UnsupportedError(f"IGNORE NULLS in `{name}()`")
-        if (self._over or self._distinct) and name in _OF_GROUPS:
+        if (self._over or self._distinct) and name in _OF_GROUPS | _OF_ALL_ROWS:
             return None
         return super()._meaning(SAMPLE_NAMES.get(name, name), arguments)
 
@@ -106,26 +77,10 @@ class SnowflakeAggregate(AggregateCall):
 
     def _of_neighbours(self, name: str, arguments: list[Term]) -> Term | None:
         # Snowflake insists on an order, and by default gives FIRST_VALUE and its kin the whole partition.
-        window = self._over.removesuffix(")") + " order by null" * (not self._sorting)
-        nulls = " ignore nulls" * self._skips_nulls
-        match name, arguments:
-            case ("nth_value", [_, Term(constant=int(place))]) if place < 1:
-                raise UnsupportedError("a place before the first", "count from 1")
-            case (_, [value, *rest]) if name in _OF_FRAMES and len(rest) == (name == "nth_value"):
-                given = ", ".join([value.sql, *(str(_whole_number(each, "a place")) for each in rest)])
-                frame = "" if self._frame else " range between unbounded preceding and current row"
-                return Term(f"{name}({given}){nulls}{window}{frame})", value.type)
-            case _ if self._frame:
-                return None
-            case (_, []) if name in RANKS:
-                return typed(f"{name}(){window})", RANKS[name])
-            case ("ntile", [count]):
-                return typed(f"ntile({_whole_number(count, 'a number of tiles')}){window})", "integer")
-            case ("lag" | "lead", [value, *rest]) if len(rest) <= 2:
-                others = [str(_whole_number(each, "an offset")) for each in rest[:1]]
-                others += [self._renderer.convert(each, value.type).sql for each in rest[1:]]
-                return Term(f"{name}({', '.join([value.sql, *others])}){nulls}{window})", value.type)
-        return None
+        order = " order by null" * (not self._sorting)
+        frame = " range between unbounded preceding and current row" * (not (self._frame or name in BY_PLACE))
+        self._over = f"{self._over[:-1]}{order}{frame})"
+        return super()._of_neighbours(name, arguments)
 
     def _of_all_rows(self, name: str, arguments: list[Term]) -> Term | None:
         match name, arguments:
@@ -161,9 +116,3 @@ class SnowflakeAggregate(AggregateCall):
         return typed(
             f"{function}({written_share(share)}) within group (order by {self._kept(value.sql)})", value.type
         )
-
-
-def _whole_number(term: Term, what: str) -> int:
-    if not isinstance(term.constant, int):
-        raise UnsupportedError(f"{what} that is not a plain whole number")
-    return term.constant

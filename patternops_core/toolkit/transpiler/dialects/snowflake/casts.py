@@ -98,7 +98,7 @@ def _from_text(term: Term, target: str, zone: str, lenient: bool) -> Term:
     value = reading.read(reading.without_offset(text) if target == "datetime" else text, target, zone)
     value = _fitted(value, target) if target in INTEGERS else value
     doubtful = f"not {matches(text, usual)} and {matches(text, odd)}"
-    value = unless(doubtful, "spelling", f"case when {matches(text, usual)} then {value} end")
+    value = unless(doubtful, "format", f"case when {matches(text, usual)} then {value} end")
     return _or_failure(value, term, target, lenient)
 
 

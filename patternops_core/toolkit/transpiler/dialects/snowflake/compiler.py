@@ -10,7 +10,6 @@ from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import Stage
 from patternops_core.definition.types import family
 from patternops_core.sql.analysis import function_name, is_users
-from patternops_core.toolkit.transpiler.arguments import written
 from patternops_core.toolkit.transpiler.casts import cast_target, scale_of
 from patternops_core.toolkit.transpiler.catalogue import ARITIES, Overload
 from patternops_core.toolkit.transpiler.compiler import SPACES, Compiler, Rules, Visitors
@@ -28,6 +27,7 @@ from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import INFINIT
 from patternops_core.toolkit.transpiler.review import review_columns, review_query
 from patternops_core.toolkit.transpiler.rounding import rounded_float
 from patternops_core.toolkit.transpiler.scope import Scope, only
+from patternops_core.toolkit.transpiler.shapes import is_correlated
 from patternops_core.toolkit.transpiler.terms import (
     DATETIMES,
     INTEGERS,
@@ -38,6 +38,7 @@ from patternops_core.toolkit.transpiler.terms import (
     UnsupportedError,
     compared_type,
     decimal_result,
+    written,
 )
 
 _THE_GATES_OWN = ("list", "unhex", "try_decode", "lower_hex")
@@ -80,7 +81,7 @@ _TEMPLATES = {
     "sha256 text": "sha2({0}, 256)",
     "sha256 binary": "sha2({0}, 256)",
     "encode text": "to_binary({0}, 'UTF-8')",
-    "decode binary": unless(f"{{0}} is not null and {_UTF8} is null", "cast text", _UTF8),
+    "decode binary": unless(f"{{0}} is not null and {_UTF8} is null", "conversion text", _UTF8),
     "try_decode binary": _UTF8,
     "lower_hex binary": "lower(hex_encode({0}))",
     "hex text": "hex_encode({0})",
@@ -104,6 +105,7 @@ _TEMPLATES = {
 
 class SnowflakeCompiler(Compiler):
     templates = _TEMPLATES
+    not_in_values = "select "
     aggregate = SnowflakeAggregate
     arities = ARITIES | {"ifnull": ARITIES["coalesce"]}
     null_treatments = (exp.IgnoreNulls,)
@@ -173,11 +175,8 @@ class SnowflakeCompiler(Compiler):
         if counts and not (query.args.get("limit") and all(each and each.is_int for each in counts)):
             raise UnsupportedError("a LIMIT that is not a plain number, or OFFSET without LIMIT,")
 
-    def fits_in_values(self, sql: str) -> bool:
-        return "select " not in sql
-
     def lateral(self, node: exp.Expr, subquery: Table, scope: Scope) -> str:
-        if subqueries.is_correlated(node.this, subquery, scope):
+        if is_correlated(node.this, subquery, scope):
             raise UnsupportedError("a lateral join", "join first, and then use QUALIFY").at(node)
         return ""
 

@@ -141,4 +141,4 @@ def _day_of(zone: str, *numbers: Term) -> Term:
     """DATE_FROM_PARTS would take the 32nd for a day of the next month."""
     year, month, day = (convert(each, "integer", zone).sql for each in numbers)
     date = f"date_from_parts({year}, {month}, {day})"
-    return typed(unless(f"month({date}) <> {month} or day({date}) <> {day}", "cast date", date), "date")
+    return typed(unless(f"month({date}) <> {month} or day({date}) <> {day}", "conversion date", date), "date")

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import quoted, replaced
 from patternops_core.toolkit.transpiler.patterns import (
-    CONTROLS,
-    EMPTY_MATCHES,
     TOKEN,
     PatternCall,
+    character_of,
+    group_opening,
     members_of,
     repeats,
     require_few_repeats,
-    require_one_reading,
+    unsupported_token,
 )
 from patternops_core.toolkit.transpiler.terms import Term, UnsupportedError
 
@@ -50,8 +50,7 @@ def regexp(call: PatternCall) -> Term:
     if call.is_a_test:
         whole = f"({pattern.text})" if call.kind == "full_match" else f"(.|\n)*({pattern.text})(.|\n)*"
         return Term(f"regexp_like({text}, {quoted(whole)}, '{case}')", "boolean")
-    if not call.is_the_gates:
-        require_one_reading(call.source)
+    call.require_posix_meaning()
     if call.kind == "extract":
         group = _group(pattern, call.group)
         taken = f"'{case}e', {group}" if group else f"'{case}'"
@@ -59,17 +58,7 @@ def regexp(call: PatternCall) -> Term:
         return Term(f"coalesce({found}, left({text}, 0))", "text")
     if pattern.ignores_case:
         raise UnsupportedError("replacing by a pattern that ignores case", "list the letters in both cases")
-    if "g" in call.flags and not call.is_the_gates and _may_match_nothing(call.source):
-        raise UnsupportedError(*EMPTY_MATCHES)
     return Term(replaced(text, _step(pattern, call.replacement, "g" in call.flags)), "text")
-
-
-def _may_match_nothing(source: str) -> bool:
-    tokens = TOKEN.findall(source)
-    return all(
-        token[0] in "(*?)^$" or token.startswith(("{0", r"\b", r"\B")) or after.startswith(("*", "?", "{0"))
-        for token, after in zip(tokens, [*tokens[1:], ""], strict=False)
-    )
 
 
 def _step(pattern: Pattern, replacement: str, everywhere: bool) -> tuple[str, str]:
@@ -115,9 +104,7 @@ def _token(token: str) -> str:
             return f"[{'^' * letter.isupper()}{_CLASSES[letter.lower()]}]"
         return _ANCHORS.get(letter) or _plain(_character(token))
     if token.startswith("(?"):
-        if token != "(?:" and not token.endswith(">"):
-            raise UnsupportedError("a pattern with flags other than a leading `(?i)`")
-        return "("
+        return group_opening(token).removesuffix("?:")
     if repeats(token):
         require_few_repeats(token)
         return token[0] + token[1:].removesuffix("?")  # Whether there is a match does not depend on laziness.
@@ -159,10 +146,6 @@ def _bracket(token: str) -> str:
 
 
 def _character(token: str) -> str:
-    if len(token) == 1:
-        return token
-    if token.startswith("\\x") and len(token) > 2:
-        return chr(int(token[2:].strip("{}"), 16))
-    if len(token) == 2 and (token[1] in CONTROLS or not token[1].isalnum()):
-        return CONTROLS.get(token[1], token[1])
-    raise UnsupportedError(f"`{token}` in a pattern", "list the characters")
+    if (character := character_of(token)) is None:
+        raise unsupported_token(token)
+    return character

@@ -1,35 +1,16 @@
 """Subqueries, in the places where Snowflake documents them. Elsewhere they become joins, or are refused."""
 
-import re
-
 from sqlglot import exp
 
 from patternops_core.sql.analysis import is_aggregate
-from patternops_core.toolkit.transpiler.arguments import only_type
 from patternops_core.toolkit.transpiler.queries import converted, render_query
 from patternops_core.toolkit.transpiler.renderer import Renderer
 from patternops_core.toolkit.transpiler.scope import Scope
 from patternops_core.toolkit.transpiler.selects import listing
-from patternops_core.toolkit.transpiler.terms import Table, Term, UnsupportedError, common_type
+from patternops_core.toolkit.transpiler.shapes import is_correlated, outer_columns, path_to_clause
+from patternops_core.toolkit.transpiler.terms import Table, Term, UnsupportedError, common_type, only_type
 
-_COLUMN = re.compile(r"\bt[0-9]+\.c[0-9]+\b")
 _FIX = "move it into WHERE, outside any OR, or write a join"
-
-
-def outer_columns(sql: str, scope: Scope | None) -> list[str]:
-    """The columns of the queries around it that a subquery reads."""
-    around: set[str] = set()
-    while scope:
-        around |= {each.term.sql for each in (*scope.qualified, *scope.fields)}
-        scope = scope.outer
-    return [each for each in dict.fromkeys(_COLUMN.findall(sql)) if each in around]
-
-
-def is_correlated(query: exp.Expr, rows: Table, scope: Scope) -> bool:
-    """At validation not all columns are known, but a table's name before one still tells."""
-    own = {each.alias_or_name.lower() for each in query.find_all(exp.Table, exp.Subquery, exp.Values)}
-    named = {each.table.lower() for each in query.find_all(exp.Column) if each.table}
-    return bool(named - own or outer_columns(rows.sql, scope))
 
 
 def scalar(renderer: Renderer, node: exp.Query, scope: Scope) -> Term:
@@ -103,10 +84,7 @@ def _filters_rows(node: exp.Expr) -> bool:
 
 def _require_place_for_a_join(node: exp.Expr, scope: Scope) -> None:
     """A joined column can be read only before grouping, and after all of the query's own joins."""
-    query = node.parent_select
-    path = [node]
-    while path[-1].parent not in (None, query) and (parent := path[-1].parent):
-        path.append(parent)
+    query, path = node.parent_select, path_to_clause(node)
     grouped = query and (query.args.get("group") or query.args.get("having"))
     early = isinstance(path[-1], exp.Where) or any(map(is_aggregate, path))
     if isinstance(path[-1], exp.Join) or not (scope.origin or scope.is_open) or (grouped and not early):

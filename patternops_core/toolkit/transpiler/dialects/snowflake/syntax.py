@@ -3,6 +3,7 @@
 Every session is in UTC, and zones are named. An instant is a TIMESTAMP_LTZ, and JSON and lists are text.
 """
 
+from patternops_core.toolkit.transpiler.faults import FAULT
 from patternops_core.toolkit.transpiler.terms import (
     INTEGERS,
     INTERVAL,
@@ -12,7 +13,6 @@ from patternops_core.toolkit.transpiler.terms import (
     element_of,
 )
 
-FAILURE = "patternops:"
 INFINITY = "cast('inf' as double)"
 _NATIVE = {
     **dict.fromkeys(INTEGERS, "bigint"),
@@ -28,10 +28,6 @@ def native(type_: str) -> str:
     return "varchar" if element_of(type_) else _NATIVE.get(type_, type_.replace("decimal", "number"))
 
 
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def quoted(text: str) -> str:
     """A backslash starts an escape in Snowflake's literals."""
     if "\0" in text:
@@ -39,13 +35,17 @@ def quoted(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 def typed(sql: str, type_: str) -> Term:
     return Term(f"cast({sql} as {native(type_)})", type_)
 
 
 def holds_unless(condition: str, fault: str) -> str:
-    """True, or else the query fails. The query history keeps errors, so this one quotes no value."""
-    return f"(cast(case when {condition} then '{FAILURE}{fault}' end as bigint) is null)"
+    """Gives true, or fails with the fault where the condition holds."""
+    return f"(cast(case when {condition} then '{FAULT} {fault}' end as bigint) is null)"
 
 
 def unless(condition: str, fault: str, value: str) -> str:

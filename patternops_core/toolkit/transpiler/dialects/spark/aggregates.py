@@ -2,24 +2,21 @@
 
 from sqlglot import exp
 
-from patternops_core.toolkit.transpiler.aggregates import NEIGHBOURS, RANKS, AggregateCall, written_share
+from patternops_core.toolkit.transpiler.aggregates import AggregateCall, written_share
 from patternops_core.toolkit.transpiler.dialects.spark.casts import convert
 from patternops_core.toolkit.transpiler.dialects.spark.syntax import filled, typed
 from patternops_core.toolkit.transpiler.terms import (
     INT128,
     INTEGERS,
     Term,
-    UnsupportedError,
     is_number,
     list_of,
 )
 
 
 class SparkAggregate(AggregateCall):
-    def _admit_frame(self, spec: exp.Expr) -> None:
-        super()._admit_frame(spec)
-        if spec.text("kind").lower() == "groups":
-            raise UnsupportedError("a frame of GROUPS")
+    frames = ("rows", "range")
+    counts_backwards = True
 
     def _window(self, window: exp.Expr) -> str:
         sql = super()._window(window)
@@ -29,22 +26,14 @@ class SparkAggregate(AggregateCall):
         frame = sql.lower().rfind(f"{self._frame} between") if self._frame else len(sql)
         return f"{sql[:frame]} order by 0 {sql[frame:]}"
 
-    def _written_count(self, term: Term, least: int) -> str:
-        """Takes a negative number too, as Spark does."""
-        if not isinstance(term.constant, int):
-            raise UnsupportedError("this distance or number of rows", "write a whole number")
-        return str(term.constant)
-
     def _meaning(self, name: str, arguments: list[Term]) -> Term | None:
-        if self._skips_nulls and name not in NEIGHBOURS:
-            return None
-        if self._filters and name in ("first", "last"):
+        if self._filters and not self._skips_nulls and name in ("first", "last"):
             return self._of_all_rows(name, arguments)
         return super()._meaning(name, arguments)
 
-    def _grouping(self, keys: list[Term]) -> Term | None:
+    def _grouping(self, keys: list[Term]) -> Term:
         bits = [f"grouping({each.sql}) * {2**at}L" for at, each in enumerate(reversed(keys))]
-        return Term(f"({' + '.join(bits)})", "integer") if keys else None
+        return Term(f"({' + '.join(bits)})", "integer")
 
     def _count_if(self, test: Term) -> Term:
         return typed(self._call_sql("sum", f"int({test.sql})"), INT128)
@@ -54,13 +43,6 @@ class SparkAggregate(AggregateCall):
 
     def _of_floats(self, name: str, arguments: list[Term]) -> Term | None:
         return None if name == "sum" else super()._of_floats(name, arguments)
-
-    def _of_neighbours(self, name: str, arguments: list[Term]) -> Term | None:
-        match name, arguments:
-            case ("nth_value", [_, Term(constant=int(place))]) if place < 1:
-                raise UnsupportedError("a place before the first", "count from 1")
-        term = super()._of_neighbours(name, arguments)
-        return typed(term.sql, term.type) if term and name in (*RANKS, "ntile") else term
 
     def _of_all_rows(self, name: str, arguments: list[Term]) -> Term | None:
         match name, arguments:

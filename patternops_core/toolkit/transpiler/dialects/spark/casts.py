@@ -181,7 +181,7 @@ def _cases(text: str, *arms: tuple[str, str]) -> str:
 def _exact_number(text: str, scale: int) -> str:
     """Rounded half away from zero."""
     value = f"try_cast(replace({text}, '_', '') as decimal(38,{scale}))"
-    return _cases(text, (_NUMBER, value), (_ODD_NUMBER, fault("spelling")))
+    return _cases(text, (_NUMBER, value), (_ODD_NUMBER, fault("format")))
 
 
 def _float(text: str) -> str:
@@ -198,12 +198,12 @@ def _boolean(text: str) -> str:
 def _datetime(text: str) -> str:
     """An offset is dropped."""
     clock = f"try_cast({text} as timestamp_ntz)"
-    return _cases(text, (f"{_LOCAL}|{_ZONED_TO_SECONDS}", clock), (_ODD_DATETIME, fault("spelling")))
+    return _cases(text, (f"{_LOCAL}|{_ZONED_TO_SECONDS}", clock), (_ODD_DATETIME, fault("format")))
 
 
 def _date(text: str) -> str:
     day = f"cast(try_cast({text} as timestamp_ntz) as date)"
-    return _cases(text, (f"{_LOCAL}|{_ZONED}", day), (_ODD_DATETIME, fault("spelling")))
+    return _cases(text, (f"{_LOCAL}|{_ZONED}", day), (_ODD_DATETIME, fault("format")))
 
 
 def _timestamp(text: str) -> str:
@@ -213,14 +213,14 @@ def _timestamp(text: str) -> str:
         (_ZONED, f"try_cast({with_seconds} as timestamp_ltz)"),
         (_LOCAL, zones.instant_of(f"try_cast({text} as timestamp_ntz)")),
         (_MISPLACED_OFFSET, "null"),
-        (_ODD_DATETIME, fault("spelling")),
+        (_ODD_DATETIME, fault("format")),
     )
 
 
 def _time(text: str) -> str:
     as_text = time_text(f"try_cast({on_a_day(f'trim({text})')} as timestamp_ntz)")
     value = as_text if sessionless.is_on() else f"try_cast({text} as time)"
-    return _cases(text, (f" *{_CLOCK} *", value), ("(?s).*[0-9]:.*", fault("spelling")))
+    return _cases(text, (f" *{_CLOCK} *", value), ("(?s).*[0-9]:.*", fault("format")))
 
 
 def _json(text: str) -> str:

@@ -1,6 +1,5 @@
 """Spark's tables and overrides."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 
@@ -8,16 +7,8 @@ from sqlglot import exp
 
 from patternops_core.definition.types import MAX_PRECISION, family
 from patternops_core.sql.dialect import as_written
-from patternops_core.toolkit.transpiler.arguments import written
 from patternops_core.toolkit.transpiler.catalogue import Overload
-from patternops_core.toolkit.transpiler.compiler import (
-    NULL_SAFE,
-    OPPOSITES,
-    SPACES,
-    Compiler,
-    Rules,
-    Visitors,
-)
+from patternops_core.toolkit.transpiler.compiler import NULL_SAFE, SPACES, Compiler, Rules, Visitors
 from patternops_core.toolkit.transpiler.dialects.spark import (
     casts,
     datetimes,
@@ -43,6 +34,7 @@ from patternops_core.toolkit.transpiler.queries import converted
 from patternops_core.toolkit.transpiler.review import review_columns, review_query
 from patternops_core.toolkit.transpiler.rounding import rounded_float
 from patternops_core.toolkit.transpiler.scope import Scope
+from patternops_core.toolkit.transpiler.shapes import as_any, deciding_ends, null_counts_as_false
 from patternops_core.toolkit.transpiler.terms import (
     DATETIMES,
     INT128,
@@ -54,6 +46,7 @@ from patternops_core.toolkit.transpiler.terms import (
     UnsupportedError,
     compared_type,
     decimal_result,
+    written,
 )
 
 _UTF8 = "case when is_valid_utf8(string({0})) then string({0}) end"
@@ -164,6 +157,7 @@ def bound_view(name: str) -> str:
 
 class SparkCompiler(Compiler):
     templates = _TEMPLATES
+    not_in_values = r"\(select |\(with | -> |raise_error\(|\bt[0-9]+\.c"
     aggregate = SparkAggregate
     call_classes = _BY_CLASS
     sorts_by_anything = rolls_up_alike = False
@@ -202,13 +196,6 @@ class SparkCompiler(Compiler):
             "try_strptime": partial(datetimes.strptime, lenient=True),
             **documents.RULES,
         }
-
-    def fits_in_values(self, sql: str) -> bool:
-        return not re.search(r"\(select |\(with | -> |raise_error\(|\bt[0-9]+\.c", sql)
-
-    def lateral(self, node: exp.Expr, subquery: Table, scope: Scope) -> str:
-        """Spark has no lateral right or full join, and takes no hints for one."""
-        return "lateral " * any(each.term.sql in subquery.sql for each in scope.qualified)
 
     def admit_column(self, node: exp.Column, term: Term, scope: Scope) -> None:
         if source := node.table or _source_of(term, scope):
@@ -249,16 +236,14 @@ class SparkCompiler(Compiler):
     def quantified(self, node: exp.Expr, test: str, value: Term, rows: Table) -> Term:
         """Builds ANY and ALL from aggregates. Spark has only IN, which gives false in the place of NULL."""
         own, others = value.sql, f"({converted(self, rows, [(0, value.type)])})"
-        operator, every = "=" if test == "in" else test.split()[0], test.endswith("all")
-        operator = OPPOSITES[operator] if every else operator
-        if operator == "=" and not every and _null_counts_as_false(node):
+        operator, every = as_any(test)
+        if operator == "=" and not every and null_counts_as_false(node):
             return Term(f"({own} in {others})", "boolean")
 
         def summary(aggregate: str) -> str:
             return f"(select {aggregate} from {others} {self.fresh_name()})"
 
-        ends = {"<": ["max"], "<=": ["max"], "<>": ["min", "max"]}.get(operator, ["min"])
-        found = " or ".join(f"{own} {operator} {summary(f'{end}(c0)')}" for end in ends)
+        found = " or ".join(f"{own} {operator} {summary(f'{end}(c0)')}" for end in deciding_ends(operator))
         found = f"{own} in {others}" if operator == "=" else found
         unsure = f"{summary('count(1) > count(c0)')} or ({own} is null and {summary('count(1) > 0')})"
         return Term(
@@ -346,15 +331,6 @@ def _exactly(operator: str, one: str, other: str, type_: str) -> Term:
         return f"try_cast({_ATTEMPTS[operator]}({left}, {right}) as {native(type_)})"
 
     return Term(or_fault("overflow", attempt, one, other), type_)
-
-
-def _null_counts_as_false(node: exp.Expr) -> bool:
-    around = node.parent
-    while isinstance(around, exp.Paren | exp.Connector):
-        around = around.parent
-    if isinstance(around, exp.Coalesce):
-        return around.expressions == [exp.false()]
-    return isinstance(around, exp.Where)
 
 
 def _source_of(term: Term, scope: Scope | None) -> str:

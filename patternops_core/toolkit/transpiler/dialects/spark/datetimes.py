@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Sequence
 
-from patternops_core.toolkit.transpiler.arguments import written
 from patternops_core.toolkit.transpiler.datetimes import (
     BAD_ZONE,
     MICROS_IN,
@@ -35,6 +34,7 @@ from patternops_core.toolkit.transpiler.terms import (
     UnsupportedError,
     common_type,
     widens,
+    written,
 )
 
 # As arguments of make_interval(), which keeps days apart from hours as DuckDB does.
@@ -232,7 +232,7 @@ def strptime(text: Term, *format_strings: Term, lenient: bool) -> Term:
         return f"coalesce({', '.join(_read(given, pieces) for pieces in choices)})"
 
     sql = convert(text, "text").sql
-    return Term(once(attempt, sql) if lenient else or_fault("layout", attempt, sql), "datetime")
+    return Term(once(attempt, sql) if lenient else or_fault("strptime", attempt, sql), "datetime")
 
 
 def _pieces(format_string: Term, known: Collection[str]) -> list[str]:

@@ -4,11 +4,10 @@ import json
 import re
 from collections.abc import Sequence
 
-from patternops_core.toolkit.transpiler.arguments import written
 from patternops_core.toolkit.transpiler.compiler import Rules
 from patternops_core.toolkit.transpiler.dialects.spark.casts import READERS, convert, float_text
 from patternops_core.toolkit.transpiler.dialects.spark.syntax import matching, once, quoted
-from patternops_core.toolkit.transpiler.terms import Term, UnsupportedError, list_of, widens
+from patternops_core.toolkit.transpiler.terms import Term, UnsupportedError, list_of, widens, written
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _TOKENS = quoted(rf'{_STRING}|[^\s"\[\]{{}},:]++|[\[\]{{}},:]')

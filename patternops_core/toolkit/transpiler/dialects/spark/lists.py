@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from patternops_core.toolkit.transpiler.arguments import element_type
 from patternops_core.toolkit.transpiler.compiler import Compiler
 from patternops_core.toolkit.transpiler.dialects.spark.casts import convert
 from patternops_core.toolkit.transpiler.dialects.spark.syntax import filled, native, typed
@@ -17,6 +16,7 @@ from patternops_core.toolkit.transpiler.terms import (
     Term,
     UnsupportedError,
     element_of,
+    element_type,
     list_of,
     widens,
 )

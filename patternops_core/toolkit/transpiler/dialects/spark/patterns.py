@@ -3,11 +3,15 @@
 import re
 
 from patternops_core.toolkit.transpiler.dialects.spark.syntax import quoted, without
-from patternops_core.toolkit.transpiler.patterns import CATEGORY, IN_CLASS, TOKEN, PatternCall, members_of
+from patternops_core.toolkit.transpiler.patterns import (
+    UNICODE_IN_CLASS,
+    UNICODE_TOKEN,
+    PatternCall,
+    members_of,
+    unsupported_token,
+)
 from patternops_core.toolkit.transpiler.terms import Term, UnsupportedError
 
-_TOKEN = re.compile(rf"{CATEGORY}|\(\?[a-zA-Z-]+[:)]|{TOKEN.pattern}", re.DOTALL)
-_IN_CLASS = re.compile(rf"{CATEGORY}|{IN_CLASS.pattern}", re.DOTALL)
 _ESCAPES = {r"\s": r"[\t\n\f\r ]", r"\S": r"[^\t\n\f\r ]", r"\v": r"\x0b"}
 _OUTSIDE_CLASSES = {
     "$": r"\z",
@@ -24,7 +28,7 @@ _NOT_EMPTY_AGAIN = r"(?:\A|(?!\G))(?![\udc00-\udfff])"
 
 
 def translated(pattern: str, flags: str = "") -> str:
-    return f"(?du{flags}:{''.join(map(_token, _TOKEN.findall(pattern)))})"
+    return f"(?du{flags}:{''.join(map(_token, UNICODE_TOKEN.findall(pattern)))})"
 
 
 def regexp(call: PatternCall) -> Term:
@@ -35,19 +39,15 @@ def regexp(call: PatternCall) -> Term:
     if call.kind == "extract":
         return Term(f"regexp_extract({call.text}, {quoted(pattern)}, {call.existing_group()})", "text")
     if "g" in call.flags:
-        pattern, new = f"(?>{pattern}){_NOT_EMPTY_AGAIN}", _replacement(call.replacement, 0)
+        pattern, new = f"(?>{pattern}){_NOT_EMPTY_AGAIN}", _replacement(call, 0)
     else:  # Spark replaces every match, so the first is tied to the start.
-        pattern, new = rf"\A((?s:.*?))({pattern})", "$1" + _replacement(call.replacement, 2)
+        pattern, new = rf"\A((?s:.*?))({pattern})", "$1" + _replacement(call, 2)
     return Term(without(call.text, pattern, new), "text")
 
 
-def _replacement(text: str, groups_before: int) -> str:
-    pieces = re.findall(r"\\[0-9\\]|.", text, re.DOTALL)
-    if "\\" in pieces:
-        raise UnsupportedError("a lone backslash in a replacement", "double it")
-    return "".join(
-        f"${int(each[1]) + groups_before}" if each[1:].isdigit() else f"\\{each[-1]}" for each in pieces
-    )
+def _replacement(call: PatternCall, groups_before: int) -> str:
+    pieces = call.replacement_pieces()
+    return "".join(f"${each + groups_before}" if isinstance(each, int) else f"\\{each}" for each in pieces)
 
 
 def _token(token: str) -> str:
@@ -55,7 +55,7 @@ def _token(token: str) -> str:
         return _OUTSIDE_CLASSES[token]
     if token[0] == "[" and len(token) > 1:
         negated = token[1] == "^"
-        return f"[{'^' * negated}{''.join(map(_member, members_of(token, _IN_CLASS)))}]"
+        return f"[{'^' * negated}{''.join(map(_member, members_of(token, UNICODE_IN_CLASS)))}]"
     if token.startswith("(?"):
         if token.endswith(">"):
             return "("
@@ -74,5 +74,5 @@ def _member(token: str) -> str:
 
 def _escaped(token: str) -> str:
     if len(token) == 2 and token not in _ESCAPES and token[1].isalnum() and token[1] not in "tnrfadDwW":
-        raise UnsupportedError(f"`{token}` in a pattern", "list the characters")
+        raise unsupported_token(token)
     return _ESCAPES.get(token, token)

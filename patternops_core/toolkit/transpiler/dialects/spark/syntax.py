@@ -1,12 +1,13 @@
 """Pieces of Spark's SQL: types, literals, values that are computed once, and errors of our own."""
 
+import re
 import zlib
 from collections.abc import Callable, Mapping
 
 from patternops_core.toolkit.transpiler.dialects.spark import sessionless
+from patternops_core.toolkit.transpiler.faults import CAUSES, FAULT, raised_cause
 from patternops_core.toolkit.transpiler.terms import INT32, INT128, NULL, Table, Term, element_of
 
-FAULT = "patternops_fault"
 _NATIVE = {
     "integer": "bigint",
     INT32: "int",
@@ -17,6 +18,12 @@ _NATIVE = {
     **dict.fromkeys(("text", "json", NULL), "string"),
 }
 _SHORT_SQL = 60
+_BY_CONDITION = {
+    "ARITHMETIC_OVERFLOW|NUMERIC_VALUE_OUT_OF_RANGE|CAST_OVERFLOW": CAUSES["overflow"],
+    "DIVIDE_BY_ZERO|REMAINDER_BY_ZERO": CAUSES["division"],
+    "CAST_INVALID_INPUT": CAUSES["conversion"].replace(" to {}", ""),
+    "SCALAR_SUBQUERY_TOO_MANY_ROWS": CAUSES["subquery"],
+}
 
 
 def native(type_: str) -> str:
@@ -71,7 +78,6 @@ def filled(template: str, *values: str) -> str:
 
 
 def fault(kind: str) -> str:
-    """Spark's own errors quote the value, and its logs keep them. `faults` has the words for each kind."""
     return f"raise_error('{FAULT} {kind}')"
 
 
@@ -83,6 +89,12 @@ def or_fault(kind: str, attempt: Callable[..., str], *values: str) -> str:
         return f"coalesce({attempt(*names)}, case when {given} then {fault(kind)} end)"
 
     return once(checked, *values)
+
+
+def cause_of(message: str) -> str | None:
+    """Recognises an error about a value, be it one of our faults or Spark's own."""
+    known = (cause for signs, cause in _BY_CONDITION.items() if re.search(signs, message))
+    return raised_cause(message, "[USER_RAISED_EXCEPTION] ") or next(known, None)
 
 
 def matching(text: str, pattern: str) -> str:
