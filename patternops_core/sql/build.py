@@ -11,6 +11,11 @@ from patternops_core.definition.types import Value, family
 
 DIALECT = "duckdb"
 AMONG_FEW = "among_few"
+OPERATION, _OPERAND = "operation", "operand"
+
+# The names of operations. See `operation`.
+CAST_MATCHED, WITHOUT_NULLS, COUNT_WITH_PREFIX = "cast_matched", "without_nulls", "count_with_prefix"
+READ_DAY_FIRST, READ_MONTH_FIRST, READ_12_HOURS = "read_day_first", "read_month_first", "read_12_hours"
 
 _SQL_TYPES = {
     "text": "TEXT",
@@ -37,6 +42,25 @@ def fill(template: str, **parts: exp.Expr | str | int) -> exp.Expr:
             )
     filled: exp.Expr = tree.this.pop()
     return filled
+
+
+def operation(name: str, template: str, **parts: exp.Expr | str | int) -> exp.Expr:
+    """Fill a template, and name it, so that a dialect that lacks its SQL can write the whole another way."""
+    operands = {key: exp.convert(part, copy=True) for key, part in parts.items()}
+    for key, node in operands.items():
+        node.meta[_OPERAND] = key
+    filled = fill(template, **operands)
+    filled.meta[OPERATION] = name
+    return filled
+
+
+def operands_of(node: exp.Expr) -> dict[str, exp.Expr]:
+    """Find the parts with which an `operation` was filled."""
+
+    def is_operand(each: exp.Expr) -> bool:
+        return each is not node and _OPERAND in each.meta
+
+    return {each.meta[_OPERAND]: each for each in filter(is_operand, node.walk(prune=is_operand))}
 
 
 def column(name: str, of: str | None = None) -> exp.Column:
@@ -100,6 +124,24 @@ def as_type(name: str, own: str | None, wanted: str) -> exp.Expr:
 
 def try_cast(expression: exp.Expr, type_: str) -> exp.Expr:
     return exp.TryCast(this=expression.copy(), to=sql_type(type_))
+
+
+def cast_matched(text: exp.Expr, type_: str) -> exp.Expr:
+    """Build a TRY_CAST whose result is used only where the text has matched a pattern of the type."""
+    node = try_cast(text, type_)
+    node.meta[OPERATION] = CAST_MATCHED
+    return node
+
+
+def without_nulls(texts: Iterable[exp.Expr]) -> exp.Expr:
+    """List those of the texts that are not NULL."""
+    template = "list_filter($texts, lambda item: item is not null)"
+    return operation(WITHOUT_NULLS, template, texts=exp.Array(expressions=list(texts)))
+
+
+def count_with_prefix(texts: exp.Expr, prefix: str) -> exp.Expr:
+    template = "len(list_filter($texts, lambda item: starts_with(item, $prefix)))"
+    return operation(COUNT_WITH_PREFIX, template, texts=texts, prefix=prefix)
 
 
 def literal(value: Value, type_: str) -> exp.Expr:

@@ -4,7 +4,7 @@ from sqlglot import exp
 
 from patternops_core.definition import types
 from patternops_core.definition.types import family, precision_and_scale
-from patternops_core.sql.build import cast, fill, try_cast
+from patternops_core.sql.build import cast, cast_matched, fill, try_cast
 
 _WHEN_MATCHING = "case when regexp_full_match($text, $pattern) then $value end"
 _MIDNIGHT = r"([T ]00:00(:00(\.0+)?)?)?"
@@ -37,7 +37,7 @@ def trimmed(text: exp.Expr) -> exp.Expr:
 
 
 def from_text(text: exp.Expr, type_: str, zone: str) -> exp.Expr:
-    """The value that trimmed text spells, or NULL if it spells none exactly."""
+    """The value that trimmed text stands for, or NULL if it stands for none exactly."""
     match family(type_):
         case "text":
             return text.copy()
@@ -46,7 +46,7 @@ def from_text(text: exp.Expr, type_: str, zone: str) -> exp.Expr:
         case "decimal":
             return _decimal(text, type_)
         case "float":
-            finite = fill("case when isfinite($value) then $value end", value=try_cast(text, type_))
+            finite = fill("case when isfinite($value) then $value end", value=cast_matched(text, type_))
             return fill(_WHEN_MATCHING, text=text, pattern=types.NUMBER, value=finite)
         case "boolean":
             words = {"yes": types.TRUE_WORDS, "no": types.FALSE_WORDS}
@@ -62,7 +62,7 @@ def from_text(text: exp.Expr, type_: str, zone: str) -> exp.Expr:
         "time": types.TIME,
         "datetime": types.DATETIME,
     }
-    value = try_cast(text, type_)
+    value = cast_matched(text, type_)
     return fill(_WHEN_MATCHING, text=text, pattern=patterns[type_], value=_from_year_one(text, value, type_))
 
 
@@ -78,23 +78,24 @@ def _decimal(text: exp.Expr, type_: str) -> exp.Expr:
     return fill(
         """case when regexp_full_match($text, $plain) then $value
                 when regexp_full_match($text, $scientific)
-                 and cast($value as double) = try_cast($text as double) then $value end""",
+                 and cast($value as double) = $float then $value end""",
         text=text,
         plain=rf"[+-]?([0-9]+(\.[0-9]{{0,{scale}}}0*)?|\.[0-9]{{0,{scale}}}0*)",
         # With more digits than this, comparing as floats would not prove that nothing was rounded.
         scientific=r"[+-]?[0-9](\.[0-9]{0,14})?[eE][+-]?[0-9]{1,3}",
-        value=try_cast(text, type_),
+        value=cast_matched(text, type_),
+        float=cast_matched(text, "float"),
     )
 
 
 def _timestamp(text: exp.Expr, zone: str) -> exp.Expr:
     value = fill(
         """case when not ends_with($text, 'Z') and regexp_full_match($text, $zoneless)
-                then try_cast($text as timestamp) at time zone $zone
-                when regexp_full_match($text, $instant) then coalesce(
-                    try_cast($text as timestamptz),
-                    try_cast(regexp_replace($text, ' ([Z+-])', '\\1') as timestamptz)
-                ) end""",
+                then $local at time zone $zone
+                when regexp_full_match($text, $instant) then coalesce($zoned, $tidied) end""",
+        local=cast_matched(text, "datetime"),
+        zoned=cast_matched(text, "timestamp"),
+        tidied=cast_matched(fill(r"regexp_replace($text, ' ([Z+-])', '\1')", text=text), "timestamp"),
         text=text,
         zoneless=types.DATETIME,
         instant=types.INSTANT,

@@ -9,7 +9,14 @@ from sqlglot import exp
 
 from patternops_core.definition import types
 from patternops_core.definition.types import family
-from patternops_core.sql.build import fill
+from patternops_core.sql.build import (
+    CAST_MATCHED,
+    READ_12_HOURS,
+    READ_DAY_FIRST,
+    READ_MONTH_FIRST,
+    fill,
+    operation,
+)
 
 NUMBER_FAMILIES = ("integer", "decimal", "float")
 DATETIME_FAMILIES = ("date", "datetime", "timestamp", "time")
@@ -151,7 +158,7 @@ def day_or_month(tidy: exp.Expr, place: int) -> exp.Expr:
     """The first or second number of a date whose order is open. NULL for any other text."""
     pattern = rf"^{_WEEKDAY}([0-9]{{1,2}})[/-]([0-9]{{1,2}})[/-][0-9]{{4}}"
     template = "try_cast(regexp_extract($text, $pattern, $place) as int)"
-    return fill(template, text=tidy, pattern=pattern, place=place)
+    return operation(CAST_MATCHED, template, text=tidy, pattern=pattern, place=place)
 
 
 def unmistakable(number: exp.Expr, mark: str | None) -> exp.Expr:
@@ -179,14 +186,20 @@ def _day(day: exp.Expr, order: str | None) -> exp.Expr:
         r"regexp_replace(replace($day, 'SEPT ', 'SEP '), '(?:([0-9])(?:ST|ND|RD|TH))?[ ,./-]+', '\1 ', 'g')",
         day=day,
     )
-    listed = exp.Array(expressions=[exp.Literal.string(each) for each in formats])
-    return fill("cast(cast(try_strptime($words, $formats) as date) as text)", words=words, formats=listed)
+    read = _by_formats(READ_MONTH_FIRST if order == "mdy" else READ_DAY_FIRST, words, formats)
+    return fill("cast(cast($read as date) as text)", read=read)
 
 
 def _clock(clock: exp.Expr) -> exp.Expr:
+    bare = fill("replace($text, ' ', '')", text=clock)
     return fill(
-        """case when ends_with($text, 'M') then cast(cast(try_strptime(
-                    replace($text, ' ', ''), ['%I:%M%p', '%I:%M:%S%p', '%I:%M:%S.%f%p']) as time) as text)
+        """case when ends_with($text, 'M') then cast(cast($read as time) as text)
                 else regexp_replace(replace($text, ',', '.'), '^([0-9]:)', '0\\1') end""",
         text=clock,
+        read=_by_formats(READ_12_HOURS, bare, ["%I:%M%p", "%I:%M:%S%p", "%I:%M:%S.%f%p"]),
     )
+
+
+def _by_formats(name: str, text: exp.Expr, formats: list[str]) -> exp.Expr:
+    listed = exp.Array(expressions=[exp.Literal.string(each) for each in formats])
+    return operation(name, "try_strptime($text, $formats)", text=text, formats=listed)

@@ -32,7 +32,18 @@ from patternops_core.gate.validate.staged import Staged
 from patternops_core.gate.validate.write_rules import unique_keys
 from patternops_core.policy.stored_state import declared_masks
 from patternops_core.sql.analysis import columns_in
-from patternops_core.sql.build import any_of, cast, column, exists, fill, named, same, select, table
+from patternops_core.sql.build import (
+    any_of,
+    cast,
+    column,
+    count_with_prefix,
+    exists,
+    fill,
+    named,
+    same,
+    select,
+    table,
+)
 
 _CORRECTED = "_corrected"
 _LISTED = "_listed"
@@ -172,11 +183,7 @@ def _earlier_verdicts(
         else exp.and_(gave("malformed"), exp.not_(column(_CORRECTED)))
     )
     for name in batch.masks:
-        yield fill(
-            "len(list_filter($reasons, lambda r: starts_with(r, $prefix))) > 0",
-            reasons=column(REASONS),
-            prefix=f"{name}.",
-        )
+        yield fill("$count > 0", count=count_with_prefix(column(REASONS), f"{name}."))
     for name, check in unjudgeable.items():
         others = columns_of(check) - batch.masks.keys()
         # Its verdict is void if it was never reached, or was reached on other values.

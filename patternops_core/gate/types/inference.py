@@ -10,7 +10,7 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.relation import MALFORMED, QUOTED, Batch
 from patternops_core.definition import types
 from patternops_core.sql import local_formats
-from patternops_core.sql.build import column, fill, named, select
+from patternops_core.sql.build import cast_matched, column, fill, named, select
 from patternops_core.sql.conversion import from_text, trimmed
 
 MIN_SCALE = 2  # So that a first batch of 1.5 does not shut out 1.25.
@@ -105,10 +105,11 @@ def _with_point(text: exp.Expr) -> exp.Expr:
 def _measures(text: exp.Expr) -> list[exp.Expr]:
     kind = exp.Case().when(fill("$text is null", text=text), exp.convert(0))
     fraction = fill(
-        """case when length($text) <= $digits or cast(try_cast($text as double) as text) = $text
+        """case when length($text) <= $digits or cast($float as text) = $text
            then $short else $long end""",
         text=text,
         digits=_FLOAT_DIGITS,
+        float=cast_matched(text, "float"),
         short=_Seen.DECIMAL.value,
         long=_Seen.LONG_DECIMAL.value,
     )

@@ -13,7 +13,7 @@ from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.fields import field_masks
 from patternops_core.gate.types.columns import GateColumn
 from patternops_core.gate.validate.rules import Rule
-from patternops_core.sql.build import any_of, cast, column, fill, named, select
+from patternops_core.sql.build import any_of, cast, column, fill, named, select, without_nulls
 from patternops_core.sql.conversion import as_text
 
 DELETES = "_deletes"
@@ -48,9 +48,7 @@ class Staged:
         texts = [named(self.quarantined_text(each.name), each.name) for each in self.stored]
         names = sorted(rule.name for rule in self.rules if rule.on_fail == "quarantine")
         reasons = [fill("case when $broken then $name end", broken=flag(name), name=name) for name in names]
-        listed = fill(
-            "list_filter($all, lambda reason: reason is not null)", all=exp.Array(expressions=reasons)
-        )
+        listed = without_nulls(reasons)
         return select([*texts, named(listed, REASONS), column(SOURCE)], self.relation).where(
             self.is_quarantined
         )

@@ -38,7 +38,7 @@ def unpacked(source: str, columns: Sequence[tuple[str, str]]) -> Table:
 
 def for_a_dataset(value: str, type_: str) -> str:
     """`footers` makes an instant of it again."""
-    return zones.wall_clock(value, "'UTC'") if type_ == "timestamp" else value
+    return zones.to_local(value, "'UTC'") if type_ == "timestamp" else value
 
 
 def for_the_worker(rows: Table) -> str:

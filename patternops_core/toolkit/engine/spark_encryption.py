@@ -28,7 +28,7 @@ _READING = "map('mode', 'FAILFAST', 'allowUnquotedControlChars', 'true')"
 _FROM_TEXT = {
     "binary": "unhex({})",
     "date": "date_from_unix_date(int({}))",
-    "datetime": zones.clock_at("bigint({})"),
+    "datetime": zones.datetime_at("bigint({})"),
     "timestamp": "timestamp_micros(bigint({}))",
 }
 

@@ -173,7 +173,7 @@ class AggregateCall(ABC):
 
     def _meaning(self, name: str, arguments: list[Term]) -> Term | None:
         if self._skips_nulls and name not in self.skip_nulls:
-            return None
+            raise UnsupportedError(f"IGNORE NULLS in `{name}()`")
         if self._over and name in (*BY_PLACE, *NEIGHBOURS, "first", "last"):
             return None if self._filters else self._of_neighbours(name, arguments)
         if self._skips_nulls:

@@ -58,6 +58,19 @@ SIGNATURES = {
 }
 """The names and the parameters, with the result. The first that fits is taken."""
 
+STANDARD_TEMPLATES = {
+    "length text": "length({0})",
+    "strlen text": "octet_length({0})",
+    "octet_length binary": "octet_length({0})",
+    "replace text text text": "replace({0}, {1}, {2})",
+    "translate text text text": "translate({0}, {1}, {2})",
+    "md5 text": "md5({0})",
+    **{f"{name} float": f"{name}({{0}})" for name in ("sqrt", "cbrt", "exp")},
+    "power float float": "power({0}, {1})",
+    "pi": "pi()",
+}
+"""What most engines have with DuckDB's meaning. A dialect starts from these, and replaces some."""
+
 SYNONYMS = {
     "datepart": "date_part",
     "datetrunc": "date_trunc",

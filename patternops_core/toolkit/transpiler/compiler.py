@@ -5,22 +5,21 @@ Each dialect is a subclass. It gives its tables, and overrides what its engine w
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar
 
 from sqlglot import exp
 
-from patternops_core.definition.types import MAX_PRECISION, family, precision_and_scale
+from patternops_core.definition.types import MAX_PRECISION, family
+from patternops_core.sql.build import (
+    OPERATION,
+)
 from patternops_core.sql.dialect import as_written
-from patternops_core.toolkit.transpiler.aggregates import AggregateCall
 from patternops_core.toolkit.transpiler.casts import cast_target
-from patternops_core.toolkit.transpiler.catalogue import ARITIES, OVERLOADS, SYNONYMS, Overload, as_call
-from patternops_core.toolkit.transpiler.datetimes import DATE_PARTS, PART_SYNONYMS, TIME_PARTS, UNITS, unit_of
-from patternops_core.toolkit.transpiler.patterns import PATTERN_FUNCTIONS, PatternCall, read_pattern_call
+from patternops_core.toolkit.transpiler.functions import Functions
 from patternops_core.toolkit.transpiler.queries import converted, render_query
-from patternops_core.toolkit.transpiler.renderer import Renderer
 from patternops_core.toolkit.transpiler.scope import Scope, only
 from patternops_core.toolkit.transpiler.terms import (
     DATETIMES,
@@ -34,40 +33,29 @@ from patternops_core.toolkit.transpiler.terms import (
     Term,
     UnsupportedError,
     common_type,
+    decimal_result,
     element_of,
     element_type,
     is_number,
+    list_of,
     only_type,
     operand_type,
     shown,
-    unsupported_call,
-    widens,
 )
 
 Visitors = dict[type[exp.Expr], Callable[[Any, Scope], Term]]
-Rules = dict[str, Callable[..., Term]]
+Operations = dict[str, Callable[[Any, Scope], Term]]
 
 COMPARISONS = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.IntDiv: "//", exp.Mod: "%"}
 NULL_SAFE = {exp.NullSafeEQ: "is not distinct from", exp.NullSafeNEQ: "is distinct from"}
-SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
-"""What `trim()` removes by default."""
 
 
-class Compiler(Renderer):
-    templates: ClassVar[Mapping[str, str]]
-    """The SQL for each signature of the catalogue that the dialect has."""
-    aggregate: ClassVar[type[AggregateCall]]
-    arities: ClassVar[Mapping[str, Sequence[int]]] = ARITIES
-    call_classes: ClassVar[Mapping[type[exp.Expr], str]] = {}
-    """More of the gate's nodes that are read as calls: the name, and then where the arguments are."""
-    null_treatments: ClassVar[tuple[type[exp.Expr], ...]] = (exp.IgnoreNulls, exp.RespectNulls)
-    """What may follow the brackets of a call."""
+class Compiler(Functions):
     bare_numbers: ClassVar[Collection[str]] = (INT32,)
     """The types whose literals are cast from digits, and not from a text."""
-    date_parts: ClassVar[Sequence[str]] = DATE_PARTS
-    time_parts: ClassVar[Sequence[str]] = TIME_PARTS
-    pattern_flags = "gis"
+    float_operators: ClassVar[Mapping[str, str]] = {}
+    """The SQL for those that the engine has otherwise. In DuckDB, only `//` fails on zero."""
     joins_literals = True
     """Whether `||` of two literals is a literal, and so may stand where a text must be written out."""
     can_scrub = can_read_paths = False
@@ -92,6 +80,8 @@ class Compiler(Renderer):
             exp.Try: self.visit_try,
             exp.DPipe: self.visit_concatenation,
             exp.Bracket: self.visit_index,
+            exp.Array: self.visit_array,
+            exp.JSONPath: lambda node, scope: self.text(as_written(node)[1:-1].replace("''", "'")),
             exp.Exists: self.visit_exists,
             exp.AtTimeZone: lambda node, scope: self.in_zone(
                 self.term(node.this, scope), self.term(node.args["zone"], scope)
@@ -107,38 +97,22 @@ class Compiler(Renderer):
             **dict.fromkeys(ARITHMETIC, self.visit_arithmetic),
         }
 
-    def rules(self) -> Rules:
-        """Lists the functions that take more than a template. Each rule is given the arguments."""
-        return {
-            **{name: partial(self._choice, name) for name in ("coalesce", "greatest", "least")},
-            **{name: partial(self._whole, name) for name in ("floor", "ceil", "ceiling", "trunc")},
-            **{name: partial(self._part, name) for name in self.date_parts},
-            "ifnull": partial(self._choice, "coalesce"),
-            "nullif": self.nullif,
-            "concat": self.concat,
-            "concat_ws": self.concat_ws,
-            "abs": lambda given: self.absolute(self.numeric(given, "abs")),
-            "round": self._round,
-            "mod": partial(self.arithmetic, "%"),
-            "date_add": partial(self.arithmetic, "+"),
-            "date_part": lambda unit, value: self._part(unit.constant, value),
-            "date_trunc": lambda unit, value: self.date_trunc(unit_of(unit.constant, UNITS), value),
-            "date_diff": lambda unit, first, last: self.date_diff(unit_of(unit.constant, UNITS), first, last),
-            "timezone": lambda zone, value: self.in_zone(value, zone),
-            "strftime": self._strftime,
-        }
+    def operations(self) -> Operations:
+        """Lists the gate's named operations that the dialect writes in its own way."""
+        return {}
+
+    @cached_property
+    def _operations(self) -> Operations:
+        return self.operations()
 
     @cached_property
     def _visitors(self) -> Visitors:
         return self.visitors()
 
-    @cached_property
-    def _rules(self) -> Rules:
-        return self.rules()
-
     def term(self, node: exp.Expr, scope: Scope) -> Term:
         try:
-            term = self._visitors.get(type(node), self.visit_call)(node, scope)
+            visit = self._operations.get(node.meta.get(OPERATION, ""))
+            term = (visit or self._visitors.get(type(node), self.visit_call))(node, scope)
             if self.is_reviewing and isinstance(node, exp.Column):
                 self.admit_column(node, term, scope)
         except UnsupportedError as error:
@@ -165,9 +139,6 @@ class Compiler(Renderer):
             return self.number(text, "float")
         return self.number(text, f"decimal({digits},{len(text.partition('.')[2])})")
 
-    def text(self, text: str) -> Term:
-        return Term(self.quoted(text), "text", text)
-
     def number(self, digits: str, type_: str) -> Term:
         """Writes a cast, since a bare number would stand for a column in GROUP BY and ORDER BY."""
         return self.typed(digits if family(type_) in self.bare_numbers else self.quoted(digits), type_)
@@ -185,20 +156,13 @@ class Compiler(Renderer):
         target = cast_target(node)
         if element_of(value.type) and target == "text":
             raise UnsupportedError("a list as text", "use string_agg()")
-        return self.written_cast(node, value, target)
-
-    def written_cast(self, node: exp.Cast, value: Term, target: str) -> Term:
         return Term(self.convert(value, target, lenient=isinstance(node, exp.TryCast)).sql, target)
 
     def visit_try(self, node: exp.Try, scope: Scope) -> Term:
         """Renders the gate's TRY. A check that raises an error fails the stage, as the error itself does."""
         if isinstance(node.this, exp.Decode):
-            return self.try_decode(self.term(node.this.this, scope))
+            return self.call("try_decode", [self.term(node.this.this, scope)])
         return self.term(node.this, scope)
-
-    @abstractmethod
-    def try_decode(self, value: Term) -> Term:
-        """Reads bytes as UTF-8, and gives NULL where they are none."""
 
     # Conditions
 
@@ -223,6 +187,12 @@ class Compiler(Renderer):
         *values, otherwise = self.alike(*(self.term(each, scope) for each in results))
         arms = " ".join(f"when {test} then {value.sql}" for test, value in zip(tests, values, strict=True))
         return Term(f"(case {arms} else {otherwise.sql} end)", otherwise.type)
+
+    def scalar_call(self, node: exp.Expr, name: str, given: list[exp.Expr], scope: Scope) -> Term:
+        if name == "if" and len(given) == 3:
+            test, true, false = (each.copy() for each in given)
+            return self.visit_case(exp.If(this=test, true=true, false=false), scope)
+        return super().scalar_call(node, name, given, scope)
 
     def visit_between(self, node: exp.Between, scope: Scope) -> Term:
         only(node, "this", "low", "high")
@@ -314,21 +284,32 @@ class Compiler(Renderer):
             return Term("", UNKNOWN)
         if all(is_number(each) or each == NULL for each in types):
             return self.number_arithmetic(operator, left, right, operand_type(operator, left, right))
-        if operator == "+" and right.type in DATETIMES and left.type not in DATETIMES:
-            return self.arithmetic(operator, right, left)
         if term := self.datetime_arithmetic(operator, left, right):
             return term
         fix = "cast them" + ", or write the interval in place" * (INTERVAL in types)
         what = f"`{operator}` of {shown(left.type)} and {shown(right.type)}"
         raise UnsupportedError(what, "use date_diff()" if set(types) <= set(DATETIMES) else fix)
 
-    @abstractmethod
     def number_arithmetic(self, operator: str, left: Term, right: Term, type_: str) -> Term:
         """Computes in `type_`, which is the kind of number that DuckDB would use."""
+        if operator == "/" or type_ == "float" or (operator == "//" and type_ not in INTEGERS):
+            one, other = (self.convert(each, "float").sql for each in (left, right))
+            return Term(self.float_arithmetic(operator, one, other), "float")
+        if family(type_) == "decimal":
+            type_ = decimal_result(operator, left.type, right.type)
+        else:
+            left, right = (self.operand_as(each, type_) for each in (left, right))
+        return self.exact_arithmetic(operator, left.sql, right.sql, type_)
+
+    def operand_as(self, term: Term, type_: str) -> Term:
+        return self.convert(term, type_)
+
+    def float_arithmetic(self, operator: str, one: str, other: str) -> str:
+        return self.filled(self.float_operators.get(operator, f"{{0}} {operator} {{1}}"), one, other)
 
     @abstractmethod
-    def datetime_arithmetic(self, operator: str, left: Term, right: Term) -> Term | None:
-        """Gives None for operands that the dialect cannot combine. What is added to comes first."""
+    def exact_arithmetic(self, operator: str, one: str, other: str, type_: str) -> Term:
+        """Computes with whole numbers or decimals, and fails on an overflow."""
 
     def visit_concatenation(self, node: exp.DPipe, scope: Scope) -> Term:
         parts = self.operands(node, scope)
@@ -341,6 +322,22 @@ class Compiler(Renderer):
 
     def concatenated(self, values: Sequence[str], type_: str) -> Term:
         return Term(f"concat({', '.join(values)})", type_)
+
+    # Lists
+
+    def visit_array(self, node: exp.Array, scope: Scope) -> Term:
+        items = self.alike(*(self.term(each, scope) for each in node.expressions))
+        if not items:
+            return self.empty_list()
+        if element_of(items[0].type):
+            raise UnsupportedError("a list of lists")
+        return Term(self.listed([each.sql for each in items]), list_of(items[0].type))
+
+    def listed(self, items: Sequence[str]) -> str:
+        return f"(array[{', '.join(items)}])"
+
+    def empty_list(self) -> Term:
+        return self.typed("array[]", list_of("text"))
 
     def visit_index(self, node: exp.Bracket, scope: Scope) -> Term:
         """Takes the index that was written, since the parser shifts some."""
@@ -359,171 +356,3 @@ class Compiler(Renderer):
         if not (query and element) or [each for each in chosen if isinstance(each, exp.Explode)] != [node]:
             raise UnsupportedError("`unnest()` of anything but one list, or within an expression,")
         return items, element, query
-
-    # Calls
-
-    def visit_call(self, node: exp.Expr, scope: Scope) -> Term:
-        window, node = (node, node.this) if isinstance(node, exp.Window) else (None, node)
-        where, node = (node.expression.this, node.this) if isinstance(node, exp.Filter) else (None, node)
-        skips_nulls = isinstance(node, exp.IgnoreNulls)
-        name, given = self.read_call(node.this if isinstance(node, self.null_treatments) else node)
-        if name in self.aggregate.names:
-            return self.aggregate(self, scope, skips_nulls).render(name, given, where, window)
-        if window or where or skips_nulls:
-            raise UnsupportedError(f"`{name}()`")
-        return self.scalar_call(node, name, given, scope)
-
-    def read_call(self, node: exp.Expr) -> tuple[str, list[exp.Expr]]:
-        return as_call(node, self.call_classes)
-
-    def scalar_call(self, node: exp.Expr, name: str, given: list[exp.Expr], scope: Scope) -> Term:
-        if name == "if" and len(given) == 3:
-            test, true, false = (each.copy() for each in given)
-            return self.visit_case(exp.If(this=test, true=true, false=false), scope)
-        if not (
-            name in PATTERN_FUNCTIONS or SYNONYMS.get(name, name) in self._rules or self._overloads(name)
-        ):
-            raise UnsupportedError(f"`{name}()`")
-        if name.endswith("strptime") and given and isinstance(given[-1], exp.Array):
-            given = [*given[:-1], *given[-1].expressions]
-        arguments = [self.term(each, scope) for each in given]
-        if name in PATTERN_FUNCTIONS:
-            ours = not isinstance(node, exp.Anonymous)
-            return self.regexp(
-                read_pattern_call(self, name, arguments, self.pattern_flags, is_the_gates=ours)
-            )
-        return self.call(name, arguments)
-
-    def call(self, name: str, arguments: Sequence[Term]) -> Term:
-        """Resolves a call to the function's rule, or else to the first of its templates that fits."""
-        key = SYNONYMS.get(name, name)
-        counts = self.arities.get(key) or [len(each.parameters) for each in OVERLOADS.get(key, ())]
-        if key in self._rules and len(arguments) in counts:
-            return self._rules[key](*arguments)
-        overloads = self._overloads(name)
-        if not (fitting := [each for each in overloads if each.fits(arguments)]):
-            raise unsupported_call(name, arguments)
-        if any(each.type == UNKNOWN for each in arguments) and self.is_ambiguous(overloads, fitting):
-            return Term("", UNKNOWN)
-        return self.from_template(fitting[0], list(map(self.convert, arguments, fitting[0].parameters)))
-
-    def _overloads(self, name: str) -> list[Overload]:
-        return [each for each in OVERLOADS.get(name, ()) if each.key in self.templates]
-
-    def is_ambiguous(self, overloads: Sequence[Overload], fitting: Sequence[Overload]) -> bool:
-        """Tells whether an argument of unknown type leaves the result's unknown too, at validation."""
-        return len(fitting) > 1
-
-    @abstractmethod
-    def from_template(self, overload: Overload, values: Sequence[Term]) -> Term:
-        """Fills the overload's template with values that have its parameters' types."""
-
-    @abstractmethod
-    def regexp(self, call: PatternCall) -> Term:
-        """Renders a function that takes a regular expression."""
-
-    @staticmethod
-    @abstractmethod
-    def admit_pattern(pattern: str) -> object:
-        """Raises UnsupportedError for a regular expression that the engine would read otherwise."""
-
-    # Functions of any type, of texts and of numbers
-
-    def _choice(self, name: str, *arguments: Term) -> Term:
-        return self.choice(name, self.alike(*arguments))
-
-    def choice(self, name: str, values: Sequence[Term]) -> Term:
-        """Renders `coalesce`, `greatest` or `least` of values that have one type."""
-        sql = f"{name}({', '.join(each.sql for each in values)})" if values[1:] else values[0].sql
-        return Term(sql, values[0].type)
-
-    @abstractmethod
-    def nullif(self, value: Term, other: Term) -> Term:
-        """Keeps the first value's type, whatever type they are compared in."""
-
-    def concat(self, *parts: Term) -> Term:
-        return self.concat_ws(self.text(""), *parts)
-
-    def concat_ws(self, *parts: Term) -> Term:
-        return Term(f"concat_ws({', '.join(self.texts(parts))})", "text")
-
-    def texts(self, terms: Iterable[Term]) -> list[str]:
-        return [self.convert(each, "text").sql for each in terms]
-
-    def character(self, code: Term) -> Term:
-        """Renders `chr()` as a literal, for an engine that has no function with its meaning."""
-        if not (isinstance(code.constant, int) and 0 <= code.constant < 0xD800):
-            raise UnsupportedError("this character's number", "write the character")
-        return self.text(chr(code.constant))
-
-    def numeric(self, term: Term, name: str) -> Term:
-        if is_number(term.type) or term.type == UNKNOWN:
-            return term
-        if not widens(term, "float"):
-            raise UnsupportedError(f"`{name}({term.type})`", "cast it to a number")
-        return self.convert(term, "integer")
-
-    def absolute(self, value: Term) -> Term:
-        return Term(f"abs({value.sql})", value.type)
-
-    def _whole(self, name: str, given: Term) -> Term:
-        value = self.numeric(given, name)
-        if value.type == UNKNOWN or (name == "trunc" and value.type in INTEGERS):
-            return value
-        if family(value.type) == "decimal":
-            return self.whole(name, value.sql, f"decimal({precision_and_scale(value.type)[0]},0)")
-        return self.whole(name, self.convert(value, "float").sql, "float")
-
-    def whole(self, name: str, value: str, result: str) -> Term:
-        """Renders `floor`, `ceil`, `ceiling` or `trunc` of a float or a decimal."""
-        return (
-            Term(f"{name}({value})", result) if result == "float" else self.typed(f"{name}({value})", result)
-        )
-
-    def _round(self, given: Term, digits: Term | None = None) -> Term:
-        value, places = self.numeric(given, "round"), digits.constant if digits else 0
-        if not isinstance(places, int):
-            raise UnsupportedError("rounding to a computed number of places", "write the number")
-        result = value.type
-        if family(result) == "decimal":
-            precision, scale = precision_and_scale(result)
-            result = f"decimal({precision},{max(0, min(places, scale))})"
-        return self.rounded(value, places, result)
-
-    @abstractmethod
-    def rounded(self, value: Term, places: int, result: str) -> Term:
-        """Rounds half away from zero."""
-
-    # Datetimes
-
-    def _part(self, unit: object, value: Term) -> Term:
-        part = unit_of(unit, self.time_parts if value.type == "time" else self.date_parts)
-        return self.date_part(PART_SYNONYMS.get(part, part), value)
-
-    def _strftime(self, one: Term, other: Term) -> Term:
-        """Takes the value and the format string in either order, as DuckDB does."""
-        return self.strftime(other, one) if isinstance(one.constant, str) else self.strftime(one, other)
-
-    @abstractmethod
-    def interval(self, amount: Term, unit: str) -> Term:
-        """Renders an interval of one unit, since the engines apply several in different orders."""
-
-    @abstractmethod
-    def in_zone(self, value: Term, zone: Term) -> Term:
-        """Gives an instant's wall clock in the zone, or the instant of a wall clock."""
-
-    @abstractmethod
-    def date_part(self, part: str, value: Term) -> Term:
-        """Extracts one of `date_parts`, which is never named by one of the `PART_SYNONYMS`."""
-
-    @abstractmethod
-    def date_trunc(self, unit: str, value: Term) -> Term:
-        """Truncates to one of the `UNITS`."""
-
-    @abstractmethod
-    def date_diff(self, unit: str, first: Term, last: Term) -> Term:
-        """Counts the unit's boundaries that lie between them."""
-
-    @abstractmethod
-    def strftime(self, value: Term, format_string: Term) -> Term:
-        """Writes a datetime as text."""

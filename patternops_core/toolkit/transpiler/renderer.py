@@ -2,12 +2,13 @@
 
 import itertools
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 
 from sqlglot import exp
 
 from patternops_core.definition.types import family
+from patternops_core.toolkit.transpiler.casts import Casts
 from patternops_core.toolkit.transpiler.scope import Scope
 from patternops_core.toolkit.transpiler.terms import (
     INTEGERS,
@@ -20,10 +21,12 @@ from patternops_core.toolkit.transpiler.terms import (
     widens,
 )
 
+Rules = dict[str, Callable[..., Term]]
+
 _PROCESS_NUMBERS = itertools.count()
 
 
-class Renderer(ABC):
+class Renderer(Casts):
     sorts_by_anything = True
     """Else what ORDER BY reads is selected first."""
     rolls_up_alike = True
@@ -43,8 +46,8 @@ class Renderer(ABC):
         bound: Callable[[str], str] = lambda name: "null",
     ) -> None:
         """Takes the parameters' types, and `bound`, which gives the SQL that stands for one."""
-        self.find_table, self.parameters = find_table, parameters
-        self.zone, self.bound = zone, bound
+        super().__init__(zone)
+        self.find_table, self.parameters, self.bound = find_table, parameters, bound
         self._numbers = _PROCESS_NUMBERS if self.has_unique_aliases else itertools.count()
 
     def fresh_name(self) -> str:
@@ -53,20 +56,6 @@ class Renderer(ABC):
     @abstractmethod
     def term(self, node: exp.Expr, scope: Scope) -> Term:
         """Raises UnsupportedError for whatever it does not know."""
-
-    @abstractmethod
-    def convert(self, term: Term, target: str, *, lenient: bool = False) -> Term:
-        """Casts as DuckDB's CAST does, or as its TRY_CAST if `lenient`."""
-
-    @staticmethod
-    @abstractmethod
-    def quoted(text: str) -> str:
-        """Writes a text as a literal."""
-
-    @staticmethod
-    @abstractmethod
-    def typed(sql: str, type_: str) -> Term:
-        """Gives the SQL this type, by the engine's own cast."""
 
     @abstractmethod
     def comparison(self, operator: str, left: Term, right: Term) -> str:

@@ -47,6 +47,11 @@ class Scope:
     def inner(self) -> Scope:
         return Scope(self, self.tables)
 
+    def of_lambda(self, function: exp.Expr, *parameters: Term) -> Scope:
+        """Gives the scope of a lambda's body."""
+        pairs = zip(function.expressions, parameters, strict=False)
+        return Scope(self, self.tables, [Field("", each.name, term) for each, term in pairs])
+
     def resolve(self, name: str, source: str) -> Term:
         if name == "*" and not any(each.is_called(name) for each in self.fields):
             raise UnsupportedError(f"`{source}.*` within an expression", "name a column")

@@ -28,15 +28,15 @@ FUNCTIONS = {
             end if;
         end loop;
         if bare and json_typeof(j) in ('string', 'null') then return j #>> '{{}}'; end if;
-        return pg_temp.json_spelt(j);
+        return pg_temp.json_written(j);
         {_QUIETLY}""",
-    "json_spelt(j json) returns text strict": """begin
+    "json_written(j json) returns text strict": """begin
         case json_typeof(j)
         when 'object' then return '{' || array_to_string(array(
-            select pg_temp.json_string(key) || ':' || pg_temp.json_spelt(value)
+            select pg_temp.json_string(key) || ':' || pg_temp.json_written(value)
             from json_each(j)), ',') || '}';
         when 'array' then return '[' || array_to_string(array(
-            select pg_temp.json_spelt(value) from json_array_elements(j)), ',') || ']';
+            select pg_temp.json_written(value) from json_array_elements(j)), ',') || ']';
         when 'string' then return pg_temp.json_string(j #>> '{}');
         when 'number' then return pg_temp.json_number(j #>> '{}');
         else return coalesce(j #>> '{}', 'null');
@@ -72,7 +72,7 @@ FUNCTIONS = {
     # What the patch names comes last.
     "json_patched(t text, patch json) returns text strict": f"""begin
         return '{{' || array_to_string(array(
-            select pg_temp.json_string(key) || ':' || pg_temp.json_spelt(value)
+            select pg_temp.json_string(key) || ':' || pg_temp.json_written(value)
             from json_each(t::json) where patch -> key is null
         ) || array(
             select pg_temp.json_string(key) || ':'
@@ -168,7 +168,7 @@ _FUNCTIONS = {
             local := local - (left(zone, 3) || ':' || right(zone, 2))::interval;
         end if;
         return local at time zone 'UTC';""",
-    "read_spelt(t text, formats text[]) returns timestamp": rf"""
+    "read_local(t text, formats text[]) returns timestamp": rf"""
         declare p text[]; months text[] := '{{{_MONTHS}}}'; at int; begin
         if formats[1] = '%I:%M%p' then
             p := regexp_match(t, '^([0-9]{{1,2}})(:[0-9]{{2}}(?::[0-9]{{2}}(?:\.[0-9]{{1,6}})?)?)([AP])M$');
@@ -237,10 +237,10 @@ _FUNCTIONS = {
         end if;
         return (trunc(y) + sign(y)) / scale;""",
     # Of a repeated hour, whole days lead DuckDB to the one with the same offset, and PostgreSQL to the later.
-    "shifted(moment timestamptz, span interval) returns timestamptz": """
-        declare straight timestamptz := moment + extract(day from span) * interval '24 hours'; begin
-        return case when straight <> moment and straight::timestamp = (moment + span)::timestamp
-            then straight else moment + span end;""",
+    "shifted(instant timestamptz, span interval) returns timestamptz": """
+        declare straight timestamptz := instant + extract(day from span) * interval '24 hours'; begin
+        return case when straight <> instant and straight::timestamp = (instant + span)::timestamp
+            then straight else instant + span end;""",
     "read_formatted(t text, pattern text, fields text) returns timestamp": rf"""
         declare p text[] := regexp_match(t, pattern); y int; m int; h int; minute int; second int; begin
         if t ~* '^\s*-?(infinity|epoch)' then {_ODD_SPELLING} end if;

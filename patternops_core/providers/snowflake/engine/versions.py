@@ -19,7 +19,7 @@ from patternops_core.toolkit.engine.versions import (
     filled_types,
     view_types,
 )
-from patternops_core.toolkit.transpiler.dialects.snowflake.casts import convert
+from patternops_core.toolkit.transpiler.dialects.snowflake.casts import SnowflakeCasts
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import (
     holds_unless,
     identifier,
@@ -42,7 +42,7 @@ def stored_rows(snapshot: Snapshot, types: Mapping[str, str], zone: str, since: 
             return f"r.{name}" if snapshot.manifest else typed("null", "integer").sql
         if name not in own:
             return typed("null", type_).sql
-        return convert(Term(f"r.{stored_column(name, own[name])}", own[name]), type_, zone).sql
+        return SnowflakeCasts(zone).convert(Term(f"r.{stored_column(name, own[name])}", own[name]), type_).sql
 
     values = listing([value(*each) for each in types.items()])
     if snapshot.manifest is None:

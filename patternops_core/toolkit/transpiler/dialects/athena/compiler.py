@@ -1,20 +1,19 @@
 """Athena's tables and overrides."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
 from sqlglot import exp
 
-from patternops_core.definition.types import family
 from patternops_core.sql.analysis import is_aggregate
 from patternops_core.sql.build import AMONG_FEW
-from patternops_core.toolkit.transpiler.catalogue import Overload
-from patternops_core.toolkit.transpiler.compiler import Compiler, Rules, Visitors
-from patternops_core.toolkit.transpiler.datetimes import Span
-from patternops_core.toolkit.transpiler.dialects.athena import casts, datetimes, patterns, shapes
+from patternops_core.toolkit.transpiler.catalogue import STANDARD_TEMPLATES
+from patternops_core.toolkit.transpiler.compiler import Compiler, Visitors
+from patternops_core.toolkit.transpiler.dialects.athena import patterns, shapes
 from patternops_core.toolkit.transpiler.dialects.athena.aggregates import AthenaAggregate, distinct_among_few
+from patternops_core.toolkit.transpiler.dialects.athena.casts import AthenaCasts
+from patternops_core.toolkit.transpiler.dialects.athena.datetimes import AthenaDatetimes
 from patternops_core.toolkit.transpiler.dialects.athena.syntax import (
     fault,
     filled,
@@ -23,16 +22,15 @@ from patternops_core.toolkit.transpiler.dialects.athena.syntax import (
     once,
     or_fault,
     present,
-    quoted,
     typed,
     without,
 )
+from patternops_core.toolkit.transpiler.functions import rounded_float
 from patternops_core.toolkit.transpiler.patterns import escaped_by_backslash
+from patternops_core.toolkit.transpiler.renderer import Rules
 from patternops_core.toolkit.transpiler.review import review_columns, review_query
-from patternops_core.toolkit.transpiler.rounding import rounded_float
-from patternops_core.toolkit.transpiler.scope import Field, Scope, only
+from patternops_core.toolkit.transpiler.scope import Scope, only
 from patternops_core.toolkit.transpiler.terms import (
-    DATETIMES,
     INT32,
     INT128,
     INTEGERS,
@@ -41,7 +39,6 @@ from patternops_core.toolkit.transpiler.terms import (
     Term,
     UnsupportedError,
     common_type,
-    decimal_result,
     element_of,
     element_type,
     list_of,
@@ -64,8 +61,7 @@ _OF_FLOATS = {
 }
 _WITH_LAMBDAS = {"list_transform": "transform", "list_filter": "filter"}
 
-_TEMPLATES = {
-    "length text": "length({0})",
+_TEMPLATES = STANDARD_TEMPLATES | {
     "length list(text)": "cardinality({0})",
     "strlen text": "length(to_utf8({0}))",
     "octet_length binary": "length({0})",
@@ -79,7 +75,6 @@ _TEMPLATES = {
     "substring text integer": f"substr({{0}}, greatest({_FIRST}, 1))",
     "substring text integer integer": f"substr({{0}}, {_START}, {_FIRST} + greatest({{2}}, 0) - {_START})",
     "replace text text text": "if({1} = '' and {2} is not null, {0}, replace({0}, {1}, {2}))",
-    "translate text text text": "translate({0}, {1}, {2})",
     "split_part text text integer": "coalesce(if({1} = '', substr({0}, {2}, 1), "
     "element_at(split({0}, {1}), nullif({2}, 0))), substr({0} || {1}, {2}, 0))",
     "string_split text text": "case when {0} is null then null "
@@ -96,6 +91,7 @@ _TEMPLATES = {
     "sha256 binary": "lower(to_hex(sha256({0})))",
     "encode text": "to_utf8({0})",
     "decode binary": f"coalesce({_UTF8}, {fault('conversion text', '{0} is not null', 'text')})",
+    "try_decode binary": _UTF8,
     "lower_hex binary": "lower(to_hex({0}))",
     "hex text": "to_hex(to_utf8({0}))",
     "hex binary": "to_hex({0})",
@@ -106,14 +102,11 @@ _TEMPLATES = {
     "isnan float": "is_nan({0})",
     "isinf float": "is_infinite({0})",
     "sign float": "cast(if(is_nan({0}), 0, sign({0})) as integer)",
-    **{f"{name} float": f"{name}({{0}})" for name in ("sqrt", "cbrt", "exp", "ln", "log2")},
-    "log10 float": "log10({0})",
-    "power float float": "power({0}, {1})",
-    "pi": "pi()",
+    **{f"{name} float": f"{name}({{0}})" for name in ("ln", "log10", "log2")},
 }
 
 
-class AthenaCompiler(Compiler):
+class AthenaCompiler(AthenaCasts, AthenaDatetimes, Compiler):
     templates = _TEMPLATES
     not_in_values = r"\(select |\(with |\bt[0-9]+\.c"
     aggregate = AthenaAggregate
@@ -125,20 +118,14 @@ class AthenaCompiler(Compiler):
     last_clauses = ("offset", "limit")
     has_unique_aliases = True
 
-    quoted = staticmethod(quoted)
-    typed = staticmethod(typed)
+    filled = staticmethod(filled)
+    listed = staticmethod(listed)
     admit = staticmethod(shapes.admit)
     admit_pattern = staticmethod(patterns.translated)
     regexp = staticmethod(patterns.regexp)
-    interval = datetimes.interval
-    in_zone = datetimes.in_zone
-    date_part = datetimes.date_part
-    date_trunc = datetimes.date_trunc
-    date_diff = datetimes.date_diff
-    strftime = datetimes.strftime
 
     def visitors(self) -> Visitors:
-        return super().visitors() | {exp.Array: self._array, exp.Explode: self._unnested}
+        return super().visitors() | {exp.Explode: self._unnested}
 
     def rules(self) -> Rules:
         return super().rules() | {
@@ -147,18 +134,11 @@ class AthenaCompiler(Compiler):
             "rtrim": partial(self._trimmed, r"{0}\z"),
             "chr": self.character,
             "list_extract": self._item,
-            **datetimes.rules(self),
         }
 
     def admit_column(self, node: exp.Column, term: Term, scope: Scope) -> None:
         if not node.find_ancestor(exp.Lambda) and (queries_up := _distance(node.table.lower(), term, scope)):
             shapes.admit_outer_column(node, queries_up)
-
-    def convert(self, term: Term, target: str, *, lenient: bool = False) -> Term:
-        return casts.convert(term, target, self.zone, lenient=lenient)
-
-    def try_decode(self, value: Term) -> Term:
-        return Term(filled(_UTF8, value.sql), "text")
 
     def comparison(self, operator: str, left: Term, right: Term) -> str:
         one, other = self.comparable(left, right)
@@ -195,41 +175,20 @@ class AthenaCompiler(Compiler):
             return Term(f"({value.sql} {test} {rows.sql})", "boolean")
         return super().quantified(node, test, value, rows)
 
-    def number_arithmetic(self, operator: str, left: Term, right: Term, type_: str) -> Term:
-        if operator == "/" or type_ == "float" or (operator == "//" and type_ not in INTEGERS):
-            one, other = (self.convert(each, "float").sql for each in (left, right))
-            if operator == "//":  # As `/`, but it fails on zero.
-                return or_fault("division", "float", "{} / nullif({}, 0)".format, one, other)
-            return Term(f"({one} {operator} {other})", "float")
-        if family(type_) == "decimal":
-            one, other, type_ = left.sql, right.sql, decimal_result(operator, left.type, right.type)
-        else:
-            one, other = (self.convert(each, type_).sql for each in (left, right))
+    def float_arithmetic(self, operator: str, one: str, other: str) -> str:
+        if operator == "//":
+            return or_fault("division", "float", "{} / nullif({}, 0)".format, one, other).sql
+        return super().float_arithmetic(operator, one, other)
+
+    def exact_arithmetic(self, operator: str, one: str, other: str, type_: str) -> Term:
         if operator == "//":  # Athena rounds the quotient of decimals.
-            return typed(
-                filled("({0} - {0} % {1}) / {1}" if type_ == INT128 else "{0} / {1}", one, other), type_
-            )
-        if operator == "%" or not native(type_).startswith(
-            ("decimal(18,", "decimal(38,", "bigint", "integer")
-        ):
+            template = "({0} - {0} % {1}) / {1}" if type_ == INT128 else "{0} / {1}"
+            return typed(filled(template, one, other), type_)
+        may_overflow = type_ in INTEGERS or type_.startswith(("decimal(18,", "decimal(38,"))
+        if operator == "%" or not may_overflow:
             return typed(f"{one} {operator} {other}", type_)
         attempt = f"try(cast({{}} {operator} {{}} as {native(type_)}))"
         return or_fault("overflow", type_, attempt.format, one, other)
-
-    def datetime_arithmetic(self, operator: str, left: Term, right: Term) -> Term | None:
-        match operator, left, right:
-            case ("+" | "-", _, Span() as span) if left.type in DATETIMES:
-                return datetimes.shifted(self, left, f"{operator}({span.sql})", span.unit)
-            case ("+" | "-", Term(type="date"), Term(type="int32")):
-                return Term(f"date_add('day', {operator}({right.sql}), {left.sql})", "date")
-            case ("-", Term(type="date"), Term(type="date")):
-                return Term(f"date_diff('day', {right.sql}, {left.sql})", "integer")
-            case ("*", times, Span() as span) | ("*", Span() as span, times) if times.type in (
-                INT32,
-                "integer",
-            ):
-                return replace(span, sql=f"({times.sql} * {span.sql})")
-        return None
 
     def visit_call(self, node: exp.Expr, scope: Scope) -> Term:
         if node.meta.get(AMONG_FEW):
@@ -240,9 +199,6 @@ class AthenaCompiler(Compiler):
         if name in _WITH_LAMBDAS:
             return self._with_lambda(name, given, scope)
         return super().scalar_call(node, name, given, scope)
-
-    def from_template(self, overload: Overload, values: Sequence[Term]) -> Term:
-        return Term(filled(self.templates[overload.key], *(each.sql for each in values)), overload.result)
 
     def choice(self, name: str, values: Sequence[Term]) -> Term:
         if name == "coalesce":
@@ -283,14 +239,6 @@ class AthenaCompiler(Compiler):
             "overflow", result, lambda own: f"try({typed(f'round({own}, {places})', result).sql})", exact
         )
 
-    def _array(self, node: exp.Array, scope: Scope) -> Term:
-        if not node.expressions:
-            return typed("array[]", list_of("text"))
-        items = self.alike(*(self.term(each, scope) for each in node.expressions))
-        if element_of(items[0].type):
-            raise UnsupportedError("a list of lists")
-        return Term(listed([each.sql for each in items]), list_of(items[0].type))
-
     def _unnested(self, node: exp.Explode, scope: Scope) -> Term:
         """It becomes a join, which comes before any grouping or window, where DuckDB's comes after."""
         items, element, query = self.unnested_list(node, scope)
@@ -310,13 +258,12 @@ class AthenaCompiler(Compiler):
             raise UnsupportedError(
                 "a parameter, subquery or aggregate in a lambda", "select it as a column first"
             )
-        items, inner = self.term(given[0], scope), scope.inner()
+        items = self.term(given[0], scope)
         item = Term(
             f"x{sum(isinstance(each, exp.Lambda) for each in function.walk())}",
             element_of(items.type) or UNKNOWN,
         )
-        inner.fields = [Field("", function.expressions[0].name, item)]
-        body = self.term(function.this, inner)
+        body = self.term(function.this, scope.of_lambda(function, item))
         if name == "list_filter":
             body = self.taken_as(body, "boolean")
         sql = f"{_WITH_LAMBDAS[name]}({items.sql}, {item.sql} -> {body.sql})"

@@ -1,26 +1,24 @@
 """Dates, times, intervals and format strings."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
+from typing import ClassVar
 
-from patternops_core.toolkit.transpiler.compiler import Rules
 from patternops_core.toolkit.transpiler.datetimes import (
+    FIELD_PATTERNS,
     MICROS_IN,
     MONTH_NAMES,
     MONTHS_IN,
     SECOND,
     SPANS,
-    WEEKS_OF_INSTANTS,
-    WHOLE_UNITS,
+    Datetimes,
     Span,
     format_pieces,
-    full_zone_name,
-    read_interval,
     require_datetime,
 )
-from patternops_core.toolkit.transpiler.dialects.athena import clocks
+from patternops_core.toolkit.transpiler.dialects.athena import epoch
 from patternops_core.toolkit.transpiler.dialects.athena.casts import half_to_even
 from patternops_core.toolkit.transpiler.dialects.athena.patterns import literally
 from patternops_core.toolkit.transpiler.dialects.athena.syntax import (
@@ -29,20 +27,12 @@ from patternops_core.toolkit.transpiler.dialects.athena.syntax import (
     or_fault,
     present,
     rearranged,
-    typed,
 )
-from patternops_core.toolkit.transpiler.renderer import Renderer
-from patternops_core.toolkit.transpiler.terms import (
-    INTERVAL,
-    UNKNOWN,
-    Term,
-    UnsupportedError,
-    common_type,
-    written,
-)
+from patternops_core.toolkit.transpiler.renderer import Rules
+from patternops_core.toolkit.transpiler.terms import INT32, INTERVAL, UNKNOWN, Term
 
-_OF_A_CLOCK = {
-    "hour": (clocks.DAY, MICROS_IN["hour"]),
+_OF_A_TIME = {
+    "hour": (epoch.DAY, MICROS_IN["hour"]),
     "minute": (MICROS_IN["hour"], MICROS_IN["minute"]),
     "second": (MICROS_IN["minute"], SECOND),
     "millisecond": (MICROS_IN["minute"], 1000),
@@ -71,152 +61,134 @@ _WRITERS = {
     "%-H": "%k",
 }
 _BLANK = r"[ \t-\r]"
-_READERS = {
-    "%Y": "[0-9]{1,4}+",
-    "%f": "[0-9]{1,6}+",
-    **{f"%{key}": "[0-9]{1,2}+" for key in "ymdHMS"},
-    "%I": "(?>1[0-2]|0?[1-9])(?![0-9])",
-    "%b": f"(?i:{'|'.join(each[:3] for each in MONTH_NAMES)})",
-    "%B": f"(?i:{'|'.join(MONTH_NAMES)})",
-    "%p": "[aApP][mM]",
-}
 
 
-def rules(renderer: Renderer) -> Rules:
-    return {
-        **{f"to_{unit}s": partial(interval, renderer, unit=unit) for unit in WHOLE_UNITS},
-        "to_seconds": lambda seconds: Span(_of_seconds(renderer, seconds), INTERVAL),
-        "to_timestamp": lambda seconds: Term(_of_seconds(renderer, seconds), "timestamp"),
-        "make_date": partial(_made_date, renderer),
-        "last_day": partial(_on_its_day, "last_day_of_month({0})", "date", renderer),
-        "dayname": partial(_on_its_day, "date_format(cast({0} as timestamp), '%W')", "text", renderer),
-        "monthname": partial(_on_its_day, "date_format(cast({0} as timestamp), '%M')", "text", renderer),
-        "strptime": partial(_strptime, renderer, lenient=False),
-        "try_strptime": partial(_strptime, renderer, lenient=True),
+class AthenaDatetimes(Datetimes):
+    date_operators: ClassVar = {
+        "date + int32": "date_add('day', +({1}), {0})",
+        "date - int32": "date_add('day', -({1}), {0})",
+        "date - date": "date_diff('day', {1}, {0})",
+        **{f"interval * {each}": "({1} * {0})" for each in (INT32, "integer")},
     }
+    interval_units = SPANS
+    knows_short_zones = False
 
+    def rules(self) -> Rules:
+        return super().rules() | {
+            "to_seconds": lambda seconds: Span(self._of_seconds(seconds), INTERVAL),
+            "to_timestamp": lambda seconds: Term(self._of_seconds(seconds), "timestamp"),
+            "make_date": self._made_date,
+            "last_day": partial(self._on_its_day, "last_day_of_month({0})", "date"),
+            "dayname": partial(self._on_its_day, "date_format(cast({0} as timestamp), '%W')", "text"),
+            "monthname": partial(self._on_its_day, "date_format(cast({0} as timestamp), '%M')", "text"),
+        }
 
-def interval(renderer: Renderer, amount: Term, unit: str) -> Term:
-    amount, name = read_interval(amount, unit, SPANS, typed)
-    base, size = SPANS[name]
-    return Span(f"({renderer.convert(amount, 'integer').sql} * {size})", INTERVAL, unit=base)
+    def _on_its_day(self, template: str, result: str, value: Term) -> Term:
+        return Term(filled(template, self.convert(require_datetime(value), "date").sql), result)
 
+    def span(self, count: Term, unit: str) -> Term:
+        base, size = SPANS[unit]
+        return Span(f"({count.sql} * {size})", INTERVAL, unit=base)
 
-def shifted(renderer: Renderer, start: Term, amount: str, unit: str) -> Term:
-    result = "datetime" if start.type == "date" else start.type
-    if unit == "microsecond":
-        return Term(f"({renderer.convert(start, result).sql} + {amount})", result)
-    if unit == "day" and result == "timestamp":
-        return Term(clocks.days_later(start.sql, amount, renderer.zone), result)
-    template = f"{{0}} + {{1}} * {clocks.DAY}"
-    if unit == "month":
-        day = f"date_add('month', {{1}}, {clocks.day_of('{0}')})"
-        template = f"{clocks.start_of(day)} + {clocks.rest('{0}', clocks.DAY)}"
-    clock = filled(template, renderer.convert(start, "datetime").sql, amount)
-    return renderer.convert(Term(clock, "datetime"), result)
+    def shifted(self, start: Term, operator: str, span: Term) -> Term | None:
+        if not isinstance(span, Span):
+            return None
+        amount, unit = f"{operator}({span.sql})", span.unit
+        result = "datetime" if start.type == "date" else start.type
+        if unit == "microsecond":
+            return Term(f"({self.convert(start, result).sql} + {amount})", result)
+        if unit == "day" and result == "timestamp":
+            return Term(epoch.days_later(start.sql, amount, self.zone), result)
+        template = f"{{0}} + {{1}} * {epoch.DAY}"
+        if unit == "month":
+            day = f"date_add('month', {{1}}, {epoch.day_of('{0}')})"
+            template = f"{epoch.start_of(day)} + {epoch.rest('{0}', epoch.DAY)}"
+        local = filled(template, self.convert(start, "datetime").sql, amount)
+        return self.convert(Term(local, "datetime"), result)
 
+    def date_part(self, part: str, value: Term) -> Term:
+        if part in _OF_A_DAY:
+            return Term(_OF_A_DAY[part].format(self.convert(require_datetime(value), "date").sql), "integer")
+        as_it_is = value.type == "time" or (part, value.type) == ("epoch", "timestamp")
+        micros = value.sql if as_it_is else self.local(value)
+        if part == "epoch":
+            return Term(f"({micros} / 1e6)", "float")
+        within, length = _OF_A_TIME[part]
+        return Term(f"({epoch.rest(micros, within)} / {length})", "integer")
 
-def in_zone(renderer: Renderer, value: Term, zone: Term) -> Term:
-    name = full_zone_name(zone)
-    if require_datetime(value).type == UNKNOWN:
-        return value
-    if value.type == "timestamp":
-        return Term(clocks.wall_clock(value.sql, name), "datetime")
-    return Term(clocks.instant_of(renderer.convert(value, "datetime").sql, name), "timestamp")
+    def date_trunc(self, unit: str, value: Term) -> Term:
+        result = value.type if require_datetime(value).type in ("timestamp", UNKNOWN) else "datetime"
+        if unit not in MICROS_IN:
+            start = Term(f"date_trunc('{unit}', {self.convert(value, 'date').sql})", "date")
+        else:
+            given = self.convert(value, "datetime" if unit == "hour" else result)
+            start = Term(f"({epoch.whole(given.sql, MICROS_IN[unit])} * {MICROS_IN[unit]})", given.type)
+        return self.convert(start, result)
 
+    def date_diff(self, unit: str, first: Term, last: Term) -> Term:
+        ends = self.alike(first, last)
+        if unit in MICROS_IN:
+            start, end = (self.date_trunc(unit, each).sql for each in ends)
+            return Term(f"(({end} - {start}) / {MICROS_IN[unit]})", "integer")
+        days = [self.convert(each, "date").sql for each in ends]
+        if unit in MONTHS_IN:
+            days = [f"date_trunc('{unit}', {each})" for each in days]
+        return Term(f"date_diff('{unit}', {', '.join(days)})", "integer")
 
-def date_part(renderer: Renderer, part: str, value: Term) -> Term:
-    if part in _OF_A_DAY:
-        return Term(_OF_A_DAY[part].format(renderer.convert(require_datetime(value), "date").sql), "integer")
-    as_it_is = value.type == "time" or (part, value.type) == ("epoch", "timestamp")
-    micros = value.sql if as_it_is else renderer.convert(require_datetime(value), "datetime").sql
-    if part == "epoch":
-        return Term(f"({micros} / 1e6)", "float")
-    within, length = _OF_A_CLOCK[part]
-    return Term(f"({clocks.rest(micros, within)} / {length})", "integer")
-
-
-def date_trunc(renderer: Renderer, unit: str, value: Term) -> Term:
-    result = value.type if require_datetime(value).type in ("timestamp", UNKNOWN) else "datetime"
-    if unit not in MICROS_IN:
-        start = Term(f"date_trunc('{unit}', {renderer.convert(value, 'date').sql})", "date")
-    else:
-        given = renderer.convert(value, "datetime" if unit == "hour" else result)
-        start = Term(f"({clocks.whole(given.sql, MICROS_IN[unit])} * {MICROS_IN[unit]})", given.type)
-    return renderer.convert(start, result)
-
-
-def date_diff(renderer: Renderer, unit: str, first: Term, last: Term) -> Term:
-    type_ = common_type([require_datetime(first), require_datetime(last)])
-    ends = [renderer.convert(each, type_) for each in (first, last)]
-    if unit in MICROS_IN:
-        start, end = (date_trunc(renderer, unit, each).sql for each in ends)
-        return Term(f"(({end} - {start}) / {MICROS_IN[unit]})", "integer")
-    if unit == "week" and type_ == "timestamp":
-        raise UnsupportedError(*WEEKS_OF_INSTANTS)
-    days = [renderer.convert(each, "date").sql for each in ends]
-    if unit in MONTHS_IN:
-        days = [f"date_trunc('{unit}', {each})" for each in days]
-    return Term(f"date_diff('{unit}', {', '.join(days)})", "integer")
-
-
-def _made_date(renderer: Renderer, *parts: Term) -> Term:
-    numbers = (renderer.taken_as(each, "integer").sql for each in parts)
-    return or_fault(
-        "conversion date", "date", "try_cast(format('%04d-%02d-%02d', {}, {}, {}) as date)".format, *numbers
-    )
-
-
-def _of_seconds(renderer: Renderer, seconds: Term) -> str:
-    micros = once(half_to_even, f"{renderer.taken_as(seconds, 'float').sql} * 1e6")
-    return renderer.convert(Term(micros, "float"), "integer").sql
-
-
-def _on_its_day(template: str, result: str, renderer: Renderer, value: Term) -> Term:
-    return Term(filled(template, renderer.convert(require_datetime(value), "date").sql), result)
-
-
-def strftime(renderer: Renderer, value: Term, format_string: Term) -> Term:
-    pieces = [_WRITERS.get(each, each) for each in _pieces(format_string, _WRITERS)]
-
-    def joined(clock: str) -> str:
-        runs = ("".join(run) for _, run in groupby(pieces, "%f".__eq__))
-        return " || ".join(
-            " || ".join([clocks.fraction(clock)] * (len(run) // 2))
-            if run.startswith("%f")
-            else clocks.shown(clock, run)
-            for run in runs
+    def _made_date(self, *parts: Term) -> Term:
+        numbers = (self.taken_as(each, "integer").sql for each in parts)
+        return or_fault(
+            "conversion date",
+            "date",
+            "try_cast(format('%04d-%02d-%02d', {}, {}, {}) as date)".format,
+            *numbers,
         )
 
-    return Term(once(joined, renderer.convert(require_datetime(value), "datetime").sql), "text")
+    def _of_seconds(self, seconds: Term) -> str:
+        micros = once(half_to_even, f"{self.taken_as(seconds, 'float').sql} * 1e6")
+        return self.convert(Term(micros, "float"), "integer").sql
 
+    def strftime(self, value: Term, format_string: str) -> str:
+        pieces = [
+            _WRITERS.get(each, each) for each in format_pieces(format_string, _WRITERS, needs_a_field=True)
+        ]
 
-def _strptime(renderer: Renderer, text: Term, *format_strings: Term, lenient: bool) -> Term:
-    """Reads by the first format string that fits. Athena's own takes other texts than DuckDB's.
+        def joined(local: str) -> str:
+            runs = ("".join(run) for _, run in groupby(pieces, "%f".__eq__))
+            return " || ".join(
+                " || ".join([epoch.fraction(local)] * (len(run) // 2))
+                if run.startswith("%f")
+                else epoch.shown(local, run)
+                for run in runs
+            )
 
-    Each puts its fields in one order, so one reading serves all.
-    """
-    choices = [_pieces(each, _READERS) for each in format_strings]
-    fields = sorted({piece for pieces in choices for piece in pieces if piece in _READERS})
+        return once(joined, self.local(value))
 
-    def attempt(given: str) -> str:
-        tried = ", ".join(_in_order(given, pieces, fields) for pieces in choices)
-        parts = f"transform(array[{tried}], fields -> split(fields, '|'))"
-        return f"element_at({present(f'transform({parts}, part -> {_reading(fields)})')}, 1)"
+    def strptime(self, text: str, formats: Sequence[str], lenient: bool) -> str:
+        """Reads by the first format string that fits. Athena's own takes other texts than DuckDB's.
 
-    sql = renderer.taken_as(text, "text").sql
-    return Term(once(attempt, sql), "datetime") if lenient else or_fault("strptime", "datetime", attempt, sql)
+        Each puts its fields in one order, so one reading serves all.
+        """
+        choices = [format_pieces(each, FIELD_PATTERNS, needs_a_field=True) for each in formats]
+        fields = sorted({piece for pieces in choices for piece in pieces if piece in FIELD_PATTERNS})
+
+        def attempt(given: str) -> str:
+            tried = ", ".join(_in_order(given, pieces, fields) for pieces in choices)
+            parts = f"transform(array[{tried}], fields -> split(fields, '|'))"
+            return f"element_at({present(f'transform({parts}, part -> {_reading(fields)})')}, 1)"
+
+        return once(attempt, text) if lenient else or_fault("strptime", "datetime", attempt, text).sql
 
 
 def _in_order(text: str, pieces: Sequence[str], fields: Sequence[str]) -> str:
     """First comes something that is empty only if the format string does not fit."""
     pattern = "".join(
-        f"({_READERS[each]})"
-        if each in _READERS
+        f"({FIELD_PATTERNS[each]})"
+        if each in FIELD_PATTERNS
         else f"{_BLANK}+".join(map(literally, re.split(r"\s+", each)))
         for each in pieces
     )
-    groups = {key: f"${at}" for at, key in enumerate((each for each in pieces if each in _READERS), 1)}
+    groups = {key: f"${at}" for at, key in enumerate((each for each in pieces if each in FIELD_PATTERNS), 1)}
     return rearranged(
         text, f"{_BLANK}*{pattern}{_BLANK}*", "|".join(["$1", *(groups.get(key, "") for key in fields)])
     )
@@ -247,8 +219,4 @@ def _reading(fields: Sequence[str]) -> str:
     )
     iso = f"format('%04d-%02d-%02d %02d:%02d:%02d', {', '.join(parts)})"
     fraction = first(0, f="cast(rpad({text}, 6, '0') as bigint)")
-    return f"if(part[1] <> '', {clocks.micros_of(f'try_cast({iso} as timestamp)')} + {fraction})"
-
-
-def _pieces(format_string: Term, known: Collection[str]) -> list[str]:
-    return format_pieces(written(format_string, "a format"), known, needs_a_field=True)
+    return f"if(part[1] <> '', {epoch.micros_of(f'try_cast({iso} as timestamp)')} + {fraction})"

@@ -8,18 +8,16 @@ from functools import partial
 from sqlglot import exp
 
 from patternops_core.definition.types import MAX_PRECISION, family
-from patternops_core.toolkit.transpiler.catalogue import ARITIES, Overload
-from patternops_core.toolkit.transpiler.compiler import Compiler, Rules, Visitors
-from patternops_core.toolkit.transpiler.datetimes import Span
-from patternops_core.toolkit.transpiler.dialects.flink import (
-    casts,
-    datetimes,
-    keys,
-    lists,
-    shapes,
-    subqueries,
+from patternops_core.sql.build import (
+    COUNT_WITH_PREFIX,
+    WITHOUT_NULLS,
 )
+from patternops_core.toolkit.transpiler.catalogue import ARITIES, Overload
+from patternops_core.toolkit.transpiler.compiler import Compiler, Operations, Visitors
+from patternops_core.toolkit.transpiler.dialects.flink import keys, lists, shapes, subqueries
 from patternops_core.toolkit.transpiler.dialects.flink.aggregates import FlinkAggregate
+from patternops_core.toolkit.transpiler.dialects.flink.casts import FlinkCasts
+from patternops_core.toolkit.transpiler.dialects.flink.datetimes import FlinkDatetimes
 from patternops_core.toolkit.transpiler.dialects.flink.syntax import (
     po,
     quoted,
@@ -27,13 +25,13 @@ from patternops_core.toolkit.transpiler.dialects.flink.syntax import (
     typed,
     whole_arithmetic,
 )
+from patternops_core.toolkit.transpiler.functions import MOST_PLACES
 from patternops_core.toolkit.transpiler.patterns import TOKEN, PatternCall
+from patternops_core.toolkit.transpiler.renderer import Rules
 from patternops_core.toolkit.transpiler.review import review_columns, review_query
-from patternops_core.toolkit.transpiler.rounding import MOST_PLACES
 from patternops_core.toolkit.transpiler.scope import Scope, only
 from patternops_core.toolkit.transpiler.shapes import outer_columns
 from patternops_core.toolkit.transpiler.terms import (
-    DATETIMES,
     INT32,
     INT128,
     INTEGERS,
@@ -45,7 +43,6 @@ from patternops_core.toolkit.transpiler.terms import (
     UnsupportedError,
     common_type,
     compared_type,
-    decimal_result,
     digits_for,
     element_of,
     written,
@@ -83,6 +80,7 @@ _TEMPLATES = {
     **{f"md5 {type_}": "digest('MD5', {})" for type_ in ("text", "binary")},
     **{f"sha256 {type_}": "digest('SHA-256', {})" for type_ in ("text", "binary")},
     **{f"hex {type_}": "upper(po_lower_hex({}))" for type_ in ("text", "binary")},
+    "try_decode binary": "decode({}, true)",
     "lower_hex binary": "lower_hex({})",
     "unhex text": "unhex({})",
     "encode text": "encode({})",
@@ -97,7 +95,7 @@ _TEMPLATES = {
 }
 
 
-class FlinkCompiler(Compiler):
+class FlinkCompiler(FlinkCasts, FlinkDatetimes, Compiler):
     templates = _TEMPLATES
     aggregate = FlinkAggregate
     arities = ARITIES | dict.fromkeys(("strptime", "try_strptime"), range(2, 100))
@@ -105,29 +103,26 @@ class FlinkCompiler(Compiler):
     sorts_by_anything = rolls_up_alike = False
     has_unique_aliases = True
 
-    quoted = staticmethod(quoted)
-    typed = staticmethod(typed)
     admit = staticmethod(shapes.admit)
     visit_subquery = subqueries.scalar
     visit_exists = subqueries.exists
     against_rows = subqueries.against_rows
-    interval = datetimes.interval
-    in_zone = datetimes.in_zone
-    date_part = datetimes.date_part
-    date_trunc = datetimes.date_trunc
-    date_diff = datetimes.date_diff
-    strftime = datetimes.strftime
 
     def visitors(self) -> Visitors:
         return super().visitors() | {
             exp.Array: partial(lists.array, self),
             exp.ArrayAgg: partial(lists.gathered, self),
-            exp.ArrayFilter: partial(lists.filtered, self),
             exp.Explode: partial(lists.unnested, self),
         }
 
+    def operations(self) -> Operations:
+        return {
+            WITHOUT_NULLS: partial(lists.without_nulls, self),
+            COUNT_WITH_PREFIX: partial(lists.count_with_prefix, self),
+        }
+
     def rules(self) -> Rules:
-        return super().rules() | {"chr": self.character, "power": self._power, **datetimes.rules(self)}
+        return super().rules() | {"chr": self.character, "power": self._power}
 
     def term(self, node: exp.Expr, scope: Scope) -> Term:
         if not scope.origin and (query := node.parent_select) and not query.args.get("from_"):
@@ -169,12 +164,6 @@ class FlinkCompiler(Compiler):
 
     def index(self, digits: str) -> Term:
         return typed(digits, INT32)
-
-    def convert(self, term: Term, target: str, *, lenient: bool = False) -> Term:
-        return casts.convert(term, target, self.zone, lenient=lenient)
-
-    def try_decode(self, value: Term) -> Term:
-        return Term(po("decode", value.sql, "true"), "text")
 
     def comparable(self, *terms: Term) -> list[str]:
         type_ = common_type(terms)
@@ -220,31 +209,17 @@ class FlinkCompiler(Compiler):
             return replace(value, sql=whole_arithmetic(0, "-", value.sql, value.type))
         return Term(super().negative(value).sql, value.type)
 
-    def number_arithmetic(self, operator: str, left: Term, right: Term, type_: str) -> Term:
-        if operator == "/" or type_ == "float" or (operator == "//" and type_ not in INTEGERS):
-            one, other = (self.convert(each, "float").sql for each in (left, right))
-            return Term(po("floating", one, quoted(operator), other), "float")
-        left, right = (self.convert(each, type_) if each.type == NULL else each for each in (left, right))
-        if type_ in (INT32, "integer"):
-            return Term(whole_arithmetic(left.sql, operator, right.sql, type_), type_)
-        type_ = decimal_result(operator, left.type, right.type) if family(type_) == "decimal" else type_
-        return Term(po("decimal", left.sql, quoted(operator), right.sql, *sizes(type_)), type_)
+    def operand_as(self, term: Term, type_: str) -> Term:
+        """Casts only a NULL, since our functions take every kind of exact number."""
+        return self.convert(term, type_) if term.type == NULL else term
 
-    def datetime_arithmetic(self, operator: str, left: Term, right: Term) -> Term | None:
-        match operator, left, right:
-            case ("+" | "-", _, Span() as span) if left.type in DATETIMES:
-                forward = span if operator == "+" else replace(span, sql=whole_arithmetic(0, "-", span.sql))
-                return datetimes.shifted(self, left, forward)
-            case ("+" | "-", Term(type="date"), Term(type="int32")):
-                return Term(whole_arithmetic(left.sql, operator, right.sql, INT32), "date")
-            case ("-", Term(type="date"), Term(type="date")):
-                return Term(whole_arithmetic(left.sql, "-", right.sql), "integer")
-            case ("*", times, Span() as span) | ("*", Span() as span, times) if times.type in (
-                INT32,
-                "integer",
-            ):
-                return replace(span, sql=whole_arithmetic(times.sql, "*", span.sql))
-        return None
+    def float_arithmetic(self, operator: str, one: str, other: str) -> str:
+        return po("floating", one, quoted(operator), other)
+
+    def exact_arithmetic(self, operator: str, one: str, other: str, type_: str) -> Term:
+        if type_ in (INT32, "integer"):
+            return Term(whole_arithmetic(one, operator, other, type_), type_)
+        return Term(po("decimal", one, quoted(operator), other, *sizes(type_)), type_)
 
     def concatenated(self, values: Sequence[str], type_: str) -> Term:
         return Term(po("join" if type_ == "text" else "join_bytes", *values), type_)

@@ -3,6 +3,9 @@
 from sqlglot import exp
 
 from patternops_core.sql.analysis import is_aggregate
+from patternops_core.sql.build import (
+    operands_of,
+)
 from patternops_core.toolkit.transpiler.dialects.flink.syntax import TEXTS, po
 from patternops_core.toolkit.transpiler.renderer import Renderer
 from patternops_core.toolkit.transpiler.scope import Scope, only
@@ -25,14 +28,13 @@ def gathered(renderer: Renderer, node: exp.ArrayAgg, scope: Scope) -> Term:
     return Term(f"array_agg({item.sql})", list_of(item.type))
 
 
-def filtered(renderer: Renderer, node: exp.ArrayFilter, scope: Scope) -> Term:
-    """Flink has no lambdas. These are the gate's two, over a row's reasons for being quarantined."""
-    items, test = renderer.taken_as(renderer.term(node.this, scope), TEXTS).sql, node.expression.this
-    if isinstance(test, exp.StartsWith):
-        return Term(po("starting_with", items, renderer.term(test.expression, scope).sql), TEXTS)
-    if test.find(exp.Is):
-        return Term(po("present", items), TEXTS)
-    raise UnsupportedError("a lambda")
+def without_nulls(renderer: Renderer, node: exp.Expr, scope: Scope) -> Term:
+    return Term(po("present", renderer.term(operands_of(node)["texts"], scope).sql), TEXTS)
+
+
+def count_with_prefix(renderer: Renderer, node: exp.Expr, scope: Scope) -> Term:
+    texts, prefix = (renderer.term(operands_of(node)[key], scope) for key in ("texts", "prefix"))
+    return Term(po("size", po("starting_with", renderer.taken_as(texts, TEXTS).sql, prefix.sql)), "integer")
 
 
 def unnested(renderer: Renderer, node: exp.Explode, scope: Scope) -> Term:

@@ -1,21 +1,15 @@
 """Types, literals and casts. PostgreSQL's own casts from text are not used: their errors quote the value."""
 
-import re
-from contextlib import suppress
-
-from patternops_core.definition.types import parse_value, precision_and_scale
-from patternops_core.sql.build import value_text
-from patternops_core.toolkit.transpiler.casts import cast_kind, checked_as, is_fraction, scale_of
+from patternops_core.definition.types import precision_and_scale
+from patternops_core.toolkit.transpiler.casts import Casts, is_fraction, read_boolean, scale_of
 from patternops_core.toolkit.transpiler.terms import (
     INT32,
     INT128,
     INTEGERS,
-    INTERVAL,
     NULL,
     Term,
     UnsupportedError,
     element_of,
-    is_number,
     shown,
     widens,
 )
@@ -32,10 +26,11 @@ _NATIVE = {
     **dict.fromkeys(("json", NULL), "text"),
 }
 _LIMITS = {INT32: 2**31, "integer": 2**63, INT128: 10**38 - 1}
+# PostgreSQL takes these for abbreviations, which have no summer time.
+_ZONES = {"CET": "Europe/Brussels", "MET": "Europe/Brussels", "EET": "Europe/Athens", "WET": "Europe/Lisbon"}
 _FROM_TEXT = {
     "float": "pg_temp.read_float({0})",
-    "boolean": "case when lower({0}) in ('true', 't', 'yes', 'y', '1') then true "
-    "when lower({0}) in ('false', 'f', 'no', 'n', '0') then false end",
+    "boolean": read_boolean("{0}"),
     "date": "cast(pg_temp.read_datetime({0}, true) as date)",
     "datetime": "pg_temp.read_datetime({0}, false)",
     "timestamp": "pg_temp.read_timestamp({0})",
@@ -66,63 +61,58 @@ def typed(sql: str, type_: str) -> Term:
     return Term(f"(cast({sql} as {native(type_)}){collation})", type_)
 
 
-def convert(term: Term, target: str, *, lenient: bool = False) -> Term:
-    match cast_kind(term.type, target):
-        case "none":
-            return term
-        case "unknown" | "null" | "datetime":
-            return typed(term.sql, target)
-        case "to text":
-            return typed(_as_text(term), target)
-        case "from text":
-            return _from_text(term, target, lenient)
-        case "number":
-            return _number(term, target, lenient)
-        case "from boolean":
-            return typed(f"cast({term.sql} as integer)", target)
-        case "to boolean":
-            return Term(f"({term.sql} <> 0)", target)
+class PostgresCasts(Casts):
+    """Leaves the zone to the session."""
 
+    quoted = staticmethod(quoted)
+    typed = staticmethod(typed)
 
-def _as_text(term: Term) -> str:
-    if term.type == "float":
-        return f"pg_temp.float_text({term.sql})"
-    if element_of(term.type) in ("text", "boolean", "date", *INTEGERS):
-        return f"to_json({term.sql})"
-    if element_of(term.type) or term.type in ("binary", INTERVAL):
-        raise UnsupportedError(f"{term.type} as text")
-    if is_fraction(term.type):
-        return f"replace(cast({term.sql} as text), '0.', '.')"
-    return term.sql
+    def literal(self, text: str, target: str) -> Term | None:
+        known = super().literal(text, target)
+        return typed(quoted(text), target) if target == "timestamp" else known
 
-
-def _from_text(term: Term, target: str, lenient: bool) -> Term:
-    is_plain = isinstance(term.constant, str) and term.constant == term.constant.strip()
-    if is_plain and target not in ("binary", "boolean", INTERVAL) and not element_of(target):
-        with suppress(ValueError):
-            value = parse_value(str(term.constant), checked_as(target))
-            return typed(quoted(str(term.constant) if target == "timestamp" else value_text(value)), target)
-    if target == "binary" and re.fullmatch(r"[ -\[\]-~]*", str(term.constant or "\\")):
-        return typed(term.sql, target)  # Beyond plain ASCII, the two have different escapes.
-    if target in _FROM_TEXT:
-        sql = _FROM_TEXT[target].format(term.sql)
-    elif is_number(target):
-        sql = _fitted(f"pg_temp.read_number({term.sql})", target)
-    else:
-        raise UnsupportedError(f"a cast from text to {target}")
-    return _or_failure(sql, term, target, lenient)
-
-
-def _number(term: Term, target: str, lenient: bool) -> Term:
-    sql = term.sql
-    if target == "float" or (widens(term, target) and not lenient):
+    def from_null(self, sql: str, target: str) -> Term:
         return typed(sql, target)
-    if term.type == "float":
-        # To a whole number DuckDB rounds half to even, and to a decimal away from zero.
-        scale = scale_of(target)
-        whole = f"round({sql})" if target in INTEGERS else f"pg_temp.round_away({sql} * 1e{scale}::float8)"
-        sql = f"pg_temp.exactly({whole}) * 1e-{scale}"
-    return _or_failure(_fitted(sql, target), term, target, lenient)
+
+    def between_datetimes(self, term: Term, target: str) -> str:
+        return typed(term.sql, target).sql
+
+    def to_local(self, instant: str, zone: str) -> str:
+        return f"({instant} at time zone {quoted(_ZONES.get(zone, zone))})"
+
+    def to_instant(self, local: str, zone: str) -> str:
+        return self.to_local(local, zone)
+
+    def as_text(self, term: Term, target: str) -> str | None:
+        sql = term.sql
+        if term.type == "float":
+            sql = f"pg_temp.float_text({sql})"
+        elif element := element_of(term.type):
+            if element not in ("text", "boolean", "date", *INTEGERS):
+                return None
+            sql = f"to_json({sql})"
+        elif is_fraction(term.type):
+            sql = f"replace(cast({sql} as text), '0.', '.')"
+        return typed(sql, target).sql
+
+    def from_text(self, term: Term, target: str, lenient: bool) -> Term:
+        template = _FROM_TEXT.get(target) or _fitted("pg_temp.read_number({0})", target)
+        return _or_failure(template.format(term.sql), term, target, lenient)
+
+    def between_numbers(self, term: Term, target: str, lenient: bool) -> Term:
+        sql = term.sql
+        if target == "float" or (widens(term, target) and not lenient):
+            return typed(sql, target)
+        if term.type == "float":
+            scale = scale_of(target)
+            whole = (
+                f"round({sql})" if target in INTEGERS else f"pg_temp.round_away({sql} * 1e{scale}::float8)"
+            )
+            sql = f"pg_temp.exactly({whole}) * 1e-{scale}"
+        return _or_failure(_fitted(sql, target), term, target, lenient)
+
+
+convert = PostgresCasts().convert
 
 
 def _fitted(number: str, target: str) -> str:

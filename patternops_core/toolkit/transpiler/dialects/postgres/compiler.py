@@ -3,40 +3,50 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import ClassVar
 
 from sqlglot import exp
 
 from patternops_core.contracts.provider import ColumnTypes
-from patternops_core.definition.types import family
 from patternops_core.sql.analysis import offset_of
-from patternops_core.toolkit.transpiler.catalogue import ARITIES, Overload
-from patternops_core.toolkit.transpiler.compiler import NULL_SAFE, SPACES, Compiler, Rules, Visitors
-from patternops_core.toolkit.transpiler.datetimes import DATE_PARTS, are_the_gates_formats
-from patternops_core.toolkit.transpiler.dialects.postgres import datetimes, documents, lists, patterns
+from patternops_core.sql.build import (
+    READ_12_HOURS,
+    READ_DAY_FIRST,
+    READ_MONTH_FIRST,
+    operands_of,
+)
+from patternops_core.toolkit.transpiler.catalogue import ARITIES, STANDARD_TEMPLATES, Overload
+from patternops_core.toolkit.transpiler.compiler import NULL_SAFE, Compiler, Operations, Visitors
+from patternops_core.toolkit.transpiler.dialects.postgres import datetimes, nested, patterns
 from patternops_core.toolkit.transpiler.dialects.postgres.aggregates import PostgresAggregate
-from patternops_core.toolkit.transpiler.dialects.postgres.casts import convert, native, quoted, typed
+from patternops_core.toolkit.transpiler.dialects.postgres.casts import (
+    PostgresCasts,
+    convert,
+    native,
+    quoted,
+    typed,
+)
+from patternops_core.toolkit.transpiler.dialects.postgres.datetimes import PostgresDatetimes
+from patternops_core.toolkit.transpiler.functions import SPACES
+from patternops_core.toolkit.transpiler.json_paths import JSON_ARROWS
+from patternops_core.toolkit.transpiler.renderer import Rules
 from patternops_core.toolkit.transpiler.review import review_columns, review_query
 from patternops_core.toolkit.transpiler.scope import Scope, only
 from patternops_core.toolkit.transpiler.terms import (
     INT128,
     INTEGERS,
-    INTERVAL,
     NULL,
     Term,
     UnsupportedError,
     compared_type,
-    decimal_result,
     element_of,
 )
 
 VALUES_TABLE = "pg_temp.bound_values"
 _SPACES = quoted(SPACES)
 
-_TEMPLATES = {
-    "length text": "length({0})",
+_TEMPLATES = STANDARD_TEMPLATES | {
     "length list(text)": "cardinality({0})",
-    "strlen text": "octet_length({0})",
-    "octet_length binary": "octet_length({0})",
     "lower text": "pg_temp.lower_case({0})",
     "upper text": "pg_temp.upper_case({0})",
     "trim text": f"btrim({{0}}, {_SPACES})",
@@ -52,8 +62,6 @@ _TEMPLATES = {
     "repeat text integer": "repeat({0}, {1}::int)",
     "substring text integer": "pg_temp.part_of({0}, {1}, 1000000000)",
     "substring text integer integer": "pg_temp.part_of({0}, {1}, {2})",
-    "replace text text text": "replace({0}, {1}, {2})",
-    "translate text text text": "translate({0}, {1}, {2})",
     "split_part text text integer": "pg_temp.piece({0}, {1}, {2}::int)",
     "contains text text": "strpos({0}, {1}) > 0",
     "strpos text text": "strpos({0}, {1})",
@@ -61,12 +69,12 @@ _TEMPLATES = {
     "ends_with text text": "starts_with(reverse({0}), reverse({1}))",
     "ascii text": "ascii({0})",
     "chr int32": "chr({0})",
-    "md5 text": "md5({0})",
     "md5 binary": "md5({0})",
     "sha256 text": "encode(sha256(convert_to({0}, 'UTF8')), 'hex')",
     "sha256 binary": "encode(sha256({0}), 'hex')",
     "encode text": "convert_to({0}, 'UTF8')",
     "decode binary": "pg_temp.converted(pg_temp.read_utf8({0}), {0} is null, 'TEXT')",
+    "try_decode binary": "pg_temp.read_utf8({0})",
     "lower_hex binary": "encode({0}, 'hex')",
     "hex text": "upper(encode(convert_to({0}, 'UTF8'), 'hex'))",
     "hex binary": "upper(encode({0}, 'hex'))",
@@ -80,61 +88,50 @@ _TEMPLATES = {
     "isinf float": "abs({0}) = 'Infinity'",
     "sign float": "case when {0} = 'NaN' then 0 else sign({0}) end",
     "sqrt float": "case when {0} < 0 then 'NaN' else sqrt(abs({0})) end",
-    "cbrt float": "cbrt({0})",
-    "exp float": "exp({0})",
     "ln float": "pg_temp.logarithm({0}, false)",
     "log10 float": "pg_temp.logarithm({0}, true)",
     "log2 float": "pg_temp.logarithm({0}, false) / ln(2::float8)",
-    "power float float": "power({0}, {1})",
-    "pi": "pi()",
     **datetimes.TEMPLATES,
 }
 
 
-class PostgresCompiler(Compiler):
+class PostgresCompiler(PostgresCasts, PostgresDatetimes, Compiler):
     templates = _TEMPLATES
     aggregate = PostgresAggregate
     arities = ARITIES | {
         "concat_ws": range(2, 101),
-        **dict.fromkeys(("strptime", "try_strptime"), (2,)),
         **dict.fromkeys(("json_type", "json_keys"), (1, 2)),
     }
+    call_classes = JSON_ARROWS
     null_treatments = ()
     bare_numbers = INTEGERS
-    time_parts = DATE_PARTS
     pattern_flags = "gi"
+    float_operators: ClassVar = {
+        **dict.fromkeys(("/", "//"), "pg_temp.divide({0}, {1})"),
+        "%": "pg_temp.remainder({0}, {1})",
+    }
+    gate_only = (*Compiler.gate_only, "json_merge_patch")
     joins_literals = False
     can_read_paths = True
 
-    quoted = staticmethod(quoted)
-    typed = staticmethod(typed)
-    convert = staticmethod(convert)
     admit_pattern = staticmethod(patterns.translated)
     regexp = staticmethod(patterns.regexp)
-    interval = staticmethod(datetimes.interval)
-    in_zone = staticmethod(datetimes.in_zone)
-    date_part = staticmethod(datetimes.date_part)
-    date_trunc = staticmethod(datetimes.date_trunc)
-    date_diff = datetimes.date_diff
-    strftime = staticmethod(datetimes.strftime)
 
     def visitors(self) -> Visitors:
         return super().visitors() | {
-            exp.Array: partial(lists.array, self),
-            exp.Explode: partial(lists.unnested, self),
-            exp.ArrayFilter: partial(lists.filtered_list, self),
-            exp.Transform: partial(lists.transformed_list, self),
-            exp.Bracket: partial(lists.item, self),
-            exp.JSONExtract: partial(documents.arrow, self),
-            exp.JSONExtractScalar: partial(documents.arrow, self),
+            exp.Explode: partial(nested.unnested, self),
+            exp.ArrayFilter: partial(nested.filtered_list, self),
+            exp.Transform: partial(nested.transformed_list, self),
+            exp.Bracket: partial(nested.item, self),
         }
+
+    def operations(self) -> Operations:
+        return dict.fromkeys((READ_DAY_FIRST, READ_MONTH_FIRST, READ_12_HOURS), self._local_datetime)
 
     def rules(self) -> Rules:
         return super().rules() | {
             "date": lambda value: convert(value, "date"),
-            "strptime": partial(datetimes.strptime, lenient=False),
-            "try_strptime": partial(datetimes.strptime, lenient=True),
-            **documents.RULES,
+            **nested.RULES,
         }
 
     def fenced(self, query: str) -> str:
@@ -149,9 +146,6 @@ class PostgresCompiler(Compiler):
             f"(select cast(value as {native(type_)}) from {VALUES_TABLE} where name = {quoted(node.name)})"
         )
         return typed(value, type_)
-
-    def try_decode(self, value: Term) -> Term:
-        return typed(f"pg_temp.read_utf8({value.sql})", "text")
 
     def visit_is(self, node: exp.Is, scope: Scope) -> Term:
         only(node, "this", "expression", "negate")
@@ -177,37 +171,9 @@ class PostgresCompiler(Compiler):
             text, pattern = self.call("lower", [text]), self.call("lower", [pattern])
         return f"{text.sql} {negation}like {pattern.sql} escape {escape.sql if escape else quoted('')}"
 
-    def number_arithmetic(self, operator: str, left: Term, right: Term, type_: str) -> Term:
-        if operator == "/" or (operator == "//" and type_ not in INTEGERS):
-            one, other = (convert(each, "float").sql for each in (left, right))
-            return Term(f"pg_temp.divide({one}, {other})", "float")
-        if family(type_) == "decimal":
-            return typed(
-                f"{left.sql} {operator} {right.sql}", decimal_result(operator, left.type, right.type)
-            )
-        one, other = (convert(each, type_).sql for each in (left, right))
-        if operator == "%" and type_ == "float":
-            return Term(f"pg_temp.remainder({one}, {other})", type_)
-        if operator == "//" and type_ == INT128:
-            return typed(f"div({one}, {other})", type_)
-        return typed(f"{one} {operator[0]} {other}", type_)
-
-    def datetime_arithmetic(self, operator: str, left: Term, right: Term) -> Term | None:
-        types, sql = {left.type, right.type}, f"({left.sql} {operator} {right.sql})"
-        match operator, left.type, right.type:
-            case ("+" | "-", "timestamp", "interval"):
-                return Term(
-                    f"pg_temp.shifted({left.sql}, {'- ' * (operator == '-')}{right.sql})", "timestamp"
-                )
-            case ("+" | "-", "date" | "datetime" | "time" as kind, "interval"):
-                return Term(sql, "datetime" if kind == "date" else kind)
-            case ("+" | "-", "date", "int32"):
-                return Term(sql, "date")
-            case ("-", "date", "date"):
-                return typed(sql, "integer")
-            case ("*", _, _) if INTERVAL in types and types & set(INTEGERS):
-                return Term(sql, INTERVAL)
-        return None
+    def exact_arithmetic(self, operator: str, one: str, other: str, type_: str) -> Term:
+        is_wide = operator == "//" and type_ == INT128
+        return typed(f"div({one}, {other})" if is_wide else f"{one} {operator[0]} {other}", type_)
 
     def concatenated(self, values: Sequence[str], type_: str) -> Term:
         return typed(" || ".join(values), type_)
@@ -220,16 +186,9 @@ class PostgresCompiler(Compiler):
             raise UnsupportedError("WITHIN GROUP, other than for a percentile in ascending order,")
         return name.replace("percentile", "quantile"), [key.this, *shares]
 
-    def scalar_call(self, node: exp.Expr, name: str, given: list[exp.Expr], scope: Scope) -> Term:
-        match name, given:
-            case ("try_strptime", [_, exp.Array() as formats]) if are_the_gates_formats(formats):
-                text, listed = (self.term(each, scope).sql for each in given)
-                return Term(f"pg_temp.read_spelt({text}, {listed})", "datetime")
-            case ("strptime" | "try_strptime", [*_, exp.Array()]):
-                raise UnsupportedError("a list of formats", "write one")
-            case ("json_merge_patch", _) if node.find_ancestor(exp.Transform):
-                return documents.patched(*(self.term(each, scope) for each in given))
-        return super().scalar_call(node, name, given, scope)
+    def _local_datetime(self, node: exp.Expr, scope: Scope) -> Term:
+        text, formats = (self.term(operands_of(node)[key], scope).sql for key in ("text", "formats"))
+        return Term(f"pg_temp.read_local({text}, {formats})", "datetime")
 
     def is_ambiguous(self, overloads: Sequence[Overload], fitting: Sequence[Overload]) -> bool:
         return len(overloads) > 1

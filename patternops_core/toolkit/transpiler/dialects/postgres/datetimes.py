@@ -1,24 +1,21 @@
 """Dates, times, intervals and format strings."""
 
 import re
+from collections.abc import Sequence
+from typing import ClassVar
 
 from patternops_core.toolkit.transpiler.datetimes import (
-    BAD_INTERVAL,
-    INTERVAL_UNITS,
+    DATE_PARTS,
     MICROS_IN,
     MONTH_NAMES,
     MONTHS_IN,
     SECOND,
-    WEEKS_OF_INSTANTS,
-    WHOLE_UNITS,
+    Datetimes,
     format_pieces,
     unsupported_format,
-    without_dates,
-    zone_name,
 )
-from patternops_core.toolkit.transpiler.dialects.postgres.casts import convert, quoted, typed
-from patternops_core.toolkit.transpiler.renderer import Renderer
-from patternops_core.toolkit.transpiler.terms import INTERVAL, UNKNOWN, Term, UnsupportedError, shown, widens
+from patternops_core.toolkit.transpiler.dialects.postgres.casts import quoted, typed
+from patternops_core.toolkit.transpiler.terms import INTEGERS, INTERVAL, Term, UnsupportedError
 
 _PART_NAMES = {"dayofweek": "dow", "dayofyear": "doy", "dayofmonth": "day"}
 _FORMATS = {
@@ -46,8 +43,6 @@ _FORMATS = {
     "%-H": "FMHH24",
     "%%": "%",
 }
-# PostgreSQL takes these for abbreviations, which have no summer time.
-_ZONES = {"CET": "Europe/Brussels", "MET": "Europe/Brussels", "EET": "Europe/Athens", "WET": "Europe/Lisbon"}
 TEMPLATES = {
     "make_date integer integer integer": "pg_temp.converted("
     "pg_temp.day_of({0}::int, {1}::int, {2}::int), ({0} + {1} + {2}) is null, 'DATE')",
@@ -56,7 +51,6 @@ TEMPLATES = {
     "monthname timestamp": "to_char({0}, 'FMMonth')",
     "to_timestamp float": "to_timestamp({0})",
     "to_seconds float": "{0} * interval '1 second'",
-    **{f"to_{span}s integer": f"{{0}} * interval '1 {span}'" for span in WHOLE_UNITS},
 }
 MONTHS = tuple(map(str.upper, MONTH_NAMES))
 
@@ -83,79 +77,80 @@ _FIELDS = {
 _SAME_PART = str.maketrans("ybI", "YmH")
 
 
-def interval(amount: Term, unit: str) -> Term:
-    span = unit.lower().removesuffix("s")
-    if amount.constant is not None:
-        text = f"{amount.constant} {span}".strip().lower()
-        if re.fullmatch(rf"-?[0-9]+ ({'|'.join(INTERVAL_UNITS)})s?", text):
-            return Term(f"interval {quoted(text)}", INTERVAL)
-    elif span in INTERVAL_UNITS and widens(amount, "integer"):
-        return Term(f"({convert(amount, 'integer').sql} * interval '1 {span}')", INTERVAL)
-    raise UnsupportedError(*BAD_INTERVAL)
+class PostgresDatetimes(Datetimes):
+    time_parts = DATE_PARTS
+    date_operators: ClassVar = {
+        "date + int32": "({0} + {1})",
+        "date - int32": "({0} - {1})",
+        "date - date": typed("({0} - {1})", "integer").sql,
+        **{f"interval * {each}": "({0} * {1})" for each in INTEGERS},
+    }
+    shifts_times = True
+    interval_digits = 18
 
+    def span(self, count: Term, unit: str) -> Term:
+        if count.constant is None:
+            return Term(f"({count.sql} * interval '1 {unit}')", INTERVAL)
+        return Term(f"interval '{count.constant} {unit}'", INTERVAL)
 
-def in_zone(value: Term, zone: Term) -> Term:
-    name, given = zone_name(zone), without_dates(convert, value)
-    result = {"timestamp": "datetime", UNKNOWN: UNKNOWN}.get(given.type, "timestamp")
-    return Term(f"({given.sql} at time zone {quoted(_ZONES.get(name, name))})", result)
+    def shifted(self, start: Term, operator: str, span: Term) -> Term:
+        if start.type == "timestamp":
+            return Term(f"pg_temp.shifted({start.sql}, {'- ' * (operator == '-')}{span.sql})", start.type)
+        return Term(
+            f"({start.sql} {operator} {span.sql})", "datetime" if start.type == "date" else start.type
+        )
 
+    def date_part(self, part: str, value: Term) -> Term:
+        given = value if value.type == "time" else self.without_dates(value)
+        sql = f"extract({_PART_NAMES.get(part, part)} from {given.sql})"
+        return typed(sql, "float") if part == "epoch" else typed(f"floor({sql})", "integer")
 
-def date_part(part: str, value: Term) -> Term:
-    given = value if value.type == "time" else without_dates(convert, value)
-    sql = f"extract({_PART_NAMES.get(part, part)} from {given.sql})"
-    return typed(sql, "float") if part == "epoch" else typed(f"floor({sql})", "integer")
+    def date_trunc(self, unit: str, value: Term) -> Term:
+        given = self.without_dates(value)
+        # From hours up DuckDB goes by the local time, so that a repeated hour is the later one.
+        sql = given.sql if unit in ("minute", "second") else f"cast({given.sql} as timestamp)"
+        return typed(f"date_trunc('{unit}', {sql})", given.type)
 
-
-def date_trunc(unit: str, value: Term) -> Term:
-    given = without_dates(convert, value)
-    # From hours up DuckDB goes by the wall clock, so that an hour that it repeats is the later one.
-    sql = given.sql if unit in ("minute", "second") else f"cast({given.sql} as timestamp)"
-    return typed(f"date_trunc('{unit}', {sql})", given.type)
-
-
-def date_diff(renderer: Renderer, unit: str, first: Term, last: Term) -> Term:
-    ends = renderer.alike(without_dates(convert, first), without_dates(convert, last))
-    start, end = (date_trunc(unit, each).sql if unit in MICROS_IN else each.sql for each in ends)
-    if unit in MONTHS_IN:
-        count = f"floor((extract(year from {{0}}) * 12 + extract(month from {{0}}) - 1) / {MONTHS_IN[unit]})"
-    elif unit in MICROS_IN:
-        count = f"extract(epoch from {{0}}) / {MICROS_IN[unit] // SECOND}"
-    elif unit == "week" and "timestamp" in (first.type, last.type):
-        raise UnsupportedError(*WEEKS_OF_INSTANTS)
-    else:
-        return typed(f"({end}::date - {start}::date) / {7 if unit == 'week' else 1}", "integer")
-    return typed(f"trunc({count.format(end)} - {count.format(start)})", "integer")
-
-
-def strftime(value: Term, format_string: Term) -> Term:
-    pieces = format_pieces(
-        format_string.constant if isinstance(format_string.constant, str) else "%", _FORMATS
-    )
-    # Quotes part the fields too, which could otherwise run together into another.
-    template = '""'.join(
-        _FORMATS.get(each) or '"' + re.sub(r'(["\\])', r"\\\1", each) + '"' for each in pieces
-    )
-    return typed(f"to_char({without_dates(convert, value).sql}, {quoted(template)})", "text")
-
-
-def strptime(text: Term, format_string: Term, *, lenient: bool) -> Term:
-    """Reads by a pattern that is made of the format string. PostgreSQL's `to_timestamp` takes too much."""
-    if not widens(text, "text"):
-        raise UnsupportedError(f"`strptime({shown(text.type)}, …)`", "cast it to text")
-    source = format_string.constant if isinstance(format_string.constant, str) else "%"
-    pattern = fields = ""
-    for piece in re.findall(r"(?s)%-?.?|[ ]+|.", source):
-        if piece in _FIELDS:
-            fields += _FIELDS[piece][0]
-            pattern += f"({_FIELDS[piece][1]})"
-        elif piece[0] == "%":
-            raise unsupported_format(_FIELDS)
+    def date_diff(self, unit: str, first: Term, last: Term) -> Term:
+        ends = self.alike(self.without_dates(first), self.without_dates(last))
+        start, end = (self.date_trunc(unit, each).sql if unit in MICROS_IN else each.sql for each in ends)
+        if unit in MONTHS_IN:
+            count = (
+                f"floor((extract(year from {{0}}) * 12 + extract(month from {{0}}) - 1) / {MONTHS_IN[unit]})"
+            )
+        elif unit in MICROS_IN:
+            count = f"extract(epoch from {{0}}) / {MICROS_IN[unit] // SECOND}"
         else:
-            pattern += r"\s+" if piece.isspace() else rf"\U{ord(piece):08x}"
-    if not fields or source != source.strip() or len(set(fields.translate(_SAME_PART))) < len(fields):
-        raise UnsupportedError("this format", "give each part once, and no space at either end")
-    if ("I" in fields) != ("p" in fields):
-        raise UnsupportedError("this format", "write %I together with %p")
-    given, whole = convert(text, "text").sql, quoted(rf"^\s*{pattern}\s*$")
-    sql = f"pg_temp.read_formatted({given}, {whole}, '{fields}')"
-    return typed(sql if lenient else f"pg_temp.converted({sql}, {given} is null, 'TIMESTAMP')", "datetime")
+            return typed(f"({end}::date - {start}::date) / {7 if unit == 'week' else 1}", "integer")
+        return typed(f"trunc({count.format(end)} - {count.format(start)})", "integer")
+
+    def strftime(self, value: Term, format_string: str) -> str:
+        pieces = format_pieces(format_string, _FORMATS)
+        # Quotes part the fields too, which could otherwise run together into another.
+        template = '""'.join(
+            _FORMATS.get(each) or '"' + re.sub(r'(["\\])', r"\\\1", each) + '"' for each in pieces
+        )
+        return typed(f"to_char({self.without_dates(value).sql}, {quoted(template)})", "text").sql
+
+    def strptime(self, text: str, formats: Sequence[str], lenient: bool) -> str:
+        """Reads by a pattern made of the format string, since `to_timestamp` takes too much."""
+        source, *others = formats
+        if others:
+            raise UnsupportedError("a list of formats", "write one")
+        pattern = fields = ""
+        for piece in re.findall(r"(?s)%-?.?|[ ]+|.", source):
+            if piece in _FIELDS:
+                fields += _FIELDS[piece][0]
+                pattern += f"({_FIELDS[piece][1]})"
+            elif piece[0] == "%":
+                raise unsupported_format(_FIELDS)
+            else:
+                pattern += r"\s+" if piece.isspace() else rf"\U{ord(piece):08x}"
+        if not fields or source != source.strip() or len(set(fields.translate(_SAME_PART))) < len(fields):
+            raise UnsupportedError("this format", "give each part once, and no space at either end")
+        if ("I" in fields) != ("p" in fields):
+            raise UnsupportedError("this format", "write %I together with %p")
+        whole = quoted(rf"^\s*{pattern}\s*$")
+        sql = f"pg_temp.read_formatted({text}, {whole}, '{fields}')"
+        strict = f"pg_temp.converted({sql}, {text} is null, 'TIMESTAMP')"
+        return typed(sql if lenient else strict, "datetime").sql

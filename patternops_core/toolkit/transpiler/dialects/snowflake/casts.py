@@ -1,84 +1,113 @@
 """DuckDB's casts. None lets Snowflake raise an error of its own, which would quote the value."""
 
 import re
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from patternops_core.definition.types import family, parse_value, precision_and_scale
 from patternops_core.sql.build import value_text
-from patternops_core.toolkit.transpiler.casts import cast_kind, is_fraction, scale_of
-from patternops_core.toolkit.transpiler.dialects.snowflake import reading
+from patternops_core.toolkit.transpiler.casts import Casts, always_fits, is_fraction, read_boolean, scale_of
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import (
     INFINITY,
-    instant_at,
     matches,
     quoted,
     replaced,
+    to_instant,
+    to_local,
     typed,
     unless,
-    wall_clock,
 )
+from patternops_core.toolkit.transpiler.faults import conversion_to
 from patternops_core.toolkit.transpiler.terms import (
     INT32,
     INT128,
     INTEGERS,
     Term,
-    UnsupportedError,
     element_of,
     is_number,
-    shown,
     widens,
 )
 
 _LIMITS = {INT32: 2**31, "integer": 2**63, INT128: 10**37}
 _NO_TRAILING_ZEROS = ((r"(\.[0-9]*[1-9])0+$", r"\1"), (r"\.0+$", ""))
+_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?"
+DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_TIME = r"([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9](\.[0-9]+)?)?"
+_TO_SECONDS = r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]+)?"
+_OFFSET = "(Z| UTC|[+-](0[0-9]|1[0-5])(:?[0-5][0-9])?)"
+_LIKE_A_DAY = r"\s*-?([0-9]{2,}[^0-9][0-9]{1,2}[^0-9][0-9]|[iI][nN][fF]|[eE][pP][oO][cC][hH]).*"
+# What is read as DuckDB reads it, and what else DuckDB may take.
+_FORMATS = {
+    "number": (_NUMBER, r"\s*[+-]?(0[xXbB].*|\.?[0-9][0-9_.eE+-]*_.*|[0-9.]+[eE][+-]?[0-9]{4,})"),
+    "float": (f"{_NUMBER}|[+-]?(inf|Infinity)|nan|NaN", r"\s*[+-]?([0-9.]+[_eE][0-9_.eE+-]+|[iI][nN][fF].*)"),
+    "date": (f"{DAY}([T ]{_TIME}{_OFFSET}?)?", _LIKE_A_DAY),
+    "datetime": (f"{DAY}([T ]({_TIME}|{_TO_SECONDS}{_OFFSET}))?", _LIKE_A_DAY),
+    "timestamp": (f"{DAY}([T ]{_TIME}{_OFFSET}?)?", _LIKE_A_DAY),
+    "time": (_TIME, ".*[0-9]:.*"),
+}
+_JSON_STRING = '"([^"\x01\x02-\x1f]|\x01["\x01/bfnrtu])*"'
+_JSON_REST = r'([]{}:,"[]|\s|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?|true|false|null)*'
 
 
-def convert(term: Term, target: str, zone: str, *, lenient: bool = False) -> Term:
-    sql = term.sql
-    match cast_kind(term.type, target):
-        case "none":
-            return term
-        case "unknown":
-            return Term(sql, target)
-        case "null":
-            return typed("null", target)
-        case "to text":
-            return Term(_as_text(term), target)
-        case "from text":
-            return _from_text(term, target, zone, lenient)
-        case "number":
-            return _number(term, target, lenient)
-        case "datetime":
-            wall = wall_clock(sql, zone) if term.type == "timestamp" else typed(sql, "datetime").sql
-            return Term(instant_at(wall, zone), target) if target == "timestamp" else typed(wall, target)
-        case "from boolean":
-            return typed(f"cast({sql} as bigint)", target)
-        case "to boolean":
-            return Term(f"({sql} <> 0)", target)
+class SnowflakeCasts(Casts):
+    quoted = staticmethod(quoted)
+    typed = staticmethod(typed)
+    to_local = staticmethod(to_local)
+    to_instant = staticmethod(to_instant)
 
+    def literal(self, text: str, target: str) -> Term | None:
+        if target != "timestamp":
+            return super().literal(text, target) if target != INT128 or len(text) < 38 else None
+        instant = parse_value(text, target, self.zone)
+        if isinstance(instant, datetime) and re.search(r":.*[Z+-]|UTC", text):
+            return typed(quoted(str(instant.astimezone(UTC).replace(tzinfo=None))), target)
+        local = typed(quoted(value_text(parse_value(text, "datetime"))), "datetime")
+        return Term(to_instant(local.sql, self.zone), target)
 
-def read_matched(text: str, target: str, zone: str) -> Term:
-    """TRY_CAST of a text that the gate has matched with a pattern of its own."""
-    if target == "timestamp":
-        return Term(reading.read_instant(text), target)
-    value = reading.read(text, target, zone)
-    return typed(_fitted(value, target), target) if target in INTEGERS else Term(value, target)
+    def bytes_literal(self, text: str) -> str:
+        return f"hex_decode_binary('{text.encode().hex()}')"
 
+    def as_text(self, term: Term, target: str) -> str | None:
+        text = f"cast({term.sql} as varchar)"
+        if term.type == "json" or element_of(term.type):
+            return term.sql
+        if term.type == "float":
+            return _float_text(term.sql)
+        if term.type in ("datetime", "time"):  # The session's formats have six places.
+            return replaced(text, *_NO_TRAILING_ZEROS)
+        if is_fraction(term.type):
+            return f"replace({text}, '0.', '.')"
+        return None if term.type == "timestamp" else text
 
-def _as_text(term: Term) -> str:
-    text = f"cast({term.sql} as varchar)"
-    if term.type == "json" or element_of(term.type):
-        return term.sql
-    if term.type == "float":
-        return _float_text(term.sql)
-    if term.type in ("datetime", "time"):  # The session's formats have six places.
-        return replaced(text, *_NO_TRAILING_ZEROS)
-    if is_fraction(term.type):
-        return f"replace({text}, '0.', '.')"
-    if is_number(term.type) or term.type in ("boolean", "date"):
-        return text
-    raise UnsupportedError(f"{term.type} as text", "use strftime() for a time, and hex() for bytes")
+    def from_text(self, term: Term, target: str, lenient: bool) -> Term:
+        if not (formats := _FORMATS.get("number" if is_number(target) and target != "float" else target)):
+            return _or_failure(_read(term.sql, target, self.zone), term, target, lenient)
+        usual, odd = formats
+        text = replaced(term.sql, (r"^\s+|\s+$", ""))
+        local = replaced(text, (f"(:[0-9.]+){_OFFSET}$", r"\1")) if target == "datetime" else text
+        value = f"case when {matches(text, usual)} then {_read(local, target, self.zone)} end"
+        doubtful = f"not {matches(text, usual)} and {matches(text, odd)}"
+        return _or_failure(unless(doubtful, "format", value), term, target, lenient)
+
+    def from_matched_text(self, text: str, target: str) -> Term:
+        """Reads a text that the gate has matched with a pattern of its own, so that its format is known."""
+        value = _read_instant(text) if target == "timestamp" else _read(text, target, self.zone)
+        return typed(value, target) if target in INTEGERS else Term(value, target)
+
+    def between_numbers(self, term: Term, target: str, lenient: bool) -> Term:
+        sql = term.sql
+        if target == "float" or (term.type in INTEGERS and target in INTEGERS and widens(term, target)):
+            return typed(sql, target) if target == "float" else Term(sql, target)
+        if (
+            family(target) == "decimal"
+            and always_fits(term, target)
+            and scale_of(term.type) <= scale_of(target)
+        ):
+            return typed(sql, target)
+        if term.type == "float" and target in INTEGERS:
+            sql = f"case when abs({sql} - trunc({sql})) = 0.5 then 2 * round({sql} / 2) else round({sql}) end"
+        elif term.type not in INTEGERS:
+            sql = _rounded(term, scale_of(target))
+        return _or_failure(_fitted(sql, target), term, target, lenient)
 
 
 def _float_text(value: str) -> str:
@@ -86,50 +115,6 @@ def _float_text(value: str) -> str:
     short, full = f"to_char({value}, 'TM9')", f"to_char({value}, 'FM9.9999999999999999EEEE')"
     text = f"lower(case when try_cast({short} as double) = {value} then {short} else {full} end)"
     return replaced(text, (r"^(-?)\.", r"\1~."), ("~", "0"), ("^(-?[0-9]+)$", r"\1.0"))
-
-
-def _from_text(term: Term, target: str, zone: str, lenient: bool) -> Term:
-    if isinstance(term.constant, str) and (known := _written_out(term.constant, target, zone)):
-        return known
-    if not (formats := reading.formats_of(target)):
-        return _or_failure(reading.read(term.sql, target, zone), term, target, lenient)
-    usual, odd = formats
-    text = replaced(term.sql, (r"^\s+|\s+$", ""))
-    value = reading.read(reading.without_offset(text) if target == "datetime" else text, target, zone)
-    value = _fitted(value, target) if target in INTEGERS else value
-    doubtful = f"not {matches(text, usual)} and {matches(text, odd)}"
-    value = unless(doubtful, "format", f"case when {matches(text, usual)} then {value} end")
-    return _or_failure(value, term, target, lenient)
-
-
-def _written_out(text: str, target: str, zone: str) -> Term | None:
-    if target == "binary":  # Beyond plain ASCII, DuckDB reads escapes.
-        plain = re.fullmatch(r"[ -\[\]-~]*", text)
-        return Term(f"hex_decode_binary('{text.encode().hex()}')", target) if plain else None
-    if text != text.strip():
-        return None
-    with suppress(ValueError):
-        value = parse_value(text, {INT32: "decimal(9,0)", INT128: "decimal(37,0)"}.get(target, target), zone)
-        if isinstance(value, datetime) and value.tzinfo:
-            if re.search(r":.*[Z+-]|UTC", text):
-                return typed(quoted(str(value.astimezone(UTC).replace(tzinfo=None))), target)
-            wall = typed(quoted(value_text(parse_value(text, "datetime"))), "datetime")
-            return Term(instant_at(wall.sql, zone), target)
-        return typed(quoted(value_text(value)), target)
-    return None
-
-
-def _number(term: Term, target: str, lenient: bool) -> Term:
-    sql = term.sql
-    if target == "float" or (term.type in INTEGERS and target in INTEGERS and widens(term, target)):
-        return typed(sql, target) if target == "float" else Term(sql, target)
-    if _always_fits(term.type, target):
-        return typed(sql, target)
-    if term.type == "float" and target in INTEGERS:  # DuckDB rounds these half to even.
-        sql = f"case when abs({sql} - trunc({sql})) = 0.5 then 2 * round({sql} / 2) else round({sql}) end"
-    elif term.type not in INTEGERS:
-        sql = _rounded(term, scale_of(target))
-    return _or_failure(_fitted(sql, target), term, target, lenient)
 
 
 def _rounded(term: Term, places: int) -> str:
@@ -140,16 +125,6 @@ def _rounded(term: Term, places: int) -> str:
         return f"round({term.sql})"
     factor = f"cast(1e{places} as double)"
     return f"(round({term.sql} * {factor}) / {factor})"
-
-
-def _always_fits(source: str, target: str) -> bool:
-    if source == "float" or family(target) != "decimal":
-        return False
-    precision, scale = precision_and_scale(target)
-    if source in INTEGERS:
-        return len(str(_LIMITS[source] - 1)) <= precision - scale
-    own_precision, own_scale = precision_and_scale(source)
-    return own_scale <= scale and own_precision - own_scale <= precision - scale
 
 
 def _fitted(number: str, target: str) -> str:
@@ -163,5 +138,51 @@ def _fitted(number: str, target: str) -> str:
 
 def _or_failure(sql: str, given: Term, target: str, lenient: bool) -> Term:
     if not lenient:
-        sql = unless(f"{given.sql} is not null and {sql} is null", f"cast {shown(family(target))}", sql)
+        sql = unless(f"{given.sql} is not null and {sql} is null", conversion_to(target), sql)
     return typed(sql, target)
+
+
+# Snowflake guesses at formats, so a text is first brought into one that it documents.
+
+
+def _read(text: str, target: str, zone: str) -> str:
+    """Gives NULL if there is no such value. Where the type has `_FORMATS`, the text must be in the first."""
+    match target:
+        case "boolean":
+            return read_boolean(text)
+        case "float":
+            return f"try_cast({text} as double)"
+        case "date":
+            return f"try_cast(left({text}, 10) as date)"
+        case "time":
+            return f"try_cast(left({text}, 15) as time)"
+        case "datetime":
+            return f"try_cast(left({text}, 26) as datetime)"
+        case "timestamp":
+            local = to_instant(_read(text, "datetime", zone), zone)
+            return f"case when {matches(text, f'.*:.*{_OFFSET}')} then {_read_instant(text)} else {local} end"
+        case "json":
+            return _json(text)
+    precision, scale = (37, 0) if target in INTEGERS else precision_and_scale(target)
+    number = f"try_cast({text} as number({precision},{scale}))"
+    return _fitted(number, target) if target in INTEGERS else number
+
+
+def _read_instant(text: str) -> str:
+    """Of a text that ends in an offset. Like DuckDB, it takes `UTC` only after a space, and nothing else."""
+    iso = replaced(
+        text,
+        ("(Z| UTC)$", "+00"),
+        ("([+-][0-9]{2})([0-9]{2})$", r"\1:\2"),
+        ("([+-][0-9]{2})$", r"\1:00"),
+        ("^(.{16})([+-])", r"\1:00\2"),
+        (r"(\.[0-9]{6})[0-9]+", r"\1"),
+        ("^.*(C| [+-].*)$", "none"),
+    )
+    return f"cast(try_cast({iso} as timestamp_tz) as timestamp_ltz)"
+
+
+def _json(text: str) -> str:
+    """Snowflake's parser also takes single quotes, bare names and `undefined`."""
+    bare = replaced(f"replace({text}, chr(92), chr(1))", (_JSON_STRING, '"'))
+    return f"case when {matches(bare, _JSON_REST)} and try_parse_json({text}) is not null then {text} end"

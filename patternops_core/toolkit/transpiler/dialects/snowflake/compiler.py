@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import ClassVar
 
 from sqlglot import exp
 
@@ -10,26 +11,29 @@ from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import Stage
 from patternops_core.definition.types import family
 from patternops_core.sql.analysis import function_name, is_users
-from patternops_core.toolkit.transpiler.casts import cast_target, scale_of
-from patternops_core.toolkit.transpiler.catalogue import ARITIES, Overload
-from patternops_core.toolkit.transpiler.compiler import SPACES, Compiler, Rules, Visitors
-from patternops_core.toolkit.transpiler.datetimes import DATE_PARTS, are_the_gates_formats
-from patternops_core.toolkit.transpiler.dialects.snowflake import (
-    casts,
-    datetimes,
-    lists,
-    patterns,
-    reading,
-    subqueries,
+from patternops_core.sql.build import (
+    CAST_MATCHED,
+    COUNT_WITH_PREFIX,
+    READ_12_HOURS,
+    READ_DAY_FIRST,
+    READ_MONTH_FIRST,
+    WITHOUT_NULLS,
+    operands_of,
 )
+from patternops_core.toolkit.transpiler.casts import cast_target, scale_of
+from patternops_core.toolkit.transpiler.catalogue import ARITIES, STANDARD_TEMPLATES, Overload
+from patternops_core.toolkit.transpiler.compiler import Compiler, Operations, Visitors
+from patternops_core.toolkit.transpiler.dialects.snowflake import datetimes, lists, patterns, subqueries
 from patternops_core.toolkit.transpiler.dialects.snowflake.aggregates import SnowflakeAggregate
+from patternops_core.toolkit.transpiler.dialects.snowflake.casts import SnowflakeCasts
+from patternops_core.toolkit.transpiler.dialects.snowflake.datetimes import SnowflakeDatetimes
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import INFINITY, quoted, typed, unless
+from patternops_core.toolkit.transpiler.functions import SPACES, rounded_float
+from patternops_core.toolkit.transpiler.renderer import Rules
 from patternops_core.toolkit.transpiler.review import review_columns, review_query
-from patternops_core.toolkit.transpiler.rounding import rounded_float
-from patternops_core.toolkit.transpiler.scope import Scope, only
+from patternops_core.toolkit.transpiler.scope import Scope
 from patternops_core.toolkit.transpiler.shapes import is_correlated
 from patternops_core.toolkit.transpiler.terms import (
-    DATETIMES,
     INTEGERS,
     INTERVAL,
     NULL,
@@ -37,12 +41,9 @@ from patternops_core.toolkit.transpiler.terms import (
     Term,
     UnsupportedError,
     compared_type,
-    decimal_result,
     written,
 )
 
-_THE_GATES_OWN = ("list", "unhex", "try_decode", "lower_hex")
-"""These have DuckDB's meaning only for what the gate gives them."""
 _JOINING = ("concat", "concat_ws", "string_agg", "listagg")
 _KEPT_SCALE = 12
 """Snowflake rounds a product to this many places, unless one of its factors has more."""
@@ -56,11 +57,9 @@ def _logarithm(sql: str) -> str:
     return f"case when {{0}} > 0 then {sql} when {{0}} = 0 then -{INFINITY} when {{0}} < 0 then {_NAN} end"
 
 
-_TEMPLATES = {
-    "length text": "length({0})",
+_TEMPLATES = STANDARD_TEMPLATES | {
     "length list(text)": "array_size(parse_json({0}))",
     "strlen text": "octet_length(to_binary({0}, 'UTF-8'))",
-    "octet_length binary": "octet_length({0})",
     # DuckDB changes case letter by letter, and Snowflake by Unicode's full rules.
     "lower text": "lower(translate({0}, '\u0130\u03a3', 'i\u03c3'))",
     "upper text": "upper(replace({0}, '\u00df', '\u1e9e'))",
@@ -72,17 +71,16 @@ _TEMPLATES = {
     "left text integer": f"left({{0}}, {_KEPT})",
     "right text integer": f"right({{0}}, {_KEPT})",
     "repeat text integer": "repeat({0}, greatest({1}, 0))",
-    "replace text text text": "replace({0}, {1}, {2})",
     "contains text text": "contains({0}, {1})",
     "strpos text text": "position({1}, {0})",
     "starts_with text text": "startswith({0}, {1})",
     "ends_with text text": "endswith({0}, {1})",
-    "md5 text": "md5({0})",
     "sha256 text": "sha2({0}, 256)",
     "sha256 binary": "sha2({0}, 256)",
     "encode text": "to_binary({0}, 'UTF-8')",
     "decode binary": unless(f"{{0}} is not null and {_UTF8} is null", "conversion text", _UTF8),
     "try_decode binary": _UTF8,
+    "unhex text": "hex_decode_binary({0})",
     "lower_hex binary": "lower(hex_encode({0}))",
     "hex text": "hex_encode({0})",
     "hex binary": "hex_encode({0})",
@@ -93,40 +91,32 @@ _TEMPLATES = {
     "isinf float": f"abs({{0}}) = {INFINITY}",
     "sign float": f"cast(case when {{0}} = {_NAN} then 0 else sign({{0}}) end as bigint)",
     "sqrt float": f"case when {{0}} < 0 then {_NAN} else sqrt(abs({{0}})) end",
-    "cbrt float": "cbrt({0})",
-    "exp float": "exp({0})",
     "ln float": _logarithm("ln(abs(nullif({0}, 0)))"),
     "log10 float": _logarithm("log(10, abs(nullif({0}, 0)))"),
     "log2 float": _logarithm("log(2, abs(nullif({0}, 0)))"),
-    "power float float": "power({0}, {1})",
-    "pi": "pi()",
 }
 
 
-class SnowflakeCompiler(Compiler):
+class SnowflakeCompiler(SnowflakeCasts, SnowflakeDatetimes, Compiler):
     templates = _TEMPLATES
     not_in_values = "select "
     aggregate = SnowflakeAggregate
     arities = ARITIES | {"ifnull": ARITIES["coalesce"]}
     null_treatments = (exp.IgnoreNulls,)
     bare_numbers = (*INTEGERS, "decimal")
-    date_parts = time_parts = tuple(each for each in DATE_PARTS if each not in ("millisecond", "microsecond"))
     pattern_flags = "gi"
+    float_operators: ClassVar = {
+        "/": f"coalesce({{0}} / nullif({{1}}, 0), {{0}} * ({INFINITY} + {{1}}))",
+        "//": "{0} / {1}",
+    }
+    gate_only = (*Compiler.gate_only, "list", "unhex")
     joins_literals = False
 
-    quoted = staticmethod(quoted)
-    typed = staticmethod(typed)
     admit_pattern = staticmethod(patterns.translated)
     regexp = staticmethod(patterns.regexp)
     visit_subquery = subqueries.scalar
     visit_exists = subqueries.exists
     against_rows = subqueries.against_rows
-    interval = staticmethod(datetimes.interval)
-    in_zone = staticmethod(datetimes.in_zone)
-    date_part = datetimes.date_part
-    date_trunc = datetimes.date_trunc
-    date_diff = datetimes.date_diff
-    strftime = datetimes.strftime
 
     def __init__(
         self,
@@ -144,9 +134,27 @@ class SnowflakeCompiler(Compiler):
         return super().visitors() | {
             exp.Null: lambda node, scope: Term("null", NULL),
             exp.Array: partial(lists.of_counts, self),
-            exp.ArrayFilter: partial(lists.without_nulls, self),
             exp.Bracket: self.visit_call,
         }
+
+    def operations(self) -> Operations:
+        return {
+            CAST_MATCHED: self._matched_cast,
+            READ_DAY_FIRST: partial(self._local_datetime, partial(datetimes.read_day, month_first=False)),
+            READ_MONTH_FIRST: partial(self._local_datetime, partial(datetimes.read_day, month_first=True)),
+            READ_12_HOURS: partial(self._local_datetime, datetimes.read_time),
+            WITHOUT_NULLS: partial(lists.without_nulls, self),
+            COUNT_WITH_PREFIX: partial(lists.count_with_prefix, self),
+        }
+
+    def _matched_cast(self, node: exp.TryCast, scope: Scope) -> Term:
+        text = self.term(node.this, scope)
+        if text.type != "text":
+            return self.convert(text, cast_target(node), lenient=True)
+        return self.from_matched_text(text.sql, cast_target(node))
+
+    def _local_datetime(self, read: Callable[[str], str], node: exp.Expr, scope: Scope) -> Term:
+        return Term(read(self.term(operands_of(node)["text"], scope).sql), "datetime")
 
     def rules(self) -> Rules:
         return super().rules() | {
@@ -154,8 +162,6 @@ class SnowflakeCompiler(Compiler):
             "substring": self._substring,
             "translate": self._translate,
             "split_part": self._split_part,
-            "unhex": self._unhex,
-            **datetimes.rules(self.zone),
         }
 
     def term(self, node: exp.Expr, scope: Scope) -> Term:
@@ -186,26 +192,6 @@ class SnowflakeCompiler(Compiler):
         scope.filters.append(exists)
         return ""
 
-    def convert(self, term: Term, target: str, *, lenient: bool = False) -> Term:
-        return casts.convert(term, target, self.zone, lenient=lenient)
-
-    def written_cast(self, node: exp.Cast, value: Term, target: str) -> Term:
-        if isinstance(node, exp.TryCast) and value.type == "text" != target and _is_matched_by_the_gate(node):
-            return casts.read_matched(value.sql, target, self.zone)
-        return super().written_cast(node, value, target)
-
-    def try_decode(self, value: Term) -> Term:
-        return self.call("try_decode", [value])
-
-    def visit_is(self, node: exp.Is, scope: Scope) -> Term:
-        """Snowflake has no IS TRUE."""
-        only(node, "this", "expression", "negate")
-        negated = bool(node.args.get("negate"))
-        if isinstance(node.expression, exp.Null):
-            return Term(f"({self.term(node.this, scope).sql} is {'not ' * negated}null)", "boolean")
-        value, truth = self.condition(node.this, scope), self.condition(node.expression, scope)
-        return Term(f"({value} is {'not ' * (not negated)}distinct from {truth})", "boolean")
-
     def like(self, node: exp.Expr, negation: str, text: Term, pattern: Term, escape: Term | None) -> str:
         """Always names an escape character, so that a backslash is plain, as it is in DuckDB."""
         sign = escape.constant if escape else None
@@ -220,64 +206,28 @@ class SnowflakeCompiler(Compiler):
         return f"{negation}({text.sql} like replace({pattern.sql}, '!', '!!') escape '!')"
 
     def number_arithmetic(self, operator: str, left: Term, right: Term, type_: str) -> Term:
-        if operator == "/" or (operator == "//" and type_ not in INTEGERS):
-            # Snowflake would round a quotient of exact numbers, and fail on zero, as only `//` may.
-            one, other = (self.convert(each, "float").sql for each in (left, right))
-            if operator == "//" or (isinstance(right.constant, int) and right.constant):
-                return Term(f"({one} / {other})", "float")
-            return Term(f"coalesce({one} / nullif({other}, 0), {one} * ({INFINITY} + {other}))", "float")
-        if family(type_) == "decimal":
-            scales = [scale_of(each.type) for each in (left, right)]
-            if operator == "*" and sum(scales) > max(_KEPT_SCALE, *scales):
-                raise UnsupportedError(f"a product with {sum(scales)} decimal places", "round its factors")
-            return typed(
-                f"{left.sql} {operator} {right.sql}", decimal_result(operator, left.type, right.type)
-            )
-        one, other = (self.convert(each, type_).sql for each in (left, right))
         if operator == "%" and type_ == "float":
             what = "the remainder of floats, or of numbers that no one decimal holds,"
             raise UnsupportedError(what, "cast them to narrow decimals")
-        if operator == "//":
-            return typed(f"({one} - {one} % {other}) / {other}", type_)
-        return Term(f"({one} {operator} {other})", type_)
+        if operator == "*" and family(type_) == "decimal":
+            scales = [scale_of(each.type) for each in (left, right)]
+            if sum(scales) > max(_KEPT_SCALE, *scales):
+                raise UnsupportedError(f"a product with {sum(scales)} decimal places", "round its factors")
+        if operator == "/" and isinstance(right.constant, int) and right.constant:
+            operator, type_ = "//", "float"  # That needs no care for a zero.
+        return super().number_arithmetic(operator, left, right, type_)
 
-    def datetime_arithmetic(self, operator: str, left: Term, right: Term) -> Term | None:
-        match operator, left.type, right.type:
-            case ("+" | "-", kind, "interval") if kind in (*DATETIMES, "time"):
-                return datetimes.shifted(self.zone, left, operator, right)
-            case ("+" | "-", "date", "int32"):
-                return typed(f"dateadd(day, {operator.strip('+')}({right.sql}), {left.sql})", "date")
-            case ("-", "date", "date"):
-                return typed(f"datediff(day, {right.sql}, {left.sql})", "integer")
-        return None
+    def exact_arithmetic(self, operator: str, one: str, other: str, type_: str) -> Term:
+        if operator == "//":  # Snowflake rounds a quotient of exact numbers.
+            return typed(f"({one} - {one} % {other}) / {other}", type_)
+        sql = f"{one} {operator} {other}"
+        return Term(f"({sql})", type_) if type_ in INTEGERS else typed(sql, type_)
 
     def concatenated(self, values: Sequence[str], type_: str) -> Term:
         return Term(f"({' || '.join(values)})", type_)
 
-    def read_call(self, node: exp.Expr) -> tuple[str, list[exp.Expr]]:
-        name, given = super().read_call(node)
-        if name in _THE_GATES_OWN and is_users(node):
-            raise UnsupportedError(f"`{name}()`")
-        return name, given
-
-    def scalar_call(self, node: exp.Expr, name: str, given: list[exp.Expr], scope: Scope) -> Term:
-        match name, given:
-            case ("length" | "len", [exp.ArrayFilter() as items]):
-                return lists.count_with_prefix(self, items, scope)
-            case ("try_strptime", [text, exp.Array() as formats]) if are_the_gates_formats(formats):
-                first, words = formats.expressions[0].name, self.term(text, scope).sql
-                if first.startswith("%I"):
-                    return Term(reading.read_clock(words), "datetime")
-                return Term(reading.read_day(words, month_first=first.startswith("%m")), "datetime")
-        return super().scalar_call(node, name, given, scope)
-
     def is_ambiguous(self, overloads: Sequence[Overload], fitting: Sequence[Overload]) -> bool:
         return False
-
-    def from_template(self, overload: Overload, values: Sequence[Term]) -> Term:
-        return Term(
-            f"({self.templates[overload.key].format(*(each.sql for each in values))})", overload.result
-        )
 
     def choice(self, name: str, values: Sequence[Term]) -> Term:
         return super().choice(name if name == "coalesce" else f"{name}_ignore_nulls", values)
@@ -330,10 +280,6 @@ class SnowflakeCompiler(Compiler):
             f"split_part({self._as(given, 'text')}, {self._as(separator, 'text')}, {place.constant})", "text"
         )
 
-    def _unhex(self, digits: Term) -> Term:
-        """Only the gate's, whose digits are known to be good."""
-        return Term(f"hex_decode_binary({self._as(digits, 'text')})", "binary")
-
     def _as(self, term: Term, type_: str) -> str:
         return self.taken_as(term, type_).sql
 
@@ -362,18 +308,6 @@ def _is_text_for_a_user(node: exp.Expr) -> bool:
     if isinstance(reader, exp.Cast):
         return cast_target(reader) == "text"
     return isinstance(reader, exp.DPipe) or function_name(reader) in _JOINING
-
-
-def _is_matched_by_the_gate(node: exp.Expr) -> bool:
-    if is_users(node):
-        return False
-    if isinstance(node.this, exp.RegexpExtract):
-        return True
-    while branch := node.find_ancestor(exp.If):
-        if branch.this.find(exp.RegexpFullMatch):
-            return True
-        node = branch
-    return False
 
 
 review_sql = partial(review_query, SnowflakeCompiler)

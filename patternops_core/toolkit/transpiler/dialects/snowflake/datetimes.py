@@ -1,28 +1,27 @@
-"""Dates, times, intervals and format strings. Calendars go by the wall clock in the pipeline's zone."""
+"""Dates, times, intervals and format strings. Calendars go by the pipeline's zone."""
 
-import re
-from functools import partial
+from typing import ClassVar
 
-from patternops_core.toolkit.transpiler.compiler import Rules
 from patternops_core.toolkit.transpiler.datetimes import (
-    BAD_INTERVAL,
-    INTERVAL_UNITS,
+    DATE_PARTS,
     MICROS_IN,
-    WEEKS_OF_INSTANTS,
+    MONTH_NAMES,
+    NUMBER_FIELDS,
+    Datetimes,
     format_pieces,
-    require_datetime,
-    zone_name,
 )
-from patternops_core.toolkit.transpiler.dialects.snowflake.casts import convert
+from patternops_core.toolkit.transpiler.dialects.snowflake.casts import DAY
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import (
-    instant_at,
+    matches,
     quoted,
+    replaced,
+    to_instant,
+    to_local,
     typed,
     unless,
-    wall_clock,
 )
-from patternops_core.toolkit.transpiler.renderer import Renderer
-from patternops_core.toolkit.transpiler.terms import INTERVAL, UNKNOWN, Term, UnsupportedError, widens
+from patternops_core.toolkit.transpiler.renderer import Rules
+from patternops_core.toolkit.transpiler.terms import INTERVAL, UNKNOWN, Term
 
 _CALENDAR = ("year", "month", "week", "day")
 # The ISO functions do not depend on the session's WEEK_START.
@@ -35,110 +34,109 @@ _PARTS = {
     "isodow": "dayofweekiso({0})",
     "isoyear": "yearofweekiso({0})",
 }
-_FORMATS = {
-    "%Y": ("year", 4),
-    "%m": ("month", 2),
-    "%d": ("day", 2),
-    "%H": ("hour", 2),
-    "%M": ("minute", 2),
-    "%S": ("second", 2),
-    "%j": ("dayofyear", 3),
-    "%V": ("week", 2),
-    "%G": ("isoyear", 4),
-    "%u": ("isodow", 1),
-}
 _EPOCH = "cast('1970-01-01' as datetime)"
 
 
-def rules(zone: str) -> Rules:
-    return {
-        "make_date": partial(_day_of, zone),
-        "last_day": lambda value: typed(f"last_day({_wall(value, zone)})", "date"),
-        "to_seconds": lambda value: Term(_microseconds(value), INTERVAL),
-        "to_timestamp": lambda value: typed(f"dateadd({_microseconds(value)}, {_EPOCH})", "timestamp"),
+class SnowflakeDatetimes(Datetimes):
+    date_parts = time_parts = tuple(each for each in DATE_PARTS if each not in ("millisecond", "microsecond"))
+    date_operators: ClassVar = {
+        "date + int32": "cast(dateadd(day, ({1}), {0}) as date)",
+        "date - int32": "cast(dateadd(day, -({1}), {0}) as date)",
+        "date - date": "cast(datediff(day, {1}, {0}) as bigint)",
     }
+    shifts_times = True
+    interval_digits = 18
+
+    def rules(self) -> Rules:
+        return super().rules() | {
+            "make_date": self._made_date,
+            "last_day": lambda value: typed(f"last_day({self.local(value)})", "date"),
+            "to_seconds": self._seconds,
+            "to_timestamp": lambda n: typed(f"dateadd({self._seconds(n).sql}, {_EPOCH})", "timestamp"),
+        }
+
+    def span(self, count: Term, unit: str) -> Term:
+        """Writes the first two arguments of DATEADD, since Snowflake has no computed intervals."""
+        return Term(f"{unit}, ({count.sql if count.constant is None else count.constant})", INTERVAL)
+
+    def _seconds(self, count: Term) -> Term:
+        micros = typed(f"round({self.taken_as(count, 'float').sql} * 1000000)", "integer")
+        return self.span(micros, "microsecond")
+
+    def shifted(self, start: Term, operator: str, span: Term) -> Term:
+        unit, _, amount = span.sql.partition(", ")
+        step = f"{unit}, {operator.strip('+')}{amount}"
+        if start.type == "timestamp" and unit in _CALENDAR:
+            return Term(to_instant(f"dateadd({step}, {self.local(start)})", self.zone), "timestamp")
+        start = self.convert(start, "datetime") if start.type == "date" else start
+        return typed(f"dateadd({step}, {start.sql})", start.type)
+
+    def _in_utc(self, value: Term) -> str:
+        return to_local(value.sql, "UTC") if value.type == "timestamp" else self.local(value)
+
+    def date_part(self, part: str, value: Term) -> Term:
+        if part == "epoch":
+            count = f"datediff(microsecond, {_EPOCH}, {self._in_utc(value)})"
+            return Term(f"(cast({count} as double) / 1000000)", "float")
+        return typed(_PARTS[part].format(value.sql if value.type == "time" else self.local(value)), "integer")
+
+    def date_trunc(self, unit: str, value: Term) -> Term:
+        """Starts weeks on Monday, by the session's WEEK_START."""
+        in_utc = unit in ("minute", "second")
+        local = self._in_utc(value) if in_utc else self.local(value)
+        start = typed(f"date_trunc('{unit}', {local})", "datetime")
+        if value.type in ("timestamp", UNKNOWN):
+            return Term(to_instant(start.sql, "UTC" if in_utc else self.zone), value.type)
+        return start
+
+    def date_diff(self, unit: str, first: Term, last: Term) -> Term:
+        """Counts weeks as DuckDB does, by seven days."""
+        ends = [self.local(first), self.local(last)]
+        if "timestamp" in (first.type, last.type) and unit in MICROS_IN:
+            ends = [self._in_utc(self.date_trunc(unit, each)) for each in self.alike(first, last)]
+        count = f"datediff({'day' if unit == 'week' else unit}, {', '.join(ends)})"
+        return typed(f"trunc({count} / 7)" if unit == "week" else count, "integer")
+
+    def strftime(self, value: Term, format_string: str) -> str:
+        pieces, local = format_pieces(format_string, NUMBER_FIELDS, needs_a_field=True), self.local(value)
+
+        def digits(part: str, width: int) -> str:
+            return f"lpad(cast({_PARTS[part].format(local)} as varchar), {width}, '0')"
+
+        texts = (digits(*NUMBER_FIELDS[each]) if each in NUMBER_FIELDS else quoted(each) for each in pieces)
+        return f"({' || '.join(texts)})"
+
+    def _made_date(self, *numbers: Term) -> Term:
+        """Checks the day, since DATE_FROM_PARTS would take the 32nd for one of the next month."""
+        year, month, day = (self.convert(each, "integer").sql for each in numbers)
+        date = f"date_from_parts({year}, {month}, {day})"
+        is_invalid = f"month({date}) <> {month} or day({date}) <> {day}"
+        return typed(unless(is_invalid, "conversion date", date), "date")
 
 
-def interval(amount: Term, unit: str) -> Term:
-    """Snowflake has no computed intervals, so its SQL is the first two arguments of DATEADD."""
-    span = unit.lower().removesuffix("s")
-    if amount.constant is not None:
-        text = f"{amount.constant} {span}".strip().lower()
-        if found := re.fullmatch(rf"(-?[0-9]+) ({'|'.join(INTERVAL_UNITS)})s?", text):
-            return Term(f"{found[2]}, ({found[1]})", INTERVAL)
-    elif span in INTERVAL_UNITS and widens(amount, "integer") and amount.type != "text":
-        return Term(f"{span}, ({amount.sql})", INTERVAL)
-    raise UnsupportedError(*BAD_INTERVAL)
+def read_day(words: str, *, month_first: bool) -> str:
+    """Reads the days of `sql.local_formats`: three words in capitals, or eight digits."""
+    months = [
+        (f"(^| )({name[:3]}|{name}) ", rf"\1m{number} ")
+        for number, name in enumerate(map(str.upper, MONTH_NAMES), 1)
+    ]
+    iso = replaced(
+        words,
+        (" +$", ""),
+        *months,
+        ("^([0-9]{4})([0-9]{2})([0-9]{2})$", r"\1 \2 \3"),
+        ("^([0-9]{1,2}) m([0-9]+) ([0-9]{4})$", r"\3 \2 \1"),
+        ("^m([0-9]+) ([0-9]{1,2}) ([0-9]{4})$", r"\3 \1 \2"),
+        ("^([0-9]{1,2}) ([0-9]{1,2}) ([0-9]{4})$", r"\3 \1 \2" if month_first else r"\3 \2 \1"),
+        (r" ([0-9])\b", r" 0\1"),
+        (" ", "-"),
+    )
+    return f"try_cast(regexp_substr({iso}, '^{DAY}$') as datetime)"
 
 
-def shifted(zone: str, value: Term, operator: str, span: Term) -> Term:
-    unit, _, amount = span.sql.partition(", ")
-    step = f"{unit}, {operator.strip('+')}{amount}"
-    if value.type == "timestamp" and unit in _CALENDAR:
-        return Term(instant_at(f"dateadd({step}, {wall_clock(value.sql, zone)})", zone), "timestamp")
-    start = convert(value, "datetime", zone) if value.type == "date" else value
-    return typed(f"dateadd({step}, {start.sql})", start.type)
-
-
-def in_zone(value: Term, zone: Term) -> Term:
-    name = zone_name(zone)
-    if value.type == UNKNOWN:
-        return value
-    if value.type == "timestamp":
-        return Term(wall_clock(value.sql, name), "datetime")
-    return Term(instant_at(_wall(value, name), name), "timestamp")
-
-
-def date_part(renderer: Renderer, part: str, value: Term) -> Term:
-    if part == "epoch":
-        count = f"datediff(microsecond, {_EPOCH}, {_wall(value, 'UTC')})"
-        return Term(f"(cast({count} as double) / 1000000)", "float")
-    clock = value.sql if value.type == "time" else _wall(value, renderer.zone)
-    return typed(_PARTS[part].format(clock), "integer")
-
-
-def _wall(value: Term, zone: str) -> str:
-    return convert(require_datetime(value), "datetime", zone).sql
-
-
-def date_trunc(renderer: Renderer, unit: str, value: Term) -> Term:
-    """Weeks start on Monday, by the session's WEEK_START."""
-    zone = "UTC" if unit in ("minute", "second") else renderer.zone
-    wall = typed(f"date_trunc('{unit}', {_wall(value, zone)})", "datetime")
-    return convert(wall, value.type, zone) if value.type in ("timestamp", UNKNOWN) else wall
-
-
-def date_diff(renderer: Renderer, unit: str, first: Term, last: Term) -> Term:
-    """Counts weeks as DuckDB does, by seven days."""
-    zone = renderer.zone
-    if "timestamp" in (first.type, last.type) and unit == "week":
-        raise UnsupportedError(*WEEKS_OF_INSTANTS)
-    if "timestamp" in (first.type, last.type) and unit in MICROS_IN:
-        first, last = (date_trunc(renderer, unit, convert(each, "timestamp", zone)) for each in (first, last))
-        zone = "UTC"
-    count = f"datediff({'day' if unit == 'week' else unit}, {_wall(first, zone)}, {_wall(last, zone)})"
-    return typed(f"trunc({count} / 7)" if unit == "week" else count, "integer")
-
-
-def strftime(renderer: Renderer, value: Term, format_string: Term) -> Term:
-    source = format_string.constant if isinstance(format_string.constant, str) else "%"
-    pieces, clock = format_pieces(source, _FORMATS, needs_a_field=True), _wall(value, renderer.zone)
-
-    def digits(part: str, width: int) -> str:
-        return f"lpad(cast({_PARTS[part].format(clock)} as varchar), {width}, '0')"
-
-    texts = (digits(*_FORMATS[each]) if each in _FORMATS else quoted(each) for each in pieces)
-    return Term(f"({' || '.join(texts)})", "text")
-
-
-def _microseconds(seconds: Term) -> str:
-    if not widens(seconds, "float"):
-        raise UnsupportedError(f"{seconds.type} in the place of seconds", "cast it to a number")
-    return f"microsecond, (cast(round({convert(seconds, 'float', 'UTC').sql} * 1000000) as bigint))"
-
-
-def _day_of(zone: str, *numbers: Term) -> Term:
-    """DATE_FROM_PARTS would take the 32nd for a day of the next month."""
-    year, month, day = (convert(each, "integer", zone).sql for each in numbers)
-    date = f"date_from_parts({year}, {month}, {day})"
-    return typed(unless(f"month({date}) <> {month} or day({date}) <> {day}", "conversion date", date), "date")
+def read_time(text: str) -> str:
+    """Reads a time of day with AM or PM."""
+    time = replaced(text, ("^([0-9]:)", r"0\1"), ("^12", "00"), ("[AP]M$", ""))
+    hours = f"case when right({text}, 2) = 'PM' then 12 else 0 end"
+    valid = matches(text, r"(0?[1-9]|1[0-2]):[0-5][0-9](:[0-5][0-9](\.[0-9]{1,6})?)?[AP]M")
+    return f"case when {valid} then dateadd(hour, {hours}, try_cast('1900-01-01 ' || {time} as datetime)) end"

@@ -64,18 +64,18 @@ def matches(text: str, pattern: str) -> str:
     return f"regexp_like({text}, {quoted(pattern)})"
 
 
-def wall_clock(instant: str, zone: str) -> str:
+def to_local(instant: str, zone: str) -> str:
     return _moved(f"cast({instant} as datetime)", "UTC", zone)
 
 
-def instant_at(wall: str, zone: str) -> str:
+def to_instant(local: str, zone: str) -> str:
     """Of an hour that is repeated DuckDB takes the second, and Snowflake does not say which it takes."""
     if zone != "UTC":
-        later = f"dateadd(hour, -3, {_moved(f'dateadd(hour, 3, {wall})', zone, 'UTC')})"
-        either = _moved(wall, zone, "UTC")
-        wall = f"case when {_moved(later, 'UTC', zone)} = {wall} then {later} else {either} end"
-    return f"cast({wall} as timestamp_ltz)"
+        later = f"dateadd(hour, -3, {_moved(f'dateadd(hour, 3, {local})', zone, 'UTC')})"
+        either = _moved(local, zone, "UTC")
+        local = f"case when {_moved(later, 'UTC', zone)} = {local} then {later} else {either} end"
+    return f"cast({local} as timestamp_ltz)"
 
 
-def _moved(wall: str, source: str, target: str) -> str:
-    return wall if source == target else f"convert_timezone({quoted(source)}, {quoted(target)}, {wall})"
+def _moved(local: str, source: str, target: str) -> str:
+    return local if source == target else f"convert_timezone({quoted(source)}, {quoted(target)}, {local})"

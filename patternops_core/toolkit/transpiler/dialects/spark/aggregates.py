@@ -5,13 +5,7 @@ from sqlglot import exp
 from patternops_core.toolkit.transpiler.aggregates import AggregateCall, written_share
 from patternops_core.toolkit.transpiler.dialects.spark.casts import convert
 from patternops_core.toolkit.transpiler.dialects.spark.syntax import filled, typed
-from patternops_core.toolkit.transpiler.terms import (
-    INT128,
-    INTEGERS,
-    Term,
-    is_number,
-    list_of,
-)
+from patternops_core.toolkit.transpiler.terms import INT128, INTEGERS, Term, is_number, list_of
 
 
 class SparkAggregate(AggregateCall):

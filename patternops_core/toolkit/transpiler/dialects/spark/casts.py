@@ -1,17 +1,10 @@
 """Casts. Spark's own truncate where DuckDB's round, read other formats, and quote values in errors."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 
-from patternops_core.definition.types import MAX_PRECISION, family, parse_value, precision_and_scale
-from patternops_core.sql.build import value_text
-from patternops_core.toolkit.transpiler.casts import (
-    cast_kind,
-    checked_as,
-    is_fraction,
-    is_plain_ascii,
-    scale_of,
-)
+from patternops_core.definition.types import MAX_PRECISION, parse_value
+from patternops_core.toolkit.transpiler.casts import Casts, always_fits, is_fraction, scale_of, strict_json
 from patternops_core.toolkit.transpiler.dialects.spark import sessionless, zones
 from patternops_core.toolkit.transpiler.dialects.spark.syntax import (
     fault,
@@ -26,149 +19,99 @@ from patternops_core.toolkit.transpiler.dialects.spark.syntax import (
     typed,
     without,
 )
-from patternops_core.toolkit.transpiler.terms import (
-    INT32,
-    INT128,
-    INTEGERS,
-    INTERVAL,
-    Term,
-    UnsupportedError,
-    element_of,
-    is_number,
-    shown,
-)
+from patternops_core.toolkit.transpiler.faults import conversion_to
+from patternops_core.toolkit.transpiler.terms import INTEGERS, Term, element_of
 
-_WHOLE_DIGITS = {INT32: (9, 10), "integer": (18, 19), INT128: (38, 38)}
-"""How many digits always fit, and how many a value may have."""
 _WRITTEN_OFFSET = "regexp_replace(date_format({0}, 'xxxxx'), '^(...):00$', '$1')"
 _NUMBER = r"\s*[+-]?([0-9]+(_[0-9]+)*\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,4})?\s*"
 _DAY = r"(?!0000)[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}"
-_CLOCK = r"(?!24)[0-9]{1,2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?"
+_TIME = r"(?!24)[0-9]{1,2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?"
 _OFFSET = r"(Z| UTC|[+-](0[0-9]|1[0-5])(:?[0-5][0-9])?)"
-_LOCAL = rf" *{_DAY}([T ]{_CLOCK})? *"
-_ZONED = rf" *{_DAY}[T ]{_CLOCK}{_OFFSET} *"
+_LOCAL = rf" *{_DAY}([T ]{_TIME})? *"
+_ZONED = rf" *{_DAY}[T ]{_TIME}{_OFFSET} *"
 _ZONED_TO_SECONDS = rf"(?=.*[T ][0-9]+:[0-9]+:){_ZONED}"
-_MISPLACED_OFFSET = rf" *{_DAY}[T ]{_CLOCK}( [Z+-].*|UTC) *"
+_MISPLACED_OFFSET = rf" *{_DAY}[T ]{_TIME}( [Z+-].*|UTC) *"
 # DuckDB reads some of these, and Spark none.
 _ODD_DATETIME = r"(?is)\s*-?([0-9]{2,}[-/\\ ][0-9]{1,2}[-/\\ ][0-9]{1,2}([^0-9]|$)|inf|epoch).*"
 _ODD_NUMBER = r"(?i)\s*0(x[0-9a-f_]+|b[01_]+)\s*"
-_JSON_STRING = r'"(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
 _SENTINEL = "4f1c9d0b7e52a836"
 
 
-def convert(term: Term, target: str, *, lenient: bool = False) -> Term:
-    sql = term.sql
-    match cast_kind(term.type, target):
-        case "none":
-            return term
-        case "unknown" | "null":
-            return typed(sql, target)
-        case "to text":
-            return Term(_as_text(term), target)
-        case "from text":
-            return _from_text(term, target, lenient)
-        case "number":
-            return _number(term, target, lenient)
-        case "datetime" if target == "timestamp":
-            return Term(zones.instant_of(convert(term, "datetime").sql), target)
-        case "datetime" if target == "time":
-            return typed(time_text(sql), target)
-        case "datetime":
-            return typed(zones.local(sql) if term.type == "timestamp" else sql, target)
-        case "from boolean":
-            return typed(f"int({sql})", target)
-        case "to boolean":
-            return Term(f"({sql} <> 0)", target)
+class SparkCasts(Casts):
+    """Leaves the zone to `zones`, which takes the session's where there is one."""
+
+    quoted = staticmethod(quoted)
+    typed = staticmethod(typed)
+
+    def literal(self, text: str, target: str) -> Term | None:
+        if target == "timestamp" and parse_value(text, target) != parse_value(text, target, "Asia/Tokyo"):
+            return None  # It has no offset, so only the session can tell its instant.
+        known = super().literal(text, target)
+        return typed(quoted(text), target) if target == "json" else known
+
+    def from_null(self, sql: str, target: str) -> Term:
+        return typed(sql, target)
+
+    def between_datetimes(self, term: Term, target: str) -> str:
+        if target == "timestamp":
+            return zones.to_instant(self.convert(term, "datetime").sql)
+        sql = zones.local(term.sql) if term.type == "timestamp" else term.sql
+        return typed(time_text(sql) if target == "time" else sql, target).sql
+
+    def to_local(self, instant: str, zone: str) -> str:
+        return zones.to_local(instant, quoted(zone))
+
+    def to_instant(self, local: str, zone: str) -> str:
+        return zones.to_instant(local, quoted(zone))
+
+    def as_text(self, term: Term, target: str) -> str | None:
+        if term.type == "float":
+            return float_text(term.sql)
+        if element := element_of(term.type):
+            return f"to_json({term.sql})" if element in ("text", *INTEGERS) else None
+        if term.type == "timestamp" and sessionless.is_on():
+            return once(_with_offset, term.sql)
+        if term.type == "timestamp":
+            return filled(f"string({{0}}) || {_WRITTEN_OFFSET}", term.sql)
+        if is_fraction(term.type):
+            return f"replace(string({term.sql}), '0.', '.')"
+        return term.sql if term.type == "json" else f"string({term.sql})"
+
+    def from_text(self, term: Term, target: str, lenient: bool) -> Term:
+        return _or_failure(READERS.get(target) or partial(_exact_number, type_=target), term, target, lenient)
+
+    def between_numbers(self, term: Term, target: str, lenient: bool) -> Term:
+        if always_fits(term, target) and not (target in INTEGERS and scale_of(term.type)):
+            return typed(term.sql, target)
+        scale = scale_of(target)
+
+        def rounded(value: str) -> str:
+            if term.type != "float":  # Only a cast to a decimal rounds.
+                return f"try_cast({value} as decimal({MAX_PRECISION},{scale}))"
+            if target in INTEGERS:
+                return f"rint({value})"
+            whole = f"try_cast(round({value} * 1e{scale}) as decimal({MAX_PRECISION},0))"
+            return f"concat(string({whole}), 'e-{scale}')"
+
+        return _or_failure(
+            lambda value: f"try_cast({rounded(value)} as {native(target)})", term, target, lenient
+        )
 
 
-def _as_text(term: Term) -> str:
-    if term.type == "float":
-        return float_text(term.sql)
-    if element_of(term.type) in ("text", *INTEGERS):
-        return f"to_json({term.sql})"
-    if element_of(term.type) or term.type in ("binary", INTERVAL):
-        raise UnsupportedError(f"{term.type} as text")
-    if term.type == "timestamp" and sessionless.is_on():
-        return once(_with_offset, term.sql)
-    if term.type == "timestamp":
-        return filled(f"string({{0}}) || {_WRITTEN_OFFSET}", term.sql)
-    if is_fraction(term.type):
-        return f"replace(string({term.sql}), '0.', '.')"
-    return term.sql if term.type == "json" else f"string({term.sql})"
+convert = SparkCasts().convert
 
 
 def _with_offset(instant: str) -> str:
-    clock = zones.local(instant)
-    ahead = f"({zones.micros_of(clock)} - unix_micros({instant}))"
-    size = f"regexp_replace({time_text(zones.clock_at(f'abs({ahead})'))}, '(:00){{1,2}}$', '')"
-    return f"concat(string({clock}), if({ahead} < 0, '-', '+'), {size})"
-
-
-def _from_text(term: Term, target: str, lenient: bool) -> Term:
-    if isinstance(term.constant, str) and (known := _constant(term.constant, target)):
-        return known
-    if target in READERS:
-        return _or_failure(READERS[target], term, target, lenient)
-    if not is_number(target):
-        raise UnsupportedError(f"a cast from text to {target}")
-    return _or_failure(
-        lambda text: f"try_cast({_exact_number(text, scale_of(target))} as {native(target)})",
-        term,
-        target,
-        lenient,
-    )
-
-
-def _constant(text: str, target: str) -> Term | None:
-    if target == "binary":
-        return typed(quoted(text), target) if is_plain_ascii(text) else None
-    if target == INTERVAL or element_of(target) or text != text.strip():
-        return None
-    with suppress(ValueError):
-        value = parse_value(text, checked_as(target))
-        if target != "timestamp" or value == parse_value(text, target, "Asia/Tokyo"):
-            return typed(quoted(text if target == "json" else value_text(value)), target)
-    return None
-
-
-def _number(term: Term, target: str, lenient: bool) -> Term:
-    if target == "float" or _always_fits(term, target):
-        return typed(term.sql, target)
-    scale = scale_of(target)
-
-    def rounded(value: str) -> str:
-        if term.type != "float":  # Only a cast to a decimal rounds.
-            return f"try_cast({value} as decimal({MAX_PRECISION},{scale}))"
-        # To a whole number DuckDB rounds half to even, and to a decimal away from zero.
-        if target in INTEGERS:
-            return f"rint({value})"
-        whole = f"try_cast(round({value} * 1e{scale}) as decimal({MAX_PRECISION},0))"
-        return f"concat(string({whole}), 'e-{scale}')"
-
-    return _or_failure(lambda value: f"try_cast({rounded(value)} as {native(target)})", term, target, lenient)
-
-
-def _always_fits(term: Term, target: str) -> bool:
-    source = term.type
-    if source == "float" or (target in INTEGERS and scale_of(source)):
-        return False
-    if source in INTEGERS and target in INTEGERS and INTEGERS.index(source) < INTEGERS.index(target):
-        return True
-    needed = len(str(abs(term.constant))) if isinstance(term.constant, int) else _whole_digits(source)[1]
-    return needed + (scale_of(target) < scale_of(source)) <= _whole_digits(target)[0]
-
-
-def _whole_digits(type_: str) -> tuple[int, int]:
-    if type_ in INTEGERS:
-        return _WHOLE_DIGITS[type_]
-    precision, scale = precision_and_scale(type_)
-    return precision - scale, precision - scale
+    naive = zones.local(instant)
+    ahead = f"({zones.micros_of(naive)} - unix_micros({instant}))"
+    size = f"regexp_replace({time_text(zones.datetime_at(f'abs({ahead})'))}, '(:00){{1,2}}$', '')"
+    return f"concat(string({naive}), if({ahead} < 0, '-', '+'), {size})"
 
 
 def _or_failure(attempt: Callable[[str], str], given: Term, target: str, lenient: bool) -> Term:
     if lenient:
         return Term(once(attempt, given.sql), target)
-    return Term(or_fault(f"conversion {family(shown(target))}", attempt, given.sql), target)
+    return Term(or_fault(conversion_to(target), attempt, given.sql), target)
 
 
 # Values read from text, where what cannot be read gives NULL
@@ -178,10 +121,10 @@ def _cases(text: str, *arms: tuple[str, str]) -> str:
     return f"case {' '.join(f'when {matching(text, pattern)} then {value}' for pattern, value in arms)} end"
 
 
-def _exact_number(text: str, scale: int) -> str:
-    """Rounded half away from zero."""
-    value = f"try_cast(replace({text}, '_', '') as decimal(38,{scale}))"
-    return _cases(text, (_NUMBER, value), (_ODD_NUMBER, fault("format")))
+def _exact_number(text: str, type_: str) -> str:
+    """Reads a number, which it rounds half away from zero."""
+    value = f"try_cast(replace({text}, '_', '') as decimal(38,{scale_of(type_)}))"
+    return f"try_cast({_cases(text, (_NUMBER, value), (_ODD_NUMBER, fault('format')))} as {native(type_)})"
 
 
 def _float(text: str) -> str:
@@ -197,8 +140,8 @@ def _boolean(text: str) -> str:
 
 def _datetime(text: str) -> str:
     """An offset is dropped."""
-    clock = f"try_cast({text} as timestamp_ntz)"
-    return _cases(text, (f"{_LOCAL}|{_ZONED_TO_SECONDS}", clock), (_ODD_DATETIME, fault("format")))
+    naive = f"try_cast({text} as timestamp_ntz)"
+    return _cases(text, (f"{_LOCAL}|{_ZONED_TO_SECONDS}", naive), (_ODD_DATETIME, fault("format")))
 
 
 def _date(text: str) -> str:
@@ -211,7 +154,7 @@ def _timestamp(text: str) -> str:
     return _cases(
         text,
         (_ZONED, f"try_cast({with_seconds} as timestamp_ltz)"),
-        (_LOCAL, zones.instant_of(f"try_cast({text} as timestamp_ntz)")),
+        (_LOCAL, zones.to_instant(f"try_cast({text} as timestamp_ntz)")),
         (_MISPLACED_OFFSET, "null"),
         (_ODD_DATETIME, fault("format")),
     )
@@ -220,7 +163,7 @@ def _timestamp(text: str) -> str:
 def _time(text: str) -> str:
     as_text = time_text(f"try_cast({on_a_day(f'trim({text})')} as timestamp_ntz)")
     value = as_text if sessionless.is_on() else f"try_cast({text} as time)"
-    return _cases(text, (f" *{_CLOCK} *", value), ("(?s).*[0-9]:.*", fault("format")))
+    return _cases(text, (f" *{_TIME} *", value), ("(?s).*[0-9]:.*", fault("format")))
 
 
 def _json(text: str) -> str:
@@ -229,9 +172,7 @@ def _json(text: str) -> str:
         listed = f"try_parse_json(concat('[', {document}, ',\"{_SENTINEL}\"]'))"
         return f"try_variant_get({listed}, '$[1]', 'string') <=> '{_SENTINEL}'"
 
-    # DuckDB also takes a trailing comma, NaN and Infinity.
-    bare = without(without(text, _JSON_STRING, '""'), r"(?i)\b(nan|inf|infinity)\b", "0")
-    strict = without(bare, r"([^\[{,\s])\s*,\s*(?=[\]}])", "$1")
+    strict = strict_json(text, without)
     if sessionless.is_on():  # A repeated key would be refused, so each member gets an object of its own.
         listed = f"replace(replace({strict}, '{{', '[{{'), '}}', '}}]')"
         strict = without(listed, r'([^{\s])\s*,\s*(?=""\s*:)', "$1},{")

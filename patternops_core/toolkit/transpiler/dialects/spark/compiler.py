@@ -2,24 +2,24 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import ClassVar
 
 from sqlglot import exp
 
-from patternops_core.definition.types import MAX_PRECISION, family
-from patternops_core.sql.dialect import as_written
-from patternops_core.toolkit.transpiler.catalogue import Overload
-from patternops_core.toolkit.transpiler.compiler import NULL_SAFE, SPACES, Compiler, Rules, Visitors
+from patternops_core.definition.types import MAX_PRECISION
+from patternops_core.toolkit.transpiler.catalogue import STANDARD_TEMPLATES, Overload
+from patternops_core.toolkit.transpiler.compiler import NULL_SAFE, Compiler, Visitors
 from patternops_core.toolkit.transpiler.dialects.spark import (
-    casts,
     datetimes,
     documents,
     lists,
     patterns,
-    sessionless,
     shapes,
     zones,
 )
 from patternops_core.toolkit.transpiler.dialects.spark.aggregates import SparkAggregate
+from patternops_core.toolkit.transpiler.dialects.spark.casts import SparkCasts
+from patternops_core.toolkit.transpiler.dialects.spark.datetimes import SparkDatetimes
 from patternops_core.toolkit.transpiler.dialects.spark.syntax import (
     fault,
     filled,
@@ -29,23 +29,23 @@ from patternops_core.toolkit.transpiler.dialects.spark.syntax import (
     quoted,
     typed,
 )
+from patternops_core.toolkit.transpiler.functions import SPACES, rounded_float
+from patternops_core.toolkit.transpiler.json_paths import JSON_ARROWS
 from patternops_core.toolkit.transpiler.patterns import escaped_by_backslash
 from patternops_core.toolkit.transpiler.queries import converted
+from patternops_core.toolkit.transpiler.renderer import Rules
 from patternops_core.toolkit.transpiler.review import review_columns, review_query
-from patternops_core.toolkit.transpiler.rounding import rounded_float
 from patternops_core.toolkit.transpiler.scope import Scope
 from patternops_core.toolkit.transpiler.shapes import as_any, deciding_ends, null_counts_as_false
 from patternops_core.toolkit.transpiler.terms import (
-    DATETIMES,
+    INT32,
     INT128,
-    INTEGERS,
     INTERVAL,
     NULL,
     Table,
     Term,
     UnsupportedError,
     compared_type,
-    decimal_result,
     written,
 )
 
@@ -57,10 +57,6 @@ _UNLESS_NULL = "case when {0} is not null then "
 _LITERALLY = quoted(r"([^\p{Alnum}])") + ", " + quoted(r"\\$1")
 _SPACES = quoted(SPACES)
 _ATTEMPTS = {"+": "try_add", "-": "try_subtract", "*": "try_multiply"}
-_OF_FLOATS = {
-    "/": "coalesce(try_divide({0}, {1}), {0} * double(replace(string({1}), '0.0', 'Infinity')))",
-    "%": "coalesce(try_mod({0}, {1}), ({0} + {1}) * double('nan'))",
-}
 
 
 def _simple_uppers() -> tuple[str, str]:
@@ -77,11 +73,8 @@ _UPPER = (
 )
 _LOWER = "lower(translate({0}, '\u0130\u03a3', 'i\u03c3'))"
 
-_TEMPLATES = {
-    "length text": "length({0})",
+_TEMPLATES = STANDARD_TEMPLATES | {
     "length list(text)": "array_size({0})",
-    "strlen text": "octet_length({0})",
-    "octet_length binary": "octet_length({0})",
     "lower text": _LOWER,
     "upper text": _UPPER,
     "trim text": f"btrim({{0}}, {_SPACES})",
@@ -98,8 +91,6 @@ _TEMPLATES = {
     "substring text integer": "substr({0}, int({1}))",
     "substring text integer integer": f"substr({{0}}, int({_FIRST}), "
     f"int({_START} + if({{2}} < 0, 0, {{2}}) - {_FIRST}))",
-    "replace text text text": "replace({0}, {1}, {2})",
-    "translate text text text": "translate({0}, {1}, {2})",
     "split_part text text integer": "case when {2} = 0 then left({0} || {1}, 0) "
     "when {1} = '' then substr({0}, int({2}), 1) else split_part({0}, {1}, int({2})) end",
     "contains text text": "contains({0}, {1})",
@@ -107,12 +98,12 @@ _TEMPLATES = {
     "starts_with text text": "startswith({0}, {1})",
     "ends_with text text": "endswith({0}, {1})",
     "ascii text": "ascii({0})",
-    "md5 text": "md5({0})",
     "md5 binary": "md5({0})",
     "sha256 text": "sha2({0}, 256)",
     "sha256 binary": "sha2({0}, 256)",
     "encode text": "{0}",
     "decode binary": f"coalesce({_UTF8}, {_UNLESS_NULL}{fault('conversion text')} end)",
+    "try_decode binary": _UTF8,
     "lower_hex binary": "lower(hex({0}))",
     "hex text": "hex({0})",
     "hex binary": "hex({0})",
@@ -126,22 +117,16 @@ _TEMPLATES = {
     "isnan float": "{0} = double('nan')",
     "isinf float": "abs({0}) = double('inf')",
     "sign float": "nanvl(sign({0}), 0)",
-    "sqrt float": "sqrt({0})",
-    "cbrt float": "cbrt({0})",
-    "exp float": "exp({0})",
     "ln float": _LOGARITHM.format("ln"),
     "log10 float": _LOGARITHM.format("log10"),
     "log2 float": _LOGARITHM.format("log2"),
-    "power float float": "power({0}, {1})",
-    "pi": "pi()",
     **datetimes.TEMPLATES,
 }
 _BY_CLASS: dict[type[exp.Expr], str] = {
     exp.ArrayFilter: "list_filter this expression",
     exp.ArraySum: "list_sum this",
     exp.Ascii: "ascii this",
-    exp.JSONExtract: "json_extract this expression",
-    exp.JSONExtractScalar: "json_extract_string this expression",
+    **JSON_ARROWS,
     exp.JSONKeys: "json_keys this expression",
     exp.JSONType: "json_type this expression",
     exp.Split: "string_split this expression",
@@ -155,33 +140,28 @@ def bound_view(name: str) -> str:
     return f"bound_{name.encode().hex()}"
 
 
-class SparkCompiler(Compiler):
+class SparkCompiler(SparkCasts, SparkDatetimes, Compiler):
     templates = _TEMPLATES
     not_in_values = r"\(select |\(with | -> |raise_error\(|\bt[0-9]+\.c"
     aggregate = SparkAggregate
     call_classes = _BY_CLASS
+    float_operators: ClassVar = {
+        "/": "coalesce(try_divide({0}, {1}), {0} * double(replace(string({1}), '0.0', 'Infinity')))",
+        "//": "{0} / {1}",
+        "%": "coalesce(try_mod({0}, {1}), ({0} + {1}) * double('nan'))",
+    }
     sorts_by_anything = rolls_up_alike = False
     has_unique_aliases = True
     can_scrub = can_read_paths = True
 
-    quoted = staticmethod(quoted)
-    typed = staticmethod(typed)
-    convert = staticmethod(casts.convert)
+    filled = staticmethod(filled)
     admit = staticmethod(shapes.admit)
     admit_pattern = staticmethod(patterns.translated)
     regexp = staticmethod(patterns.regexp)
-    interval = staticmethod(datetimes.interval)
-    in_zone = staticmethod(datetimes.in_zone)
-    date_part = staticmethod(datetimes.date_part)
-    date_trunc = staticmethod(datetimes.date_trunc)
-    date_diff = staticmethod(datetimes.date_diff)
-    strftime = staticmethod(datetimes.strftime)
 
     def visitors(self) -> Visitors:
         return super().visitors() | {
-            exp.Array: partial(lists.array, self),
             exp.Explode: partial(lists.unnested, self),
-            exp.JSONPath: lambda node, scope: self.text(as_written(node)[1:-1].replace("''", "'")),
             # Only the scrubber's, of digits. DuckDB's keeps a letter with its accents, so users have none.
             exp.Reverse: lambda node, scope: Term(f"reverse({self.term(node.this, scope).sql})", "text"),
         }
@@ -192,8 +172,6 @@ class SparkCompiler(Compiler):
             "list_extract": lists.item,
             "list_sum": lists.list_sum,
             "list_aggregate": lists.list_aggregate,
-            "strptime": partial(datetimes.strptime, lenient=False),
-            "try_strptime": partial(datetimes.strptime, lenient=True),
             **documents.RULES,
         }
 
@@ -205,9 +183,6 @@ class SparkCompiler(Compiler):
         if node.name not in self.parameters:
             return Term("null", NULL)
         return Term(f"(select c0 from {bound_view(node.name)})", self.parameters[node.name])
-
-    def try_decode(self, value: Term) -> Term:
-        return Term(filled(_UTF8, value.sql), "text")
 
     def comparable(self, *terms: Term) -> list[str]:
         if any(each.type == INTERVAL for each in terms):
@@ -250,41 +225,24 @@ class SparkCompiler(Compiler):
             f"(case when {found} then {not every} when {unsure} then null else {every} end)", "boolean"
         )
 
-    def number_arithmetic(self, operator: str, left: Term, right: Term, type_: str) -> Term:
-        if operator == "//" and type_ not in INTEGERS:  # As `/`, but it fails on zero.
-            return Term(f"({' / '.join(self.convert(each, 'float').sql for each in (left, right))})", "float")
-        if operator == "/" or type_ == "float":
-            one, other = (self.convert(each, "float").sql for each in (left, right))
-            return Term(filled(_OF_FLOATS.get(operator, f"{{0}} {operator} {{1}}"), one, other), "float")
-        if family(type_) == "decimal":
-            return _exactly(operator, left.sql, right.sql, decimal_result(operator, left.type, right.type))
-        one, other = (self.convert(each, type_).sql for each in (left, right))
-        if type_ == INT128 and operator == "//":  # Spark's `div` gives 64 bits.
-            return typed(filled("({0} - {0} % {1}) / {1}", one, other), type_)
-        if type_ == INT128:
-            return _exactly(operator, one, other, type_)
-        return (
-            typed(f"{one} div {other}", type_)
-            if operator == "//"
-            else Term(f"({one} {operator} {other})", type_)
-        )
+    def exact_arithmetic(self, operator: str, one: str, other: str, type_: str) -> Term:
+        if operator == "//":  # Spark's `div` gives 64 bits.
+            wide = filled("({0} - {0} % {1}) / {1}", one, other)
+            return typed(wide if type_ == INT128 else f"{one} div {other}", type_)
+        if type_ in (INT32, "integer"):
+            return Term(f"({one} {operator} {other})", type_)
+        # Only a result that was cut to 18 or 38 digits can overflow.
+        if operator == "%" or not native(type_).startswith(("decimal(18,", "decimal(38,")):
+            return typed(f"{one} {operator} {other}", type_)
+        attempt = f"try_cast({_ATTEMPTS[operator]}({{}}, {{}}) as {native(type_)})"
+        return Term(or_fault("overflow", attempt.format, one, other), type_)
 
-    def datetime_arithmetic(self, operator: str, left: Term, right: Term) -> Term | None:
-        match operator, left.type, right.type:
-            case ("+" | "-", kind, "interval") if kind in DATETIMES and sessionless.is_on():
-                return datetimes.shifted(left, operator, right.sql)
-            case ("+" | "-", kind, "interval") if kind in DATETIMES:
-                start = self.convert(left, "datetime") if kind == "date" else left
-                return Term(f"({start.sql} {operator} {right.sql})", start.type)
-            case ("+" | "-", "date", "int32"):
-                return Term(f"date_add({left.sql}, {operator}({right.sql}))", "date")
-            case ("-", "date", "date"):
-                return typed(f"datediff({left.sql}, {right.sql})", "integer")
-            case ("*", "interval", "int32" | "integer"):
-                return Term(f"({left.sql} * {right.sql})", INTERVAL)
-            case ("*", "int32" | "integer", "interval"):
-                return Term(f"({right.sql} * {left.sql})", INTERVAL)
-        return None
+    def listed(self, items: Sequence[str]) -> str:
+        return f"array({', '.join(items)})"
+
+    def empty_list(self) -> Term:
+        """Gives a list that passes for one of any type."""
+        return Term("array()", NULL)
 
     def scalar_call(self, node: exp.Expr, name: str, given: list[exp.Expr], scope: Scope) -> Term:
         if name in lists.WITH_LAMBDAS:
@@ -293,12 +251,10 @@ class SparkCompiler(Compiler):
 
     def from_template(self, overload: Overload, values: Sequence[Term]) -> Term:
         template, result = self.templates[overload.key], overload.result
-        if result == INTERVAL and sessionless.is_on():
-            template = datetimes.STANDARD_SPANS[overload.key.split()[0].removeprefix("to_").removesuffix("s")]
         sql = filled(
             template, *(zones.local(each.sql) if each.type == "timestamp" else each.sql for each in values)
         )
-        return Term(sql, result) if result in ("text", "boolean", INTERVAL) else typed(sql, result)
+        return Term(sql, result) if result in ("text", "boolean") else typed(sql, result)
 
     def nullif(self, value: Term, other: Term) -> Term:
         type_ = compared_type([value, other])
@@ -320,17 +276,6 @@ class SparkCompiler(Compiler):
         if result == "float":
             return Term(once(lambda name: rounded_float(name, places, "{!r}D".format), value.sql), result)
         return typed(f"round({value.sql}, {places})", result)
-
-
-def _exactly(operator: str, one: str, other: str, type_: str) -> Term:
-    """Only a result that was cut to 18 or 38 digits can overflow."""
-    if operator == "%" or not native(type_).startswith(("decimal(18,", "decimal(38,")):
-        return typed(f"{one} {operator} {other}", type_)
-
-    def attempt(left: str, right: str) -> str:
-        return f"try_cast({_ATTEMPTS[operator]}({left}, {right}) as {native(type_)})"
-
-    return Term(or_fault("overflow", attempt, one, other), type_)
 
 
 def _source_of(term: Term, scope: Scope | None) -> str:

@@ -4,17 +4,15 @@ import json
 import re
 from collections.abc import Sequence
 
-from patternops_core.toolkit.transpiler.compiler import Rules
 from patternops_core.toolkit.transpiler.dialects.spark.casts import READERS, convert, float_text
 from patternops_core.toolkit.transpiler.dialects.spark.syntax import matching, once, quoted
+from patternops_core.toolkit.transpiler.json_paths import Step, steps_of
+from patternops_core.toolkit.transpiler.renderer import Rules
 from patternops_core.toolkit.transpiler.terms import Term, UnsupportedError, list_of, widens, written
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _TOKENS = quoted(rf'{_STRING}|[^\s"\[\]{{}},:]++|[\[\]{{}},:]')
-_STEP = r'\.(\w+)|\."([^"]*)"|\[([0-9]{1,9})\]'
 _TYPES = {"{": "OBJECT", "[": "ARRAY", '"': "VARCHAR", "t": "BOOLEAN", "f": "BOOLEAN", "n": "NULL"}
-_Step = tuple[str | None, int | None]
-"""A key for an object and a place for a list. A pointer's step may be both."""
 
 
 def _document(term: Term) -> str:
@@ -54,8 +52,10 @@ def _label(key: str) -> str:
     return json.dumps(key, ensure_ascii=False) + ":"
 
 
-def _child(document: str, step: _Step) -> str:
+def _child(document: str, step: Step) -> str:
     key, place = step
+    if place is not None and place < 0:
+        raise UnsupportedError("a path into JSON that counts from the end", "count from the start")
 
     def picked(whole: str) -> str:
         label = _label(key or "")
@@ -67,26 +67,9 @@ def _child(document: str, step: _Step) -> str:
     return once(picked, document)
 
 
-def _steps(path: Term) -> list[_Step]:
-    text = written(path, "a path into JSON")
-    if isinstance(path.constant, int) and path.constant >= 0:
-        return [(None, path.constant)]
-    if text.startswith("/"):
-        keys = [each.replace("~1", "/").replace("~0", "~") for each in text.split("/")[1:]]
-        return [(key, int(key) if re.fullmatch("0|[1-9][0-9]{0,8}", key) else None) for key in keys]
-    if re.fullmatch(rf"\$(?:{_STEP})*", text):
-        return [
-            (None, int(place)) if place else (bare or key, None)
-            for bare, key, place in re.findall(_STEP, text)
-        ]
-    if isinstance(path.constant, str) and re.fullmatch(r"\w+", text):
-        return [(text, None)]
-    raise UnsupportedError("this path into JSON", "write one like '$.key[0]', with no wildcard")
-
-
 def _extracted(document: Term, path: Term) -> Term:
     sql = _document(document)
-    for step in _steps(path):
+    for step in steps_of(path):
         sql = _child(sql, step)
     return Term(sql, "json")
 

@@ -8,10 +8,9 @@ from patternops_core.toolkit.transpiler.compiler import Compiler
 from patternops_core.toolkit.transpiler.dialects.spark.casts import convert
 from patternops_core.toolkit.transpiler.dialects.spark.syntax import filled, native, typed
 from patternops_core.toolkit.transpiler.renderer import Renderer
-from patternops_core.toolkit.transpiler.scope import Field, Scope
+from patternops_core.toolkit.transpiler.scope import Scope
 from patternops_core.toolkit.transpiler.terms import (
     INTEGERS,
-    NULL,
     UNKNOWN,
     Term,
     UnsupportedError,
@@ -22,14 +21,6 @@ from patternops_core.toolkit.transpiler.terms import (
 )
 
 WITH_LAMBDAS = ("list_transform", "list_filter", "list_reduce")
-
-
-def array(renderer: Renderer, node: exp.Array, scope: Scope) -> Term:
-    items = renderer.alike(*(renderer.term(each, scope) for each in node.expressions))
-    if items and element_of(items[0].type):
-        raise UnsupportedError("a list of lists")
-    # An empty list passes for one of any type.
-    return Term(f"array({', '.join(each.sql for each in items)})", list_of(items[0].type) if items else NULL)
 
 
 def unnested(compiler: Compiler, node: exp.Explode, scope: Scope) -> Term:
@@ -61,9 +52,7 @@ def with_lambda(renderer: Renderer, name: str, given: Sequence[exp.Expr], scope:
     element = element_of(items.type) or UNKNOWN
     one, two = (f"{letter}{_depth(scope)}" for letter in "xy")
     second = Term(two, element) if name == "list_reduce" else Term(f"({two} + 1L)", "integer")
-    inner = scope.inner()
-    terms = zip(function.expressions, (Term(one, element), second), strict=False)
-    inner.fields = [Field("", each.name, term) for each, term in terms]
+    inner = scope.of_lambda(function, Term(one, element), second)
     body, head = renderer.term(function.this, inner), f"({one}, {two}) ->"
     if name == "list_filter":
         return Term(f"filter({items.sql}, {head} {renderer.taken_as(body, 'boolean').sql})", items.type)

@@ -47,9 +47,9 @@ def on_a_day(time: str) -> str:
     return f"concat('1970-01-01 ', {time})"
 
 
-def time_text(clock: str) -> str:
+def time_text(naive: str) -> str:
     """Each time has one such text, and they sort as the times do."""
-    return f"substring_index(string({clock}), ' ', -1)"
+    return f"substring_index(string({naive}), ' ', -1)"
 
 
 def no_rows(types: Mapping[str, str]) -> Table:

@@ -1,4 +1,4 @@
-"""Between instants and wall clocks. Of a repeated hour, DuckDB takes the later and Spark the earlier."""
+"""Between instants and local datetimes. Of a repeated hour, DuckDB takes the later and Spark the earlier."""
 
 from patternops_core.toolkit.transpiler.dialects.spark import sessionless
 from patternops_core.toolkit.transpiler.dialects.spark.syntax import once, quoted
@@ -14,44 +14,44 @@ def own_zone() -> str:
 
 def local(instant: str) -> str:
     """For a function that would read it in the session's zone."""
-    return wall_clock(instant, own_zone()) if sessionless.is_on() else instant
+    return to_local(instant, own_zone()) if sessionless.is_on() else instant
 
 
-def days_later(instant: str, operator: str, span: str) -> str:
-    """By the wall clock. Within a repeated hour it keeps its offset, as DuckDB does."""
+def days_later(instant: str, step: str) -> str:
+    """Applies a step such as `+ interval …` in local time. In a repeated hour, DuckDB keeps the offset."""
 
     def moved(start: str) -> str:
-        def resolved(clock: str) -> str:
-            kept = f"timestamp_micros(unix_micros({start}) + {micros_of(clock)} - {micros_of(local(start))})"
-            return f"if({local(kept)} = {clock}, {kept}, {instant_of(clock)})"
+        def resolved(naive: str) -> str:
+            kept = f"timestamp_micros(unix_micros({start}) + {micros_of(naive)} - {micros_of(local(start))})"
+            return f"if({local(kept)} = {naive}, {kept}, {to_instant(naive)})"
 
-        return once(resolved, f"({local(start)} {operator} {span})")
+        return once(resolved, f"({local(start)} {step})")
 
     return once(moved, instant)
 
 
-def micros_of(clock: str) -> str:
+def micros_of(naive: str) -> str:
     """`timestampdiff` would go through the session's zone."""
-    return f"bigint(cast(cast({clock} - {_EPOCH} as interval second) as decimal(20,6)) * 1000000)"
+    return f"bigint(cast(cast({naive} - {_EPOCH} as interval second) as decimal(20,6)) * 1000000)"
 
 
-def clock_at(micros: str) -> str:
+def datetime_at(micros: str) -> str:
     return f"({_EPOCH} + interval '0.000001' second * ({micros}))"
 
 
-def wall_clock(instant: str, zone: str) -> str:
-    in_utc = clock_at(f"unix_micros({instant})")
+def to_local(instant: str, zone: str) -> str:
+    in_utc = datetime_at(f"unix_micros({instant})")
     return in_utc if zone == "'UTC'" else f"convert_timezone('UTC', {zone}, {in_utc})"
 
 
-def instant_of(clock: str, zone: str | None = None) -> str:
+def to_instant(naive: str, zone: str | None = None) -> str:
     zone = zone or own_zone()
 
-    def in_utc(wall: str) -> str:
-        later = f"(convert_timezone({zone}, 'UTC', {wall} + {_BEYOND_A_CHANGE}) - {_BEYOND_A_CHANGE})"
+    def in_utc(naive: str) -> str:
+        later = f"(convert_timezone({zone}, 'UTC', {naive} + {_BEYOND_A_CHANGE}) - {_BEYOND_A_CHANGE})"
         return (
-            f"case when convert_timezone('UTC', {zone}, {later}) = {wall} then {later} "
-            f"else convert_timezone({zone}, 'UTC', {wall}) end"
+            f"case when convert_timezone('UTC', {zone}, {later}) = {naive} then {later} "
+            f"else convert_timezone({zone}, 'UTC', {naive}) end"
         )
 
-    return f"timestamp_micros({micros_of(clock if zone == repr('UTC') else once(in_utc, clock))})"
+    return f"timestamp_micros({micros_of(naive if zone == repr('UTC') else once(in_utc, naive))})"

@@ -50,28 +50,28 @@ def offset(instant: str, zone: str) -> str:
     return f"({micros_of(local)} - {instant} + {rest(instant, SECOND)})"
 
 
-def wall_clock(instant: str, zone: str) -> str:
+def to_local(instant: str, zone: str) -> str:
     return instant if zone == "UTC" else once(lambda own: f"{own} + {offset(own, zone)}", instant)
 
 
-def instant_of(clock: str, zone: str) -> str:
+def to_instant(local: str, zone: str) -> str:
     """Of a repeated hour, DuckDB takes the later. It reads a skipped one by the offset before the change."""
     if zone == "UTC":
-        return clock
+        return local
     # Each round takes the offset at one instant. The last keeps the later offset only if that holds.
     probe = f"case step when 1 then {{0}} + {DAY} when 2 then {{0}} - found[1] else {{0}} - {DAY} end"
     step = f"(found, step) -> found || {once(lambda at: offset(at, zone), probe)}"
     choice = "found -> {0} - if(found[1] = found[2], found[1], found[3])"
-    return filled(f"reduce(array[1, 2, 3], cast(array[] as array(bigint)), {step}, {choice})", clock)
+    return filled(f"reduce(array[1, 2, 3], cast(array[] as array(bigint)), {step}, {choice})", local)
 
 
 def days_later(instant: str, days: str, zone: str) -> str:
-    """At the same time on the clock. In a repeated hour, DuckDB keeps the offset that it started with."""
+    """At the same local time. In a repeated hour, DuckDB keeps the offset that it started with."""
     if zone == "UTC":
         return f"({instant} + {days} * {DAY})"
 
     def moved(start: str, span: str) -> str:
         end, before = f"({start} + {span})", offset(start, zone)
-        return f"if({offset(end, zone)} = {before}, {end}, {instant_of(f'{end} + {before}', zone)})"
+        return f"if({offset(end, zone)} = {before}, {end}, {to_instant(f'{end} + {before}', zone)})"
 
     return once(moved, instant, f"{days} * {DAY}")
