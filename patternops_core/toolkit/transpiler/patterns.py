@@ -118,10 +118,10 @@ def _outline(token: str) -> str:
     return "(?:" if token[0] == "(" else token if token in "|)" or repeats(token) else "x"
 
 
-def group_opening(token: str) -> str:
+def group_opening(token: str, leading: str = "`(?i)`") -> str:
     """Drops a group's name, and refuses flags within a pattern."""
     if token != "(?:" and not token.endswith(">"):
-        raise UnsupportedError("a pattern with flags other than a leading `(?i)`")
+        raise UnsupportedError(f"a pattern with flags other than a leading {leading}")
     return token if token == "(?:" else "("
 
 

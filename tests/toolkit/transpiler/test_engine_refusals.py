@@ -1,8 +1,12 @@
-"""What would fail in a run on Spark or Snowflake, or give other rows there, is refused at validation."""
+"""What would fail in a run on an engine, or give other rows there, is refused at validation."""
 
 import pytest
 
 from patternops_core.sql.analysis import parse_query
+from patternops_core.toolkit.transpiler.dialects import databricks
+from patternops_core.toolkit.transpiler.dialects.athena import compiler as athena
+from patternops_core.toolkit.transpiler.dialects.flink import compiler as flink
+from patternops_core.toolkit.transpiler.dialects.postgres import compiler as postgres
 from patternops_core.toolkit.transpiler.dialects.snowflake import compiler as snowflake
 from patternops_core.toolkit.transpiler.dialects.spark import compiler as spark
 
@@ -64,3 +68,25 @@ def test_what_only_looks_like_it_is_taken(engine):
         "select sum(m) over (order by id range between 2 preceding and 1 preceding) from t",
     ):
         assert refusals(engine, sql) == [], sql
+
+
+@pytest.mark.parametrize("engine", [athena, databricks, flink, postgres, snowflake, spark])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "coalesce([count(*)], 'a')",
+        "coalesce(string_split(tag, ','), 'a')",
+        "try_strptime(tag, [])",
+        "strptime(tag, [])",
+        "strftime(day, 2)",
+        "nth_value(m) over (order by id)",
+        "grouping()",
+    ],
+)
+def test_a_call_with_the_wrong_arguments_is_refused_where_it_stands(engine, call):
+    sql = f"select 1, {call} from t"
+
+    ((offset, message),) = engine.review_sql(parse_query(sql, "p").tree, {"p.t": COLUMNS}, {})
+
+    assert "cannot run on this engine" in message
+    assert sql.index(call) <= offset < sql.index(" from t")

@@ -89,7 +89,7 @@ def _token(token: str, flags: str) -> str:
     if token == ".":
         return r"[\s\S]" if "s" in flags else r"[^\n]"
     if token.startswith("(?"):
-        return group_opening(token)
+        return group_opening(token, "`(?i)` or `(?s)`")
     if token in "()|" or repeats(token):
         return token
     if token[0] == "[" and len(token) > 1:

@@ -102,9 +102,9 @@ def present(items: str) -> str:
     return f"filter({items}, item -> item is not null)"
 
 
-def listed(values: Sequence[str]) -> str:
+def listed(items: Sequence[str]) -> str:
     arrays = [
-        f"array[{', '.join(values[start : start + _MOST_ARGUMENTS])}]"
-        for start in range(0, len(values), _MOST_ARGUMENTS)
+        f"array[{', '.join(items[start : start + _MOST_ARGUMENTS])}]"
+        for start in range(0, len(items), _MOST_ARGUMENTS)
     ]
     return f"concat({', '.join(arrays)})" if arrays[1:] else arrays[0]

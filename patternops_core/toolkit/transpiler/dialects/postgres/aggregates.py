@@ -3,7 +3,13 @@
 from sqlglot import exp
 
 from patternops_core.definition.types import family
-from patternops_core.toolkit.transpiler.aggregates import AGGREGATES, OF_PAIRS, RANKS, AggregateCall
+from patternops_core.toolkit.transpiler.aggregates import (
+    AGGREGATES,
+    NEIGHBOURS,
+    OF_PAIRS,
+    RANKS,
+    AggregateCall,
+)
 from patternops_core.toolkit.transpiler.dialects.postgres.casts import convert, typed
 from patternops_core.toolkit.transpiler.scope import only
 from patternops_core.toolkit.transpiler.terms import (
@@ -99,7 +105,7 @@ class PostgresAggregate(AggregateCall):
                 return Term(self._call(name), RANKS[name])
             case ("ntile", [count]):
                 return typed(self._call(name, convert(count, INT32)), "integer")
-            case ("lag" | "lead" | "first_value" | "last_value" | "nth_value", [value, *rest]):
+            case (_, [value, *rest]) if len(rest) in NEIGHBOURS.get(name, ()):
                 others = map(convert, rest, (INT32, value.type))
                 return typed(self._call(name, value, *others), value.type)
             case ("first" | "last", [value]) if self._over:

@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime
 
-from patternops_core.definition.types import family, parse_value, precision_and_scale
+from patternops_core.definition.types import parse_value, precision_and_scale
 from patternops_core.sql.build import value_text
 from patternops_core.toolkit.transpiler.casts import Casts, always_fits, is_fraction, read_boolean, scale_of
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import (
@@ -28,6 +28,8 @@ from patternops_core.toolkit.transpiler.terms import (
 )
 
 _LIMITS = {INT32: 2**31, "integer": 2**63, INT128: 10**37}
+_WIDEST = "decimal(37,0)"
+"""The whole numbers that `_LIMITS` allows."""
 _NO_TRAILING_ZEROS = ((r"(\.[0-9]*[1-9])0+$", r"\1"), (r"\.0+$", ""))
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?"
 DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
@@ -55,8 +57,10 @@ class SnowflakeCasts(Casts):
     to_instant = staticmethod(to_instant)
 
     def literal(self, text: str, target: str) -> Term | None:
+        if target == INT128:
+            return typed(quoted(value_text(parse_value(text, _WIDEST))), target)
         if target != "timestamp":
-            return super().literal(text, target) if target != INT128 or len(text) < 38 else None
+            return super().literal(text, target)
         instant = parse_value(text, target, self.zone)
         if isinstance(instant, datetime) and re.search(r":.*[Z+-]|UTC", text):
             return typed(quoted(str(instant.astimezone(UTC).replace(tzinfo=None))), target)
@@ -97,11 +101,8 @@ class SnowflakeCasts(Casts):
         sql = term.sql
         if target == "float" or (term.type in INTEGERS and target in INTEGERS and widens(term, target)):
             return typed(sql, target) if target == "float" else Term(sql, target)
-        if (
-            family(target) == "decimal"
-            and always_fits(term, target)
-            and scale_of(term.type) <= scale_of(target)
-        ):
+        own = Term(sql, _WIDEST) if term.type == INT128 else term
+        if target not in INTEGERS and always_fits(own, target) and scale_of(own.type) <= scale_of(target):
             return typed(sql, target)
         if term.type == "float" and target in INTEGERS:
             sql = f"case when abs({sql} - trunc({sql})) = 0.5 then 2 * round({sql} / 2) else round({sql}) end"
