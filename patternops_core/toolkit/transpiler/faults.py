@@ -11,10 +11,10 @@ from patternops_core.toolkit.transpiler.terms import shown
 FAULT = "patternops_fault"
 CAUSES = {
     "conversion": "a value could not be converted to {}; use try_cast()",
-    "strptime": "a value does not fit the date format; use try_strptime()",
+    "format": "a value does not fit the date format; use try_strptime()",
     "overflow": "a number overflowed its type; cast to a wider one",
     "division": "a number was divided by zero",
-    "format": "a text is cast that this engine may read otherwise than DuckDB; "
+    "ambiguous": "a text is cast that this engine may read otherwise than DuckDB; "
     "bring it into the ISO or the plain decimal form first",
     "subquery": "a subquery gave several rows where one was needed",
     "ungrouped": "a column is neither grouped nor aggregated; add it to GROUP BY",

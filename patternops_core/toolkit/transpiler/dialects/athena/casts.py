@@ -154,7 +154,7 @@ def _exact_number(text: str, type_: str) -> str:
     """Reads a number, which it rounds half away from zero."""
     rounded = f"try_cast(trim(replace({text}, '_')) as decimal(38,{scale_of(type_)}))"
     value = f"try_cast({rounded} as {native(type_)})"
-    return f"if({matching(text, _NUMBER)}, {value}, {fault('format', matching(text, _ODD_NUMBER), type_)})"
+    return f"if({matching(text, _NUMBER)}, {value}, {fault('ambiguous', matching(text, _ODD_NUMBER), type_)})"
 
 
 def _read_float(text: str) -> str:
@@ -194,14 +194,14 @@ def _read_datetime(text: str, type_: str, zone: str) -> str:
                     lambda own: f"if({zoned} = '', {epoch.to_instant(own, zone)}, {own} - ({east}))", value
                 )
             )
-        return f"if({day} <> '', {value}, {fault('format', matching(text, _ODD_DATETIME), type_)})"
+        return f"if({day} <> '', {value}, {fault('ambiguous', matching(text, _ODD_DATETIME), type_)})"
 
     return once(read, f"split({rearranged(text, _DATETIME, '$1|$2|$3|$4|$5|$6|$7')}, '|')")
 
 
 def _read_time(text: str) -> str:
     def read(parts: str) -> str:
-        odd = fault("format", f"regexp_like({text}, '[0-9]:')", "time")
+        odd = fault("ambiguous", f"regexp_like({text}, '[0-9]:')", "time")
         return f"if({parts}[1] <> '', {_micros(repr('1970-01-01'), f'{parts}[1]', f'{parts}[2]')}, {odd})"
 
     return once(read, f"split({rearranged(text, f' *{_TIME} *', '$1|$2')}, '|')")

@@ -177,7 +177,7 @@ class AthenaDatetimes(Datetimes):
             parts = f"transform(array[{tried}], fields -> split(fields, '|'))"
             return f"element_at({present(f'transform({parts}, part -> {_reading(fields)})')}, 1)"
 
-        return once(attempt, text) if lenient else or_fault("strptime", "datetime", attempt, text).sql
+        return once(attempt, text) if lenient else or_fault("format", "datetime", attempt, text).sql
 
 
 def _in_order(text: str, pieces: Sequence[str], fields: Sequence[str]) -> str:

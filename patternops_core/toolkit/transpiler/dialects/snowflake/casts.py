@@ -90,7 +90,7 @@ class SnowflakeCasts(Casts):
         local = replaced(text, (f"(:[0-9.]+){_OFFSET}$", r"\1")) if target == "datetime" else text
         value = f"case when {matches(text, usual)} then {_read(local, target, self.zone)} end"
         doubtful = f"not {matches(text, usual)} and {matches(text, odd)}"
-        return _or_failure(unless(doubtful, "format", value), term, target, lenient)
+        return _or_failure(unless(doubtful, "ambiguous", value), term, target, lenient)
 
     def from_matched_text(self, text: str, target: str) -> Term:
         """Reads a text that the gate has matched with a pattern of its own, so that its format is known."""

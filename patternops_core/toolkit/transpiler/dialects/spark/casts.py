@@ -124,7 +124,7 @@ def _cases(text: str, *arms: tuple[str, str]) -> str:
 def _exact_number(text: str, type_: str) -> str:
     """Reads a number, which it rounds half away from zero."""
     value = f"try_cast(replace({text}, '_', '') as decimal(38,{scale_of(type_)}))"
-    return f"try_cast({_cases(text, (_NUMBER, value), (_ODD_NUMBER, fault('format')))} as {native(type_)})"
+    return f"try_cast({_cases(text, (_NUMBER, value), (_ODD_NUMBER, fault('ambiguous')))} as {native(type_)})"
 
 
 def _float(text: str) -> str:
@@ -141,12 +141,12 @@ def _boolean(text: str) -> str:
 def _datetime(text: str) -> str:
     """An offset is dropped."""
     naive = f"try_cast({text} as timestamp_ntz)"
-    return _cases(text, (f"{_LOCAL}|{_ZONED_TO_SECONDS}", naive), (_ODD_DATETIME, fault("format")))
+    return _cases(text, (f"{_LOCAL}|{_ZONED_TO_SECONDS}", naive), (_ODD_DATETIME, fault("ambiguous")))
 
 
 def _date(text: str) -> str:
     day = f"cast(try_cast({text} as timestamp_ntz) as date)"
-    return _cases(text, (f"{_LOCAL}|{_ZONED}", day), (_ODD_DATETIME, fault("format")))
+    return _cases(text, (f"{_LOCAL}|{_ZONED}", day), (_ODD_DATETIME, fault("ambiguous")))
 
 
 def _timestamp(text: str) -> str:
@@ -156,14 +156,14 @@ def _timestamp(text: str) -> str:
         (_ZONED, f"try_cast({with_seconds} as timestamp_ltz)"),
         (_LOCAL, zones.to_instant(f"try_cast({text} as timestamp_ntz)")),
         (_MISPLACED_OFFSET, "null"),
-        (_ODD_DATETIME, fault("format")),
+        (_ODD_DATETIME, fault("ambiguous")),
     )
 
 
 def _time(text: str) -> str:
     as_text = time_text(f"try_cast({on_a_day(f'trim({text})')} as timestamp_ntz)")
     value = as_text if sessionless.is_on() else f"try_cast({text} as time)"
-    return _cases(text, (f" *{_TIME} *", value), ("(?s).*[0-9]:.*", fault("format")))
+    return _cases(text, (f" *{_TIME} *", value), ("(?s).*[0-9]:.*", fault("ambiguous")))
 
 
 def _json(text: str) -> str:

@@ -189,7 +189,7 @@ class SparkDatetimes(Datetimes):
         def attempt(given: str) -> str:
             return f"coalesce({', '.join(_read(given, pieces) for pieces in choices)})"
 
-        return once(attempt, text) if lenient else or_fault("strptime", attempt, text)
+        return once(attempt, text) if lenient else or_fault("format", attempt, text)
 
 
 def _local(value: Term) -> str:
