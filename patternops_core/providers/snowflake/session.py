@@ -107,15 +107,15 @@ class Session:
     def __init__(self, options: Options, errand: Errand) -> None:
         self._options = options
         self._errand = errand
-        self._interrupted = False
+        self._interrupted = self._commit_unanswered = False
         self._in_transaction = False
         given = arguments(options)
         self._driver: Any = None
         self._driver = self._awaited(lambda: snowflake.connector.connect(**given), errors.explain_refusal)
 
     @property
-    def is_interrupted(self) -> bool:
-        return self._interrupted
+    def is_lost(self) -> bool:
+        return self._interrupted or self._commit_unanswered
 
     @property
     def summary(self) -> str:
@@ -162,18 +162,17 @@ class Session:
             yield
         except BaseException:
             self._in_transaction = False
-            self._briefly(
-                lambda: self._driver.cursor().execute("rollback")
-            )  # A failed statement leaves it open.
+            self._roll_back()  # A failed statement leaves the transaction open.
             raise
         self._in_transaction = False
         try:
             self.run("commit")
         except StageError as error:
             # If COMMIT never arrived, this frees the locks for whoever looks the outcome up.
-            self._briefly(lambda: self._driver.cursor().execute("rollback"))
+            self._roll_back()
             if isinstance(error, TerminalError):
                 raise
+            self._commit_unanswered = True
             raise UnknownOutcomeError(f"the commit got no answer: {error}") from None
 
     def lock(self, table: str, counter: str, row: str = "true") -> bool:
@@ -219,6 +218,9 @@ class Session:
         if isinstance(error, Error):
             raise self.failure(explain(error))
         return outcome.result()
+
+    def _roll_back(self) -> None:
+        self._briefly(lambda: self._driver.cursor().execute("rollback"))
 
     def _require_time(self) -> None:
         self._errand.check_deadline()

@@ -16,12 +16,12 @@ from patternops_core.contracts.relation import MALFORMED, SOURCE, Rows
 from patternops_core.definition.types import Value
 from patternops_core.providers.snowflake.catalog import spelt
 from patternops_core.providers.snowflake.session import Session
-from patternops_core.providers.snowflake.transfer import as_neutral, beyond_the_calendar
+from patternops_core.providers.snowflake.transfer import as_neutral
 from patternops_core.providers.snowflake.widening import set_aside
 from patternops_core.sql.build import value_text
 from patternops_core.toolkit.database.keys import key_batch, key_schema
 from patternops_core.toolkit.database.model import Table, TableColumn
-from patternops_core.toolkit.database.values import arrow_type
+from patternops_core.toolkit.database.values import arrow_type, outside_calendar
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import identifier, native
 
 _MOST_LISTED = 1000
@@ -147,5 +147,5 @@ def _fitting(values: pa.ChunkedArray, kind: str) -> tuple[pa.Array, pa.Array]:
         odd = pc.or_(pc.less(wide, _ENDS[0]), pc.greater(wide, _ENDS[1])).fill_null(False)
         return as_neutral(pc.if_else(odd, None, wide), kind), odd
     array = as_neutral(values, kind)
-    odd = beyond_the_calendar(array)
+    odd = outside_calendar(array)
     return pc.if_else(odd, None, array), odd

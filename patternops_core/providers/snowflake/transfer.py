@@ -5,19 +5,17 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import Rows
 from patternops_core.providers.snowflake.session import Session, temporary_name
-from patternops_core.toolkit.database.values import arrow_type
+from patternops_core.toolkit.database.values import arrow_type, outside_calendar
 from patternops_core.toolkit.engine.arrow import as_loaded, streamed_type
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import native
 from patternops_core.toolkit.transpiler.terms import Table, element_of, neutral
 
 _FILE_BYTES = 64 << 20
-_YEARS = (-62135596800 * 10**6, 253402300800 * 10**6)
 _COPY = """
     copy into {table} from (select {values} from @{stage}/{table}/)
     file_format = (type = parquet use_logical_type = true binary_as_text = false null_if = ())
@@ -77,16 +75,9 @@ def _parquet(batches: list[pa.RecordBatch]) -> tuple[io.BytesIO, int]:
 
 def _storable(values: pa.Array, name: str, type_: str) -> pa.Array:
     values = as_loaded(values, type_)
-    if beyond_the_calendar(values).true_count:
+    if outside_calendar(values).true_count:
         raise TerminalError(f"`{name}` has a year outside 1 to 9999, which Snowflake cannot be given")
     return values
-
-
-def beyond_the_calendar(values: pa.Array) -> pa.Array:
-    if not (pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)):
-        return pa.repeat(False, len(values))
-    ticks = values.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-    return pc.or_(pc.less(ticks, _YEARS[0]), pc.greater_equal(ticks, _YEARS[1])).fill_null(False)
 
 
 def as_neutral(values: pa.Array | pa.ChunkedArray, type_: str) -> pa.Array:

@@ -43,34 +43,6 @@ _TRANSACTIONS = """
 """
 
 
-def obstacle(connection: sa.Connection) -> str | None:
-    """Say why the transactions cannot be listed, if they cannot."""
-    if connection.exec_driver_sql("select @@read_only").scalar() not in (0, "OFF"):
-        return "a replica cannot list the transactions of its primary"
-    try:
-        connection.exec_driver_sql("select count(*) from information_schema.innodb_trx").all()
-    except sa.exc.DBAPIError as error:
-        if mysql_session.number(driver_error(error)) != _DENIED:
-            raise
-        return "the user lacks the PROCESS privilege"
-    return None
-
-
-def open_transactions(connection: sa.Connection) -> OpenTransactions | None:
-    """List them, unless the server's list stays out of date."""
-    busy: set[int] = set(connection.exec_driver_sql(_RUNNING).scalars())
-    if not (listed := _current_transactions(connection)):
-        return None
-    writers = [each for each in listed if each.writes]
-    running = busy.union(each.thread for each in writers) - {
-        each.thread for each in listed if each.is_snapshot
-    }
-    return OpenTransactions(
-        running=frozenset(f"connection {thread}" for thread in running if thread),
-        prepared=frozenset(f"prepared transaction {each.id}" for each in writers if not each.thread),
-    )
-
-
 def _current_transactions(connection: sa.Connection) -> Sequence[Any]:
     """Read InnoDB's list, which is renewed only after 0.1 s with no reader. A new one shows this query."""
     for tried in range(_TRIES):
@@ -136,13 +108,29 @@ class MySQL(MySQLSession):
         return self.describe(name)
 
     def why_transactions_are_hidden(self) -> str | None:
-        return obstacle(self.connection)
+        if self.connection.exec_driver_sql("select @@read_only").scalar() not in (0, "OFF"):
+            return "a replica cannot list the transactions of its primary"
+        try:
+            self.connection.exec_driver_sql("select count(*) from information_schema.innodb_trx").all()
+        except sa.exc.DBAPIError as error:
+            if mysql_session.number(driver_error(error)) != _DENIED:
+                raise
+            return "the user lacks the PROCESS privilege"
+        return None
 
     def open_transactions(self) -> OpenTransactions:
-        if (found := open_transactions(self.connection)) is None:
+        busy: set[int] = set(self.connection.exec_driver_sql(_RUNNING).scalars())
+        if not (listed := _current_transactions(self.connection)):
             fault = "other clients read `innodb_trx` so often that the server never brings it up to date"
             raise self.failure(Cause(fault, TransientError))
-        return found
+        writers = [each for each in listed if each.writes]
+        running = busy.union(each.thread for each in writers) - {
+            each.thread for each in listed if each.is_snapshot
+        }
+        return OpenTransactions(
+            running=frozenset(f"connection {thread}" for thread in running if thread),
+            prepared=frozenset(f"prepared transaction {each.id}" for each in writers if not each.thread),
+        )
 
     def readable(self, value: Expression, column: TableColumn) -> Expression:
         if column.kind in _MOMENTS:  # Drivers give a zero date as text or as NULL, and a time as a duration.

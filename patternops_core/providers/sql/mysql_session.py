@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from patternops_core.contracts.errors import TransientError
-from patternops_core.toolkit.database.database import ROWS_AT_ONCE, Database, Fetched
+from patternops_core.toolkit.database.database import ROWS_AT_ONCE, Database, Fetched, next_batch_rows
 from patternops_core.toolkit.database.model import Query
 from patternops_core.toolkit.database.session import LOST, Cause, Errand, driver_error, make_engine
 
@@ -43,11 +43,7 @@ _LASTING = {
     (1425,): "a decimal can have at most 30 places; cast the column in the dataset",
     (1117, 1118): "the table would have too many columns, or too wide a row; publish fewer columns",
     (1153, 1301): "a row is larger than the server's `max_allowed_packet`; raise that",
-    (
-        1290,
-        1792,
-        1836,
-    ): "it may not write here; publish to the primary, and read views that write nothing",
+    (1290, 1792, 1836): ("it may not write here; publish to the primary, and read views that write nothing"),
     (1288, 1471): "it is not a table; publish to the table behind it",
     (1356,): "the view needs a table, a column or a right that is gone; create it again",
     (3105,): "a generated column cannot be written; leave it out of the dataset",
@@ -104,7 +100,6 @@ _SETTINGS = """
         sql_quote_show_create = 1, net_write_timeout = 86400, wait_timeout = 86400
 """
 _SERVER = "select concat_ws(' ', @@hostname, @@port, @@server_id), connection_id()"
-_BATCH_BYTES = 8 << 20
 _FIRST_ROWS = 16
 _KILL_SECONDS = 2
 
@@ -159,8 +154,7 @@ class MySQLSession(Database):
                     return
             given.append((len(rows), hash(tuple(rows))))
             yield (batch := self.converted(rows, kinds))
-            size = sum(values.nbytes for values, _ in batch)
-            count = max(1, min(count * _BATCH_BYTES // max(size, 1), count * 8, ROWS_AT_ONCE))
+            count = next_batch_rows(count, sum(values.nbytes for values, _ in batch), ROWS_AT_ONCE)
 
     def abandon(self) -> None:
         if self._stream:

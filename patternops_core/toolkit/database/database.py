@@ -22,6 +22,7 @@ from patternops_core.toolkit.database.session import Cause, Session
 from patternops_core.toolkit.database.values import from_objects
 
 ROWS_AT_ONCE = 10_000
+_BATCH_BYTES = 8 << 20
 _SYSTEM_SCHEMAS = ("information_schema", "INFORMATION_SCHEMA", "mysql", "performance_schema", "sys")
 Fetched = list[tuple[pa.Array, pa.Array]]
 """For each column of a batch: its values, and which of them are NULL only because they did not fit."""
@@ -45,6 +46,11 @@ def _compile(element: Prefixed, compiler: SQLCompiler, **options: Any) -> str:
 def unused_name() -> str:
     """Make a name for an index or a temporary table. A table that was renamed still has its old indexes."""
     return f"patternops_{secrets.token_hex(6)}"
+
+
+def next_batch_rows(rows: int, size: int, most: int) -> int:
+    """Choose how many rows to fetch next, from the rows and bytes of the last batch."""
+    return max(1, min(rows * _BATCH_BYTES // max(size, 1), rows * 8, most))
 
 
 class Database(Session):

@@ -1,7 +1,7 @@
 """Refuses what a table's columns would round, cut or take for something else."""
 
 from collections.abc import Iterator, Mapping
-from datetime import date, datetime
+from datetime import datetime
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +13,7 @@ from patternops_core.definition.types import TEMPORAL, family, precision_and_sca
 from patternops_core.toolkit.database.database import Database
 from patternops_core.toolkit.database.model import Table, TableColumn
 from patternops_core.toolkit.database.session import Cause
-from patternops_core.toolkit.database.values import arrow_type
+from patternops_core.toolkit.database.values import arrow_type, outside_calendar
 
 
 class Fitting:
@@ -52,9 +52,9 @@ class Fitting:
             raise self._mismatch(name, "would round some of the times")
         if column.pattern and pc.match_substring_regex(values, column.pattern).false_count:
             raise self._mismatch(name, "would refuse or respell some of the values")
-        if type_ == "timestamp" and not _in_the_calendar(values):
+        if type_ == "timestamp" and outside_calendar(values).true_count:
             values = _at_the_calendars_ends(values)
-        if type_ in TEMPORAL and not _in_the_calendar(values):
+        if type_ in TEMPORAL and outside_calendar(values).true_count:
             fix = "filter them out, or cast the column to text"
             raise self._database.failure(Cause(f"`{name}` has values outside the years 1 to 9999; {fix}"))
         return values
@@ -92,10 +92,3 @@ def _at_the_calendars_ends(instants: pa.Array) -> pa.Array:
     for low, high, end in ((first - day, first, first), (last, last + day, last - 999_999)):
         counts = pc.if_else(pc.and_(pc.greater(counts, low), pc.less(counts, high)), end, counts)
     return counts.cast(instants.type)
-
-
-def _in_the_calendar(values: pa.Array) -> bool:
-    ends = (date.min, date.max) if values.type == pa.date32() else (datetime.min, datetime.max)  # noqa: DTZ901
-    first, last = (pa.scalar(each, values.type).value for each in ends)
-    found = pc.min_max(values)
-    return bool(first <= found["min"].value and found["max"].value <= last)

@@ -17,7 +17,7 @@ from sqlalchemy.types import TypeEngine
 
 from patternops_core.contracts.transactions import OpenTransactions
 from patternops_core.toolkit.database import postgresql_errors, postgresql_types
-from patternops_core.toolkit.database.database import Database, Fetched, Prefixed
+from patternops_core.toolkit.database.database import Database, Fetched, Prefixed, next_batch_rows
 from patternops_core.toolkit.database.model import NUMBER, Expression, Query, Table, TableColumn, TableName
 from patternops_core.toolkit.database.session import LOST, Cause, driver_error
 from patternops_core.toolkit.database.values import from_texts
@@ -53,19 +53,6 @@ _OBSTACLE = """
         )
     end
 """
-
-
-def obstacle(connection: sa.Connection) -> str | None:
-    """Say why the transactions cannot be listed, if they cannot."""
-    reason: str | None = connection.exec_driver_sql(_OBSTACLE).scalar()
-    return reason
-
-
-def open_transactions(connection: sa.Connection) -> OpenTransactions:
-    # In this order, one that is being prepared is in at least one of the lists.
-    running: frozenset[str] = frozenset(connection.exec_driver_sql(_RUNNING).scalars())
-    prepared: frozenset[str] = frozenset(connection.exec_driver_sql(_PREPARED).scalars())
-    return OpenTransactions(running=running, prepared=prepared)
 
 
 # Values travel as text, whose format these fix. They are local, so a pooler's connection keeps none.
@@ -106,7 +93,6 @@ _AS_ARRAYS = """
         json_to_record(json_build_object('v', cast(d.document as json))) r (v {})
     order by d.place
 """
-_BATCH_BYTES = 8 << 20
 _FIRST_ROWS, _MOST_ROWS = 16, 50_000
 # A row's text is CSV in brackets: NULL is nothing, empty text is quoted, and backslashes are doubled.
 _ROW_TEXT = pyarrow.csv.ParseOptions(escape_char="\\", newlines_in_values=True)
@@ -137,10 +123,14 @@ class PostgreSQL(Database):
         return self.describe(name)
 
     def why_transactions_are_hidden(self) -> str | None:
-        return obstacle(self.connection)
+        reason: str | None = self.connection.exec_driver_sql(_OBSTACLE).scalar()
+        return reason
 
     def open_transactions(self) -> OpenTransactions:
-        return open_transactions(self.connection)
+        # In this order, one that is being prepared is in at least one of the lists.
+        running: frozenset[str] = frozenset(self.connection.exec_driver_sql(_RUNNING).scalars())
+        prepared: frozenset[str] = frozenset(self.connection.exec_driver_sql(_PREPARED).scalars())
+        return OpenTransactions(running=running, prepared=prepared)
 
     def identity(self, name: TableName) -> str | None:
         """The oid outlives TRUNCATE, VACUUM FULL and ALTER, which replace only the table's file."""
@@ -174,7 +164,7 @@ class PostgreSQL(Database):
                     self.connection.exec_driver_sql(f"close {cursor}")
                     return
             yield parsed_rows(text, kinds)
-            count = max(1, min(count * _BATCH_BYTES // len(text), count * 8, _MOST_ROWS))
+            count = next_batch_rows(count, len(text), _MOST_ROWS)
 
     def lines(self, statement: str) -> bytes:
         """Its rows, each of one text, as lines."""
@@ -246,18 +236,7 @@ class PostgreSQL(Database):
         return f"PostgreSQL {str(version).split()[0]}, {'with' if encrypted else 'without'} TLS"
 
     def interrupt(self) -> None:
-        """Cancelling frees the server. Hanging up frees us, even if the server no longer answers."""
-        with socket.socket(fileno=os.dup(self.driver.fileno())) as line:
-            try:
-                self.cancel()
-            finally:
-                line.shutdown(socket.SHUT_RDWR)
-
-    def cancel(self) -> None:
-        if hasattr(self.driver, "cancel_safe"):
-            self.driver.cancel_safe(timeout=2)
-        else:
-            self.driver.cancel()
+        cancel_and_disconnect(self.driver)
 
     def explain_refusal(self, error: Exception) -> Cause:
         return postgresql_errors.explain_refusal(driver_error(error))
@@ -273,6 +252,15 @@ class PostgreSQL(Database):
 
     def _begin(self, isolation: str) -> None:
         self.connection.exec_driver_sql(f"set transaction isolation level {isolation}; {_SETTINGS}")
+
+
+def cancel_and_disconnect(driver: Any) -> None:
+    """Stop a query. Cancelling frees the server, and disconnecting frees us even if it no longer answers."""
+    with socket.socket(fileno=os.dup(driver.fileno())) as line:
+        try:
+            driver.cancel_safe(timeout=2) if hasattr(driver, "cancel_safe") else driver.cancel()
+        finally:
+            line.shutdown(socket.SHUT_RDWR)
 
 
 def parsed_rows(text: bytes, kinds: Sequence[str]) -> Fetched:

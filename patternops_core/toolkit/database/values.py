@@ -81,6 +81,15 @@ def from_iso_texts(texts: Sequence[str | None], kind: str) -> pa.Array:
     return pa.array(list(map(parsed, texts)), arrow_type(kind))
 
 
+def outside_calendar(values: pa.Array) -> pa.Array:
+    """Flag the dates and timestamps outside the years 1 to 9999."""
+    if not (pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)):
+        return pa.repeat(False, len(values))
+    kind = date if pa.types.is_date(values.type) else datetime
+    first, last = pa.scalar(kind.min, values.type), pa.scalar(kind.max, values.type)
+    return pc.or_(pc.less(values, first), pc.greater(values, last)).fill_null(False)
+
+
 def to_hex(binary: pa.Array) -> pa.Array:
     offsets, data = _laid_out(binary)
     buffers = [None, pc.multiply(offsets, 2).buffers()[1], pa.py_buffer(data.hex().encode())]

@@ -1,9 +1,8 @@
 """PostgreSQL as an engine. Relations are queries that a session remembers, or temporary tables."""
 
 import json
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,6 @@ from patternops_core.contracts.backend import (
     Backend,
     Change,
     EnginePlan,
-    Ledger,
     Snapshot,
     Tuned,
     TypedValues,
@@ -22,7 +20,6 @@ from patternops_core.contracts.errors import (
     CommitConflictError,
     StageError,
     TerminalError,
-    UnknownOutcomeError,
 )
 from patternops_core.contracts.manifest import Manifest, row_types
 from patternops_core.contracts.provider import Site
@@ -30,15 +27,13 @@ from patternops_core.contracts.relation import Relation, Rows
 from patternops_core.providers.postgres.engine import transfer
 from patternops_core.providers.postgres.engine.ledger import Layout, PostgresLedger
 from patternops_core.providers.postgres.engine.session import Session
-from patternops_core.providers.postgres.engine.versions import Revision, in_written_order, stored_rows
+from patternops_core.providers.postgres.engine.versions import Revision, stored_rows
 from patternops_core.providers.postgres.provider import EngineOptions
 from patternops_core.sql.build import value_text
 from patternops_core.toolkit.engine.arrow import loaded_type
-from patternops_core.toolkit.engine.rendering_backend import RenderingBackend
+from patternops_core.toolkit.engine.warehouse import WarehouseBackend
 from patternops_core.toolkit.transpiler.dialects.postgres.casts import column_type
 from patternops_core.toolkit.transpiler.dialects.postgres.compiler import VALUES_TABLE, PostgresCompiler
-from patternops_core.toolkit.transpiler.queries import render_query
-from patternops_core.toolkit.transpiler.scope import Scope
 from patternops_core.toolkit.transpiler.terms import Table, UnsupportedError
 
 _HAS_STALE_STATISTICS = """
@@ -47,21 +42,14 @@ _HAS_STALE_STATISTICS = """
 """
 
 
-class PostgresBackend(RenderingBackend):
+class PostgresBackend(WarehouseBackend[Session]):
     def __init__(self, connect: Callable[[], Session], layout: Layout) -> None:
-        super().__init__()
-        self._connect, self._layout = connect, layout
-        self._session = connect()
-        self._ledger = PostgresLedger(layout, self._any_session)
-        self._ordered: dict[str, Table] = {}
-        """Stored rows as they are streamed."""
+        super().__init__(connect)
+        self._layout = layout
+        self.ledger = PostgresLedger(layout, self._any_session)
         self._datasets: dict[str, str] = {}
         """For each relation of stored rows, its dataset."""
         self._parameters: dict[str, str] = {}
-
-    @property
-    def ledger(self) -> Ledger:
-        return self._ledger
 
     def bind(self, values: TypedValues) -> None:
         """By COPY, since the server can log a statement's parameters, but not what is copied."""
@@ -80,24 +68,10 @@ class PostgresBackend(RenderingBackend):
 
     def read(self, snapshot: Snapshot, since: int = 0) -> Relation:
         rows = stored_rows(self._layout, snapshot, row_types(snapshot.state), since)
-        relation = self._register(rows)
+        relation = self._register_stored(snapshot, rows, "_came, _place")
         if snapshot.manifest:
-            self._ordered[relation.name] = in_written_order(rows)
             self._datasets[relation.name] = snapshot.dataset
         return relation
-
-    def read_attachments(self, dataset: str, names: Sequence[str]) -> Relation:
-        query = (
-            f"select name, columns from {self._layout.schema}._parts where dataset = %s and name = any(%s)"
-        )
-        found = dict(self._session.run(query, [dataset, list(names)]).fetchall())
-        if found.keys() != set(names):
-            raise TerminalError(f"this run's version of {dataset} is no longer kept; start a new run")
-        parts = [
-            Table(self._layout.part(dataset, name), tuple(map(tuple, json.loads(found[name]))))
-            for name in names
-        ]
-        return self._united(parts)
 
     def load(self, rows: Rows) -> Relation:
         columns = tuple((each.name, loaded_type(each)) for each in rows.schema)
@@ -120,7 +94,7 @@ class PostgresBackend(RenderingBackend):
 
     def explain(self, query: exp.Query) -> EnginePlan:
         sql = self._render(query).sql
-        return EnginePlan(sql, "\n".join(line for (line,) in self._session.run(f"explain {sql}").fetchall()))
+        return EnginePlan(sql, "\n".join(line for (line,) in self._session.rows(f"explain {sql}")))
 
     def stage(self, query: exp.Query) -> Relation:
         rows, name = self._render(query), self._temporary_name()
@@ -133,19 +107,15 @@ class PostgresBackend(RenderingBackend):
             self._layout.lock(self._session, dataset)
             self._keep(dataset, name, self._tables[staged.name], note)
 
-    def read_checkpoint(self, dataset: str, name: str) -> Relation:
-        return self.read_attachments(dataset, [name])
-
     def release(self, staged: Relation) -> None:
         self._session.run(f"drop table {self._tables.pop(staged.name).sql}")
 
     def fetch(self, query: exp.Query) -> tuple[Any, ...]:
-        (row,) = self._session.run(self._render(query).sql).fetchall()
+        (row,) = self._session.rows(self._render(query).sql)
         return tuple(row)
 
     def stream(self, query: exp.Query) -> Rows:
-        table = render_query(self._renderer(ChainMap(self._ordered, self._tables)), query, Scope())
-        return transfer.streamed(self._session, self._checked(table))
+        return transfer.streamed(self._session, self._checked(self._render_ordered(query)))
 
     def commit(self, head: Snapshot, manifest: Manifest, change: Change) -> None:
         session, layout, dataset = self._session, self._layout, manifest.dataset
@@ -166,32 +136,25 @@ class PostgresBackend(RenderingBackend):
             if not (written and self._has_landed(manifest, error)):
                 raise
 
-    def interrupt(self) -> None:
-        self._session.interrupt()
-
-    def close(self) -> None:
-        self._session.close()
-
     def _record(self, manifest: Manifest) -> None:
         schema, dataset = self._layout.schema, manifest.dataset
-        keys, moment = transfer.array_text(manifest.keys), manifest.committed_at.isoformat()
+        keys, at = transfer.array_text(manifest.keys), manifest.committed_at.isoformat()
         # Copied, so that the server does not log the run's parameters with it.
-        row = [dataset, str(manifest.version), str(manifest.id), keys, moment, manifest.model_dump_json()]
+        row = [dataset, str(manifest.version), str(manifest.id), keys, at, manifest.model_dump_json()]
         transfer.copy_texts(self._session, f"{schema}._commits", [row])
         self._session.run(f"update {schema}._datasets set head = %s where name = %s", [manifest.id, dataset])
 
-    def _has_landed(self, manifest: Manifest, error: StageError) -> bool:
-        """After a COMMIT that got no answer. Taking the lock waits for that transaction to end either way."""
-        try:
-            with closing(self._connect()) as session, session.transaction():
-                session.run("set local lock_timeout = '30s'")
-                self._layout.lock(session, manifest.dataset)
-                query = f"select 1 from {self._layout.schema}._commits where dataset = %s and id = %s"
-                return bool(session.one(query, [manifest.dataset, manifest.id]))
-        except StageError:
-            raise UnknownOutcomeError(
-                f"the commit to {manifest.dataset} may not have landed: {error}"
-            ) from None
+    def _parts(self, dataset: str, names: Sequence[str]) -> Mapping[str, tuple[str, str]]:
+        query = f"select name, columns from {self.ledger.prefix}_parts where dataset = %s and name = any(%s)"
+        found = self._session.rows(query, [dataset, list(names)])
+        return {name: (self._layout.part(dataset, name), columns) for name, columns in found}
+
+    def _finds_commit(self, session: Session, manifest: Manifest) -> bool:
+        with session.transaction():
+            session.run("set local lock_timeout = '30s'")
+            self._layout.lock(session, manifest.dataset)
+            query = f"select 1 from {self._layout.schema}._commits where dataset = %s and id = %s"
+            return bool(session.one(query, [manifest.dataset, manifest.id]))
 
     def _keep(self, dataset: str, name: str, rows: Table, note: str | None) -> None:
         self._session.run(f"create table {self._layout.part(dataset, name)} as select * from {rows.sql} t")
@@ -199,15 +162,6 @@ class PostgresBackend(RenderingBackend):
             f"insert into {self._layout.schema}._parts values (%s, %s, %s, %s)",
             [dataset, name, json.dumps(rows.columns), note],
         )
-
-    @contextmanager
-    def _any_session(self) -> Iterator[Session]:
-        """The ledger must answer even after the session is lost, to tell whether a commit landed."""
-        if self._session.is_lost:
-            with closing(self._connect()) as session:
-                yield session
-        else:
-            yield self._session
 
     def _checked(self, table: Table) -> Table:
         """Says now what is wrong with a query, without reading a row."""
@@ -232,11 +186,7 @@ _RIGHTS = """
 class PostgresEngine:
     def __init__(self, options: EngineOptions, site: Site) -> None:
         self._options, self._layout = options, Layout(options.schema_)
-        self._ledger = PostgresLedger(self._layout, lambda: closing(self._connect("UTC")))
-
-    @property
-    def ledger(self) -> Ledger:
-        return self._ledger
+        self.ledger = PostgresLedger(self._layout, lambda: closing(self._connect("UTC")))
 
     def open(self, zone: str) -> Backend:
         return PostgresBackend(partial(self._connect, zone), self._layout)
@@ -244,14 +194,14 @@ class PostgresEngine:
     def check(self) -> str:
         schema = self._layout.name
         with closing(self._connect("UTC")) as session:
-            ((version, may_stage, may_store),) = session.run(_RIGHTS, [schema]).fetchall()
+            ((version, may_stage, may_store),) = session.rows(_RIGHTS, [schema])
         if not may_stage:
             raise TerminalError(
                 "the role may not create temporary tables; grant it TEMPORARY on the database"
             )
         if not may_store:
             raise TerminalError(f"the role may not create tables in `{schema}`; make it that schema's owner")
-        datasets = len(self._ledger.datasets())
+        datasets = len(self.ledger.datasets())
         return f"PostgreSQL {version.split()[0]}, {datasets} datasets in the schema `{schema}`"
 
     def _connect(self, zone: str) -> Session:

@@ -1,25 +1,25 @@
-"""The tables in the engine's schema, and the commits of every dataset as rows in them."""
+"""The tables in the engine's schema, and the commits of every dataset as rows in them.
+
+| Table | Holds |
+|---|---|
+| `_store` | the format, and the end of the audit log |
+| `_datasets` | each dataset's head, which is the fence, and its oldest version that is kept |
+| `_commits` | manifests |
+| `_parts` | the names and columns of attachments and checkpoints, which are the tables `_part_…` |
+| `_rows_…` | a dataset's rows, each with the versions in which it was added and removed |
+| `pipeline.stage` | a view of the current rows |
+"""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from patternops_core.contracts.backend import Snapshot
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.manifest import Manifest
 from patternops_core.providers.postgres.engine.session import Session
-from patternops_core.toolkit.engine.versions import read_manifest
-
-# The tables in the engine's schema.
-#
-# | Table | Holds | |---|---| | `_store` | the format, and the end of the audit log | | `_datasets` | each
-# dataset's head, which is the fence, and its oldest version that is kept | | `_commits` | manifests | |
-# `_parts` | the names and columns of attachments and checkpoints, which are the tables `_part_…` | |
-# `_rows_…` | a dataset's rows, each with the versions in which it came and went | | `pipeline.stage` | a view
-# of the rows that have not gone |
+from patternops_core.toolkit.engine.warehouse import WarehouseLedger, read_manifest
 
 FORMAT = 1
 _LONGEST_NAME = 63
@@ -104,56 +104,34 @@ class Layout:
         return head
 
 
-_PAGE = 200
+class PostgresLedger(WarehouseLedger[Session]):
+    placeholder = "%s"
 
-
-class PostgresLedger:
     def __init__(self, layout: Layout, connect: Callable[[], AbstractContextManager[Session]]) -> None:
-        self._layout, self._connect, self._schema = layout, connect, layout.schema
+        super().__init__(connect)
+        self._layout, self.prefix = layout, f"{layout.schema}."
         self._exists = False
 
     def datasets(self, *, unfinished: bool = False) -> list[str]:
-        query = f"select name from {self._schema}._datasets where head is not null or %s"
+        query = f"select name from {self.prefix}_datasets where head is not null or %s"
         return sorted(name for (name,) in self._rows(query, [unfinished]))
-
-    def head(self, dataset: str) -> Snapshot:
-        return self._latest(dataset, "true") or Snapshot(dataset, None)
 
     def find(self, dataset: str, key: str) -> Snapshot | None:
         return self._latest(dataset, "%s = any(keys)", key)
 
     def at(self, dataset: str, manifest_id: int) -> Snapshot | None:
-        kept = f"version >= (select oldest from {self._schema}._datasets where name = dataset)"
+        kept = f"version >= (select oldest from {self.prefix}_datasets where name = dataset)"
         return self._latest(dataset, f"id = %s and {kept}", manifest_id)
-
-    def history(self, latest: Manifest) -> Iterator[Manifest]:
-        yield latest
-        while latest.parent and (
-            page := self._manifests(latest.dataset, "version < %s", [latest.version], _PAGE)
-        ):
-            yield from page
-            latest = page[-1]
-
-    def audit_anchor(self) -> str | None:
-        return next((text for (text,) in self._rows(f"select witness from {self._schema}._store", [])), None)
 
     def set_audit_anchor(self, text: str) -> None:
         with self._connect() as session:
             self._layout.create(session)
-            session.run(f"update {self._schema}._store set witness = %s", [text])
-
-    def checkpoints(self, dataset: str) -> dict[str, str]:
-        query = f"select name, note from {self._schema}._parts where dataset = %s and note is not null"
-        return dict(self._rows(query, [dataset]))
+            session.run(f"update {self.prefix}_store set witness = %s", [text])
 
     def drop_checkpoints(self, dataset: str) -> None:
         if self.checkpoints(dataset):
             with self._connect() as session, session.transaction():
                 self._drop_parts(session, dataset, "note is not null", [])
-
-    def is_fragmented(self, snapshot: Snapshot) -> bool:
-        """Never: a table is not made of files that could be joined."""
-        return False
 
     def prune(self, dataset: str, before: datetime) -> int:
         """A crash leaves nothing to remove, since a commit is one transaction."""
@@ -164,13 +142,13 @@ class PostgresLedger:
             with session.transaction():
                 layout.lock(session, dataset)
                 oldest = session.one(
-                    f"""update {self._schema}._datasets set oldest = greatest(oldest, (
-                        select max(version) from {self._schema}._commits
+                    f"""update {self.prefix}_datasets set oldest = greatest(oldest, (
+                        select max(version) from {self.prefix}_commits
                         where dataset = name and committed_at <= %s
                     )) where name = %s returning oldest""",
                     [before, dataset],
                 )
-                query = f"select manifest from {self._schema}._commits where dataset = %s and version >= %s"
+                query = f"select manifest from {self.prefix}_commits where dataset = %s and version >= %s"
                 kept = (read_manifest(text) for (text,) in session.run(query, [dataset, oldest]))
                 needed = sorted({name for each in kept for name in each.state.attachments})
                 freed = self._drop_parts(
@@ -185,26 +163,14 @@ class PostgresLedger:
         return freed + int(gone or 0)
 
     def _drop_parts(self, session: Session, dataset: str, condition: str, values: Sequence[object]) -> int:
-        query = f"delete from {self._schema}._parts where dataset = %s and {condition} returning name"
+        query = f"delete from {self.prefix}_parts where dataset = %s and {condition} returning name"
         freed = 0
-        for (name,) in session.run(query, [dataset, *values]).fetchall():
+        for (name,) in session.rows(query, [dataset, *values]):
             table = self._layout.part(dataset, name)
             freed += session.one("select pg_total_relation_size(%s::regclass)", [table])
             session.run(f"drop table {table}")
         return freed
 
-    def _latest(self, dataset: str, condition: str, *values: object) -> Snapshot | None:
-        return next(
-            (Snapshot(dataset, each) for each in self._manifests(dataset, condition, values, 1)), None
-        )
-
-    def _manifests(self, dataset: str, condition: str, values: Sequence[object], most: int) -> list[Manifest]:
-        query = f"""select manifest from {self._schema}._commits
-            where dataset = %s and {condition} order by version desc limit {most}"""
-        return [read_manifest(text) for (text,) in self._rows(query, [dataset, *values])]
-
-    def _rows(self, query: str, values: Sequence[object]) -> list[Any]:
-        """Reading creates nothing, so there may be no schema yet."""
-        with self._connect() as session:
-            self._exists = self._exists or self._layout.exists(session)
-            return session.run(query, values).fetchall() if self._exists else []
+    def _has_tables(self, session: Session) -> bool:
+        self._exists = self._exists or self._layout.exists(session)
+        return self._exists

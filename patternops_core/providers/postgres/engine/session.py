@@ -1,7 +1,5 @@
 """One connection, whose errors are ours."""
 
-import os
-import socket
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,6 +11,7 @@ from patternops_core.contracts.errors import StageError, StageTimeoutError, Term
 from patternops_core.providers.postgres.connection import parameters
 from patternops_core.providers.postgres.engine import helpers
 from patternops_core.toolkit.database import postgresql_errors
+from patternops_core.toolkit.database.postgresql import cancel_and_disconnect
 from patternops_core.toolkit.transpiler.dialects.postgres.casts import quoted
 from patternops_core.toolkit.transpiler.faults import CAUSES
 
@@ -77,6 +76,9 @@ class Session:
                     self._helpers.add(name)
             return self._driver.execute(sql, values)
 
+    def rows(self, sql: str, values: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
+        return self.run(sql, values).fetchall()
+
     def one(self, sql: str, values: Sequence[object] | None = None) -> Any:
         """The first value of the first row, if there is one."""
         return (self.run(sql, values).fetchone() or [None])[0]
@@ -103,13 +105,9 @@ class Session:
         self.run("commit")
 
     def interrupt(self) -> None:
-        """Cancelling frees the server. Hanging up frees us, even if the server no longer answers."""
         self._interrupted = True
-        with suppress(psycopg.Error, OSError), socket.socket(fileno=os.dup(self._driver.fileno())) as line:
-            try:
-                self._driver.cancel_safe(timeout=2)
-            finally:
-                line.shutdown(socket.SHUT_RDWR)
+        with suppress(psycopg.Error, OSError):
+            cancel_and_disconnect(self._driver)
 
     def close(self) -> None:
         self._driver.close()

@@ -12,13 +12,13 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import Rows
 from patternops_core.providers.postgres.connection import as_csv
 from patternops_core.providers.postgres.engine.session import Session
+from patternops_core.toolkit.database.database import next_batch_rows
 from patternops_core.toolkit.database.postgresql import parsed_rows
+from patternops_core.toolkit.database.values import outside_calendar
 from patternops_core.toolkit.engine.arrow import as_loaded, streamed_type
 from patternops_core.toolkit.transpiler.terms import Table, element_of, neutral
 
 _ROWS_AT_ONCE = 20_000
-_BATCH_BYTES = 8 << 20
-_YEARS = (-62135596800 * 10**6, 253402300800 * 10**6)
 
 
 def copy_in(session: Session, table: Table, rows: Rows) -> None:
@@ -44,10 +44,8 @@ def _storable(values: pa.Array, name: str, type_: str) -> pa.Array:
         raise TerminalError(
             f"`{name}` has a NUL character, which PostgreSQL cannot hold; remove it at the source"
         )
-    if type_ in ("date", "datetime", "timestamp"):
-        ends = pc.min_max(values.cast(pa.timestamp("us"), safe=False).cast(pa.int64())).as_py().values()
-        if any(end is not None and not _YEARS[0] <= end < _YEARS[1] for end in ends):
-            raise TerminalError(f"`{name}` has a year outside 1 to 9999, which this engine cannot take")
+    if outside_calendar(values).true_count:
+        raise TerminalError(f"`{name}` has a year outside 1 to 9999, which this engine cannot take")
     return values
 
 
@@ -78,7 +76,7 @@ def streamed(session: Session, table: Table) -> Rows:
         while (result := session.run(f"fetch {count} from {cursor}").pgresult) and result.ntuples:
             text = b"\n".join(filter(None, map(result.get_value, range(result.ntuples), repeat(0))))
             yield _batch(text, types, schema)
-            count = max(1, min(count * _BATCH_BYTES // len(text), count * 8, 100_000))
+            count = next_batch_rows(count, len(text), 100_000)
         session.run(f"close {cursor}")
 
     return Rows(schema, batches)

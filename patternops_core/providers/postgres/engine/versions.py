@@ -6,7 +6,7 @@ from patternops_core.contracts.backend import Snapshot
 from patternops_core.contracts.manifest import DatasetState, Manifest
 from patternops_core.providers.postgres.engine.ledger import Layout, identifier, stored_column
 from patternops_core.providers.postgres.engine.session import Session
-from patternops_core.toolkit.engine.versions import (
+from patternops_core.toolkit.engine.warehouse import (
     ADDRESS,
     VERSION,
     RowRevision,
@@ -43,11 +43,6 @@ def stored_rows(layout: Layout, snapshot: Snapshot, types: Mapping[str, str], si
     return Table(
         f"(select {listing(values)} from {layout.rows(snapshot.dataset)} where {where})", tuple(types.items())
     )
-
-
-def in_written_order(rows: Table) -> Table:
-    """The server puts new rows wherever it has room."""
-    return Table(f"{rows.sql[:-1]} order by _came, _place)", rows.columns)
 
 
 class Revision(RowRevision):

@@ -1,17 +1,23 @@
-"""A Snowflake session as a back end."""
+"""Snowflake as an engine, and one of its sessions as a back end."""
 
 import hashlib
 import json
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 from sqlglot import exp
 
-from patternops_core.contracts.backend import Change, EnginePlan, Ledger, Snapshot, Tuned, TypedValues
+from patternops_core.contracts.backend import (
+    Backend,
+    Change,
+    EnginePlan,
+    Snapshot,
+    Tuned,
+    TypedValues,
+)
 from patternops_core.contracts.errors import (
     CommitConflictError,
     StageError,
@@ -20,24 +26,21 @@ from patternops_core.contracts.errors import (
     UnknownOutcomeError,
 )
 from patternops_core.contracts.manifest import Manifest, row_types
+from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Relation, Rows
 from patternops_core.providers.snowflake import transfer
 from patternops_core.providers.snowflake.engine.layout import Layout, head_table, lock, part_table
 from patternops_core.providers.snowflake.engine.ledger import SnowflakeLedger, record
-from patternops_core.providers.snowflake.engine.versions import (
-    Revision,
-    in_written_order,
-    refresh_view,
-    stored_rows,
-)
+from patternops_core.providers.snowflake.engine.versions import Revision, refresh_view, stored_rows
+from patternops_core.providers.snowflake.provider import EngineOptions
 from patternops_core.providers.snowflake.session import Session
-from patternops_core.providers.snowflake.transfer import Loader
+from patternops_core.providers.snowflake.transfer import Loader, trial_load
+from patternops_core.toolkit.database.session import Errand
 from patternops_core.toolkit.database.values import arrow_type
 from patternops_core.toolkit.engine.arrow import loaded_type
-from patternops_core.toolkit.engine.rendering_backend import RenderingBackend
+from patternops_core.toolkit.engine.warehouse import ADDRESS, WarehouseBackend
 from patternops_core.toolkit.transpiler.dialects.snowflake.compiler import SnowflakeCompiler
-from patternops_core.toolkit.transpiler.queries import converted, render_query
-from patternops_core.toolkit.transpiler.scope import Scope
+from patternops_core.toolkit.transpiler.queries import converted
 from patternops_core.toolkit.transpiler.terms import INT128, INTEGERS, Table, element_of
 
 _TAKE_ROWS_IN_ORDER = ("string_agg", "listagg")
@@ -115,40 +118,20 @@ class BoundValues:
             )
 
 
-class SnowflakeBackend(RenderingBackend):
+class SnowflakeBackend(WarehouseBackend[Session]):
     def __init__(self, connect: Callable[[], Session], layout: Layout, zone: str) -> None:
-        super().__init__()
-        self._connect, self._layout, self._zone = connect, layout, zone
-        self._session = connect()
+        super().__init__(connect)
+        self._layout, self._zone = layout, zone
         self._loader = transfer.Loader(self._session)
-        self._ledger = SnowflakeLedger(layout, self._any_session)
-        self._is_lost = False
-        self._ordered: dict[str, Table] = {}
-        """Stored rows as they are streamed."""
+        self.ledger = SnowflakeLedger(layout, self._any_session)
         self._values = BoundValues(self._session, self._loader)
-
-    @property
-    def ledger(self) -> Ledger:
-        return self._ledger
 
     def bind(self, values: TypedValues) -> None:
         self._values.bind(values)
 
     def read(self, snapshot: Snapshot, since: int = 0) -> Relation:
         rows = stored_rows(snapshot, row_types(snapshot.state), self._zone, since)
-        relation = self._register(rows)
-        if snapshot.manifest:
-            self._ordered[relation.name] = in_written_order(rows)
-        return relation
-
-    def read_attachments(self, dataset: str, names: Sequence[str]) -> Relation:
-        query = "select name, columns_ from _parts where dataset = ? and columns_ is not null"
-        found = dict(self._session.rows(query, [dataset]))
-        if not found.keys() >= set(names):
-            raise TerminalError(f"this run's version of {dataset} is no longer kept; start a new run")
-        return self._united(
-            [Table(part_table(dataset, name), tuple(map(tuple, json.loads(found[name])))) for name in names]
-        )
+        return self._register_stored(snapshot, rows, ADDRESS)
 
     def load(self, rows: Rows) -> Relation:
         table, _ = self._loader.load([(each.name, loaded_type(each)) for each in rows.schema], rows.open())
@@ -187,9 +170,6 @@ class SnowflakeBackend(RenderingBackend):
             "insert into _parts values (?, ?, ?, ?)", [dataset, name, json.dumps(rows.columns), note]
         )
 
-    def read_checkpoint(self, dataset: str, name: str) -> Relation:
-        return self.read_attachments(dataset, [name])
-
     def release(self, staged: Relation) -> None:
         self._session.define(f"drop table {self._tables.pop(staged.name).sql}")
 
@@ -200,8 +180,7 @@ class SnowflakeBackend(RenderingBackend):
         return tuple(_measure(value, type_) for value, (_, type_) in pairs)
 
     def stream(self, query: exp.Query) -> Rows:
-        table = render_query(self._renderer(ChainMap(self._ordered, self._tables)), query, Scope())
-        return transfer.streamed(self._session, table)
+        return transfer.streamed(self._session, self._render_ordered(query))
 
     def commit(self, head: Snapshot, manifest: Manifest, change: Change) -> None:
         """All DDL comes first, since it would commit the transaction."""
@@ -223,17 +202,11 @@ class SnowflakeBackend(RenderingBackend):
                 revision.write(change, self._register, self._render)
                 record(session, manifest)
         except UnknownOutcomeError as error:
-            self._is_lost = True
-            self._require_landed(manifest, error)
+            if not self._has_landed(manifest, error):
+                raise TransientError(f"the commit to {dataset} did not land: {error}") from None
         # The commit stands whatever becomes of this, and the next one makes up for it.
         with suppress(StageError), self._any_session() as either:
             refresh_view(either, dataset, manifest.state)
-
-    def interrupt(self) -> None:
-        self._session.interrupt()
-
-    def close(self) -> None:
-        self._session.close()
 
     def _attach(self, dataset: str, name: str, rows: Table) -> None:
         """No reader finds it but through a committed manifest."""
@@ -242,28 +215,17 @@ class SnowflakeBackend(RenderingBackend):
         )
         self._session.define(f"create table {part_table(dataset, name)} as {rows.sql}")
 
-    def _require_landed(self, manifest: Manifest, error: UnknownOutcomeError) -> None:
-        """Taking the lock waits for the transaction whose COMMIT got no answer to end, either way."""
-        try:
-            with closing(self._connect()) as session, session.transaction():
-                lock(session, manifest.dataset)
-                query = "select 1 from _commits where dataset = ? and id = ?"
-                landed = session.rows(query, [manifest.dataset, manifest.id])
-        except StageError:
-            raise UnknownOutcomeError(
-                f"the commit to {manifest.dataset} may not have landed: {error}"
-            ) from None
-        if not landed:
-            raise TransientError(f"the commit to {manifest.dataset} did not land: {error}")
+    def _parts(self, dataset: str, names: Sequence[str]) -> Mapping[str, tuple[str, str]]:
+        query = "select name, columns_ from _parts where dataset = ? and columns_ is not null"
+        return {
+            name: (part_table(dataset, name), text) for name, text in self._session.rows(query, [dataset])
+        }
 
-    @contextmanager
-    def _any_session(self) -> Iterator[Session]:
-        """The ledger must answer even after the session is lost, to tell whether a commit landed."""
-        if self._is_lost or self._session.is_interrupted:
-            with closing(self._connect()) as session:
-                yield session
-        else:
-            yield self._session
+    def _finds_commit(self, session: Session, manifest: Manifest) -> bool:
+        with session.transaction():
+            lock(session, manifest.dataset)
+            query = "select 1 from _commits where dataset = ? and id = ?"
+            return bool(session.rows(query, [manifest.dataset, manifest.id]))
 
     def _renderer(self, tables: Mapping[str, Table]) -> SnowflakeCompiler:
         return SnowflakeCompiler(
@@ -280,3 +242,24 @@ def _measure(value: Any, type_: str) -> Any:
     if type_.startswith("decimal"):
         return Decimal(value)
     return bytes(value) if type_ == "binary" else int(value) if type_ in INTEGERS else value
+
+
+class SnowflakeEngine:
+    def __init__(self, options: EngineOptions, site: Site) -> None:
+        self._options, self._layout = options, Layout()
+        self.ledger = SnowflakeLedger(self._layout, lambda: closing(self._connect()))
+
+    def open(self, zone: str) -> Backend:
+        return SnowflakeBackend(self._connect, self._layout, zone)
+
+    def check(self) -> str:
+        with closing(self._connect()) as session:
+            if session.rows(f"select 1 from {trial_load(session).sql} where c0 = 'A'"):
+                raise TerminalError(
+                    "the schema compares text by a collation; set its DEFAULT_DDL_COLLATION to ''"
+                )
+            summary = session.summary
+        return f"{summary}, {len(self.ledger.datasets())} datasets in the schema `{self._options.schema_}`"
+
+    def _connect(self) -> Session:
+        return Session(self._options, Errand("use the engine"))

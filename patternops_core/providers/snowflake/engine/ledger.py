@@ -1,26 +1,23 @@
 """The commits of every dataset, as rows."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
-from typing import Any
 
 from patternops_core.contracts.backend import Snapshot
 from patternops_core.contracts.manifest import Manifest, version_of
 from patternops_core.providers.snowflake.engine.layout import Layout, head_table, lock, part_table, rows_table
 from patternops_core.providers.snowflake.engine.versions import refresh_view
 from patternops_core.providers.snowflake.session import Session
-from patternops_core.toolkit.engine.versions import read_manifest
-
-_PAGE = 200
+from patternops_core.toolkit.engine.warehouse import WarehouseLedger, read_manifest
 
 
 def record(session: Session, manifest: Manifest) -> None:
-    keys, moment = "".join(map(_findable, manifest.keys)), repr(manifest.committed_at.timestamp())
+    keys, at = "".join(map(_findable, manifest.keys)), repr(manifest.committed_at.timestamp())
     session.run(
         "insert into _commits select ?, ?, ?, ?, cast(? as double), ?",
-        [manifest.dataset, manifest.version, manifest.id, keys, moment, manifest.model_dump_json()],
+        [manifest.dataset, manifest.version, manifest.id, keys, at, manifest.model_dump_json()],
     )
 
 
@@ -28,16 +25,14 @@ def _findable(key: str) -> str:
     return f"\n{json.dumps(key)}\n"
 
 
-class SnowflakeLedger:
+class SnowflakeLedger(WarehouseLedger[Session]):
     def __init__(self, layout: Layout, connect: Callable[[], AbstractContextManager[Session]]) -> None:
-        self._layout, self._connect = layout, connect
+        super().__init__(connect)
+        self._layout = layout
 
     def datasets(self, *, unfinished: bool = False) -> list[str]:
         query = "select distinct dataset from _commits" + " union select dataset from _parts" * unfinished
         return sorted(name for (name,) in self._rows(query))
-
-    def head(self, dataset: str) -> Snapshot:
-        return self._latest(dataset, "true") or Snapshot(dataset, None)
 
     def find(self, dataset: str, key: str) -> Snapshot | None:
         return self._latest(dataset, "contains(found_by, ?)", _findable(key))
@@ -48,26 +43,10 @@ class SnowflakeLedger:
         ((oldest,),) = self._rows(f"select oldest from {head_table(dataset)}")
         return found if version_of(manifest_id) >= oldest else None
 
-    def history(self, latest: Manifest) -> Iterator[Manifest]:
-        yield latest
-        while latest.parent and (
-            page := self._manifests(latest.dataset, "version < ?", [latest.version], _PAGE)
-        ):
-            yield from page
-            latest = page[-1]
-
-    def audit_anchor(self) -> str | None:
-        return next((text for (text,) in self._rows("select witness from _store")), None)
-
     def set_audit_anchor(self, text: str) -> None:
         with self._connect() as session:
             self._layout.create(session)
             session.run("update _store set witness = ?", [text])
-
-    def checkpoints(self, dataset: str) -> dict[str, str]:
-        return dict(
-            self._rows("select name, note from _parts where dataset = ? and note is not null", [dataset])
-        )
 
     def drop_checkpoints(self, dataset: str) -> None:
         names = self._rows(
@@ -76,10 +55,6 @@ class SnowflakeLedger:
         if names:
             with self._connect() as session:
                 _drop_parts(session, dataset, [name for (name,) in names])
-
-    def is_fragmented(self, snapshot: Snapshot) -> bool:
-        """Never: Snowflake looks after its own files."""
-        return False
 
     def prune(self, dataset: str, before: datetime) -> int:
         """No bytes are freed yet, since Time Travel and Fail-safe keep them."""
@@ -112,20 +87,8 @@ class SnowflakeLedger:
             refresh_view(session, dataset, latest.state)
         return 0
 
-    def _latest(self, dataset: str, condition: str, *values: object) -> Snapshot | None:
-        return next(
-            (Snapshot(dataset, each) for each in self._manifests(dataset, condition, values, 1)), None
-        )
-
-    def _manifests(self, dataset: str, condition: str, values: Sequence[object], most: int) -> list[Manifest]:
-        query = f"""select manifest from _commits
-            where dataset = ? and {condition} order by version desc limit {most}"""
-        return [read_manifest(text) for (text,) in self._rows(query, [dataset, *values])]
-
-    def _rows(self, query: str, values: Sequence[object] = ()) -> list[Any]:
-        """Reading creates nothing, so there may be no tables yet."""
-        with self._connect() as session:
-            return session.rows(query, values) if self._layout.exists(session) else []
+    def _has_tables(self, session: Session) -> bool:
+        return self._layout.exists(session)
 
 
 def _drop_parts(session: Session, dataset: str, names: Sequence[str]) -> None:

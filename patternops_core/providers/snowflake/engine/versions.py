@@ -12,7 +12,7 @@ from patternops_core.providers.snowflake.engine.layout import (
     stored_column,
 )
 from patternops_core.providers.snowflake.session import Session
-from patternops_core.toolkit.engine.versions import (
+from patternops_core.toolkit.engine.warehouse import (
     ADDRESS,
     VERSION,
     RowRevision,
@@ -52,10 +52,6 @@ def stored_rows(snapshot: Snapshot, types: Mapping[str, str], zone: str, since: 
     kept = f"(select {holds_unless(f'max(oldest) > {version}', 'pruned')} from {head_table(dataset)})"
     where = f"{kept} and _came <= {version} and (_went is null or _went > {version}) and {VERSION} > {since}"
     return Table(f"(select {values} from {rows_table(dataset)} r where {where})", tuple(types.items()))
-
-
-def in_written_order(rows: Table) -> Table:
-    return Table(f"{rows.sql[:-1]} order by {ADDRESS})", rows.columns)
 
 
 class Revision(RowRevision):
