@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +13,7 @@ from sqlalchemy import (
     Connection,
     Engine,
     NullPool,
+    Table,
     create_engine,
     event,
     func,
@@ -146,3 +147,25 @@ def _take_the_write_lock(connection: Connection) -> None:
     # A transaction that reads and then writes would fail at once on meeting a writer; this one waits.
     # The journal stays SQLite's default, since WAL does not work on a disk shared between machines.
     connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+@contextmanager
+def wiping(database: Database, table: Table) -> Iterator[Connection]:
+    """Every write needs it: what an earlier one left in a free page, no later one can find."""
+    with database.transaction(table.name) as connection:
+        if connection.dialect.name == "sqlite":
+            connection.exec_driver_sql("PRAGMA secure_delete = ON")
+        yield connection
+
+
+def wipe(database: Database, table: Table, datasets: Collection[str]) -> int:
+    """Remove these datasets' rows, and return their number."""
+    with wiping(database, table) as connection:
+        removed = connection.execute(table.delete().where(table.c.dataset.in_(list(datasets)))).rowcount
+        if connection.dialect.name == "postgresql":
+            # Deleted rows stay in a table's file, and truncating starts a new one.
+            others = [dict(row) for row in connection.execute(table.select()).mappings()]
+            connection.exec_driver_sql(f"truncate {table.name}")
+            if others:
+                connection.execute(table.insert(), others)
+    return removed

@@ -6,9 +6,8 @@ from typing import Any
 from sqlalchemy import Connection, Row, Table, bindparam, func, select
 
 from patternops_core.contracts.agents import AgentMessage, Event, Position, Steps, message_id
-from patternops_core.echo.database import Database
+from patternops_core.echo.database import Database, wipe
 from patternops_core.echo.tables import events, findings
-from patternops_core.echo.wiping import wipe
 
 _PAGE = 200  # Few enough for a stage not to notice that SQLite was locked.
 

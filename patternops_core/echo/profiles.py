@@ -7,9 +7,8 @@ from sqlalchemy import and_, or_, select
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.profiles import BatchProfile, ProfiledBatch
 from patternops_core.contracts.results import Status
-from patternops_core.echo.database import Database
+from patternops_core.echo.database import Database, wipe, wiping
 from patternops_core.echo.tables import profiles, ranges, runs, stages
-from patternops_core.echo.wiping import wipe, wiping
 
 
 def keep(

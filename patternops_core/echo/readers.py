@@ -11,10 +11,9 @@ from patternops_core.contracts.agents import AgentMessage, Position
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import TransientError
 from patternops_core.echo import journal
-from patternops_core.echo.database import Database
+from patternops_core.echo.database import Database, wiping
 from patternops_core.echo.feeds import add_findings
 from patternops_core.echo.tables import findings, readers
-from patternops_core.echo.wiping import wiping
 
 
 class ReaderState(Data):

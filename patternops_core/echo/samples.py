@@ -6,9 +6,8 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection, select
 
 from patternops_core.contracts.sample import QuarantinedRows, Sample
-from patternops_core.echo.database import Database
+from patternops_core.echo.database import Database, wipe, wiping
 from patternops_core.echo.tables import samples
-from patternops_core.echo.wiping import wipe, wiping
 
 KEPT_RUNS = 10
 _KEPT_LISTS = 200

@@ -1,20 +1,210 @@
 """Asks an API for one page: with credentials, at the server's pace, and within its origin."""
 
+import gzip
+import io
 import json
+import logging
+import math
+import re
+import ssl
+import zlib
 from base64 import b64encode
-from collections.abc import Callable, Mapping
-from datetime import timedelta
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from time import sleep
 from urllib.parse import quote_plus
 
 import httpx
 
-from patternops_core.contracts.errors import TerminalError, ThrottledError
+from patternops_core.contracts.errors import StageError, TerminalError, ThrottledError, TransientError
 from patternops_core.definition.scalars import parse_duration
 from patternops_core.providers.http.addresses import followed, with_query
 from patternops_core.providers.http.options import Auth, Options
-from patternops_core.providers.http.wire import Answer, Wire, pause_asked, refusal
+
+_USUAL_HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "patternops"}
+
+
+@dataclass(frozen=True)
+class Answer:
+    url: httpx.URL
+    head: httpx.Response
+    body: bytes
+    """Decompressed. Of refusals only that of a 403 is read, which may tell of a rate limit."""
+
+    @property
+    def may_be_cut(self) -> bool:
+        """With no stated length, a broken connection looks like the body's end."""
+        return not any(name in self.head.headers for name in ("content-length", "transfer-encoding"))
+
+
+class Wire:
+    """It uses httpx's transport without its client, which logs addresses and reads the environment."""
+
+    def __init__(self, options: Options, ca_file: Path | None, check_deadline: Callable[[], None]) -> None:
+        self._options = options
+        self._check_deadline = check_deadline
+        self._timeout = httpx.Timeout(parse_duration(options.timeout).total_seconds()).as_dict()
+        try:
+            trusted = ssl.create_default_context(cafile=ca_file) if ca_file else True
+        except OSError:
+            raise TerminalError("`ca_file` is not a readable file of PEM certificates; fix it") from None
+        self._transport = httpx.HTTPTransport(verify=trusted)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def send(
+        self, url: httpx.URL, headers: Mapping[str, str], subject: str, form: Mapping[str, str] | None = None
+    ) -> Answer:
+        self._check_deadline()
+        request = httpx.Request(
+            "POST" if form else "GET",
+            url,
+            headers=_USUAL_HEADERS,
+            data=form,
+            extensions={"timeout": self._timeout},
+        )
+        request.headers.update({name.encode(): value.strip().encode() for name, value in headers.items()})
+        try:
+            with _headers_unlogged(), closing(self._transport.handle_request(request)) as head:
+                if head.status_code == 403:
+                    with suppress(TerminalError, TransientError, httpx.HTTPError):
+                        return Answer(url, head, self._body(head, subject))
+                return Answer(url, head, self._body(head, subject) if head.is_success else b"")
+        except httpx.HTTPError as error:
+            raise self._classified(error, subject) from None
+
+    def _body(self, head: httpx.Response, subject: str) -> bytes:
+        limit, body = self._options.max_page_mb << 20, io.BytesIO()
+        too_large = TerminalError(
+            f"{subject} is over the limit of {self._options.max_page_mb} MB for one response; "
+            "ask for smaller pages, or raise `max_page_mb` in the profile"
+        )
+        for chunk in head.iter_raw():
+            self._check_deadline()
+            body.write(chunk)
+            if body.tell() > limit:
+                raise too_large
+        coding = head.headers.get("content-encoding", "").lower()
+        if coding in ("", "identity") or not body.tell():
+            return body.getvalue()
+        if coding != "gzip":
+            raise TerminalError(f"{subject} is compressed, but not with gzip; check `headers`")
+        body.seek(0)
+        try:
+            # httpx would unpack it whole, and take a cut stream for a complete one.
+            unpacked = gzip.GzipFile(fileobj=body).read(limit + 1)
+        except (EOFError, OSError, zlib.error):
+            raise TransientError(f"{subject} arrived cut short or damaged") from None
+        if len(unpacked) > limit:
+            raise too_large
+        return unpacked
+
+    def _classified(self, error: httpx.HTTPError, subject: str) -> StageError:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, OSError):
+            cause = cause.__cause__ or cause.__context__
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return TerminalError(
+                f"the certificate for {subject} is not trusted ({cause.verify_message}); check `url`, or "
+                "give its authority as `ca_file` in the profile"
+            )
+        if isinstance(cause, ssl.SSLError) and cause.reason == "WRONG_VERSION_NUMBER":
+            return TerminalError(f"the server of {subject} does not speak TLS; check `url`")
+        if isinstance(error, httpx.LocalProtocolError):
+            return TerminalError(f"a header for {subject} cannot be sent; check `auth` and `headers`")
+        if isinstance(error, httpx.TimeoutException):
+            return TransientError(f"{subject} did not answer within the `timeout` of {self._options.timeout}")
+        if isinstance(error, httpx.ConnectError):
+            why = cause.strerror if isinstance(cause, OSError) else None
+            return TransientError(f"cannot connect for {subject}: {why or 'the connection failed'}")
+        return TransientError(f"the connection broke before {subject} had arrived whole")
+
+
+@contextmanager
+def _headers_unlogged() -> Iterator[None]:
+    """At DEBUG, httpcore logs a response's headers, and a link in them may repeat the key."""
+
+    def never(record: logging.LogRecord) -> bool:
+        return False
+
+    logger = logging.getLogger("httpcore.http11")
+    logger.addFilter(never)
+    try:
+        yield
+    finally:
+        logger.removeFilter(never)
+
+
+RATE_LIMIT = re.compile(
+    r"rate.?limit(ed|.?exceeded|.?reached)|(secondary|exceeded the) rate limit|(request|query).limit"
+    r"|throttled|too.many.requests",
+    re.IGNORECASE,
+)
+_EPOCH_FROM = 1_000_000_000
+"""A reset that is larger is a time, and not a number of seconds to wait."""
+_LONGEST_PAUSE = timedelta(days=1)
+_FIXES = {
+    202: "it has only queued the request, so name the endpoint that gives the result",
+    206: "it gave only a part, so remove `Range` from `headers`",
+    401: "check `auth` in the profile",
+    403: "check that the credentials in the profile may read it",
+    404: "check `object`, and `url` in the profile",
+    405: "only endpoints that answer GET can be read",
+    406: "set the `Accept` that it wants under `headers` in the profile",
+    410: "check `object`, and `url` in the profile",
+}
+
+
+def refusal(answer: Answer, subject: str, fix: str | None = None) -> StageError:
+    status = answer.head.status_code
+    # The phrase is the standard one. The server's own could hold anything.
+    message = f"{subject} answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
+    if status >= 500 or status in (408, 429):
+        return TransientError(message)
+    is_used_up = _limit_header(answer.head, "remaining") == "0"
+    if status == 403 and (is_used_up or RATE_LIMIT.search(answer.body.decode(errors="replace"))):
+        return TransientError(f"{message}, and tells of a rate limit")
+    return TerminalError(f"{message}; {fix or _FIXES.get(status, 'check `query` and `pagination`')}")
+
+
+def pause_asked(head: httpx.Response) -> timedelta | None:
+    """Read how long to wait: at least a second, so that a server that always says 0 uses `max_wait` up."""
+    if head.status_code not in (403, 429, 503):
+        return None
+    asked = head.headers.get("retry-after", "").strip()
+    # GitHub names the reset in every answer, also where it refuses for want of a permission.
+    if not asked and head.status_code != 503 and _limit_header(head, "remaining") in ("", "0"):
+        asked = _limit_header(head, "reset")
+    # By the server's clock, which may not agree with ours.
+    now = _moment(head.headers.get("date", "")) or datetime.now(UTC)
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
+        seconds = float(asked)
+        if seconds > _EPOCH_FROM:
+            seconds = (seconds / 1000 if seconds > _EPOCH_FROM * 1000 else seconds) - now.timestamp()
+    elif until := _moment(asked):
+        seconds = (until - now).total_seconds()
+    else:
+        return None
+    return timedelta(seconds=math.ceil(min(max(seconds, 1), _LONGEST_PAUSE.total_seconds())))
+
+
+def _limit_header(head: httpx.Response, ending: str) -> str:
+    names = (f"{start}-{ending}" for start in ("x-ratelimit", "x-rate-limit", "ratelimit"))
+    return next((head.headers[name].strip() for name in names if name in head.headers), "")
+
+
+def _moment(text: str) -> datetime | None:
+    try:
+        instant = datetime.fromisoformat(text) if text[:4].isdigit() else parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return None
+    return instant if instant.tzinfo else instant.replace(tzinfo=UTC)
+
 
 Send = Callable[[httpx.URL, Mapping[str, str], str, Mapping[str, str]], Answer]
 

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec  # type: ignore[attr-defined]
 
 from patternops_core.contracts.errors import CommitConflictError, StageError, TerminalError, TransientError
 from patternops_core.contracts.provider import Site
@@ -48,12 +48,8 @@ _PASSING = {
     *("_WAIT_COORD", "_UNKNOWN_BROKER", "_PURGE_QUEUE", "_PURGE_INFLIGHT", "_AUTO_OFFSET_RESET"),
     *("REQUEST_TIMED_OUT", "NETWORK_EXCEPTION", "BROKER_NOT_AVAILABLE", "KAFKA_STORAGE_ERROR"),
     *("LEADER_NOT_AVAILABLE", "NOT_LEADER_FOR_PARTITION", "NOT_LEADER_OR_FOLLOWER", "OFFSET_NOT_AVAILABLE"),
-    *(
-        "FENCED_LEADER_EPOCH",
-        "UNKNOWN_LEADER_EPOCH",
-        "NOT_ENOUGH_REPLICAS",
-        "NOT_ENOUGH_REPLICAS_AFTER_APPEND",
-    ),
+    *("FENCED_LEADER_EPOCH", "UNKNOWN_LEADER_EPOCH"),
+    *("NOT_ENOUGH_REPLICAS", "NOT_ENOUGH_REPLICAS_AFTER_APPEND"),
     *("NOT_CONTROLLER", "NOT_COORDINATOR", "COORDINATOR_NOT_AVAILABLE", "COORDINATOR_LOAD_IN_PROGRESS"),
     *("CONCURRENT_TRANSACTIONS", "THROTTLING_QUOTA_EXCEEDED"),
 }
@@ -79,6 +75,7 @@ def kafka_errors(doing: str) -> Iterator[None]:
         raise classified(error.args[0], doing) from None
 
 
+_SECONDS_TO_APPEAR = 3
 _T = TypeVar("_T")
 _silent = logging.getLogger("patternops.librdkafka")  # What matters of its chatter comes as an error too.
 _silent.propagate = False
@@ -140,6 +137,31 @@ class Cluster:
         asked = self.admin.describe_topics(TopicCollection([name]), request_timeout=self.timeout)
         (found,) = self.answers(asked.values(), f"look up the topic `{name}`", check_deadline)
         return Topic(name, str(found.topic_id), tuple(sorted(each.id for each in found.partitions)))
+
+    def find_or_create(self, name: str, create: Callable[[], object], check: Callable[[], None]) -> Topic:
+        """Look a topic up. If it is missing, call `create` and wait until its partitions answer."""
+        with suppress(TerminalError):
+            return self.topic(name, check)
+        create()
+        end = time.monotonic() + _SECONDS_TO_APPEAR
+        while time.monotonic() < end:
+            with suppress(StageError):
+                self.offsets(topic := self.topic(name, check), "end", check)
+                return topic
+            time.sleep(0.1)
+        return self.topic(name, check)
+
+    def create_topic(self, topic: NewTopic, doing: str, check: Callable[[], None]) -> None:
+        try:
+            with kafka_errors(doing):
+                self.answers(self.admin.create_topics([topic]).values(), doing, check)
+        except TerminalError as error:
+            if "already exists" not in str(error):
+                raise
+
+    def count_brokers(self) -> int:
+        asked = self.admin.describe_cluster(request_timeout=self.timeout)
+        return len(self.answers([asked], "reach Kafka", lambda: None)[0].nodes)
 
     def offsets(
         self, topic: Topic, edge: str, check_deadline: Callable[[], None] = lambda: None

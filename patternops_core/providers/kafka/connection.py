@@ -55,9 +55,8 @@ class KafkaConnection:
         return open_outbox(self._cluster, topic, publisher, check_deadline)
 
     def check(self) -> str:
-        asked = self._cluster.admin.describe_cluster(request_timeout=self._cluster.timeout)
-        (found,) = self._cluster.answers([asked], "reach Kafka", lambda: None)
-        return f"the cluster answers, with {len(found.nodes)} broker{'s' * (len(found.nodes) != 1)}"
+        brokers = self._cluster.count_brokers()
+        return f"the cluster answers, with {brokers} broker{'s' * (brokers != 1)}"
 
     def _show_lag(self, consumer: str, position: Position) -> None:
         """The group's offsets are only for those who monitor it."""

@@ -1,8 +1,8 @@
 """One topic as the agents' network. Its readers keep their own offsets, so it has no consumer group."""
 
 import logging
-import time
-from contextlib import closing, suppress
+from contextlib import closing
+from functools import partial
 from typing import Literal
 
 from confluent_kafka import KafkaError, Message, Producer
@@ -25,8 +25,6 @@ from patternops_core.providers.kafka.provider import NetworkOptions
 from patternops_core.providers.kafka.reading import Ranges
 
 log = logging.getLogger("patternops")
-
-_SECONDS_TO_APPEAR = 3
 
 
 class KafkaNetwork:
@@ -88,28 +86,14 @@ class KafkaNetwork:
         self._producer = None
 
     def check(self) -> str:
-        asked = self._cluster.admin.describe_cluster(request_timeout=self._cluster.timeout)
-        self._cluster.answers([asked], "reach Kafka", _no_deadline)
+        self._cluster.count_brokers()
         return f"the cluster answers; messages go through `{self._options.topic}`"
 
     def _topic(self) -> Topic:
-        """A missing one is made, with the broker's own partitions and retention."""
+        """Find the topic, or create it with the broker's default partitions and retention."""
         cluster, name = self._cluster, self._options.topic
-        with suppress(TerminalError):
-            return cluster.topic(name)
-        try:
-            asked = cluster.admin.create_topics([NewTopic(name, -1)])
-            cluster.answers(asked.values(), f"create the topic `{name}`", _no_deadline)
-        except TerminalError as error:
-            if "already exists" not in str(error):
-                raise
-        end = time.monotonic() + _SECONDS_TO_APPEAR
-        while time.monotonic() < end:
-            with suppress(StageError):
-                cluster.offsets(topic := cluster.topic(name), "end")
-                return topic
-            time.sleep(0.1)
-        return cluster.topic(name)
+        create = partial(cluster.create_topic, NewTopic(name, -1), f"create the topic `{name}`", _no_deadline)
+        return cluster.find_or_create(name, create, _no_deadline)
 
 
 def _no_deadline() -> None:

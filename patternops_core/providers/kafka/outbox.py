@@ -3,20 +3,20 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 
-from patternops_core.contracts.errors import StageError, TerminalError, TransientError, UnknownOutcomeError
+from patternops_core.contracts.errors import TerminalError, TransientError, UnknownOutcomeError
 from patternops_core.contracts.messaging import Outbox, Posting
 from patternops_core.definition.scalars import parse_duration
-from patternops_core.providers.kafka.cluster import Cluster, Topic, classified, kafka_errors
+from patternops_core.providers.kafka.cluster import Cluster, classified, kafka_errors
 from patternops_core.providers.kafka.reading import Ranges
 from patternops_core.toolkit.messaging.encoding import encoded
 
 _TOPIC_ID = "patternops-topic-id"
 _RECEIPTS = {"cleanup.policy": "compact", "segment.ms": "3600000"}
-_SECONDS_TO_APPEAR = 3
 _FIRST_LOOK_BACK = 64
 
 
@@ -44,8 +44,16 @@ class _Outbox:
         self._cluster, self._producer, self._publisher, self._check = cluster, producer, publisher, check
         self._doing = f"publish to `{topic}`"
         self._refusal: KafkaError | None = None
-        self._topic = self._found(topic, lambda: producer.list_topics(topic, cluster.timeout))
-        self._receipts = self._found(f"{cluster.options.prefix}.receipts.{topic}", self._create_receipts)
+        with kafka_errors(self._doing):
+            # Asking for a missing topic creates it, if the broker's own setting allows.
+            self._topic = cluster.find_or_create(
+                topic, lambda: producer.list_topics(topic, cluster.timeout), check
+            )
+        name = f"{cluster.options.prefix}.receipts.{topic}"
+        compacted, doing = NewTopic(name, 1, config=_RECEIPTS), f"create the compacted topic `{name}`"
+        self._receipts = cluster.find_or_create(
+            name, partial(cluster.create_topic, compacted, doing, check), check
+        )
         # This fences out an earlier attempt, and ends its transaction one way or the other.
         self._patiently(producer.init_transactions)
         self.receipt = self._last_receipt()
@@ -114,29 +122,6 @@ class _Outbox:
                 if not error.args[0].retriable():
                     raise classified(error.args[0], self._doing) from None
                 self._producer.poll(0)
-
-    def _found(self, name: str, create: Callable[[], object]) -> Topic:
-        """`create` is tried if it is missing. For the messages' topic, the broker's own setting decides."""
-        with suppress(TerminalError):
-            return self._cluster.topic(name, self._check)
-        with kafka_errors(self._doing):
-            create()
-        end = time.monotonic() + _SECONDS_TO_APPEAR
-        while time.monotonic() < end:
-            with suppress(StageError):
-                self._cluster.offsets(topic := self._cluster.topic(name, self._check), "end", self._check)
-                return topic
-            time.sleep(0.1)
-        return self._cluster.topic(name, self._check)
-
-    def _create_receipts(self) -> None:
-        name = f"{self._cluster.options.prefix}.receipts.{self._topic.name}"
-        asked = self._cluster.admin.create_topics([NewTopic(name, 1, config=_RECEIPTS)])
-        try:
-            self._cluster.answers(asked.values(), f"create the compacted topic `{name}`", self._check)
-        except TerminalError as error:
-            if "already exists" not in str(error):
-                raise
 
     def _last_receipt(self) -> str | None:
         cluster, receipts, check = self._cluster, self._receipts, self._check

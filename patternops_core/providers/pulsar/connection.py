@@ -1,16 +1,23 @@
 """Pulsar as a source and a destination. Messages are acknowledged after the commit, which holds their ids."""
 
 import re
+import sys
+from array import array
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
+from queue import Empty, SimpleQueue
+from typing import Any
 
-from patternops_core.contracts.messaging import Outbox, Subscription, Taken
+import pulsar
+
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.messaging import Outbox, Posting, Subscription, Taken
 from patternops_core.contracts.provider import Site
-from patternops_core.providers.pulsar.cluster import Cluster, pulsar_errors
-from patternops_core.providers.pulsar.outbox import PulsarOutbox
+from patternops_core.providers.pulsar.cluster import Cluster, classified, pulsar_errors
 from patternops_core.providers.pulsar.provider import Options
 from patternops_core.providers.pulsar.reading import Partition, Position, news
+from patternops_core.toolkit.messaging.encoding import encoded
 from patternops_core.toolkit.messaging.inbox import Inbox
 
 
@@ -61,3 +68,81 @@ class PulsarConnection:
     @cached_property
     def _watcher(self) -> Cluster:
         return Cluster(self._options, self._site)
+
+
+_IN_FLIGHT = 2000
+_METADATA_BYTES = 1024  # It counts towards the broker's limit.
+_BATCH_BYTES = 128 << 10
+_BATCH_MESSAGES = 1000
+
+
+class PulsarOutbox:
+    receipt = None
+
+    def __init__(self, cluster: Cluster, topic: str, check_deadline: Callable[[], None]) -> None:
+        self._cluster, self._topic, self._check = cluster, topic, check_deadline
+        self._doing = f"publish to `{topic}`"
+        self._results: SimpleQueue[Any] = SimpleQueue()
+
+    def send(self, posting: Posting) -> int:
+        self._refuse_what_never_fits(posting)
+        sent = 0
+        with pulsar_errors(self._doing):
+            producers = [self._producer(each, posting) for each in self._cluster.partitions(self._topic)]
+            for sent, (key, value) in enumerate(encoded(posting), start=1):
+                if sent > _IN_FLIGHT:
+                    self._await_one()
+                text = key.decode() if key else None
+                producer = producers[(_java_hash(text) if text else sent) % len(producers)]
+                producer.send_async(value, self._note, partition_key=text)
+        for _ in range(min(sent, _IN_FLIGHT)):
+            self._await_one()
+        return sent
+
+    def _refuse_what_never_fits(self, posting: Posting) -> None:
+        """Before any is sent, or each run would send the rows before that one."""
+        limit = self._cluster.options.max_message_bytes - _METADATA_BYTES
+        # A key travels twice: with its message, and with that one's batch.
+        if large := sum(2 * len(key or b"") + len(value) > limit for key, value in encoded(posting)):
+            raise TerminalError(
+                f"{large:,} rows are larger than {limit:,} bytes with their keys, so none was sent; "
+                "publish fewer columns, or raise the brokers' `maxMessageSize` and `max_message_bytes`"
+            )
+
+    def _producer(self, partition: str, posting: Posting) -> Any:
+        self._check()
+        limit = self._cluster.options.max_message_bytes
+        return self._cluster.client.create_producer(
+            partition,
+            send_timeout_millis=self._cluster.timeout * 1000,
+            max_pending_messages=2 * _IN_FLIGHT,
+            batching_enabled=True,
+            # The brokers' limit holds for a whole batch, of which the client counts no keys or headers.
+            batching_max_allowed_size_in_bytes=min(_BATCH_BYTES, limit // 4),
+            batching_max_messages=min(_BATCH_MESSAGES, limit // 128),
+            # A key-shared subscription hands a whole batch to the consumer of its first key.
+            batching_type=pulsar.BatchingType.KeyBased if posting.key else pulsar.BatchingType.Default,
+        )
+
+    def _note(self, result: Any, _message_id: Any) -> None:
+        self._results.put(result)
+
+    def _await_one(self) -> None:
+        """The client answers for each message within the send timeout."""
+        while True:
+            self._check()
+            try:
+                result = self._results.get(timeout=0.2)
+            except Empty:
+                continue
+            if result != pulsar.Result.Ok:
+                raise classified(result.name, self._doing)
+            return
+
+
+def _java_hash(key: str) -> int:
+    """Java's client routes by this. Python's has another hash, which would part a key between producers."""
+    found = 0
+    for unit in array("H", key.encode(f"utf-16-{sys.byteorder[0]}e")):
+        found = (31 * found + unit) & 0x7FFFFFFF
+    return found

@@ -18,7 +18,7 @@ from patternops_core.providers.snowflake.transfer import trial_load
 from patternops_core.toolkit.database import evolution
 from patternops_core.toolkit.database.model import Table
 from patternops_core.toolkit.database.session import Cause, Errand
-from patternops_core.toolkit.database.shaping import typed_columns
+from patternops_core.toolkit.database.shaping import has_nothing_to_create, typed_columns
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import identifier
 
 
@@ -80,10 +80,7 @@ class SnowflakeConnection:
         """DDL commits by itself, so all of it comes before the transaction."""
         with self._publishing(delivery.table, delivery.check_deadline) as session:
             place = self._evolved(session, delivery)
-            if not (typed_columns(delivery) or (place.table and any(map(place.table.find, delivery.types)))):
-                if any(map(len, delivery.rows.open())):
-                    fault = "no column has shown a value, and so a type; declare them in `columns`"
-                    raise session.failure(Cause(fault))
+            if has_nothing_to_create(place.table, delivery, session.errand):
                 return 0
             receipts = Receipts(session, place.name)
             receipts.create_if_missing()
@@ -129,9 +126,8 @@ class SnowflakeConnection:
             return f"{identifier(catalog.folded(column))} {column_type(delivery.types[column])}"
 
         if table is None:
-            with (
-                session.transaction()
-            ):  # The receipts of a table that was dropped must not speak for a new one.
+            # The receipts of a table that was dropped must not speak for a new one.
+            with session.transaction():
                 receipts.lock()
                 if not catalog.is_listed(session, place.name):
                     receipts.forget()

@@ -7,21 +7,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from patternops_core.contracts.delivery import Delivery, Receipt
-from patternops_core.contracts.errors import CommitConflictError, StageError
 from patternops_core.contracts.relation import Rows
 from patternops_core.providers.snowflake.catalog import folded, spelt
 from patternops_core.providers.snowflake.errors import MissingObjectError
 from patternops_core.providers.snowflake.session import Session
 from patternops_core.providers.snowflake.source import condition
 from patternops_core.providers.snowflake.transfer import Loader
-from patternops_core.toolkit.database.fitting import takes
+from patternops_core.toolkit.database.fitting import MatchedColumns
 from patternops_core.toolkit.database.model import Table, TableColumn, TableName
+from patternops_core.toolkit.database.receipts import (
+    ANY_KEY,
+    FORMAT_VERSION,
+    check_follows,
+    check_format,
+    read_receipt,
+)
 from patternops_core.toolkit.database.review import LEDGER
 from patternops_core.toolkit.database.session import Cause
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import identifier, native
 
-FORMAT_VERSION = 1
-_ANY_KEY = "*"
 # Snowflake enforces no key, so the row that is locked is created together with the table.
 _LOCK_ROW = f"""
     select cast('' as varchar) as table_name, cast('' as varchar) as publisher,
@@ -39,14 +43,11 @@ class Receipts:
         self._name = spelt(TableName(table.schema, folded(LEDGER)))
 
     def exist(self) -> bool:
-        """Refuses those that a later release has written."""
         try:
             ((newest,),) = self._session.rows(f"select max(format_version) from {self._name}")
         except MissingObjectError:
             return False
-        if newest and newest > FORMAT_VERSION:
-            fault = f"{self._name} is in format {newest}, and this release knows only {FORMAT_VERSION}"
-            raise self._session.failure(Cause(f"{fault}; upgrade PatternOps"))
+        check_format(newest, self._name, self._session.errand)
         return True
 
     def create_if_missing(self) -> None:
@@ -63,11 +64,9 @@ class Receipts:
         rows = self._session.rows(
             f"select number_, receipt_keys, note from {self._name} "
             "where table_name = ? and publisher = ? and found_by = ? order by number_ desc limit 1",
-            [self._table, publisher, _ANY_KEY if key is None else key],
+            [self._table, publisher, ANY_KEY if key is None else key],
         )
-        return next(
-            (Receipt(number=n, keys=tuple(json.loads(keys)), note=note) for n, keys, note in rows), None
-        )
+        return read_receipt(*rows[0]) if rows else None
 
     def forget(self) -> None:
         self._session.run(f"delete from {self._name} where table_name = ?", [self._table])
@@ -76,11 +75,9 @@ class Receipts:
         rows = self._session.rows(
             f"select publisher, number_, receipt_keys, note from {self._name} where table_name = ? and "
             "found_by = ? qualify row_number() over (partition by publisher order by number_ desc) = 1",
-            [self._table, _ANY_KEY],
+            [self._table, ANY_KEY],
         )
-        return {
-            who: Receipt(number=n, keys=tuple(json.loads(keys)), note=note) for who, n, keys, note in rows
-        }
+        return {publisher: read_receipt(*row) for publisher, *row in rows}
 
     def forget_others(self, publisher: str) -> None:
         self._session.run(
@@ -88,12 +85,9 @@ class Receipts:
         )
 
     def add(self, publisher: str, receipt: Receipt) -> None:
-        """The fence: under the lock, only the receipt that follows the latest is taken."""
-        latest = self.latest(publisher)
-        if receipt.number != (latest.number if latest else 0) + 1:
-            raise self._session.failure(Cause("another run delivered to it first", CommitConflictError))
+        check_follows(receipt, self.latest(publisher), self._session.errand)
         rest = [receipt.number, FORMAT_VERSION, json.dumps(receipt.keys), receipt.note]
-        rows = [[self._table, publisher, key, *rest] for key in dict.fromkeys((_ANY_KEY, *receipt.keys))]
+        rows = [[self._table, publisher, key, *rest] for key in dict.fromkeys((ANY_KEY, *receipt.keys))]
         holes = ", ".join(["(?, ?, ?, ?, ?, ?, ?, current_timestamp())"] * len(rows))
         self._session.run(f"insert into {self._name} values {holes}", [each for row in rows for each in row])
 
@@ -110,12 +104,8 @@ class Writing:
     def __init__(self, session: Session, table: Table, delivery: Delivery) -> None:
         self._session, self._table, self._delivery = session, table, delivery
         self._name = spelt(table.name)
-        self._columns = {name: found for name in delivery.types if (found := table.find(name))}
-        for name, column in self._columns.items():
-            if name not in delivery.untyped and not takes(column, delivery.types[name]):
-                raise self._mismatch(
-                    name, f"would not keep values of type {delivery.types[name]} as they are"
-                )
+        self._matched = MatchedColumns(table, delivery, session.errand, column_type)
+        self._columns = self._matched.columns
         # A column that the table lacks is NULL on both sides, so it tells no rows apart.
         self._key = [name for name in delivery.key if name in self._columns]
         self._loader, self._sent = Loader(session), 0
@@ -212,15 +202,8 @@ class Writing:
             self._delivery.check_deadline()
             for name in names:
                 if name in self._columns and _is_too_long(batch[name], self._columns[name]):
-                    raise self._mismatch(name, "is too short for some of the values")
+                    raise self._matched.mismatch(name, "is too short for some of the values")
             yield batch.select(names)
-
-    def _mismatch(self, name: str, fault: str) -> StageError:
-        column, wanted = self._columns[name], column_type(self._delivery.types[name])
-        fix = f"change the column to {wanted}, or cast `{name}` in the dataset"
-        return self._session.failure(
-            Cause(f"its column `{column.name}` is {column.native}, which {fault}; {fix}")
-        )
 
 
 def _is_too_long(values: pa.Array, column: TableColumn) -> bool:

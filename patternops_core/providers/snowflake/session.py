@@ -106,7 +106,7 @@ _Result = TypeVar("_Result")
 class Session:
     def __init__(self, options: Options, errand: Errand) -> None:
         self._options = options
-        self._errand = errand
+        self.errand, self.failure = errand, errand.failure
         self._interrupted = self._commit_unanswered = False
         self._in_transaction = False
         given = arguments(options)
@@ -184,7 +184,7 @@ class Session:
         if self.change(f"update {table} set {counter} = {counter} + 1 where {row}") != 1:
             return False
         query = f"select {counter} from {table} where {row}"
-        with closing(Session(self._options, self._errand)) as later:
+        with closing(Session(self._options, self.errand)) as later:
             committed = later.rows(query)
         if self.rows(query) != [(count + 1,) for (count,) in committed]:
             raise self.failure(Cause("its session does not yet see another's commit", TransientError))
@@ -196,9 +196,6 @@ class Session:
 
     def close(self) -> None:
         self._briefly(self._driver.close)
-
-    def failure(self, cause: Cause) -> StageError:
-        return cause.kind(f"cannot {self._errand.doing}: {cause.text}")
 
     def _awaited(
         self, work: Callable[[], _Result], explain: Callable[[Error], Cause] = errors.explain
@@ -223,7 +220,7 @@ class Session:
         self._briefly(lambda: self._driver.cursor().execute("rollback"))
 
     def _require_time(self) -> None:
-        self._errand.check_deadline()
+        self.errand.check_deadline()
         if self._interrupted:
             raise StageTimeoutError("the query was interrupted")
 

@@ -19,8 +19,8 @@ from patternops_core.providers.snowflake.session import Session
 from patternops_core.providers.snowflake.transfer import as_neutral
 from patternops_core.providers.snowflake.widening import set_aside
 from patternops_core.sql.build import value_text
-from patternops_core.toolkit.database.keys import key_batch, key_schema
 from patternops_core.toolkit.database.model import Table, TableColumn
+from patternops_core.toolkit.database.part import key_batch, key_schema
 from patternops_core.toolkit.database.values import arrow_type, outside_calendar
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import identifier, native
 

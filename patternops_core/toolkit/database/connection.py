@@ -13,18 +13,17 @@ from patternops_core.contracts.relation import Rows
 from patternops_core.contracts.survey import Survey
 from patternops_core.toolkit.database.database import Database
 from patternops_core.toolkit.database.fitting import Fitting
-from patternops_core.toolkit.database.keys import key_batch, key_schema
 from patternops_core.toolkit.database.merging import Merge
 from patternops_core.toolkit.database.model import Expression, Table, TableName
-from patternops_core.toolkit.database.part import TableRows, condition
-from patternops_core.toolkit.database.receipts import Ledger
+from patternops_core.toolkit.database.part import TableRows, condition, key_batch, key_schema
+from patternops_core.toolkit.database.receipts import Receipts
 from patternops_core.toolkit.database.review import LEDGER
 from patternops_core.toolkit.database.session import Cause, Errand
 from patternops_core.toolkit.database.shaping import (
     add_columns,
     create_table,
     evolve_columns,
-    typed_columns,
+    has_nothing_to_create,
 )
 from patternops_core.toolkit.database.surveying import survey
 
@@ -59,21 +58,21 @@ class TableConnection:
     ) -> Receipt | None:
         with self._publishing(table, check_deadline) as (database, name):
             database.lock(name)
-            ledger = Ledger(database, name)
-            return ledger.latest(publisher, key) if ledger.exists() and database.describe(name) else None
+            receipts = Receipts(database, name)
+            return receipts.latest(publisher, key) if receipts.exists() and database.describe(name) else None
 
     def state(
         self, table: str, check_deadline: Callable[[], None] = lambda: None, *, count: bool = False
     ) -> TableState:
         with self._publishing(table, check_deadline) as (database, name):
             database.lock(name)  # The rows and the receipts must be those of the same delivery.
-            ledger, found = Ledger(database, name), database.describe(name)
-            receipts = ledger.latest_of_each() if ledger.exists() else {}
+            receipts, found = Receipts(database, name), database.describe(name)
+            latest = receipts.latest_of_each() if receipts.exists() else {}
             if found is None:
-                return TableState(receipts=receipts)
+                return TableState(receipts=latest)
             counted = sa.select(sa.func.count()).select_from(found.clause)
             rows = database.connection.execute(counted).scalar_one() if count else database.has_any(found)
-            return TableState(rows=int(rows), identity=database.identity(name), receipts=receipts)
+            return TableState(rows=int(rows), identity=database.identity(name), receipts=latest)
 
     @contextmanager
     def keys(
@@ -111,20 +110,20 @@ class TableConnection:
                 raise database.failure(Cause(f"`merge` is not supported in this database; {fix}"))
             database.lock(name)
             database.check_transactional(name)
-            ledger, table = Ledger(database, name), database.describe(name)
+            receipts, table = Receipts(database, name), database.describe(name)
             table = table and evolve_columns(database, table, delivery)
-            if not (typed_columns(delivery) or (table and any(map(table.find, delivery.types)))):
-                return _deliver_no_columns(database, delivery)
-            ledger.create_if_missing()
+            if has_nothing_to_create(table, delivery, database.errand):
+                return 0
+            receipts.create_if_missing()
             if table:
                 table = add_columns(database, table, delivery)
             else:
-                ledger.forget()
+                receipts.forget()
                 table = create_table(database, name, delivery)
             database.lock(name)  # Again, since in some databases DDL commits.
-            ledger.add(delivery.publisher, delivery.receipt)
+            receipts.add(delivery.publisher, delivery.receipt)
             if not database.has_any(table):
-                ledger.forget_others(delivery.publisher)
+                receipts.forget_others(delivery.publisher)
             effective = _write(database, table, delivery)
             database.commit()
             return effective
@@ -153,7 +152,7 @@ def _source_table(database: Database, name: str) -> Table:
 
 
 def _write(database: Database, table: Table, delivery: Delivery) -> int:
-    fitting = Fitting(database, table, delivery)
+    fitting = Fitting(table, delivery, database.errand, database.type_name)
     if delivery.mode == "merge":
         outranked = Merge(database, table, fitting, delivery).carry_out()
         return fitting.rows_seen - outranked
@@ -168,10 +167,3 @@ def _write(database: Database, table: Table, delivery: Delivery) -> int:
         database.connection.execute(table.clause.delete().where(*within))
     database.load(table, list(fitting.columns.values()), fitting.batches(delivery.rows, fitting.columns))
     return fitting.rows_seen
-
-
-def _deliver_no_columns(database: Database, delivery: Delivery) -> int:
-    """A dataset that has never had a row has no types either. Its table is made when it has."""
-    if any(len(batch) for batch in delivery.rows.open()):
-        raise database.failure(Cause("no column has shown a value, and so a type; declare them in `columns`"))
-    return 0

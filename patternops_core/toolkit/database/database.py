@@ -196,11 +196,11 @@ class Database(Session):
     def lock(self, name: TableName) -> None:
         """Wait for any delivery to this table, and keep others out until the transaction ends.
 
-        Before the first there is no receipt to lock, and the ledger's key keeps a second one out.
+        Before the first there is no receipt to lock, and the receipts' primary key keeps a second one out.
         """
-        if ledger := self.describe(TableName(name.schema, self.stored_name(LEDGER))):
-            table, number = (ledger.clause.c[self.stored_name(each)] for each in ("table_name", "number"))
-            own = ledger.clause.update().where(table == name.name, number == 1)
+        if receipts := self.describe(TableName(name.schema, self.stored_name(LEDGER))):
+            table, number = (receipts.clause.c[self.stored_name(each)] for each in ("table_name", "number"))
+            own = receipts.clause.update().where(table == name.name, number == 1)
             self.connection.execute(own.values({number: 1}))
 
     def check_transactional(self, name: TableName) -> None:
@@ -267,8 +267,10 @@ class Database(Session):
         """Rewrite a column's dates as datetimes, where its type does not decide how they are stored."""
 
     def cannot_widen(self, table: Table, column: TableColumn, wider: str, reason: str) -> TerminalError:
-        type_ = self.column_type(wider).compile(self.connection.dialect).lower()
-        return evolution.cannot_widen(str(table.name), column, type_, reason)
+        return evolution.cannot_widen(str(table.name), column, self.type_name(wider), reason)
+
+    def type_name(self, type_: str) -> str:
+        return self.column_type(type_).compile(self.connection.dialect).lower()
 
     def alter(self, table: Table, action: str) -> None:
         self.connection.exec_driver_sql(f"alter table {self.spelt(table)} {action}")

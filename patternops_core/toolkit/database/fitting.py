@@ -1,6 +1,6 @@
 """Refuses what a table's columns would round, cut or take for something else."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 
 import pyarrow as pa
@@ -10,25 +10,35 @@ from patternops_core.contracts.delivery import Delivery
 from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.types import TEMPORAL, family, precision_and_scale
-from patternops_core.toolkit.database.database import Database
 from patternops_core.toolkit.database.model import Table, TableColumn
-from patternops_core.toolkit.database.session import Cause
+from patternops_core.toolkit.database.session import Cause, Errand
 from patternops_core.toolkit.database.values import arrow_type, outside_calendar
 
 
-class Fitting:
-    """A delivery's columns, matched with a table's."""
+class MatchedColumns:
+    """A delivery's columns, matched with a table's. One whose type would change the values is refused."""
 
-    def __init__(self, database: Database, table: Table, delivery: Delivery) -> None:
-        self._database = database
-        self._delivery = delivery
+    def __init__(
+        self, table: Table, delivery: Delivery, errand: Errand, sql_type: Callable[[str], str]
+    ) -> None:
+        self._delivery, self._errand, self._sql_type = delivery, errand, sql_type
         self.columns = {name: found for name in delivery.types if (found := table.find(name))}
         for name, column in self.columns.items():
-            if name not in delivery.untyped and not takes(column, delivery.types[name]):
-                raise self._mismatch(
-                    name, f"would not keep values of type {delivery.types[name]} as they are"
-                )
-        self.rows_seen = 0
+            if name not in delivery.untyped and not _takes(column, type_ := delivery.types[name]):
+                raise self.mismatch(name, f"would not keep values of type {type_} as they are")
+
+    def mismatch(self, name: str, fault: str) -> StageError:
+        column, wanted = self.columns[name], self._sql_type(self._delivery.types[name])
+        fix = f"change the column to {wanted}, or cast `{name}` in the dataset"
+        return self._errand.failure(
+            Cause(f"its column `{column.name}` is {column.native}, which {fault}; {fix}")
+        )
+
+
+class Fitting(MatchedColumns):
+    """Checks each batch against the limits of the table's columns, and counts the rows."""
+
+    rows_seen = 0
 
     def batches(self, rows: Rows, columns: Mapping[str, TableColumn]) -> Iterator[pa.RecordBatch]:
         for batch in rows.open():
@@ -42,37 +52,26 @@ class Fitting:
         values = values.cast(arrow_type(type_))
         if column.replaces_null and values.null_count:
             fault = f"its column `{column.name}` would number the rows in which `{name}` is NULL"
-            raise self._database.failure(Cause(f"{fault}; give them values, or leave the column out"))
+            raise self._errand.failure(Cause(f"{fault}; give them values, or leave the column out"))
         if values.null_count == len(values):
             return values
         for limits, measure in ((column.lengths, pc.utf8_length), (column.sizes, pc.binary_length)):
             if limits and not all(each in limits for each in pc.min_max(measure(values)).as_py().values()):
-                raise self._mismatch(name, "would cut or pad some of the values")
+                raise self.mismatch(name, "would cut or pad some of the values")
         if column.microseconds and type_ != "date" and not _in_steps(values, column.microseconds):
-            raise self._mismatch(name, "would round some of the times")
+            raise self.mismatch(name, "would round some of the times")
         if column.pattern and pc.match_substring_regex(values, column.pattern).false_count:
-            raise self._mismatch(name, "would refuse or respell some of the values")
+            raise self.mismatch(name, "would refuse or respell some of the values")
         if type_ == "timestamp" and outside_calendar(values).true_count:
             values = _at_the_calendars_ends(values)
         if type_ in TEMPORAL and outside_calendar(values).true_count:
             fix = "filter them out, or cast the column to text"
-            raise self._database.failure(Cause(f"`{name}` has values outside the years 1 to 9999; {fix}"))
+            raise self._errand.failure(Cause(f"`{name}` has values outside the years 1 to 9999; {fix}"))
         return values
 
-    def _mismatch(self, name: str, fault: str) -> StageError:
-        column = self.columns[name]
-        wanted = self._database.column_type(self._delivery.types[name])
-        fix = (
-            f"change the column to {wanted.compile(self._database.connection.dialect).lower()}, "
-            f"or cast `{name}` in the dataset"
-        )
-        return self._database.failure(
-            Cause(f"its column `{column.name}` is {column.native}, which {fault}; {fix}")
-        )
 
-
-def takes(column: TableColumn, type_: str) -> bool:
-    """Too large a number is no concern here, since a database refuses it. Too fine a one it rounds."""
+def _takes(column: TableColumn, type_: str) -> bool:
+    """Tell whether a column keeps a type's values. Databases refuse large numbers, but round fine ones."""
     scale = precision_and_scale(type_)[1] if family(type_) == "decimal" else 0
     return family(type_) in column.takes and (column.scale is None or scale <= column.scale)
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from patternops_core.contracts.connection import Bound
-from patternops_core.contracts.errors import TransientError
+from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.contracts.relation import MALFORMED, QUOTED, SOURCE, UNTYPED
 from patternops_core.contracts.transactions import OpenTransactions
 from patternops_core.definition.reading import Read
@@ -132,3 +132,22 @@ def condition(database: Database, value: Expression, bound: Bound) -> Expression
         value.in_(given) if bound.operator == "in" else _OPERATORS[bound.operator](value, *given)
     )
     return sa.or_(met, value.is_(None)) if bound.or_null else met
+
+
+def key_schema(names: Sequence[str], present: Mapping[str, TableColumn]) -> pa.Schema:
+    return pa.schema({name: arrow_type(present[name].kind if name in present else "text") for name in names})
+
+
+def key_batch(
+    table: str, schema: pa.Schema, fetched: Mapping[str, tuple[pa.Array, pa.Array]], rows: int
+) -> pa.RecordBatch:
+    """Build a batch from each column's values and the flags of those that could not be read."""
+    for name, (_, unreadable) in fetched.items():
+        # Passed on as NULL, such a value would stand for another row's key.
+        if unreadable.true_count:
+            raise TerminalError(
+                f"cannot publish to `{table}`: its column `{name}` has values that no dataset can have, such "
+                "as NaN, infinity or a year outside 1 to 9999; correct or delete those rows"
+            )
+    arrays = [fetched[each.name][0] if each.name in fetched else pa.nulls(rows, each.type) for each in schema]
+    return pa.record_batch(arrays, schema=schema)

@@ -1,4 +1,4 @@
-"""The ledger: a table beside the published ones, with a receipt for each delivery to them."""
+"""The receipts table, which lies beside the published ones and records each delivery to them."""
 
 import json
 from datetime import UTC, datetime
@@ -12,15 +12,32 @@ from patternops_core.contracts.errors import CommitConflictError
 from patternops_core.toolkit.database.database import Database
 from patternops_core.toolkit.database.model import TableName, quoted
 from patternops_core.toolkit.database.review import LEDGER
-from patternops_core.toolkit.database.session import Cause
+from patternops_core.toolkit.database.session import Cause, Errand
 
 FORMAT_VERSION = 1
-_ANY_KEY = "*"
+ANY_KEY = "*"
 """A receipt has a row under this and one under each of its keys, so every look-up uses the index."""
 _CONFLICT = Cause("another run delivered to it first", CommitConflictError)
 
 
-class Ledger:
+def check_format(newest: int | None, table: str, errand: Errand) -> None:
+    """Refuse receipts that a later release has written."""
+    if newest and newest > FORMAT_VERSION:
+        fault = f"{table} is in format {newest}, and this release knows only {FORMAT_VERSION}"
+        raise errand.failure(Cause(f"{fault}; upgrade PatternOps"))
+
+
+def check_follows(receipt: Receipt, latest: Receipt | None, errand: Errand) -> None:
+    """Refuse a receipt that does not follow the latest. Under the table's lock, this is the fence."""
+    if receipt.number != (latest.number if latest else 0) + 1:
+        raise errand.failure(_CONFLICT)
+
+
+def read_receipt(number: int, keys: str, note: str | None) -> Receipt:
+    return Receipt(number=number, keys=tuple(json.loads(keys)), note=note or "")
+
+
+class Receipts:
     """The receipts for one table. Use it under that table's lock."""
 
     def __init__(self, database: Database, table: TableName) -> None:
@@ -46,13 +63,10 @@ class Ledger:
         return self._name.outline(columns, **options)
 
     def exists(self) -> bool:
-        """Refuses one that a later release has written to."""
         if not self._database.describe(self._name):
             return False
         newest = self._database.connection.scalar(sa.select(sa.func.max(self._rows.c.format_version)))
-        if newest and newest > FORMAT_VERSION:
-            fault = f"`{self._name}` is in format {newest}, and this release knows only {FORMAT_VERSION}"
-            raise self._database.failure(Cause(f"{fault}; upgrade PatternOps"))
+        check_format(newest, f"`{self._name}`", self._database.errand)
         return True
 
     def create_if_missing(self) -> None:
@@ -70,10 +84,10 @@ class Ledger:
         query = sa.select(columns.number, columns.receipt_keys, columns.note).where(
             columns.table_name == self._table.name,
             columns.publisher == publisher,
-            columns.found_by == (_ANY_KEY if key is None else key),
+            columns.found_by == (ANY_KEY if key is None else key),
         )
         row = self._database.connection.execute(query.order_by(columns.number.desc()).limit(1)).first()
-        return Receipt(number=row[0], keys=tuple(json.loads(row[1])), note=row[2] or "") if row else None
+        return read_receipt(*row) if row else None
 
     def forget(self) -> None:
         self._database.connection.execute(
@@ -99,10 +113,7 @@ class Ledger:
             )
 
     def add(self, publisher: str, receipt: Receipt) -> None:
-        """The fence: only the receipt that follows the latest is taken."""
-        latest = self.latest(publisher)
-        if receipt.number != (latest.number if latest else 0) + 1:
-            raise self._database.failure(_CONFLICT)
+        check_follows(receipt, self.latest(publisher), self._database.errand)
         common = {
             "table_name": self._table.name,
             "publisher": publisher,
@@ -112,7 +123,7 @@ class Ledger:
             "note": receipt.note,
             "delivered_at": datetime.now(UTC),
         }
-        rows = [common | {"found_by": key} for key in dict.fromkeys((_ANY_KEY, *receipt.keys))]
+        rows = [common | {"found_by": key} for key in dict.fromkeys((ANY_KEY, *receipt.keys))]
         try:
             self._database.connection.execute(self._rows.insert(), rows)
         except sa.exc.IntegrityError:

@@ -28,6 +28,9 @@ class Errand:
     writes: bool = False
     check_deadline: Callable[[], None] = lambda: None
 
+    def failure(self, cause: "Cause") -> StageError:
+        return cause.kind(f"cannot {self.doing}: {cause.text}")
+
 
 @dataclass(frozen=True)
 class Cause:
@@ -53,7 +56,7 @@ def make_engine(url: sa.URL | str, **options: Any) -> sa.Engine:
 
 class Session:
     def __init__(self, engine: sa.Engine, errand: Errand) -> None:
-        self.errand = errand
+        self.errand, self.failure = errand, errand.failure
         self._errors = (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error)
         self._turn = threading.RLock()
         self._closing = threading.Event()
@@ -108,9 +111,6 @@ class Session:
                 self.connection.close()
         finally:
             self._turn.release()
-
-    def failure(self, cause: Cause) -> StageError:
-        return cause.kind(f"cannot {self.errand.doing}: {cause.text}")
 
     def send_commit(self) -> None:
         self.connection.commit()

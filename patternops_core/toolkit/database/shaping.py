@@ -6,10 +6,20 @@ from patternops_core.contracts.delivery import Delivery
 from patternops_core.toolkit.database import evolution
 from patternops_core.toolkit.database.database import Database
 from patternops_core.toolkit.database.model import Table, TableColumn, TableName, quoted
+from patternops_core.toolkit.database.session import Cause, Errand
 
 
 def typed_columns(delivery: Delivery) -> list[str]:
     return [name for name in delivery.types if name not in delivery.untyped]
+
+
+def has_nothing_to_create(table: Table | None, delivery: Delivery, errand: Errand) -> bool:
+    """Detect a dataset that has never had a row, and so has no types. Its table is made when it has."""
+    if typed_columns(delivery) or (table and any(map(table.find, delivery.types))):
+        return False
+    if any(map(len, delivery.rows.open())):
+        raise errand.failure(Cause("no column has shown a value, and so a type; declare them in `columns`"))
+    return True
 
 
 def create_table(database: Database, name: TableName, delivery: Delivery) -> Table:
@@ -56,8 +66,8 @@ def add_columns(database: Database, table: Table, delivery: Delivery) -> Table:
         return table
     outline = table.name.outline([_new_column(database, name, delivery) for name in missing])
     for column in outline.columns:
-        spelt = sa.schema.CreateColumn(column).compile(database.connection)
-        database.alter(table, f"add {spelt}")
+        definition = sa.schema.CreateColumn(column).compile(database.connection)
+        database.alter(table, f"add {definition}")
     table = _described(database, table.name)
     searched = _searched_by(delivery)
     found = [each for name in searched if (each := table.find(name))]

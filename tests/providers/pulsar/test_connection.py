@@ -209,7 +209,7 @@ def test_new_rows_go_where_javas_client_would_send_their_keys(project, broker):
 def test_a_kill_after_sending_sends_again(project, topic):
     publishing(project, topic)
     project.write("in/1.csv", "id\n1\n2\n")
-    target = "patternops_core.providers.pulsar.outbox:PulsarOutbox.send"
+    target = "patternops_core.providers.pulsar.connection:PulsarOutbox.send"
     processes.killed(project.root, target, "after", "run", "p.yaml", "--run-id", "killed")
     project.complete(run_id="killed")
     project.complete()

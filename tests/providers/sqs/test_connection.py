@@ -415,7 +415,7 @@ def test_a_kill_after_sending_sends_again_which_only_a_fifo_queue_hides(
     queue = Queue(endpoint, fifo)
     publishing(project, queue)
     project.write("in/1.csv", "id\n1\n2\n2\n")
-    target = "patternops_core.providers.sqs.outbox:SqsOutbox.send"
+    target = "patternops_core.providers.sqs.connection:SqsOutbox.send"
     processes.killed(project.root, target, "after", "run", "p.yaml", "--run-id", "killed")
 
     project.complete(run_id="killed")
