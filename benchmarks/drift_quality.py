@@ -14,7 +14,7 @@ from statistics import fmean
 import numpy as np
 
 from benchmarks.drift_batches import FAULTS, FEEDS, SEEDS, healthy, profiled
-from patternops_core.agents.drift.comparing import MIN_HISTORY, drifts, ends_of
+from patternops_core.agents.drift.comparison import MIN_HISTORY, drifts, ends_of
 from patternops_core.contracts.profiles import BatchProfile, ProfiledBatch
 
 TICKS = 90

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
-from patternops_core.agents.calling import Caller
+from patternops_core.agents.caller import Caller
 from patternops_core.agents.clearance import Receiver, as_cleared
 from patternops_core.agents.records import RecordFeed
 from patternops_core.contracts.agents import (

@@ -116,10 +116,10 @@ def _time(text: str | None) -> datetime | None:
     from patternops_core.definition.types import parse_value
 
     try:
-        moment = None if text is None else parse_value(text, "timestamp")
+        instant = None if text is None else parse_value(text, "timestamp")
     except ValueError as error:
         raise UsageError(str(error)) from None
-    return moment if isinstance(moment, datetime) else None
+    return instant if isinstance(instant, datetime) else None
 
 
 def _line(entry: "AuditEntry") -> list[Any]:

@@ -30,7 +30,7 @@ def mcp(
     with terminal.expected_failures():
         if find_spec("mcp") is None:
             raise UsageError("the server needs the `mcp` package; run: pip install 'patternops[mcp]'")
-        from patternops_core.mcp.answering import Offer
+        from patternops_core.mcp.calls import Offer
         from patternops_core.mcp.server import serve
         from patternops_core.services.project.catalog import Catalog
         from patternops_core.services.project.definitions import open_project

@@ -10,7 +10,7 @@ from patternops_core.contracts.connection import Part, Reading
 from patternops_core.contracts.relation import Rows
 
 OPERATION = "_operation"
-"""In a posting of changes, the first column: `c` for a new key, `u` for an update, `d` for a deletion."""
+"""In a batch of changes, the first column: `c` for a new key, `u` for an update, `d` for a deletion."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +21,7 @@ class Subscription:
     consumer: str
     """The dataset that is fed."""
     position: str | None
-    """What the last commit's Taken gave."""
+    """What the last commit's Received gave."""
     refreshes: str | None = None
     """In a full refresh, which has no `position`: that of the rows which are about to be dropped."""
     remembered: Container[str] = ()
@@ -35,7 +35,7 @@ class Subscription:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Taken:
+class Received:
     """The messages of one attempt. Until they are acknowledged, the broker can give them again."""
 
     parts: Sequence[Part]
@@ -51,7 +51,7 @@ class Taken:
 
 @runtime_checkable
 class MessageSource(Protocol):
-    def take(self, subscription: Subscription) -> Taken:
+    def take(self, subscription: Subscription) -> Received:
         """What is waiting now. It does not wait for more."""
 
     def waiting(self, topic: str, position: str | None) -> str | None:
@@ -63,7 +63,7 @@ class MessageSource(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class ChangeOrigin:
-    """The commit that a posting of changes leads up to."""
+    """The commit that a batch of changes leads up to."""
 
     dataset: str
     version: int
@@ -71,7 +71,7 @@ class ChangeOrigin:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Posting:
+class MessageBatch:
     """Rows to send, a message each."""
 
     id: str
@@ -87,9 +87,9 @@ class Posting:
 class Outbox(Protocol):
     @property
     def receipt(self) -> str | None:
-        """That of the publisher's last posting. None if there is none, or the broker cannot keep one."""
+        """That of the publisher's last batch. None if there is none, or the broker cannot keep one."""
 
-    def send(self, posting: Posting) -> int:
+    def send(self, messages: MessageBatch) -> int:
         """The number of messages that the broker has accepted.
 
         An outbox that keeps receipts commits the messages and the receipt together, or neither.
@@ -104,7 +104,7 @@ class TopicDestination(Protocol):
     def outbox(
         self, topic: str, publisher: str, check_deadline: Callable[[], None]
     ) -> AbstractContextManager[Outbox]:
-        """With receipts, opening it resolves any posting of this publisher that is in flight."""
+        """With receipts, opening it resolves any batch of this publisher that is in flight."""
 
 
 class Marks(Protocol):

@@ -44,7 +44,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def _as_text(value: Any) -> Any:
-    """Control characters, and those that reverse the text around them, are spelt out."""
+    """Control characters, and those that reverse the text around them, are escaped."""
     if value is None:
         return ""
     if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
@@ -60,13 +60,13 @@ def _with_code(message: str) -> Markup:
     )
 
 
-def _moment(moment: datetime, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
-    return moment.astimezone(UTC).strftime(pattern)
+def _utc(instant: datetime, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return instant.astimezone(UTC).strftime(pattern)
 
 
 def _span(window: Window, zone: str) -> str:
     start, end = (each.astimezone(ZoneInfo(zone)) for each in (window.start, window.end))
-    # Around a change of the clocks, a time alone may stand for two moments.
+    # Around a change of the clocks, a time alone may stand for two instants.
     offset = " (%z)" if start.utcoffset() != end.utcoffset() or start.fold or end.fold else ""
     return f"{start:%Y-%m-%d %H:%M{offset}} to {end:%Y-%m-%d %H:%M{offset}} {zone}"
 
@@ -86,7 +86,7 @@ def _environment() -> jinja2.Environment:
         "code": _with_code,
         "counted": counted,
         "duration": duration,
-        "moment": _moment,
+        "utc": _utc,
         "span": _span,
         "number": "{:,}".format,
     }

@@ -90,9 +90,9 @@ class RunView:
     def trace_id(self) -> str:
         return trace_id_of(self.record.pipeline, self.record.run_id, self.record.started_at)
 
-    def share(self, moment: datetime) -> float:
-        """How far into the run a moment lies, in per cent."""
-        passed = (moment - self.record.started_at).total_seconds()
+    def share(self, instant: datetime) -> float:
+        """How far into the run a instant lies, in per cent."""
+        passed = (instant - self.record.started_at).total_seconds()
         return round(min(100, max(0, 100 * passed / (self.seconds or 1))), 2)
 
 

@@ -119,10 +119,10 @@ def wait_for_turn(connection: Connection, subject: str) -> None:
 def _postgres(url: URL) -> Engine:
     if find_spec("psycopg") is None:
         raise TerminalError("state in PostgreSQL needs `psycopg`; run: pip install 'patternops[postgres]'")
-    patience = {} if "connect_timeout" in url.query else {"connect_timeout": 15}
+    timeout = {} if "connect_timeout" in url.query else {"connect_timeout": 15}
     # Each statement must see what was committed before its lock was granted.
     return create_engine(
-        url, connect_args=patience, isolation_level="READ COMMITTED", poolclass=NullPool, hide_parameters=True
+        url, connect_args=timeout, isolation_level="READ COMMITTED", poolclass=NullPool, hide_parameters=True
     )
 
 

@@ -131,9 +131,9 @@ class Journal:
 
     def renew(self, attempt_id: str) -> None:
         stages = tables.stages
-        held = and_(self._in(stages), stages.c.attempt_id == attempt_id, stages.c.status == Status.RUNNING)
+        own = and_(self._in(stages), stages.c.attempt_id == attempt_id, stages.c.status == Status.RUNNING)
         with self._transaction() as connection:
-            connection.execute(stages.update().where(held).values(lease_until=_now() + LEASE))
+            connection.execute(stages.update().where(own).values(lease_until=_now() + LEASE))
 
     def decided(self, stage: str, attempt: int, decision: Decision) -> None:
         with self._transaction() as connection:

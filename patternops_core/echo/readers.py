@@ -78,8 +78,8 @@ class Bookmark:
             self._update(connection, holder=None, lease_until=None)
 
     def _update(self, connection: Connection, **values: Any) -> None:
-        held = readers.update().filter_by(name=self._name, holder=self._holder)
-        if not connection.execute(held.values(values)).rowcount:
+        own = readers.update().filter_by(name=self._name, holder=self._holder)
+        if not connection.execute(own.values(values)).rowcount:
             raise LeaseLostError("another process has taken it over")
 
 

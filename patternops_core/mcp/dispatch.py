@@ -12,13 +12,13 @@ import anyio
 from anyio import to_thread
 
 from patternops_core.mcp import worker
-from patternops_core.mcp.answering import Offer
+from patternops_core.mcp.calls import Offer
 from patternops_core.mcp.replies import Document
 from patternops_core.mcp.worker import SECONDS_TO_STOP, Job, Progress
 from patternops_core.registry import providers
 
 READS_AT_ONCE = 4
-_SECONDS_BETWEEN_SIGNS = 10  # Clients give up on a call that stays silent.
+_HEARTBEAT_SECONDS = 10  # Clients give up on a call that stays silent.
 _FORKS = multiprocessing.get_context("forkserver")
 
 Report = Callable[[str], Awaitable[None]]
@@ -55,7 +55,7 @@ class Dispatcher:
 
         async def keep_telling() -> None:
             while True:
-                await anyio.sleep(_SECONDS_BETWEEN_SIGNS)
+                await anyio.sleep(_HEARTBEAT_SECONDS)
                 await report(state)
 
         async with anyio.create_task_group() as tasks:

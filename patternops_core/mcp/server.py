@@ -11,7 +11,7 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
-from patternops_core.mcp.answering import TOOLS, Offer
+from patternops_core.mcp.calls import TOOLS, Offer
 from patternops_core.mcp.dispatch import Dispatcher, preload
 from patternops_core.mcp.replies import as_text
 from patternops_core.mcp.tool import Tool

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-from patternops_core.mcp.answering import Offer, answer
+from patternops_core.mcp.calls import Offer, answer
 
 SECONDS_TO_STOP = 10
 

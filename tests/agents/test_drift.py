@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.drift_batches import FAULTS, FEEDS, START, healthy, profiled
-from patternops_core.agents.drift.comparing import drifts, ends_of
+from patternops_core.agents.drift.comparison import drifts, ends_of
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.profiles import BatchProfile, ColumnProfile, ProfiledBatch
 from patternops_core.echo import profiles

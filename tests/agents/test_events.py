@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import select
 
-from patternops_core.agents import calling
+from patternops_core.agents import caller
 from patternops_core.contracts.agents import MAX_HOPS
 from patternops_core.definition.problems import DefinitionError, UsageError
 from patternops_core.echo import journal
@@ -27,7 +27,7 @@ ONE_ROW = "s: {transform: select 1 as n}"
 @pytest.fixture
 def ran(project, monkeypatch):
     """Its events are `started` and `completed`."""
-    monkeypatch.setattr(calling, "FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(caller, "FIRST_PAUSE_SECONDS", 0)
     project.pipeline(ONE_ROW)
     project.complete(run_id="first")
     return project
@@ -90,7 +90,7 @@ def test_an_agent_that_hangs_holds_up_no_pipeline_and_no_other_agent(ran, monkey
 
 @pytest.mark.parametrize(
     ("target", "when", "calls"),
-    [("agents.calling:Caller.handle", "after", 2), ("agents.reading:Reader._count", "before", 1)],
+    [("agents.caller:Caller.handle", "after", 2), ("agents.reader:Reader._count", "before", 1)],
 )
 def test_a_kill_loses_no_message_and_doubles_no_finding(ran, target, when, calls):
     enlist(ran, a={"use": "own:answer", "events": "completed"})
@@ -178,7 +178,7 @@ def test_whatever_an_agent_does_wrong_is_named_and_only_passing_trouble_is_retri
 def test_calls_that_time_out_do_not_pile_up(ran, monkeypatch):
     freed = threading.Event()
     monkeypatch.setattr(threading, "hang", freed.wait, raising=False)
-    monkeypatch.setattr(calling, "MAX_HUNG_CALLS", 1)
+    monkeypatch.setattr(caller, "MAX_HUNG_CALLS", 1)
     agent = {"use": "own:hang", "events": "completed", "timeout": "1s", "on_failure": "continue"}
     enlist(ran, "def hang(message, context): threading.hang()", a=agent)
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from patternops_core.mcp import replies
-from patternops_core.mcp.answering import TOOLS
+from patternops_core.mcp.calls import TOOLS
 from patternops_core.mcp.replies import MAX_REPLY_BYTES, Page, Part, as_text, bounded
 from tests.support.mcp import Agent, entries
 from tests.support.project import MASK_KEY, hashed

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from mcp import MCPError
 
-from patternops_core.mcp.answering import TOOLS
+from patternops_core.mcp.calls import TOOLS
 from tests.support.mcp import connected, entries
 from tests.support.project import REPOSITORY, eventually
 

@@ -103,7 +103,7 @@ def test_a_table_is_measured_in_its_database_and_its_draft_runs(project, databas
         """insert into "Order Lines" values (1, 'ann@x.org', 2.5, true), (2, 'bob@x.org', 10.25, null), (3, null, 2.5, false)"""
     )
     with monkeypatch.context() as patch:
-        patch.delattr("patternops_core.toolkit.database.part.TableRows.read")
+        patch.delattr("patternops_core.toolkit.database.source.TableRows.read")
         found = survey(project, "db", "Order Lines")
         first = survey(project, "db", "Order Lines", 2)
         (pipeline,) = create_draft(project.root, "db", "Order*", None).files

@@ -8,7 +8,7 @@ import jsonschema
 from mcp import Client, StdioServerParameters, stdio_client
 
 from patternops_core.echo.audit import AuditFilter
-from patternops_core.mcp.answering import TOOLS, Offer, answer
+from patternops_core.mcp.calls import TOOLS, Offer, answer
 from patternops_core.services.privacy import audit
 from patternops_core.services.project.definitions import open_project
 from tests.support.project import COMMAND

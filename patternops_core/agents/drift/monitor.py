@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from patternops_core.agents.drift.comparing import drifts
+from patternops_core.agents.drift.comparison import drifts
 from patternops_core.contracts.agents import AgentContext, AgentMessage, Event, Finding
 from patternops_core.definition.problems import shortened
 

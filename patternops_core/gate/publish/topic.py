@@ -10,7 +10,7 @@ from patternops_core.contracts.backend import Snapshot
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.manifest import version_of
-from patternops_core.contracts.messaging import OPERATION, ChangeOrigin, Marks, Posting, TopicDestination
+from patternops_core.contracts.messaging import OPERATION, ChangeOrigin, Marks, MessageBatch, TopicDestination
 from patternops_core.contracts.relation import Relation
 from patternops_core.contracts.results import Counts
 from patternops_core.definition.pipeline import Publish
@@ -93,7 +93,7 @@ class _Receipt(Data):
     format: int = 1
     origin: int | None
     manifest: int
-    """0 if no posting has been finished."""
+    """0 if no batch of messages has been finished."""
     batches: dict[str, int] = {}
     """Of a dataset that each run replaces: the version that was sent for each of the latest runs."""
     unfinished: tuple[int, ...] = ()
@@ -136,12 +136,12 @@ class TopicPublisher:
 
             govern(attempt, Proposal("publish", self._source.columns, count))
             outgoing = Outgoing(attempt, rows)
-            posting = self._posting(outgoing, last)
-            if posting.changes and not keeps:
+            messages = self._messages(outgoing, last)
+            if messages.changes and not keeps:
                 self._marks.set(mark, self._begun(last).model_dump_json())
-            outgoing.confirm(outbox.send(posting))
+            outgoing.confirm(outbox.send(messages))
         if not keeps:
-            self._marks.set(mark, posting.receipt)
+            self._marks.set(mark, messages.receipt)
         return Counts(read=read, written=outgoing.sent, skipped=read - outgoing.sent)
 
     def _due(self, last: _Receipt | None) -> tuple[exp.Query, int] | None:
@@ -206,7 +206,7 @@ class TopicPublisher:
             )
         return None
 
-    def _posting(self, outgoing: Outgoing, last: _Receipt | None) -> Posting:
+    def _messages(self, outgoing: Outgoing, last: _Receipt | None) -> MessageBatch:
         manifest = self._source.snapshot.manifest
         assert manifest
         batches = dict(last.batches) if last and last.origin == self._state.origin else {}
@@ -217,7 +217,7 @@ class TopicPublisher:
         )
         # A full refresh asks for the same rows again, which a broker must not take for a repeat.
         after = self._attempt.run.id if self._attempt.full_refresh else last.manifest if last else 0
-        return Posting(
+        return MessageBatch(
             id=f"{self._source.dataset_id}:{after}:{manifest.id}",
             rows=outgoing.rows,
             types=self._types,

@@ -24,7 +24,7 @@ def main(parent: int, scratch: str) -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
     os.dup2(nowhere, 0)
     os.dup2(nowhere, 1)
-    from patternops_core.providers.dbt.building import serve  # Takes seconds, in which the parent may die.
+    from patternops_core.providers.dbt.build import serve  # Takes seconds, in which the parent may die.
 
     try:
         serve(asked, answers)

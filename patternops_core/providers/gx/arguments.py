@@ -1,4 +1,4 @@
-"""An expectation's `kwargs`, checked as they are read and spelt as SQL."""
+"""An expectation's `kwargs`, checked as they are read and written as SQL."""
 
 import json
 import math
@@ -29,7 +29,7 @@ def unquoted(columns: Sequence[str]) -> list[str]:
     return [each.strip('"') for each in columns]
 
 
-def _moments_like(value: object) -> tuple[str, ...]:
+def _temporal_types(value: object) -> tuple[str, ...]:
     text = value if isinstance(value, str) else ""
     return tuple(name for name, pattern in _FORMATS.items() if re.fullmatch(pattern, text))
 
@@ -111,7 +111,7 @@ class Arguments:
         if type(value) not in _COMPARABLE or (isinstance(value, float) and not math.isfinite(value)):
             raise UntranslatableError("only text, finite numbers and booleans can be compared; fix it")
         if column:
-            self._narrow(column, _COMPARABLE[type(value)] + _moments_like(value))
+            self._narrow(column, _COMPARABLE[type(value)] + _temporal_types(value))
         if isinstance(value, str):
             return "'{}'".format(value.replace("'", "''"))
         return f"cast('{value!r}' as double)" if isinstance(value, float) else str(value).lower()

@@ -10,7 +10,7 @@ from patternops_core.contracts.errors import TerminalError, classify_os_error
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.suite import Expectation, Refusal
 from patternops_core.definition.profile import REFERENCE
-from patternops_core.providers.gx import batches, rows
+from patternops_core.providers.gx import batch_expectations, row_expectations
 from patternops_core.providers.gx.arguments import Arguments, UntranslatableError
 from patternops_core.providers.gx.provider import Options
 
@@ -113,7 +113,7 @@ def _comparison(arguments: Arguments, column: str, operator: str, value: Any) ->
     return f"{'not ' if operator in ('!=', 'NOT_IN') else ''}coalesce({test}, false)"
 
 
-TRANSLATIONS = rows.TRANSLATIONS | batches.TRANSLATIONS
+TRANSLATIONS = row_expectations.TRANSLATIONS | batch_expectations.TRANSLATIONS
 _FILLER = re.compile(r"^expect_(column_values_|column_|table_)?|to_(be_)?|(?<=not_)be_|values?_")
 _TYPED = "declare the column's type under `columns`"
 _INSTEAD = {

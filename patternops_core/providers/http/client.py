@@ -22,8 +22,8 @@ import httpx
 
 from patternops_core.contracts.errors import StageError, TerminalError, ThrottledError, TransientError
 from patternops_core.definition.scalars import parse_duration
-from patternops_core.providers.http.addresses import followed, with_query
 from patternops_core.providers.http.options import Auth, Options
+from patternops_core.providers.http.urls import followed, with_query
 
 _USUAL_HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "patternops"}
 
@@ -41,7 +41,7 @@ class Answer:
         return not any(name in self.head.headers for name in ("content-length", "transfer-encoding"))
 
 
-class Wire:
+class Transport:
     """It uses httpx's transport without its client, which logs addresses and reads the environment."""
 
     def __init__(self, options: Options, ca_file: Path | None, check_deadline: Callable[[], None]) -> None:
@@ -181,12 +181,12 @@ def pause_asked(head: httpx.Response) -> timedelta | None:
     if not asked and head.status_code != 503 and _limit_header(head, "remaining") in ("", "0"):
         asked = _limit_header(head, "reset")
     # By the server's clock, which may not agree with ours.
-    now = _moment(head.headers.get("date", "")) or datetime.now(UTC)
+    now = _parse_time(head.headers.get("date", "")) or datetime.now(UTC)
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
         seconds = float(asked)
         if seconds > _EPOCH_FROM:
             seconds = (seconds / 1000 if seconds > _EPOCH_FROM * 1000 else seconds) - now.timestamp()
-    elif until := _moment(asked):
+    elif until := _parse_time(asked):
         seconds = (until - now).total_seconds()
     else:
         return None
@@ -198,7 +198,7 @@ def _limit_header(head: httpx.Response, ending: str) -> str:
     return next((head.headers[name].strip() for name in names if name in head.headers), "")
 
 
-def _moment(text: str) -> datetime | None:
+def _parse_time(text: str) -> datetime | None:
     try:
         instant = datetime.fromisoformat(text) if text[:4].isdigit() else parsedate_to_datetime(text)
     except (ValueError, OverflowError):
@@ -238,8 +238,8 @@ class Credentials:
 
     def forget_access_token(self) -> bool:
         """Whether there was one, so that another can be asked for."""
-        held, self._access_token = self._access_token, None
-        return held is not None
+        had, self._access_token = self._access_token, None
+        return had is not None
 
     def _new_access_token(self, auth: Auth) -> str:
         name, secret = str(auth.client_id), str(auth.client_secret)
@@ -272,12 +272,12 @@ class Client:
     def __init__(self, options: Options, ca_file: Path | None, check_deadline: Callable[[], None]) -> None:
         self._options = options
         self._check_deadline = check_deadline
-        self._wire = Wire(options, ca_file, check_deadline)
+        self._transport = Transport(options, ca_file, check_deadline)
         self._credentials = Credentials(options.auth, self._paced)
         self._wait_left = parse_duration(options.max_wait)
 
     def close(self) -> None:
-        self._wire.close()
+        self._transport.close()
 
     def get(self, url: httpx.URL, subject: str) -> Answer:
         """The answer at the end of any redirects, whatever its status."""
@@ -300,7 +300,7 @@ class Client:
     ) -> Answer:
         """Waiting here keeps the pages read so far, which a retry would have to ask for again."""
         while True:
-            answer = self._wire.send(url, headers, subject, form)
+            answer = self._transport.send(url, headers, subject, form)
             if (pause := pause_asked(answer.head)) is None:
                 return answer
             seconds = pause // timedelta(seconds=1)

@@ -7,7 +7,7 @@ from typing import Any
 from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.providers.http.client import RATE_LIMIT
 from patternops_core.providers.http.page import Page
-from patternops_core.providers.http.signs import Signs
+from patternops_core.providers.http.page_metadata import PageMetadata
 
 
 def or_ignore(name: str) -> str:
@@ -32,17 +32,17 @@ class Completeness:
         """Allow for what lies before the first page that is asked for."""
         self._skipped_pages, self._skipped_records = pages, records
 
-    def add(self, page: Page, subject: str) -> Signs:
+    def add(self, page: Page, subject: str) -> PageMetadata:
         """Count a page, or raise if it tells of a failure or lacks its records."""
-        signs = Signs(page, self._ignored, self._thing)
-        failure = signs.failure()
-        if not page.has_list and (failure or not self._is_empty(page, signs)):
-            raise self._no_records(page, signs, subject)
+        metadata = PageMetadata(page, self._ignored, self._thing)
+        failure = metadata.failure()
+        if not page.has_list and (failure or not self._is_empty(page, metadata)):
+            raise self._no_records(page, metadata, subject)
         if failure:
             raise _failed(page, f"{subject} reports a failure in `{failure}`", failure)
-        if name := signs.incomplete():
+        if name := metadata.incomplete():
             raise TransientError(f"{subject} says that it is incomplete (`{name}`); ask for fewer rows")
-        stated = (signs.totals(), signs.counts(), signs.page_counts())
+        stated = (metadata.totals(), metadata.counts(), metadata.page_counts())
         for least, numbers in zip((self._totals, self._counts, self._page_counts), stated, strict=True):
             # Rows come and go during a read, so the least number holds. Past the end, some APIs say 0.
             if not self._pages:
@@ -51,7 +51,7 @@ class Completeness:
                 least |= {name: min(least[name], numbers[name]) for name in least.keys() & numbers.keys()}
         if not self._pages and self._skipped_pages:
             # The first page may be the short last one, and then only the API knows how large the others were.
-            size = signs.page_size() or (len(page.records) if signs.more() else None)
+            size = metadata.page_size() or (len(page.records) if metadata.more() else None)
             self._skipped_records = self._skipped_pages * (size or 0)
             if not size:
                 self._totals, self._counts = {}, {}
@@ -59,10 +59,10 @@ class Completeness:
         self._records += len(page.records)
         if page.records:
             self._keys |= _keys(page)
-            self._messages = signs.messages()
+            self._messages = metadata.messages()
             self._thing = page.envelope.get("id") if isinstance(page.envelope, dict) else None
-        self._expects_more = signs.is_not_last()
-        return signs
+        self._expects_more = metadata.is_not_last()
+        return metadata
 
     def shortfall(self) -> tuple[str, str] | None:
         """Find a stated number that the pages do not reach. Give its name, and the two numbers in words."""
@@ -80,27 +80,27 @@ class Completeness:
         """Whether the API has stated how much there is, and that much has come."""
         return bool(self._totals or self._page_counts) and not self.shortfall()
 
-    def _is_empty(self, page: Page, signs: Signs) -> bool:
+    def _is_empty(self, page: Page, metadata: PageMetadata) -> bool:
         """Tell whether a page with no list is empty. Go sends null for no rows, and Google no key."""
         if self._pages and self.is_reached():
             return True
-        if signs.messages().items() - self._messages.items():
+        if metadata.messages().items() - self._messages.items():
             return False
-        if self._expects_more and not signs.is_last():
+        if self._expects_more and not metadata.is_last():
             return False
         if self._records:
             return page.is_null or _keys(page) <= self._keys
-        if 0 in (signs.totals() or signs.counts()).values():
+        if 0 in (metadata.totals() or metadata.counts()).values():
             return True
         # A key that is missing from the first page may be misspelt, and a bare null may be a failure.
         is_expected = self._is_increment or self._pages or not set(page.steps).isdisjoint(self._ignored)
         is_bare = _keys(page) <= set(page.steps)
         return (page.is_null or is_bare) and bool(is_expected or not is_bare)
 
-    def _no_records(self, page: Page, signs: Signs, subject: str) -> TerminalError | TransientError:
+    def _no_records(self, page: Page, metadata: PageMetadata, subject: str) -> TerminalError | TransientError:
         path = ".".join(page.steps)
         said = f"{subject} has no list of records at `{path}`" if path else f"{subject} is not a list"
-        failure = signs.failure()
+        failure = metadata.failure()
         if not path:
             return TerminalError(
                 f"{said}{f', and reports a failure in `{failure}`' if failure else ''}; give the path to its "
@@ -108,7 +108,7 @@ class Completeness:
             )
         if failure:
             return _failed(page, f"{said}, and reports a failure in `{failure}`", failure)
-        told = [name for name, value in signs.messages().items() if self._messages.get(name) != value]
+        told = [name for name, value in metadata.messages().items() if self._messages.get(name) != value]
         if told and (page.is_null or self._records):
             return _failed(page, f"{said}, and may report a failure in `{told[0]}`", told[0])
         if self._expects_more:

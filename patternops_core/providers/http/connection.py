@@ -9,12 +9,12 @@ import httpx
 from patternops_core.contracts.connection import Part, Reading
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
-from patternops_core.providers.http.addresses import below, is_private, origin
 from patternops_core.providers.http.client import Client, refusal
 from patternops_core.providers.http.completeness import Completeness
 from patternops_core.providers.http.options import Endpoint, Options
 from patternops_core.providers.http.page import Page, read_page
 from patternops_core.providers.http.pagination import Pager
+from patternops_core.providers.http.urls import below, is_private, origin
 from patternops_core.toolkit.formats.header import HeaderTest
 from patternops_core.toolkit.formats.spool import SpooledRecords
 

@@ -97,18 +97,18 @@ class _Scanner:
 
     def document(self, steps: Sequence[str]) -> Any:
         value = self._value(steps)
-        if self._next_sign():
+        if self._peek():
             raise ValueError
         return value
 
     def _value(self, steps: Sequence[str] | None) -> Any:
         """`steps` lead from here to the records, or are None off that way."""
-        sign = self._next_sign()
-        if steps and sign == "{":
+        token = self._peek()
+        if steps and token == "{":
             return {key: self._value(steps[1:] if key == steps[0] else None) for key in self._keys()}
-        if steps and sign == "[":
+        if steps and token == "[":
             return [self._value(steps[1:] if str(at) == steps[0] else None) for at in self._items("]")]
-        if steps is not None and sign == "[":
+        if steps is not None and token == "[":
             self.found = True
             for _ in self._items("]"):
                 start = self._at
@@ -120,30 +120,30 @@ class _Scanner:
 
     def _keys(self) -> Iterator[str]:
         for _ in self._items("}"):
-            if self._next_sign() != '"':
+            if self._peek() != '"':
                 raise ValueError
             key = self._value(None)
-            self._pass(":")
+            self._expect(":")
             yield key
 
     def _items(self, closing: str) -> Iterator[int]:
         """Stops at the start of each item, for the caller to read it."""
         self._at += 1
         count = 0
-        while self._next_sign() != closing:
+        while self._peek() != closing:
             if count:
-                self._pass(",")
-                self._next_sign()
+                self._expect(",")
+                self._peek()
             yield count
             count += 1
         self._at += 1
 
-    def _pass(self, sign: str) -> None:
-        if self._next_sign() != sign:
+    def _expect(self, token: str) -> None:
+        if self._peek() != token:
             raise ValueError
         self._at += 1
 
-    def _next_sign(self) -> str:
+    def _peek(self) -> str:
         if space := _SPACE.match(self._text, self._at):
             self._at = space.end()
         return self._text[self._at : self._at + 1]

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 import httpx
 
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.providers.http.addresses import followed, with_query
 from patternops_core.providers.http.completeness import Completeness, or_ignore
 from patternops_core.providers.http.options import Pagination
 from patternops_core.providers.http.page import ABSENT, Page, value_at
-from patternops_core.providers.http.signs import Signs, next_link, says_more
+from patternops_core.providers.http.page_metadata import PageMetadata, next_link, says_more
+from patternops_core.providers.http.urls import followed, with_query
 
 
 class Pager:
@@ -57,12 +57,12 @@ class Pager:
                     "`pagination` in the profile, and if a field marks the last page, name it as `more`"
                 )
             seen.add(records)
-            signs = self._read.add(page, subject)
-            asked, url = url, self._after(page, signs, subject, is_first=number == 1)
+            metadata = self._read.add(page, subject)
+            asked, url = url, self._after(page, metadata, subject, is_first=number == 1)
             if url is not None and _digest(str(url)) in seen:
                 # Solr and CouchDB end with an empty page that gives the same cursor again.
                 stands_still = url == asked and number > 1 and not page.records
-                if not (signs.is_last() or (stands_still and not signs.is_not_last())):
+                if not (metadata.is_last() or (stands_still and not metadata.is_not_last())):
                     raise TerminalError(
                         f"page {number} of `{self._name}` leads to a page that was read already; check "
                         "`pagination` in the profile, and if a field marks the last page, name it as `more`"
@@ -81,23 +81,23 @@ class Pager:
                 f"how many it gives, or {or_ignore(name)}"
             )
 
-    def _after(self, page: Page, signs: Signs, subject: str, *, is_first: bool) -> httpx.URL | None:
+    def _after(self, page: Page, metadata: PageMetadata, subject: str, *, is_first: bool) -> httpx.URL | None:
         style = self._style
         more = value_at(page.envelope, style.more) if style.more else ABSENT
         if style.type == "none" or (more is not ABSENT and not says_more(style.more or "", more)):
             return None
         if (url := self._named_by(page, subject)) is not None:
             return url
-        sign = style.more if more is not ABSENT else signs.more()
-        if sign and style.type == "page":
+        hint = style.more if more is not ABSENT else metadata.more()
+        if hint and style.type == "page":
             return self._counted_past(page)
-        # Weaker signs count only while nothing shows that the pagination fits the API.
+        # Weaker hints count only while nothing shows that the pagination fits the API.
         fits = not is_first or (style.next and value_at(page.envelope, style.next) is not ABSENT)
-        if not (sign or fits or self._read.is_reached()):
-            sign = signs.position() or (signs.full_page() if style.type == "link" else None)
-        if sign:
+        if not (hint or fits or self._read.is_reached()):
+            hint = metadata.position() or (metadata.full_page() if style.type == "link" else None)
+        if hint:
             raise TerminalError(
-                f"{subject} says there is more (`{sign}`), but the pagination `{style.type}` finds no next "
+                f"{subject} says there is more (`{hint}`), but the pagination `{style.type}` finds no next "
                 "page; set `pagination` in the profile, or `pagination: none` if this is all"
             )
         return None

@@ -43,7 +43,7 @@ _FIXES = {
     "_INVALID_ARG": "fix the connection in the profile",
 }
 _FENCED = ("_FENCED", "PRODUCER_FENCED", "INVALID_PRODUCER_EPOCH")
-_PASSING = {
+_TRANSIENT = {
     *("_TRANSPORT", "_ALL_BROKERS_DOWN", "_RESOLVE", "_TIMED_OUT", "_TIMED_OUT_QUEUE", "_MSG_TIMED_OUT"),
     *("_WAIT_COORD", "_UNKNOWN_BROKER", "_PURGE_QUEUE", "_PURGE_INFLIGHT", "_AUTO_OFFSET_RESET"),
     *("REQUEST_TIMED_OUT", "NETWORK_EXCEPTION", "BROKER_NOT_AVAILABLE", "KAFKA_STORAGE_ERROR"),
@@ -63,7 +63,7 @@ def classified(error: KafkaError, doing: str) -> StageError:
         )
     if fix := _FIXES.get(error.name()):
         return TerminalError(f"{message}; {fix}")
-    passes = error.name() in _PASSING or error.retriable() or error.txn_requires_abort()
+    passes = error.name() in _TRANSIENT or error.retriable() or error.txn_requires_abort()
     return TransientError(message) if passes else TerminalError(message)
 
 
@@ -94,7 +94,7 @@ class Cluster:
     def __init__(self, options: Options, site: Site) -> None:
         self.options = options
         self.timeout = parse_duration(options.timeout).total_seconds()
-        self._trouble: KafkaError | None = None
+        self._last_error: KafkaError | None = None
         tls = bool(options.auth or options.ca_file) if options.tls is None else options.tls
         self._settings: dict[str, Any] = {
             "bootstrap.servers": options.servers,
@@ -180,23 +180,23 @@ class Cluster:
     def answers(
         self, asked: Iterable[Future[_T]], doing: str, check_deadline: Callable[[], None]
     ) -> list[_T]:
-        futures, self._trouble = list(asked), None
-        for _ in self.patience(doing, check_deadline):
+        futures, self._last_error = list(asked), None
+        for _ in self.until_timeout(doing, check_deadline):
             if not wait(futures, 0.1).not_done:
                 break
             self.admin.poll(0)
         with kafka_errors(doing):
             return [each.result() for each in futures]
 
-    def patience(self, doing: str, check_deadline: Callable[[], None]) -> Iterator[None]:
+    def until_timeout(self, doing: str, check_deadline: Callable[[], None]) -> Iterator[None]:
         """Goes on until `timeout` has passed, or a broker has refused the login, and then raises."""
         end = time.monotonic() + self.timeout
         while time.monotonic() < end:
             yield
             check_deadline()
-            if self._trouble and isinstance(error := classified(self._trouble, doing), TerminalError):
+            if self._last_error and isinstance(error := classified(self._last_error, doing), TerminalError):
                 raise error
-        cause = f" ({self._trouble.str()})" if self._trouble else ""
+        cause = f" ({self._last_error.str()})" if self._last_error else ""
         raise TransientError(f"cannot {doing}: no answer in {self.options.timeout}{cause}")
 
     def _client(self, kind: Callable[[dict[str, Any]], _T], own: Mapping[str, Any]) -> _T:
@@ -204,5 +204,5 @@ class Cluster:
             return kind({**self._settings, **own, **self.options.settings})
 
     def _note(self, error: KafkaError) -> None:
-        if error.name() != "_ALL_BROKERS_DOWN" or not self._trouble:  # It follows the error that says why.
-            self._trouble = error
+        if error.name() != "_ALL_BROKERS_DOWN" or not self._last_error:  # It follows the error that says why.
+            self._last_error = error

@@ -6,12 +6,12 @@ from functools import partial
 
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
-from patternops_core.contracts.messaging import Outbox, Subscription, Taken
+from patternops_core.contracts.messaging import Outbox, Received, Subscription
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.kafka.cluster import Cluster
+from patternops_core.providers.kafka.offsets import Position, Ranges, refuse_lossy_refresh, starting_offsets
 from patternops_core.providers.kafka.outbox import open_outbox
 from patternops_core.providers.kafka.provider import Options
-from patternops_core.providers.kafka.reading import Position, Ranges, refuse_lossy_refresh, starting_offsets
 from patternops_core.toolkit.messaging.inbox import Inbox, Message
 
 
@@ -21,7 +21,7 @@ class KafkaConnection:
     def __init__(self, options: Options, site: Site) -> None:
         self._options, self._cluster = options, Cluster(options, site)
 
-    def take(self, subscription: Subscription) -> Taken:
+    def take(self, subscription: Subscription) -> Received:
         cluster, check = self._cluster, subscription.reading.check_deadline
         topic = cluster.topic(subscription.reading.acquire.object, check)
         first, stable, end = (cluster.offsets(topic, edge, check) for edge in ("first", "stable", "end"))
@@ -39,8 +39,8 @@ class KafkaConnection:
                     break
         began = stored.began if stored and stored.id == topic.id else starts
         position = Position(topic=topic.name, id=topic.id, offsets=ranges.offsets, began=began)
-        return inbox.taken(
-            position.model_dump_json(), partial(self._show_lag, subscription.consumer, position)
+        return inbox.received(
+            position.model_dump_json(), partial(self._commit_group_offsets, subscription.consumer, position)
         )
 
     def waiting(self, topic: str, position: str | None) -> str | None:
@@ -58,7 +58,7 @@ class KafkaConnection:
         brokers = self._cluster.count_brokers()
         return f"the cluster answers, with {brokers} broker{'s' * (brokers != 1)}"
 
-    def _show_lag(self, consumer: str, position: Position) -> None:
+    def _commit_group_offsets(self, consumer: str, position: Position) -> None:
         """The group's offsets are only for those who monitor it."""
         offsets = [TopicPartition(position.topic, each, offset) for each, offset in position.offsets.items()]
         group = ConsumerGroupTopicPartitions(f"{self._options.prefix}.{consumer}", offsets)

@@ -19,10 +19,10 @@ from patternops_core.contracts.agents import (
 )
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.provider import Site
-from patternops_core.providers.kafka import reading
+from patternops_core.providers.kafka import offsets
 from patternops_core.providers.kafka.cluster import Cluster, Topic, classified, kafka_errors
+from patternops_core.providers.kafka.offsets import Ranges
 from patternops_core.providers.kafka.provider import NetworkOptions
-from patternops_core.providers.kafka.reading import Ranges
 
 log = logging.getLogger("patternops")
 
@@ -47,7 +47,7 @@ class KafkaNetwork:
                     message.dataset.encode(),  # One partition for each dataset, so that its order holds.
                     on_delivery=lambda error, _: reports.append(error),
                 )
-                for _ in self._cluster.patience(doing, _no_deadline):
+                for _ in self._cluster.until_timeout(doing, _no_deadline):
                     if not self._producer.flush(0.2):
                         break
             if refusal := reports[0]:
@@ -63,14 +63,14 @@ class KafkaNetwork:
     def read(self, position: Position) -> Steps:
         cluster, topic = self._cluster, self._topic()
         first, stable, end = (cluster.offsets(topic, edge) for edge in ("first", "stable", "end"))
-        stored = reading.Position.model_validate(position) if position else None
+        stored = offsets.Position.model_validate(position) if position else None
         losses: list[str] = []
-        starts = reading.starting_offsets(
+        starts = offsets.starting_offsets(
             stored, topic, first, end, self._options.lost_offsets == "skip", losses.append
         )
         if losses:
             log.warning("%s", text := "; ".join(losses))
-            yield _trouble(message_id(topic.id, text), text, "error"), _position(topic, starts)
+            yield _network_finding(message_id(topic.id, text), text, "error"), _position(topic, starts)
         ranges = Ranges(topic.name, starts, stable)
         if any(start < stable[each] for each, start in starts.items()):
             with closing(cluster.consumer("agents")) as consumer:
@@ -101,7 +101,7 @@ def _no_deadline() -> None:
 
 
 def _position(topic: Topic, reached: dict[int, int]) -> Position:
-    return reading.Position(topic=topic.name, id=topic.id, offsets=reached).model_dump(mode="json")
+    return offsets.Position(topic=topic.name, id=topic.id, offsets=reached).model_dump(mode="json")
 
 
 def _decoded(topic: Topic, message: Message) -> AgentMessage:
@@ -110,10 +110,10 @@ def _decoded(topic: Topic, message: Message) -> AgentMessage:
         return read_message(message.value() or b"")
     except TerminalError as error:
         place = f"{topic.name}/{message.partition()}:{message.offset()}"
-        return _trouble(message_id(topic.id, place), f"{place} was passed over: {error}", "warning")
+        return _network_finding(message_id(topic.id, place), f"{place} was passed over: {error}", "warning")
 
 
-def _trouble(id_: str, text: str, severity: Literal["warning", "error"]) -> AgentMessage:
+def _network_finding(id_: str, text: str, severity: Literal["warning", "error"]) -> AgentMessage:
     return AgentMessage(
         id=id_, pipeline=PLATFORM, stage="network", body=Finding(text=text, severity=severity)
     )

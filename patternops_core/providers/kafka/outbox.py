@@ -9,10 +9,10 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, Topic
 from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 
 from patternops_core.contracts.errors import TerminalError, TransientError, UnknownOutcomeError
-from patternops_core.contracts.messaging import Outbox, Posting
+from patternops_core.contracts.messaging import MessageBatch, Outbox
 from patternops_core.definition.scalars import parse_duration
 from patternops_core.providers.kafka.cluster import Cluster, classified, kafka_errors
-from patternops_core.providers.kafka.reading import Ranges
+from patternops_core.providers.kafka.offsets import Ranges
 from patternops_core.toolkit.messaging.encoding import encoded
 
 _TOPIC_ID = "patternops-topic-id"
@@ -55,21 +55,21 @@ class _Outbox:
             name, partial(cluster.create_topic, compacted, doing, check), check
         )
         # This fences out an earlier attempt, and ends its transaction one way or the other.
-        self._patiently(producer.init_transactions)
+        self._retry_step(producer.init_transactions)
         self.receipt = self._last_receipt()
 
-    def send(self, posting: Posting) -> int:
+    def send(self, messages: MessageBatch) -> int:
         producer, sent = self._producer, 0
         try:
             with kafka_errors(self._doing):
                 producer.begin_transaction()
-                for key, value in encoded(posting):
+                for key, value in encoded(messages):
                     self._produce(self._topic.name, key, value)
                     sent += 1
                 self._flush()
                 headers = {_TOPIC_ID: self._topic.id}
                 self._produce(
-                    self._receipts.name, self._publisher.encode(), posting.receipt.encode(), headers
+                    self._receipts.name, self._publisher.encode(), messages.receipt.encode(), headers
                 )
                 self._flush()
         except BaseException:
@@ -78,7 +78,7 @@ class _Outbox:
             self._raise_refusal()
             raise
         try:
-            self._patiently(producer.commit_transaction)
+            self._retry_step(producer.commit_transaction)
         except TransientError as error:
             raise UnknownOutcomeError(
                 f"{error}; the next attempt finds out whether it was published"
@@ -98,7 +98,7 @@ class _Outbox:
         """The timeout starts again whenever a message gets through."""
         left = len(self._producer)
         while left:
-            for _ in self._cluster.patience(self._doing, self._check):
+            for _ in self._cluster.until_timeout(self._doing, self._check):
                 if (now := self._producer.flush(0.2)) < left:
                     break
             left = now
@@ -112,9 +112,9 @@ class _Outbox:
         if self._refusal:
             raise classified(self._refusal, self._doing) from None
 
-    def _patiently(self, step: Callable[[float], None]) -> None:
+    def _retry_step(self, step: Callable[[float], None]) -> None:
         """A step of a transaction that times out goes on where it was when it is called again."""
-        for _ in self._cluster.patience(self._doing, self._check):
+        for _ in self._cluster.until_timeout(self._doing, self._check):
             try:
                 step(1)
                 break
@@ -129,7 +129,7 @@ class _Outbox:
             raise TerminalError(f"`{receipts.name}` must have one partition, and be compacted; make it again")
         first, end = (cluster.offsets(receipts, edge, check)[0] for edge in ("first", "end"))
         # Another publisher's open transaction would hide all that was committed after it began.
-        for _ in cluster.patience(f"read `{receipts.name}`, in which a transaction is open", check):
+        for _ in cluster.until_timeout(f"read `{receipts.name}`, in which a transaction is open", check):
             if cluster.offsets(receipts, "stable", check)[0] >= end:
                 break
             time.sleep(0.1)

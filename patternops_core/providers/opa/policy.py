@@ -17,9 +17,9 @@ from patternops_core.contracts.errors import (
 from patternops_core.contracts.governance import CallFacts, Facts
 from patternops_core.contracts.provider import Site
 from patternops_core.definition.scalars import parse_duration
-from patternops_core.providers.opa import answers
-from patternops_core.providers.opa.answers import reasons_in
+from patternops_core.providers.opa import responses
 from patternops_core.providers.opa.provider import Options
+from patternops_core.providers.opa.responses import reasons_in
 from patternops_core.providers.opa.server import Server
 
 # Rego can read its process's environment, where the mask key and other secrets may be.
@@ -58,14 +58,14 @@ class Binary:
             raise classify_os_error(error, "run OPA") from None
         if status < 0:
             raise TransientError(f"OPA was ended by signal {-status}")
-        document = answers.document_in(body)
-        if failure := answers.failure_in(document):
+        document = responses.document_in(body)
+        if failure := responses.failure_in(document):
             raise failure
         match document:
             case {"result": [{"expressions": [{"value": value}]}]} if status == 0:
                 return value
             case {} if status == 0:
-                return answers.UNDEFINED
+                return responses.UNDEFINED
         raise TerminalError(
             f"`opa eval` gave no answer, and the exit status {status}; see that `binary` is OPA 1.0 or later"
         )
@@ -83,10 +83,10 @@ class Binary:
                 stderr=subprocess.DEVNULL,
             )
         assert process.stdout
-        with process, answers.time_limit(self._seconds, process.kill):
+        with process, responses.time_limit(self._seconds, process.kill):
             try:
-                body = process.stdout.read(answers.LARGEST_ANSWER + 1)
-                answers.refuse_oversize(body)
+                body = process.stdout.read(responses.LARGEST_ANSWER + 1)
+                responses.refuse_oversize(body)
                 return process.wait(), body
             finally:
                 process.kill()

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from patternops_core.contracts.errors import GovernanceDenialError, StageError, TerminalError, TransientError
-from patternops_core.providers.opa import answers
+from patternops_core.providers.opa import responses
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
@@ -37,12 +37,12 @@ class Server:
             status, body = self._post(f'{{"input":{facts}}}'.encode())
         except (OSError, HTTPException) as error:
             raise self._classified(error) from None
-        document = answers.document_in(body)
+        document = responses.document_in(body)
         if status != 200:
             raise self._refusal(status, document)
         if document is None:
             raise GovernanceDenialError("the answer is not a JSON object; see that `url` is an OPA server")
-        return document.get("result", answers.UNDEFINED)
+        return document.get("result", responses.UNDEFINED)
 
     def _post(self, question: bytes) -> tuple[int, bytes]:
         began = time.monotonic()
@@ -55,11 +55,11 @@ class Server:
                     socket.socket.shutdown(line, socket.SHUT_RDWR)
 
             # A socket's own timeout starts anew with each byte.
-            with answers.time_limit(self._seconds - (time.monotonic() - began), hang_up):
+            with responses.time_limit(self._seconds - (time.monotonic() - began), hang_up):
                 connection.request("POST", self._path, question, self._headers)
                 with connection.getresponse() as response:
-                    body = response.read(answers.LARGEST_ANSWER + 1)
-                    answers.refuse_oversize(body)
+                    body = response.read(responses.LARGEST_ANSWER + 1)
+                    responses.refuse_oversize(body)
                     if response.length:
                         raise IncompleteRead(body)
                     return response.status, body
@@ -78,7 +78,7 @@ class Server:
         if isinstance(error, ssl.SSLError) and error.errno == ssl.SSL_ERROR_SSL:
             return TerminalError(f"OPA {self.where} does not agree on TLS ({error.reason}); fix `url`")
         if isinstance(error, TimeoutError):
-            return answers.too_slow()
+            return responses.too_slow()
         cause = getattr(error, "strerror", None) or "the answer broke off"
         return TransientError(f"OPA {self.where} cannot be reached ({cause})")
 
@@ -88,7 +88,7 @@ class Server:
             return TerminalError(f"{said}; give the policy a `token` that may read its rule")
         if 300 <= status < 400:
             return TerminalError(f"{said}, and redirects are not followed; give the final address as `url`")
-        if failure := answers.failure_in(document):
+        if failure := responses.failure_in(document):
             return failure
         if status in (408, 429) or status >= 500:
             return TransientError(said)

@@ -162,8 +162,8 @@ def spans_of(ends: Iterable[AttemptEnded | RunEnded], resource: Resource) -> lis
     return [span for draft in drafts if (span := _span(draft, resource))]
 
 
-def nanoseconds(moment: datetime) -> int:
-    return round(moment.timestamp() * 1e6) * 1000
+def nanoseconds(instant: datetime) -> int:
+    return round(instant.timestamp() * 1e6) * 1000
 
 
 def _of_run(end: RunEnded) -> _Draft:

@@ -48,8 +48,8 @@ def parameters(url: str) -> dict[str, Any]:
 
 def connect(options: Options, site: Site) -> TableConnection:
     # Nothing is prepared, since a pooler may give each transaction another connection.
-    dial = partial(psycopg.connect, prepare_threshold=None, **parameters(options.url))
-    engine = make_engine("postgresql+psycopg://", creator=dial, use_native_hstore=False)
+    open_driver = partial(psycopg.connect, prepare_threshold=None, **parameters(options.url))
+    engine = make_engine("postgresql+psycopg://", creator=open_driver, use_native_hstore=False)
     return TableConnection(partial(BulkPostgreSQL, engine))
 
 

@@ -18,7 +18,7 @@ from patternops_core.toolkit.messaging.options import seconds
 # The client reports a refused token or certificate as it does a broker that is down.
 _UNREACHED = "if it lasts, check `url`, `token` and `ca_file`"
 _FULL = "the topic's backlog quota is used up"
-_PASSING = {
+_TRANSIENT = {
     **dict.fromkeys(("ConnectError", "Timeout", "ReadError", "NotConnected", "Disconnected"), _UNREACHED),
     **dict.fromkeys(("ProducerBlockedQuotaExceededError", "ProducerBlockedQuotaExceededException"), _FULL),
     **dict.fromkeys(("ProducerBusy", "ProducerFenced"), "another producer has the topic to itself"),
@@ -44,7 +44,9 @@ def classified(name: str, doing: str) -> StageError:
     """What has no fix is the cluster's own trouble, and may pass."""
     if fix := _FIXES.get(name):
         return TerminalError(f"cannot {doing} ({name}); {fix}")
-    return TransientError(f"cannot {doing} ({name}); {_PASSING.get(name, 'the cluster is busy or failing')}")
+    return TransientError(
+        f"cannot {doing} ({name}); {_TRANSIENT.get(name, 'the cluster is busy or failing')}"
+    )
 
 
 @contextmanager

@@ -12,11 +12,11 @@ from typing import Any
 import pulsar
 
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.messaging import Outbox, Posting, Subscription, Taken
+from patternops_core.contracts.messaging import MessageBatch, Outbox, Received, Subscription
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.pulsar.cluster import Cluster, classified, pulsar_errors
+from patternops_core.providers.pulsar.consumer import Partition, Position, news
 from patternops_core.providers.pulsar.provider import Options
-from patternops_core.providers.pulsar.reading import Partition, Position, news
 from patternops_core.toolkit.messaging.encoding import encoded
 from patternops_core.toolkit.messaging.inbox import Inbox
 
@@ -27,7 +27,7 @@ class PulsarConnection:
     def __init__(self, options: Options, site: Site) -> None:
         self._options, self._site = options, site
 
-    def take(self, subscription: Subscription) -> Taken:
+    def take(self, subscription: Subscription) -> Received:
         reading, stored = subscription.reading, Position.read(subscription.position)
         cluster, partitions = Cluster(self._options, self._site), []
         reading.on_close(cluster.close)
@@ -44,7 +44,7 @@ class PulsarConnection:
                 partition.acknowledge()
 
         position = Position(partitions=stored.partitions | {each.name: each.reached for each in partitions})
-        return inbox.taken(position.model_dump_json(), acknowledge)
+        return inbox.received(position.model_dump_json(), acknowledge)
 
     def waiting(self, topic: str, position: str | None) -> str | None:
         stored = Position.read(position)
@@ -84,12 +84,12 @@ class PulsarOutbox:
         self._doing = f"publish to `{topic}`"
         self._results: SimpleQueue[Any] = SimpleQueue()
 
-    def send(self, posting: Posting) -> int:
-        self._refuse_what_never_fits(posting)
+    def send(self, messages: MessageBatch) -> int:
+        self._refuse_what_never_fits(messages)
         sent = 0
         with pulsar_errors(self._doing):
-            producers = [self._producer(each, posting) for each in self._cluster.partitions(self._topic)]
-            for sent, (key, value) in enumerate(encoded(posting), start=1):
+            producers = [self._producer(each, messages) for each in self._cluster.partitions(self._topic)]
+            for sent, (key, value) in enumerate(encoded(messages), start=1):
                 if sent > _IN_FLIGHT:
                     self._await_one()
                 text = key.decode() if key else None
@@ -99,17 +99,17 @@ class PulsarOutbox:
             self._await_one()
         return sent
 
-    def _refuse_what_never_fits(self, posting: Posting) -> None:
+    def _refuse_what_never_fits(self, messages: MessageBatch) -> None:
         """Before any is sent, or each run would send the rows before that one."""
         limit = self._cluster.options.max_message_bytes - _METADATA_BYTES
         # A key travels twice: with its message, and with that one's batch.
-        if large := sum(2 * len(key or b"") + len(value) > limit for key, value in encoded(posting)):
+        if large := sum(2 * len(key or b"") + len(value) > limit for key, value in encoded(messages)):
             raise TerminalError(
                 f"{large:,} rows are larger than {limit:,} bytes with their keys, so none was sent; "
                 "publish fewer columns, or raise the brokers' `maxMessageSize` and `max_message_bytes`"
             )
 
-    def _producer(self, partition: str, posting: Posting) -> Any:
+    def _producer(self, partition: str, messages: MessageBatch) -> Any:
         self._check()
         limit = self._cluster.options.max_message_bytes
         return self._cluster.client.create_producer(
@@ -121,7 +121,7 @@ class PulsarOutbox:
             batching_max_allowed_size_in_bytes=min(_BATCH_BYTES, limit // 4),
             batching_max_messages=min(_BATCH_MESSAGES, limit // 128),
             # A key-shared subscription hands a whole batch to the consumer of its first key.
-            batching_type=pulsar.BatchingType.KeyBased if posting.key else pulsar.BatchingType.Default,
+            batching_type=pulsar.BatchingType.KeyBased if messages.key else pulsar.BatchingType.Default,
         )
 
     def _note(self, result: Any, _message_id: Any) -> None:

@@ -20,7 +20,7 @@ _PLAIN = re.compile("[A-Za-z_][A-Za-z0-9_$]*")
 _LONGEST_NAME = 255
 _DIGITS_OF_64_BITS = 18
 _SAME = {"REAL": "float", "BOOLEAN": "boolean", "DATE": "date", "BINARY": "binary"}
-_MOMENTS = {
+_TEMPORAL = {
     "TIMESTAMP_LTZ": "timestamp",
     "TIMESTAMP_TZ": "timestamp",
     "TIMESTAMP_NTZ": "datetime",
@@ -42,7 +42,7 @@ def folded(name: str) -> str:
     return name.upper() if _PLAIN.fullmatch(name) else name
 
 
-def spelt(name: TableName) -> str:
+def sql_name(name: TableName) -> str:
     return ".".join(identifier(each) for each in (name.schema, name.name) if each)
 
 
@@ -55,7 +55,7 @@ def find(session: Session, given: str, default_schema: str) -> Place:
     names = [TableName(one, other) for one in (folded(schema), schema) for other in (folded(name), name)]
     for candidate in dict.fromkeys(names):
         with suppress(MissingObjectError):
-            described = session.run(f"select * from {spelt(candidate)} limit 0").description
+            described = session.run(f"select * from {sql_name(candidate)} limit 0").description
             return Place(candidate, Table(candidate, list(map(_column, described))))
     return Place(names[0], None)
 
@@ -72,7 +72,7 @@ def created_at(session: Session, name: TableName) -> str | None:
 
 
 def has_any(session: Session, name: TableName) -> bool:
-    return bool(session.rows(f"select 1 from {spelt(name)} limit 1"))
+    return bool(session.rows(f"select 1 from {sql_name(name)} limit 1"))
 
 
 def check_name(session: Session, name: str) -> None:
@@ -98,8 +98,8 @@ def _column(described: Any) -> TableColumn:
         )
     if native == "TEXT":
         return typed("text", ("text", "json"), lengths=range(int(length) + 1) if length else None)
-    if native in _MOMENTS:
-        return typed(_MOMENTS[native], (_MOMENTS[native],) if scale >= 6 else ())
+    if native in _TEMPORAL:
+        return typed(_TEMPORAL[native], (_TEMPORAL[native],) if scale >= 6 else ())
     if native in _NESTED:
         return typed("json", ("json",) if native == "VARIANT" else ())
     return typed(_SAME[native], (_SAME[native],)) if native in _SAME else typed("text")

@@ -10,15 +10,15 @@ from patternops_core.contracts.errors import CommitConflictError
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
 from patternops_core.providers.snowflake import catalog, widening
-from patternops_core.providers.snowflake.delivering import Receipts, Writing, column_type
+from patternops_core.providers.snowflake.destination import Receipts, TableWriter, column_type
 from patternops_core.providers.snowflake.provider import Options
 from patternops_core.providers.snowflake.session import Session
 from patternops_core.providers.snowflake.source import TableRows, key_rows, snapshot
 from patternops_core.providers.snowflake.transfer import trial_load
 from patternops_core.toolkit.database import evolution
+from patternops_core.toolkit.database.ddl import has_nothing_to_create, typed_columns
 from patternops_core.toolkit.database.model import Table
-from patternops_core.toolkit.database.session import Cause, Errand
-from patternops_core.toolkit.database.shaping import has_nothing_to_create, typed_columns
+from patternops_core.toolkit.database.session import Cause, Operation
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import identifier
 
 
@@ -28,7 +28,7 @@ class SnowflakeConnection:
 
     def parts(self, reading: Reading) -> Sequence[Part]:
         name = reading.acquire.object
-        session = Session(self._options, Errand(f"read `{name}`", check_deadline=reading.check_deadline))
+        session = Session(self._options, Operation(f"read `{name}`", check_deadline=reading.check_deadline))
         reading.on_close(session.close)
         if not (table := self._find(session, name).table):
             fix = "check its spelling and its schema, or grant the role SELECT on it"
@@ -64,7 +64,7 @@ class SnowflakeConnection:
                     receipts.lock()  # The rows and the receipts must be those of the same delivery.
                     latest = receipts.latest_of_each()
                 if place.table and count:
-                    ((rows,),) = session.rows(f"select count(*) from {catalog.spelt(place.name)}")
+                    ((rows,),) = session.rows(f"select count(*) from {catalog.sql_name(place.name)}")
                 elif place.table:
                     rows = catalog.has_any(session, place.name)
             return TableState(rows=int(rows), identity=identity, receipts=latest)
@@ -80,20 +80,20 @@ class SnowflakeConnection:
         """DDL commits by itself, so all of it comes before the transaction."""
         with self._publishing(delivery.table, delivery.check_deadline) as session:
             place = self._evolved(session, delivery)
-            if has_nothing_to_create(place.table, delivery, session.errand):
+            if has_nothing_to_create(place.table, delivery, session.operation):
                 return 0
             receipts = Receipts(session, place.name)
             receipts.create_if_missing()
-            writing = Writing(session, self._shaped(session, place, receipts, delivery), delivery)
+            writer = TableWriter(session, self._shaped(session, place, receipts, delivery), delivery)
             with session.transaction():
                 receipts.lock()
                 receipts.add(delivery.publisher, delivery.receipt)
                 if not catalog.has_any(session, place.name):
                     receipts.forget_others(delivery.publisher)
-                return writing.carry_out()
+                return writer.run()
 
     def check(self) -> str:
-        with closing(Session(self._options, Errand("use Snowflake"))) as session:
+        with closing(Session(self._options, Operation("use Snowflake"))) as session:
             trial_load(session)
             return session.summary
 
@@ -111,7 +111,7 @@ class SnowflakeConnection:
             if (wider := evolution.wider_type(column, type_))
         ]
         for change in changes:
-            change.carry_out()
+            change.run()
         for old, new in renames.items():
             widening.rename_column(session, table, old, catalog.folded(new))
         return self._find(session, delivery.table) if changes or renames else place
@@ -120,7 +120,7 @@ class SnowflakeConnection:
         self, session: Session, place: catalog.Place, receipts: Receipts, delivery: Delivery
     ) -> Table:
         """The table, with the columns that the delivery needs."""
-        name, table = catalog.spelt(place.name), place.table
+        name, table = catalog.sql_name(place.name), place.table
 
         def definition(column: str) -> str:
             return f"{identifier(catalog.folded(column))} {column_type(delivery.types[column])}"
@@ -150,5 +150,5 @@ class SnowflakeConnection:
         return catalog.find(session, table, self._options.schema_)
 
     def _publishing(self, table: str, check_deadline: Callable[[], None]) -> closing[Session]:
-        errand = Errand(f"publish to `{table}`", writes=True, check_deadline=check_deadline)
-        return closing(Session(self._options, errand))
+        operation = Operation(f"publish to `{table}`", writes=True, check_deadline=check_deadline)
+        return closing(Session(self._options, operation))

@@ -48,7 +48,7 @@ _OF_LOGINS = {
     390913: ("trial has ended", _BY_CODE[390913].text),
     390422: ("not allowed to access", "a network policy does not let this machine in; add its address"),
 }
-_PASSING_STATES = ("08", "40", "53", "57", "58", "XX")
+_TRANSIENT_STATES = ("08", "40", "53", "57", "58", "XX")
 # These are raised while a statement is compiled, and so can quote only the statement.
 _OF_STATEMENTS = ("42", "02", "0A")
 _MISSING = 2003
@@ -69,7 +69,7 @@ def explain(error: errors.Error) -> Cause:
         kind = MissingObjectError if code == _MISSING else TerminalError
     elif state.startswith(("22", "23")) and code in _OF_VALUES:
         text = "Snowflake refused a value (values are never shown)"
-    elif state.startswith(_PASSING_STATES) or not isinstance(error, errors.ProgrammingError):
+    elif state.startswith(_TRANSIENT_STATES) or not isinstance(error, errors.ProgrammingError):
         text, kind = "Snowflake could not be reached, or could not answer", TransientError
     else:
         text = "Snowflake refused; its query history says why"

@@ -26,7 +26,7 @@ from patternops_core.contracts.errors import (
 from patternops_core.contracts.telemetry import current_labels
 from patternops_core.providers.snowflake import errors
 from patternops_core.providers.snowflake.provider import Options
-from patternops_core.toolkit.database.session import Cause, Errand
+from patternops_core.toolkit.database.session import Cause, Operation
 
 _LONGEST_LABEL = 150  # So that a tag stays within 2,000 characters.
 _LOGIN_SECONDS = 30
@@ -99,19 +99,21 @@ def _key(pem: str, passphrase: str | None) -> bytes:
 
 
 _WATCH_SECONDS = 0.1
-_PARTING_SECONDS = 5
+_CLEANUP_SECONDS = 5
 _Result = TypeVar("_Result")
 
 
 class Session:
-    def __init__(self, options: Options, errand: Errand) -> None:
+    def __init__(self, options: Options, operation: Operation) -> None:
         self._options = options
-        self.errand, self.failure = errand, errand.failure
+        self.operation, self.failure = operation, operation.failure
         self._interrupted = self._commit_unanswered = False
         self._in_transaction = False
         given = arguments(options)
         self._driver: Any = None
-        self._driver = self._awaited(lambda: snowflake.connector.connect(**given), errors.explain_refusal)
+        self._driver = self._call_with_deadline(
+            lambda: snowflake.connector.connect(**given), errors.explain_refusal
+        )
 
     @property
     def is_lost(self) -> bool:
@@ -124,7 +126,7 @@ class Session:
 
     def run(self, sql: str, values: Sequence[object] = (), *, file: BinaryIO | None = None) -> Any:
         """Gives the cursor. The query history keeps `values` too, so they must hold nothing protected."""
-        return self._awaited(
+        return self._call_with_deadline(
             lambda: self._driver.cursor().execute(sql, list(values) or None, file_stream=file)
         )
 
@@ -134,7 +136,7 @@ class Session:
         self.run(sql)
 
     def rows(self, sql: str, values: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        rows: list[tuple[Any, ...]] = self._awaited(self.run(sql, values).fetchall)
+        rows: list[tuple[Any, ...]] = self._call_with_deadline(self.run(sql, values).fetchall)
         return rows
 
     def change(self, sql: str, values: Sequence[object] = ()) -> int:
@@ -144,7 +146,7 @@ class Session:
     def tables(self, sql: str, values: Sequence[object] = ()) -> Iterator[pa.Table]:
         """A result is kept by Snowflake, so other queries can run between two of its pieces."""
         pieces = self.run(sql, values).fetch_arrow_batches(force_microsecond_precision=True)
-        while (piece := self._awaited(lambda: next(pieces, None))) is not None:
+        while (piece := self._call_with_deadline(lambda: next(pieces, None))) is not None:
             yield piece
 
     def temporary_table(self, definition: str) -> str:
@@ -184,7 +186,7 @@ class Session:
         if self.change(f"update {table} set {counter} = {counter} + 1 where {row}") != 1:
             return False
         query = f"select {counter} from {table} where {row}"
-        with closing(Session(self._options, self.errand)) as later:
+        with closing(Session(self._options, self.operation)) as later:
             committed = later.rows(query)
         if self.rows(query) != [(count + 1,) for (count,) in committed]:
             raise self.failure(Cause("its session does not yet see another's commit", TransientError))
@@ -195,21 +197,21 @@ class Session:
         self._interrupted = True
 
     def close(self) -> None:
-        self._briefly(self._driver.close)
+        self._best_effort(self._driver.close)
 
-    def _awaited(
+    def _call_with_deadline(
         self, work: Callable[[], _Result], explain: Callable[[Error], Cause] = errors.explain
     ) -> _Result:
         """The connector blocks, so it works in a thread that can be left behind."""
         self._require_time()
-        outcome = _started(work)
+        outcome = _in_thread(work)
         try:
             while wait([outcome], _WATCH_SECONDS).not_done:
                 self._require_time()
         except BaseException:
             if self._driver:
                 cancel = f"select system$cancel_all_queries({int(self._driver.session_id or 0)})"
-                self._briefly(lambda: self._driver.cursor().execute(cancel))
+                self._best_effort(lambda: self._driver.cursor().execute(cancel))
             raise
         error = outcome.exception()
         if isinstance(error, Error):
@@ -217,32 +219,32 @@ class Session:
         return outcome.result()
 
     def _roll_back(self) -> None:
-        self._briefly(lambda: self._driver.cursor().execute("rollback"))
+        self._best_effort(lambda: self._driver.cursor().execute("rollback"))
 
     def _require_time(self) -> None:
-        self.errand.check_deadline()
+        self.operation.check_deadline()
         if self._interrupted:
             raise StageTimeoutError("the query was interrupted")
 
     @staticmethod
-    def _briefly(work: Callable[[], object]) -> None:
+    def _best_effort(work: Callable[[], object]) -> None:
         """For what is worth trying, though Snowflake may no longer answer."""
         with suppress(Error, TimeoutError):
-            _started(work).result(_PARTING_SECONDS)
+            _in_thread(work).result(_CLEANUP_SECONDS)
 
 
 def temporary_name() -> str:
     return f"patternops_{secrets.token_hex(8)}"
 
 
-def _started(work: Callable[[], _Result]) -> Future[_Result]:
+def _in_thread(work: Callable[[], _Result]) -> Future[_Result]:
     outcome: Future[_Result] = Future()
 
-    def carry_out() -> None:
+    def run() -> None:
         try:
             outcome.set_result(work())
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=carry_out, name="patternops-snowflake", daemon=True).start()
+    threading.Thread(target=run, name="patternops-snowflake", daemon=True).start()
     return outcome

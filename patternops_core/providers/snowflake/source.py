@@ -14,13 +14,13 @@ from patternops_core.contracts.connection import Bound
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import MALFORMED, SOURCE, Rows
 from patternops_core.definition.types import Value
-from patternops_core.providers.snowflake.catalog import spelt
+from patternops_core.providers.snowflake.catalog import sql_name
 from patternops_core.providers.snowflake.session import Session
 from patternops_core.providers.snowflake.transfer import as_neutral
 from patternops_core.providers.snowflake.widening import set_aside
 from patternops_core.sql.build import value_text
 from patternops_core.toolkit.database.model import Table, TableColumn
-from patternops_core.toolkit.database.part import key_batch, key_schema
+from patternops_core.toolkit.database.source import key_batch, key_schema
 from patternops_core.toolkit.database.values import arrow_type, outside_calendar
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import identifier, native
 
@@ -31,9 +31,9 @@ _ENDS = [pa.scalar(Decimal(each), pa.decimal128(38, 0)) for each in (-(2**63), 2
 def snapshot(session: Session, table: Table) -> str:
     """Each statement sees the latest commit, so all read a clone. A view or a shared table is copied."""
     try:
-        return session.temporary_table(f"clone {spelt(table.name)}")
+        return session.temporary_table(f"clone {sql_name(table.name)}")
     except TerminalError:
-        return session.temporary_table(f"as select * from {spelt(table.name)}")
+        return session.temporary_table(f"as select * from {sql_name(table.name)}")
 
 
 def key_rows(session: Session, given: str, table: Table | None, names: Sequence[str]) -> Rows:
@@ -49,9 +49,9 @@ def key_rows(session: Session, given: str, table: Table | None, names: Sequence[
         if table is None:
             return
         items = ", ".join(f"{_readable(each)} as c{index}" for index, each in enumerate(present.values()))
-        for piece in session.tables(f"select {items or 'true'} from {spelt(table.name)}"):
+        for piece in session.tables(f"select {items or 'true'} from {sql_name(table.name)}"):
             pairs = zip(present.items(), piece.columns, strict=False)
-            fetched = {name: _fitting(values, column.kind) for (name, column), values in pairs}
+            fetched = {name: _within_range(values, column.kind) for (name, column), values in pairs}
             yield key_batch(given, schema, fetched, len(piece))
 
     return Rows(schema, batches)
@@ -92,9 +92,9 @@ class TableRows:
         for piece in self.session.tables(*self._select(items or "true")):
             batch, failures = {}, [pa.repeat(False, len(piece))]
             for (index, column), values in zip(columns.items(), piece.columns, strict=False):
-                batch[str(index)], odd = _fitting(values, column.kind)
-                failures.append(odd)
-                if odd.true_count and index not in warned:
+                batch[str(index)], unreadable = _within_range(values, column.kind)
+                failures.append(unreadable)
+                if unreadable.true_count and index not in warned:
                     warned.add(index)
                     warn(
                         f"`{column.name}` in `{self.name}` has whole numbers beyond 64 bits or years outside "
@@ -112,7 +112,9 @@ class TableRows:
         query = f"select v from ({ranked}) t where v is not null and n % {int(step)} = 0 order by n"
         pieces = self.session.tables(query, values)
         return [
-            each for piece in pieces for each in _fitting(piece[0], found.kind)[0].drop_null().to_pylist()
+            each
+            for piece in pieces
+            for each in _within_range(piece[0], found.kind)[0].drop_null().to_pylist()
         ]
 
     def _select(self, items: str) -> tuple[str, list[object]]:
@@ -140,12 +142,12 @@ def _bindable(value: Value) -> str:
     return f"{value:f}" if isinstance(value, Decimal) else value_text(value)
 
 
-def _fitting(values: pa.ChunkedArray, kind: str) -> tuple[pa.Array, pa.Array]:
+def _within_range(values: pa.ChunkedArray, kind: str) -> tuple[pa.Array, pa.Array]:
     """The values, and which of them are NULL only because a dataset cannot hold them."""
     if kind == "integer" and pa.types.is_decimal(values.type):
         wide = values.combine_chunks()
-        odd = pc.or_(pc.less(wide, _ENDS[0]), pc.greater(wide, _ENDS[1])).fill_null(False)
-        return as_neutral(pc.if_else(odd, None, wide), kind), odd
+        unreadable = pc.or_(pc.less(wide, _ENDS[0]), pc.greater(wide, _ENDS[1])).fill_null(False)
+        return as_neutral(pc.if_else(unreadable, None, wide), kind), unreadable
     array = as_neutral(values, kind)
-    odd = outside_calendar(array)
-    return pc.if_else(odd, None, array), odd
+    unreadable = outside_calendar(array)
+    return pc.if_else(unreadable, None, array), unreadable

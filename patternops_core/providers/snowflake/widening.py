@@ -9,7 +9,7 @@ import secrets
 
 from patternops_core.contracts.errors import CommitConflictError, TerminalError
 from patternops_core.definition.types import precision_and_scale
-from patternops_core.providers.snowflake.catalog import check_name, spelt
+from patternops_core.providers.snowflake.catalog import check_name, sql_name
 from patternops_core.providers.snowflake.session import Session
 from patternops_core.toolkit.database import evolution
 from patternops_core.toolkit.database.model import Table, TableColumn
@@ -56,12 +56,12 @@ class Widening:
 
     def __init__(self, session: Session, given: str, table: Table, column: TableColumn, wider: str) -> None:
         self._session, self._table, self._column, self._type = session, table, column, native(wider)
-        self._name = spelt(table.name)
+        self._name = sql_name(table.name)
         self._in_place = column.scale is not None and precision_and_scale(wider)[1] == column.scale
         if not self._in_place and (reason := self._obstacle(wider)):
             raise evolution.cannot_widen(given, column, self._type, reason)
 
-    def carry_out(self) -> None:
+    def run(self) -> None:
         session, table, name = self._session, self._table, self._column.name
         if self._in_place:
             _alter(session, table, f"alter column {identifier(name)} set data type {self._type}")
@@ -135,4 +135,4 @@ class Widening:
 
 
 def _alter(session: Session, table: Table, action: str) -> None:
-    session.define(f"alter table {spelt(table.name)} {action}")
+    session.define(f"alter table {sql_name(table.name)} {action}")

@@ -58,7 +58,7 @@ _LONGEST_NAME = 64
 _LOCK_SECONDS = 365 * 86400
 _INDEX_COLUMNS = 16
 _INDEX_CHARACTERS = 700  # An index entry has 3,072 bytes, and a character up to four.
-_MOMENTS = ("date", "datetime", "timestamp", "time")
+_TEMPORAL = ("date", "datetime", "timestamp", "time")
 _ZERO_DATE = "0000-00-00"
 _ENGINE = """
     select t.engine from information_schema.tables t join information_schema.engines e on e.engine = t.engine
@@ -133,7 +133,7 @@ class MySQL(MySQLSession):
         )
 
     def readable(self, value: Expression, column: TableColumn) -> Expression:
-        if column.kind in _MOMENTS:  # Drivers give a zero date as text or as NULL, and a time as a duration.
+        if column.kind in _TEMPORAL:  # Drivers give a zero date as text or as NULL, and a time as a duration.
             return sa.cast(value, mysql.CHAR())
         if column.kind == REAL:  # As it is, the server would send only six digits.
             return value.op("+")(sa.literal_column("0e0"))
@@ -142,11 +142,11 @@ class MySQL(MySQLSession):
         return value if column.charset in (None, "utf8mb4") else _in_unicode(value)
 
     def without_nulls(self, value: Expression, column: TableColumn, nulls: Sequence[str]) -> Expression:
-        if column.kind in _MOMENTS and any(each.startswith(_ZERO_DATE) for each in nulls):
+        if column.kind in _TEMPORAL and any(each.startswith(_ZERO_DATE) for each in nulls):
             return sa.case((sa.func.left(value, len(_ZERO_DATE)) != _ZERO_DATE, value))
         return value
 
-    def about_odd_values(self, column: TableColumn) -> str:
+    def describe_unreadable(self, column: TableColumn) -> str:
         if column.kind in ("date", "datetime", "timestamp"):
             return f"a zero date, which is read as NULL once `{_ZERO_DATE}` is in `read.nulls`"
         return (
@@ -154,7 +154,7 @@ class MySQL(MySQLSession):
         )
 
     def to_arrow(self, values: Sequence[Any], kind: str) -> pa.Array:
-        return from_iso_texts(values, kind) if kind in _MOMENTS else super().to_arrow(values, kind)
+        return from_iso_texts(values, kind) if kind in _TEMPORAL else super().to_arrow(values, kind)
 
     def bindable(self, value: Value) -> object:
         (bound,) = _sendable(pa.array([value]))
@@ -164,7 +164,7 @@ class MySQL(MySQLSession):
         """Take a named lock, which outlasts the commit that DDL makes, and ends with the connection."""
         digest = hashlib.sha256(f"patternops {name}".lower().encode()).hexdigest()
         if not self.connection.scalar(sa.select(sa.func.get_lock(digest, _LOCK_SECONDS))):
-            self.errand.check_deadline()  # A wait that was killed may return NULL, and no error.
+            self.operation.check_deadline()  # A wait that was killed may return NULL, and no error.
             raise self.failure(Cause("the wait for another delivery was cancelled", TransientError))
 
     def check_transactional(self, name: TableName) -> None:
@@ -202,13 +202,13 @@ class MySQL(MySQLSession):
         parts = [f"{unused_name()} bigint auto_increment primary key"]
         parts += self._index({each.name: each.native for each in key}, unique=False)
         shape = sa.select(*(table[each] for each in columns)).where(sa.false())
-        create = f"create temporary table {self.spelt(staged)} ({', '.join(parts)}) engine InnoDB as"
+        create = f"create temporary table {self.sql_name(staged)} ({', '.join(parts)}) engine InnoDB as"
         self.connection.execute(Prefixed(create, shape))
         return staged
 
     def retyping(self, table: Table, column: TableColumn, type_: str) -> str:
         """Repeat the rest of the column's definition, since MODIFY drops whatever it leaves out."""
-        _, definition, *_ = self.connection.exec_driver_sql(f"show create table {self.spelt(table)}").one()
+        _, definition, *_ = self.connection.exec_driver_sql(f"show create table {self.sql_name(table)}").one()
         start = re.escape(f"\n  `{column.name.replace('`', '``')}` {column.native}")
         if not (found := re.search(f"{start}(.*?),?\n", str(definition))):
             raise self.failure(Cause(f"its column `{column.name}` must become {type_}; change it yourself"))
@@ -216,7 +216,7 @@ class MySQL(MySQLSession):
 
     def load(self, table: Table, columns: Sequence[TableColumn], batches: Iterable[pa.RecordBatch]) -> None:
         names = ", ".join(self.quote(each.name) for each in columns)
-        insert = f"insert into {self.spelt(table)} ({names}) values ({', '.join(['%s'] * len(columns))})"
+        insert = f"insert into {self.sql_name(table)} ({names}) values ({', '.join(['%s'] * len(columns))})"
         for batch in batches:
             for column, values in zip(columns, batch.columns, strict=True):
                 self._check_storable(column, values)

@@ -12,13 +12,13 @@ import sqlalchemy as sa
 from patternops_core.contracts.errors import TransientError
 from patternops_core.toolkit.database.database import ROWS_AT_ONCE, Database, Fetched, next_batch_rows
 from patternops_core.toolkit.database.model import Query
-from patternops_core.toolkit.database.session import LOST, Cause, Errand, driver_error, make_engine
+from patternops_core.toolkit.database.session import LOST, Cause, Operation, driver_error, make_engine
 
 # What went wrong in MySQL, told from its error numbers. Its messages quote rows and users.
 
 INTERRUPTED = 1317
 _FIX_ROWS = "catch such rows with a check, or change the table"
-_LASTING = {
+_TERMINAL = {
     (1045, 1698): "the user or the password was refused; fix `url`",
     (1044, 1142, 1143, 1227, 1370): "permission denied; grant the user what it lacks",
     (1130,): "the server does not let this user in from here; create an account for this host",
@@ -51,7 +51,7 @@ _LASTING = {
     (1665,): "the server logs statements, which is unsafe here; set its `binlog_format` to ROW",
     (1644,): "a trigger or a function raised an error",
 }
-_PASSING = {
+_TRANSIENT = {
     (2002, 2003, 2005): "the server could not be reached; check the host and the port in `url`",
     (1053, 1927, 2006, 2013, 2055, 4031): LOST.text,
     (1040, 1203, 1226): "the server has no connection to spare",
@@ -86,9 +86,9 @@ def explain(error: Any) -> Cause | None:
         if code != 1644 and (found := pattern.search(message)):  # A trigger's message may be anything.
             details.append(f"{label} `{found[found.lastindex or 1]}`")
     told = f"({', '.join(details)})"
-    if passing := next((text for codes, text in _PASSING.items() if code in codes), None):
+    if passing := next((text for codes, text in _TRANSIENT.items() if code in codes), None):
         return Cause(f"{passing} {told}", TransientError)
-    lasting = next((text for codes, text in _LASTING.items() if code in codes), "the server refused")
+    lasting = next((text for codes, text in _TERMINAL.items() if code in codes), "the server refused")
     fault, mark, fix = lasting.partition("; ")
     return Cause(f"{fault} {told}{mark}{fix}")
 
@@ -124,12 +124,12 @@ def _apply_settings(driver: Any, _record: Any) -> None:
 
 
 class MySQLSession(Database):
-    def __init__(self, engine: sa.Engine, errand: Errand) -> None:
+    def __init__(self, engine: sa.Engine, operation: Operation) -> None:
         self._stream: sa.CursorResult[Any] | None = None
         self._server, self._id = "", 0
-        super().__init__(engine, errand)
+        super().__init__(engine, operation)
         try:
-            with self.turn():
+            with self.exclusive():
                 found: Sequence[Any] = self.connection.exec_driver_sql(_SERVER).one()
                 self._server, self._id = found
                 self.connection.rollback()
@@ -146,7 +146,7 @@ class MySQLSession(Database):
         stream, count = None, _FIRST_ROWS
         given: list[tuple[int, int]] = []
         while True:
-            with self.turn():
+            with self.exclusive():
                 if stream is None or stream is not self._stream:
                     stream = self._start_stream(query, given)
                 if not (rows := stream.fetchmany(count)):

@@ -36,7 +36,7 @@ _CREATED = {
 }
 _EXACT = ("integer", "decimal")
 _INTEGER_DIGITS = {"tinyint": 3, "smallint": 5, "mediumint": 7, "int": 10, "bigint": 19}
-_MOMENTS = {"datetime": "datetime", "timestamp": "timestamp", "time": "time"}
+_TEMPORAL = {"datetime": "datetime", "timestamp": "timestamp", "time": "time"}
 _SHAPES = re.compile(r"(multi)?(point|linestring|polygon)|geometry|geom(etry)?collection|vector")
 _LONG_NUMBER = r"[0-9.]{16}|[0-9][eE][+-]?[0-9]{3}"
 
@@ -76,8 +76,8 @@ def column(listed: Listed) -> TableColumn:
     typed, base = partial(TableColumn, listed.name, listed.native), listed.base
     if base in _INTEGER_DIGITS or base == "bit":
         return _integer(typed, listed)
-    if base in _MOMENTS:
-        kind = "timestamp" if (base, listed.comment.lower()) == ("datetime", "utc") else _MOMENTS[base]
+    if base in _TEMPORAL:
+        kind = "timestamp" if (base, listed.comment.lower()) == ("datetime", "utc") else _TEMPORAL[base]
         return typed(kind, (kind,), microseconds=10 ** (6 - listed.fraction_digits))
     if listed.charset and base != "json":
         return _text(typed, listed)

@@ -22,7 +22,7 @@ from patternops_core.providers.sql import sqlite_types
 from patternops_core.toolkit.database.connection import TableConnection
 from patternops_core.toolkit.database.database import ROWS_AT_ONCE, Database
 from patternops_core.toolkit.database.model import NUMBER, Expression, Table, TableColumn, TableName
-from patternops_core.toolkit.database.session import Cause, Errand, driver_error, make_engine
+from patternops_core.toolkit.database.session import Cause, Operation, driver_error, make_engine
 
 _LOCK_SECONDS = 60
 _BUSY_SECONDS = 0.1
@@ -61,22 +61,22 @@ class SQLiteConnection(TableConnection):
             f"{self._path}, {super().check()}" if self._path.exists() else f"{self._path} does not exist yet"
         )
 
-    def _open_file(self, errand: Errand) -> Database:
-        if errand.writes:
+    def _open_file(self, operation: Operation) -> Database:
+        if operation.writes:
             try:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise classify_os_error(error, f"create the folder {self._path.parent}") from None
         elif not self._path.exists():
             raise TerminalError(
-                f"cannot {errand.doing}: {self._path} does not exist; create it, or fix `url`"
+                f"cannot {operation.doing}: {self._path} does not exist; create it, or fix `url`"
             )
         # Not `ro` for a source, which could then not undo what a killed writer left behind.
-        parameters = {"mode": "rwc" if errand.writes else "rw"} | self._parameters
-        return SQLite(make_engine("sqlite://", creator=partial(_dial, self._path, parameters)), errand)
+        parameters = {"mode": "rwc" if operation.writes else "rw"} | self._parameters
+        return SQLite(make_engine("sqlite://", creator=partial(_connect, self._path, parameters)), operation)
 
 
-def _dial(path: Path, parameters: dict[str, Any]) -> sqlite3.Connection:
+def _connect(path: Path, parameters: dict[str, Any]) -> sqlite3.Connection:
     uri = f"{path.as_uri()}?{urlencode(parameters)}"
     connection = sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
     # Text that is not UTF-8 must spoil its row, not the query.
@@ -99,7 +99,7 @@ class SQLite(Database):
 
     def open_snapshot(self, table: str) -> Table | None:
         found = self._begin_reading(table)
-        return found and Table(found.name, self._as_they_are(found))
+        return found and Table(found.name, self._with_observed_kinds(found))
 
     def open_keys(self, table: str) -> Table | None:
         """Keys are read as text, since a column's type promises nothing about its values."""
@@ -119,14 +119,14 @@ class SQLite(Database):
         return stored
 
     def begin_writing(self) -> None:
-        self._patiently("begin immediate")
+        self._retry_while_busy("begin immediate")
 
     def lock(self, name: TableName) -> None:
         """A writer has had the whole file to itself since it began."""
 
     def send_commit(self) -> None:
         try:
-            self._patiently("commit")
+            self._retry_while_busy("commit")
         except sqlite3.OperationalError as error:
             if _code(error) == "BUSY":  # Readers were in the way, so nothing was written.
                 raise self.failure(self.explain(error)) from None
@@ -186,13 +186,13 @@ class SQLite(Database):
     def convert_dates(self, table: Table, column: TableColumn) -> None:
         name = self.quote(column.name)
         self.driver.execute(
-            f"update {self.spelt(table)} set {name} = {name} || ' 00:00:00.000000' where {name} glob ?",
+            f"update {self.sql_name(table)} set {name} = {name} || ' 00:00:00.000000' where {name} glob ?",
             [sqlite_types.DATE_GLOB],
         )
 
     def load(self, table: Table, columns: Sequence[TableColumn], batches: Iterable[pa.RecordBatch]) -> None:
         names = ", ".join(self.quote(each.name) for each in columns)
-        insert = f"insert into {self.spelt(table)} ({names}) values ({', '.join('?' * len(columns))})"
+        insert = f"insert into {self.sql_name(table)} ({names}) values ({', '.join('?' * len(columns))})"
         for batch in batches:
             for start in range(0, len(batch), ROWS_AT_ONCE):
                 values = map(self._storable, columns, batch.slice(start, ROWS_AT_ONCE).columns)
@@ -208,7 +208,7 @@ class SQLite(Database):
         return sa.case((is_ours, value), else_=sa.func.patternops_normalised(value, type_))
 
     def summary(self) -> str:
-        self._patiently("select count(*) from sqlite_master")
+        self._retry_while_busy("select count(*) from sqlite_master")
         return f"SQLite {sqlite3.sqlite_version}"
 
     def explain_refusal(self, error: Exception) -> Cause:
@@ -223,10 +223,10 @@ class SQLite(Database):
         return _CAUSES.get(_code(error)) or super().explain(error)
 
     def _begin_reading(self, table: str) -> Table | None:
-        self._patiently("pragma query_only = on", "begin", "select count(*) from sqlite_master")
+        self._retry_while_busy("pragma query_only = on", "begin", "select count(*) from sqlite_master")
         return self.describe(self.locate(table))
 
-    def _as_they_are(self, table: Table) -> list[TableColumn]:
+    def _with_observed_kinds(self, table: Table) -> list[TableColumn]:
         """One scan finds the columns that keep to a type. The others go on as text, for the gate to judge."""
         promises = {each.name: sqlite_types.promises(each, table[each]) for each in table.columns}
         tests = {
@@ -253,7 +253,7 @@ class SQLite(Database):
             raise self.failure(Cause(f"`{column.name}` has {lost}, which SQLite cannot keep; {fix}"))
         return values
 
-    def _patiently(self, *statements: str) -> None:
+    def _retry_while_busy(self, *statements: str) -> None:
         give_up = time.monotonic() + _LOCK_SECONDS
         waiting = list(statements)
         while waiting:
@@ -263,7 +263,7 @@ class SQLite(Database):
             except sqlite3.OperationalError as error:
                 if _code(error) != "BUSY" or time.monotonic() > give_up:
                     raise
-                self.errand.check_deadline()
+                self.operation.check_deadline()
 
 
 def _declares(definition: str, table: str, column: str, declared: str) -> bool:

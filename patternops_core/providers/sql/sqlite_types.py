@@ -19,7 +19,7 @@ Stored = str | bytes | int | float | None
 FLOAT_DIGITS = 15
 # A column called just JSON would turn the document 1.10 into the number 1.1.
 _DECLARED = {"integer": "BIGINT", "float": "REAL", "binary": "BLOB", "json": "JSON_TEXT"}
-_MOMENTS = ("date", "datetime", "timestamp", "time")
+_TEMPORAL = ("date", "datetime", "timestamp", "time")
 DATE_GLOB = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
 STORED_GLOBS = {
     "time": "??:??:??.??????",
@@ -46,7 +46,7 @@ def column(name: str, native: str) -> TableColumn:
     if "INT" in declared:
         return typed("integer", ("integer", "boolean", "decimal"), scale=0, digits=19, is_binary=True)
     if re.search("CHAR|CLOB|TEXT", declared):
-        return typed("json" if "JSON" in declared else QUOTED, ("text", "json", *_MOMENTS), collated=True)
+        return typed("json" if "JSON" in declared else QUOTED, ("text", "json", *_TEMPORAL), collated=True)
     if "BLOB" in declared:
         return typed("binary", ("binary",))
     if declared in ("", "ANY"):

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.messaging import Outbox, Posting, Subscription, Taken
+from patternops_core.contracts.messaging import MessageBatch, Outbox, Received, Subscription
 from patternops_core.contracts.provider import Site
+from patternops_core.providers.sqs.consumer import VisibilityLease, received
 from patternops_core.providers.sqs.provider import Options
 from patternops_core.providers.sqs.queue import (
     AT_ONCE,
@@ -21,7 +22,6 @@ from patternops_core.providers.sqs.queue import (
     side_by_side,
     sqs_errors,
 )
-from patternops_core.providers.sqs.reading import Hold, received
 from patternops_core.toolkit.messaging.encoding import encoded
 from patternops_core.toolkit.messaging.inbox import Inbox
 from patternops_core.toolkit.messaging.options import seconds
@@ -34,12 +34,12 @@ class SqsConnection:
         self._options, self._site = options, site
         self._queues: dict[str, Queue] = {}
 
-    def take(self, subscription: Subscription) -> Taken:
+    def take(self, subscription: Subscription) -> Received:
         options, reading = self._options, subscription.reading
         queue, inbox = self._queue(reading.acquire.object), Inbox(subscription, options.max_messages)
-        hold, ids = Hold(queue, seconds(options.visibility)), set[str]()
-        reading.on_close(hold.release)
-        messages = received(queue, hold, seconds(options.wait), lambda: inbox.room, reading.check_deadline)
+        lease, ids = VisibilityLease(queue, seconds(options.visibility)), set[str]()
+        reading.on_close(lease.release)
+        messages = received(queue, lease, seconds(options.wait), lambda: inbox.room, reading.check_deadline)
         for id_, message in messages:
             if id_ in ids or id_ in subscription.remembered:
                 inbox.skip_redelivery()
@@ -50,7 +50,7 @@ class SqsConnection:
             subscription.warn(
                 "more may be waiting: a FIFO queue gives one run at most 10 messages of each group"
             )
-        return inbox.taken(_advanced(subscription.position, len(ids)), hold.delete, ids)
+        return inbox.received(_advanced(subscription.position, len(ids)), lease.delete, ids)
 
     def waiting(self, topic: str, position: str | None) -> str | None:
         count = self._queue(topic).number("ApproximateNumberOfMessages")
@@ -92,15 +92,15 @@ class SqsOutbox:
     def __init__(self, queue: Queue, publisher: str, check_deadline: Callable[[], None]) -> None:
         self._queue, self._publisher, self._check = queue, publisher, check_deadline
 
-    def send(self, posting: Posting) -> int:
-        count = self._count_if_all_fit(posting)
-        side_by_side(self._send_batch, self._batches(posting), 1 if self._queue.is_fifo else AT_ONCE)
+    def send(self, messages: MessageBatch) -> int:
+        count = self._count_if_all_fit(messages)
+        side_by_side(self._send_batch, self._batches(messages), 1 if self._queue.is_fifo else AT_ONCE)
         return count
 
-    def _count_if_all_fit(self, posting: Posting) -> int:
+    def _count_if_all_fit(self, messages: MessageBatch) -> int:
         """Before any is sent, or each run would send the rows before the one that never fits."""
         limit = self._queue.number("MaximumMessageSize")
-        fits = Counter(len(body) <= limit for _, body in _messages(posting))
+        fits = Counter(len(body) <= limit for _, body in _messages(messages))
         if fits[False]:
             raise TerminalError(
                 f"{fits[False]:,} rows are larger than the {limit:,} bytes that `{self._queue.name}` takes, "
@@ -108,10 +108,10 @@ class SqsOutbox:
             )
         return fits[True]
 
-    def _batches(self, posting: Posting) -> Iterator[list[Entry]]:
+    def _batches(self, messages: MessageBatch) -> Iterator[list[Entry]]:
         batch: list[Entry] = []
         size, copies = 0, Counter[bytes]()
-        for key, body in _messages(posting):
+        for key, body in _messages(messages):
             if len(batch) == BATCH or size + len(body) > _BATCH_BYTES:
                 self._check()
                 yield batch
@@ -119,7 +119,7 @@ class SqsOutbox:
             entry = {"MessageBody": body.decode()}
             if self._queue.is_fifo:
                 # By content, since rows come in no fixed order; and numbered, since equal rows all count.
-                digest = hashlib.sha256(posting.id.encode() + b"\0" + body).digest()[:20]
+                digest = hashlib.sha256(messages.id.encode() + b"\0" + body).digest()[:20]
                 copies[digest] += 1
                 entry["MessageDeduplicationId"] = f"{digest.hex()}-{copies[digest]}"
                 entry["MessageGroupId"] = _group(key or self._publisher.encode())
@@ -133,9 +133,9 @@ class SqsOutbox:
             raise failure
 
 
-def _messages(posting: Posting) -> Iterator[tuple[bytes | None, bytes]]:
+def _messages(messages: MessageBatch) -> Iterator[tuple[bytes | None, bytes]]:
     """Of the characters that SQS refuses, JSON leaves two unescaped."""
-    for key, body in encoded(posting):
+    for key, body in encoded(messages):
         yield key, body.replace(b"\xef\xbf\xbe", rb"\ufffe").replace(b"\xef\xbf\xbf", rb"\uffff")
 
 

@@ -36,7 +36,7 @@ _FIXES = {
         "a message has expired, been purged or become visible; if it recurs, raise `visibility`",
     ),
 }
-_PASSING = {
+_TRANSIENT = {
     *("RequestThrottled", "ThrottlingException", "Throttling", "KmsThrottled", "KMS.ThrottlingException"),
     *("ExpiredToken", "ExpiredTokenException", "RequestExpired", "RequestTimeout"),
 }
@@ -59,7 +59,7 @@ def classified(code: str, doing: str, *, servers_fault: bool) -> StageError:
         return TooManyInFlightError(f"cannot {doing}: the queue has too many messages in flight")
     if fix := _FIXES.get(code):
         return TerminalError(f"cannot {doing} ({code}); {fix}")
-    if code in _PASSING or servers_fault:
+    if code in _TRANSIENT or servers_fault:
         return TransientError(f"cannot {doing}: SQS is busy or failing, or the session has expired ({code})")
     if code.lower().startswith("kms"):
         return TerminalError(f"cannot {doing} ({code}); let these credentials use the queue's KMS key")

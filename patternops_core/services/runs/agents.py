@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import datetime
 from typing import Literal
 
-from patternops_core.agents.calling import load_agent
+from patternops_core.agents.caller import load_agent
 from patternops_core.agents.clearance import subscribed_stage
-from patternops_core.agents.reading import Reader
+from patternops_core.agents.reader import Reader
 from patternops_core.agents.routes import reader_names
 from patternops_core.compiler.project import Project
 from patternops_core.contracts.agents import MAX_HOPS, AgentMessage, Finding

@@ -11,42 +11,42 @@ from patternops_core.contracts.connection import Part, Reading
 from patternops_core.contracts.delivery import Delivery, Receipt, TableState
 from patternops_core.contracts.relation import Rows
 from patternops_core.contracts.survey import Survey
+from patternops_core.toolkit.database.column_checks import BatchChecker
 from patternops_core.toolkit.database.database import Database
-from patternops_core.toolkit.database.fitting import Fitting
-from patternops_core.toolkit.database.merging import Merge
-from patternops_core.toolkit.database.model import Expression, Table, TableName
-from patternops_core.toolkit.database.part import TableRows, condition, key_batch, key_schema
-from patternops_core.toolkit.database.receipts import Receipts
-from patternops_core.toolkit.database.review import LEDGER
-from patternops_core.toolkit.database.session import Cause, Errand
-from patternops_core.toolkit.database.shaping import (
+from patternops_core.toolkit.database.ddl import (
     add_columns,
     create_table,
     evolve_columns,
     has_nothing_to_create,
 )
-from patternops_core.toolkit.database.surveying import survey
+from patternops_core.toolkit.database.model import Expression, Table, TableName
+from patternops_core.toolkit.database.receipts import Receipts
+from patternops_core.toolkit.database.review import RECEIPTS_TABLE
+from patternops_core.toolkit.database.session import Cause, Operation
+from patternops_core.toolkit.database.source import TableRows, condition, key_batch, key_schema
+from patternops_core.toolkit.database.survey import survey
+from patternops_core.toolkit.database.upsert import Merge
 
 
 class TableConnection:
-    def __init__(self, open_database: Callable[[Errand], Database]) -> None:
+    def __init__(self, open_database: Callable[[Operation], Database]) -> None:
         self._open = open_database
 
     def parts(self, reading: Reading) -> Sequence[Part]:
         name = reading.acquire.object
-        database = self._open(Errand(f"read `{name}`", check_deadline=reading.check_deadline))
+        database = self._open(Operation(f"read `{name}`", check_deadline=reading.check_deadline))
         reading.on_close(database.close)
         return [TableRows(name, database, _source_table(database, name), reading.acquire.read)]
 
     def objects(self, pattern: str | None) -> list[str]:
-        with closing(self._open(Errand("list the tables"))) as database, database.turn():
-            names = [each for each in database.tables() if each.rpartition(".")[2] != LEDGER]
+        with closing(self._open(Operation("list the tables"))) as database, database.exclusive():
+            names = [each for each in database.tables() if each.rpartition(".")[2] != RECEIPTS_TABLE]
         return sorted(each for each in names if each == pattern or fnmatchcase(each, pattern or "*"))
 
     def survey(self, name: str, most_rows: int) -> Survey:
-        with closing(self._open(Errand(f"read `{name}`"))) as database:
+        with closing(self._open(Operation(f"read `{name}`"))) as database:
             table = _source_table(database, name)
-            with database.turn():
+            with database.exclusive():
                 return survey(database, name, table, most_rows)
 
     def receipt(
@@ -78,8 +78,8 @@ class TableConnection:
     def keys(
         self, table: str, columns: Sequence[str], check_deadline: Callable[[], None] = lambda: None
     ) -> Iterator[Rows]:
-        errand = Errand(f"publish to `{table}`", writes=True, check_deadline=check_deadline)
-        with closing(self._open(errand)) as database, database.turn():
+        operation = Operation(f"publish to `{table}`", writes=True, check_deadline=check_deadline)
+        with closing(self._open(operation)) as database, database.exclusive():
             found = database.open_keys(table)
         present = {name: column for name in columns if found and (column := found.find(name))}
         schema = key_schema(columns, present)
@@ -88,8 +88,8 @@ class TableConnection:
             if found is None:
                 return
             # Each pass has its own connection, so that no lock is left to block the delivery that follows.
-            with closing(self._open(errand)) as database:
-                with database.turn():
+            with closing(self._open(operation)) as database:
+                with database.exclusive():
                     database.open_keys(table)
                 values: list[Expression] = [
                     database.readable(found[each], each).label(None) for each in present.values()
@@ -112,7 +112,7 @@ class TableConnection:
             database.check_transactional(name)
             receipts, table = Receipts(database, name), database.describe(name)
             table = table and evolve_columns(database, table, delivery)
-            if has_nothing_to_create(table, delivery, database.errand):
+            if has_nothing_to_create(table, delivery, database.operation):
                 return 0
             receipts.create_if_missing()
             if table:
@@ -129,21 +129,21 @@ class TableConnection:
             return effective
 
     def check(self) -> str:
-        with closing(self._open(Errand("use the database"))) as database, database.turn():
+        with closing(self._open(Operation("use the database"))) as database, database.exclusive():
             return database.summary()
 
     @contextmanager
     def _publishing(
         self, table: str, check_deadline: Callable[[], None]
     ) -> Iterator[tuple[Database, TableName]]:
-        errand = Errand(f"publish to `{table}`", writes=True, check_deadline=check_deadline)
-        with closing(self._open(errand)) as database, database.turn():
+        operation = Operation(f"publish to `{table}`", writes=True, check_deadline=check_deadline)
+        with closing(self._open(operation)) as database, database.exclusive():
             database.begin_writing()
             yield database, database.locate(table)
 
 
 def _source_table(database: Database, name: str) -> Table:
-    with database.turn():
+    with database.exclusive():
         table = database.open_snapshot(name)
     if table is None:
         fix = "check its spelling, its case and its schema, or create it"
@@ -152,10 +152,10 @@ def _source_table(database: Database, name: str) -> Table:
 
 
 def _write(database: Database, table: Table, delivery: Delivery) -> int:
-    fitting = Fitting(table, delivery, database.errand, database.type_name)
+    checker = BatchChecker(table, delivery, database.operation, database.type_name)
     if delivery.mode == "merge":
-        outranked = Merge(database, table, fitting, delivery).carry_out()
-        return fitting.rows_seen - outranked
+        outranked = Merge(database, table, checker, delivery).run()
+        return checker.rows_seen - outranked
     if delivery.mode != "append":
         within = [
             condition(database, database.comparable(table[found], found), bound)
@@ -165,5 +165,5 @@ def _write(database: Database, table: Table, delivery: Delivery) -> int:
         ]
         # Not TRUNCATE, which would show an empty table to a reader whose snapshot is older.
         database.connection.execute(table.clause.delete().where(*within))
-    database.load(table, list(fitting.columns.values()), fitting.batches(delivery.rows, fitting.columns))
-    return fitting.rows_seen
+    database.load(table, list(checker.columns.values()), checker.batches(delivery.rows, checker.columns))
+    return checker.rows_seen

@@ -17,7 +17,7 @@ from patternops_core.contracts.transactions import OpenTransactions
 from patternops_core.definition.types import Value
 from patternops_core.toolkit.database import evolution, portable_types
 from patternops_core.toolkit.database.model import Expression, Query, Table, TableColumn, TableName, quoted
-from patternops_core.toolkit.database.review import LEDGER
+from patternops_core.toolkit.database.review import RECEIPTS_TABLE
 from patternops_core.toolkit.database.session import Cause, Session
 from patternops_core.toolkit.database.values import from_objects
 
@@ -161,15 +161,15 @@ class Database(Session):
         """Apply `read.nulls` to a readable value that the gate will not see as text."""
         return value
 
-    def about_odd_values(self, column: TableColumn) -> str:
+    def describe_unreadable(self, column: TableColumn) -> str:
         return "NaN, infinity, a year outside 1 to 9999 or text that is not UTF-8"
 
     def fetch(self, query: Query, kinds: Sequence[str]) -> Iterator[Fetched]:
         """Several of these may be under way at once, and any may be left unfinished."""
-        with self.turn():
+        with self.exclusive():
             result = self.connection.execute(query, execution_options={"stream_results": True})
         while True:
-            with self.turn():
+            with self.exclusive():
                 rows = result.fetchmany(ROWS_AT_ONCE)
             if not rows:
                 return
@@ -198,7 +198,7 @@ class Database(Session):
 
         Before the first there is no receipt to lock, and the receipts' primary key keeps a second one out.
         """
-        if receipts := self.describe(TableName(name.schema, self.stored_name(LEDGER))):
+        if receipts := self.describe(TableName(name.schema, self.stored_name(RECEIPTS_TABLE))):
             table, number = (receipts.clause.c[self.stored_name(each)] for each in ("table_name", "number"))
             own = receipts.clause.update().where(table == name.name, number == 1)
             self.connection.execute(own.values({number: 1}))
@@ -236,7 +236,7 @@ class Database(Session):
         """Create a table that takes its types from the real one, and goes with the connection."""
         staged = replace(table, name=TableName(None, unused_name()))
         shape = sa.select(*(table[each] for each in columns)).where(sa.false())
-        self.connection.execute(Prefixed(f"create temporary table {self.spelt(staged)} as", shape))
+        self.connection.execute(Prefixed(f"create temporary table {self.sql_name(staged)} as", shape))
         return staged
 
     def rename_column(self, table: Table, old: str, new: str) -> None:
@@ -273,7 +273,7 @@ class Database(Session):
         return self.column_type(type_).compile(self.connection.dialect).lower()
 
     def alter(self, table: Table, action: str) -> None:
-        self.connection.exec_driver_sql(f"alter table {self.spelt(table)} {action}")
+        self.connection.exec_driver_sql(f"alter table {self.sql_name(table)} {action}")
 
     def quote(self, name: str) -> str:
         return self.connection.dialect.identifier_preparer.quote_identifier(name)
@@ -307,7 +307,7 @@ class Database(Session):
         dialect = self.connection.dialect
         return f"{dialect.name} {'.'.join(map(str, dialect.server_version_info or ()))}".strip()
 
-    def spelt(self, table: Table) -> str:
+    def sql_name(self, table: Table) -> str:
         return self.connection.dialect.identifier_preparer.format_table(table.clause)
 
     def isolate(self, *preferred: str) -> None:

@@ -55,7 +55,7 @@ def column(name: str, type_: TypeEngine[Any]) -> TableColumn:
             kind = decimal_kind(precision, scale)
             return TableColumn(name, native, kind, _EXACT, scale=scale, digits=precision, sql_type=type_)
         case sa.DateTime() | sa.Time():
-            return _moment(name, type_)
+            return _temporal_column(name, type_)
         case sa.String(length=length):
             lengths = range(length if isinstance(type_, sa.CHAR) else 0, length + 1) if length else None
             return TableColumn(name, native, "text", ("text", "json"), lengths=lengths)
@@ -68,7 +68,7 @@ def column(name: str, type_: TypeEngine[Any]) -> TableColumn:
     return TableColumn(name, native, QUOTED)
 
 
-def _moment(name: str, type_: sa.DateTime | sa.Time) -> TableColumn:
+def _temporal_column(name: str, type_: sa.DateTime | sa.Time) -> TableColumn:
     native = type(type_).__name__
     if isinstance(type_, sa.Time) and type_.timezone:
         return TableColumn(name, native, "text")

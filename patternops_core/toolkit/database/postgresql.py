@@ -118,7 +118,9 @@ class PostgreSQL(Database):
         self._begin("repeatable read, read only")
         if can_be_locked:
             # Before the snapshot is taken: to one that is older than a TRUNCATE, the table looks empty.
-            self.connection.exec_driver_sql(f"lock table {self.spelt(Table(name, ()))} in access share mode")
+            self.connection.exec_driver_sql(
+                f"lock table {self.sql_name(Table(name, ()))} in access share mode"
+            )
         self.connection.exec_driver_sql(MARK_AS_READER)
         return self.describe(name)
 
@@ -154,11 +156,11 @@ class PostgreSQL(Database):
         cursor = f"patternops_{secrets.token_hex(6)}"
         line = sa.cast(sa.func.row(sa.null(), *query.selected_columns, sa.null()), sa.Text)
         lines = query.with_only_columns(line, maintain_column_froms=True)
-        with self.turn():
+        with self.exclusive():
             self.connection.execute(Prefixed(f"declare {cursor} no scroll cursor for", lines))
         count = _FIRST_ROWS
         while True:
-            with self.turn():
+            with self.exclusive():
                 text = self.lines(f"fetch {count} from {cursor}")
                 if not text:
                     self.connection.exec_driver_sql(f"close {cursor}")
@@ -225,7 +227,7 @@ class PostgreSQL(Database):
         raise self.failure(Cause(f"{fault}; {fix}"))
 
     def analyse(self, table: Table) -> None:
-        self.connection.exec_driver_sql(f"analyze {self.spelt(table)}")
+        self.connection.exec_driver_sql(f"analyze {self.sql_name(table)}")
 
     def exact(self, value: Expression, column: TableColumn) -> Expression | None:
         return sa.cast(value, sa.Text).collate("C") if column.kind in ("text", "json") else value

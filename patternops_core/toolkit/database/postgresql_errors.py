@@ -8,7 +8,7 @@ from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.toolkit.database.session import LOST, Cause
 
 # Lost connections, deadlocks, lack of resources, locks, shutdowns and I/O.
-_PASSING = ("08", "40", "53", "55P03", "55006", "57", "58", "25P03", "72")
+_TRANSIENT = ("08", "40", "53", "55P03", "55006", "57", "58", "25P03", "72")
 NUL_IN_TEXT = "a text holds a NUL character, or is not UTF-8; remove those with replace()"
 _FIX_ROWS = "catch such rows with a check, or change the table"
 _BY_STATE = {
@@ -81,4 +81,4 @@ def explain(error: Any) -> Cause | None:
     facts = [f"SQLSTATE {state}", *(f"{what} `{name}`" for what, name in names.items() if name)]
     fault, _, fix = text.partition("; ")
     told = f"{fault} ({', '.join(facts)})" + (f"; {fix}" if fix else "")
-    return Cause(told, TransientError if state.startswith(_PASSING) else TerminalError)
+    return Cause(told, TransientError if state.startswith(_TRANSIENT) else TerminalError)

@@ -11,8 +11,8 @@ from patternops_core.contracts.delivery import Receipt
 from patternops_core.contracts.errors import CommitConflictError
 from patternops_core.toolkit.database.database import Database
 from patternops_core.toolkit.database.model import TableName, quoted
-from patternops_core.toolkit.database.review import LEDGER
-from patternops_core.toolkit.database.session import Cause, Errand
+from patternops_core.toolkit.database.review import RECEIPTS_TABLE
+from patternops_core.toolkit.database.session import Cause, Operation
 
 FORMAT_VERSION = 1
 ANY_KEY = "*"
@@ -20,17 +20,17 @@ ANY_KEY = "*"
 _CONFLICT = Cause("another run delivered to it first", CommitConflictError)
 
 
-def check_format(newest: int | None, table: str, errand: Errand) -> None:
+def check_format(newest: int | None, table: str, operation: Operation) -> None:
     """Refuse receipts that a later release has written."""
     if newest and newest > FORMAT_VERSION:
         fault = f"{table} is in format {newest}, and this release knows only {FORMAT_VERSION}"
-        raise errand.failure(Cause(f"{fault}; upgrade PatternOps"))
+        raise operation.failure(Cause(f"{fault}; upgrade PatternOps"))
 
 
-def check_follows(receipt: Receipt, latest: Receipt | None, errand: Errand) -> None:
+def check_follows(receipt: Receipt, latest: Receipt | None, operation: Operation) -> None:
     """Refuse a receipt that does not follow the latest. Under the table's lock, this is the fence."""
     if receipt.number != (latest.number if latest else 0) + 1:
-        raise errand.failure(_CONFLICT)
+        raise operation.failure(_CONFLICT)
 
 
 def read_receipt(number: int, keys: str, note: str | None) -> Receipt:
@@ -43,7 +43,7 @@ class Receipts:
     def __init__(self, database: Database, table: TableName) -> None:
         self._database = database
         self._table = table
-        self._name = TableName(table.schema, database.stored_name(LEDGER))
+        self._name = TableName(table.schema, database.stored_name(RECEIPTS_TABLE))
         self._rows = self._outline()
 
     def _outline(self, **options: Any) -> sa.Table:
@@ -66,7 +66,7 @@ class Receipts:
         if not self._database.describe(self._name):
             return False
         newest = self._database.connection.scalar(sa.select(sa.func.max(self._rows.c.format_version)))
-        check_format(newest, f"`{self._name}`", self._database.errand)
+        check_format(newest, f"`{self._name}`", self._database.operation)
         return True
 
     def create_if_missing(self) -> None:
@@ -113,7 +113,7 @@ class Receipts:
             )
 
     def add(self, publisher: str, receipt: Receipt) -> None:
-        check_follows(receipt, self.latest(publisher), self._database.errand)
+        check_follows(receipt, self.latest(publisher), self._database.operation)
         common = {
             "table_name": self._table.name,
             "publisher": publisher,

@@ -6,7 +6,7 @@ from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import Acquire, Publish
 from patternops_core.definition.reading import FILE_KEYS
 
-LEDGER = "patternops_receipts"
+RECEIPTS_TABLE = "patternops_receipts"
 _FOR_FILES = ("format", *FILE_KEYS, "records")
 
 Problems = Iterator[tuple[Place, str]]
@@ -38,5 +38,5 @@ def _review_publishing(use: Publish) -> Problems:
     if "allow_empty" in use.write.model_fields_set:
         fix = "guard that with a `row_count` check"
         yield ("write", "allow_empty"), f"a table always mirrors its dataset; {fix}"
-    if use.object.rpartition(".")[2].lower() == LEDGER:
-        yield ("object",), f"`{LEDGER}` holds the receipts of what is published; choose another name"
+    if use.object.rpartition(".")[2].lower() == RECEIPTS_TABLE:
+        yield ("object",), f"`{RECEIPTS_TABLE}` holds the receipts of what is published; choose another name"

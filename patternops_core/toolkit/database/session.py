@@ -20,7 +20,7 @@ _WATCH_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Errand:
+class Operation:
     """What a session is opened for."""
 
     doing: str
@@ -55,10 +55,10 @@ def make_engine(url: sa.URL | str, **options: Any) -> sa.Engine:
 
 
 class Session:
-    def __init__(self, engine: sa.Engine, errand: Errand) -> None:
-        self.errand, self.failure = errand, errand.failure
+    def __init__(self, engine: sa.Engine, operation: Operation) -> None:
+        self.operation, self.failure = operation, operation.failure
         self._errors = (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error)
-        self._turn = threading.RLock()
+        self._mutex = threading.RLock()
         self._closing = threading.Event()
         try:
             self.connection = engine.connect()
@@ -69,10 +69,10 @@ class Session:
         self._watcher.start()
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[None]:
         """All use of the connection lies in one of these. An engine may pull rows from several threads."""
-        with self._turn:
-            self.errand.check_deadline()
+        with self._mutex:
+            self.operation.check_deadline()
             try:
                 yield
             except self._errors as error:
@@ -80,13 +80,13 @@ class Session:
             else:
                 return
         try:
-            self.errand.check_deadline()  # Whatever an interrupted query raised, the timeout is the cause.
+            self.operation.check_deadline()  # Whatever an interrupted query raised, the timeout is the cause.
         except StageError as timeout:
             raise timeout from None
         raise failure from None
 
     def commit(self) -> None:
-        self.errand.check_deadline()
+        self.operation.check_deadline()
         try:
             self.send_commit()
         except self._errors as error:
@@ -94,14 +94,14 @@ class Session:
             if cause.kind is TerminalError:  # The database answered, and said no.
                 raise self.failure(cause) from None
             raise UnknownOutcomeError(
-                f"the commit to {self.errand.doing} got no answer: {cause.text}"
+                f"the commit to {self.operation.doing} got no answer: {cause.text}"
             ) from None
 
     def close(self) -> None:
         """What was not committed is undone."""
         self._closing.set()
         self._watcher.join()
-        while not self._turn.acquire(timeout=_WATCH_SECONDS):  # A query that nobody waits for any more.
+        while not self._mutex.acquire(timeout=_WATCH_SECONDS):  # A query that nobody waits for any more.
             self._stop_query()
         try:
             with suppress(*self._errors):
@@ -110,7 +110,7 @@ class Session:
                 self.connection.invalidate()
                 self.connection.close()
         finally:
-            self._turn.release()
+            self._mutex.release()
 
     def send_commit(self) -> None:
         self.connection.commit()
@@ -137,7 +137,7 @@ class Session:
     def _watch(self) -> None:
         while not self._closing.wait(_WATCH_SECONDS):
             try:
-                self.errand.check_deadline()
+                self.operation.check_deadline()
             except StageError:
                 self._stop_query()
 

@@ -62,7 +62,7 @@ def from_objects(values: Sequence[Any], kind: str) -> pa.Array:
     with suppress(*_CAST_ERRORS):
         return _exactly(values, type_)
     if type_ == pa.string():
-        values = [_spelt(value) for value in values]
+        values = [_as_text(value) for value in values]
         with suppress(*_CAST_ERRORS):
             return _exactly(values, type_)
     return pa.concat_arrays([_or_null(value, type_) for value in values])
@@ -91,19 +91,19 @@ def outside_calendar(values: pa.Array) -> pa.Array:
 
 
 def to_hex(binary: pa.Array) -> pa.Array:
-    offsets, data = _laid_out(binary)
+    offsets, data = _offsets_and_bytes(binary)
     buffers = [None, pc.multiply(offsets, 2).buffers()[1], pa.py_buffer(data.hex().encode())]
     return pc.if_else(binary.is_valid(), pa.Array.from_buffers(pa.large_string(), len(binary), buffers), None)
 
 
 def _from_hex(texts: pa.Array) -> pa.Array:
-    offsets, data = _laid_out(texts)
+    offsets, data = _offsets_and_bytes(texts)
     buffers = [None, pc.divide(offsets, 2).buffers()[1], pa.py_buffer(bytes.fromhex(data.decode()))]
     binary = pa.Array.from_buffers(pa.large_binary(), len(texts), buffers).cast(pa.binary())
     return pc.if_else(texts.is_valid(), binary, None)
 
 
-def _laid_out(array: pa.Array) -> tuple[pa.Array, bytes]:
+def _offsets_and_bytes(array: pa.Array) -> tuple[pa.Array, bytes]:
     """All values end to end, and where each starts, so that they can be recoded at one go."""
     packed = pa.concat_arrays([array.cast(pa.large_binary()).fill_null(b"")])
     _, starts, data = packed.buffers()
@@ -117,7 +117,7 @@ def _parsed(texts: pa.Array, kind: str) -> pa.Array:
     return texts.cast(arrow_type(kind))
 
 
-def _spelt(value: object) -> object:
+def _as_text(value: object) -> object:
     """Bytes are left as they are, to be taken if they are UTF-8."""
     if isinstance(value, Decimal):
         return f"{value:f}"

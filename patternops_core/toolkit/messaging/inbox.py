@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from patternops_core.contracts.connection import Part
-from patternops_core.contracts.messaging import Subscription, Taken
+from patternops_core.contracts.messaging import Received, Subscription
 from patternops_core.contracts.relation import UNTYPED
 from patternops_core.sql.naming import loose_name
 from patternops_core.toolkit.formats.debezium import ChangeEvents, is_tombstone
@@ -71,9 +71,9 @@ class Inbox:
         """It takes no room, or redeliveries could keep every run from the new messages behind them."""
         self._skipped += 1
 
-    def taken(
+    def received(
         self, position: str | None, acknowledge: Callable[[], None], ids: Collection[str] = ()
-    ) -> Taken:
+    ) -> Received:
         self._spool()
         if self.room <= 0:
             self._subscription.warn(
@@ -84,7 +84,9 @@ class Inbox:
         only_deletions = bool(self._events and not self._events.has_whole_row)
         records = _Messages(self._subscription, self._read_blocks, self._envelope, only_deletions)
         parts: Sequence[Part] = [records] if self._blocks else []
-        return Taken(parts=parts, position=position, ids=ids, skipped=self._skipped, acknowledge=acknowledge)
+        return Received(
+            parts=parts, position=position, ids=ids, skipped=self._skipped, acknowledge=acknowledge
+        )
 
     def _spool(self) -> None:
         messages, self._pending, self._pending_bytes = self._pending, [], 0

@@ -230,7 +230,7 @@ def test_a_new_partition_is_read_from_its_start_and_a_full_refresh_reads_all_aga
     ("target", "when"),
     [
         ("providers.delta.store:DeltaStore.commit", "before"),
-        ("providers.kafka.connection:KafkaConnection._show_lag", "before"),
+        ("providers.kafka.connection:KafkaConnection._commit_group_offsets", "before"),
     ],
     ids=["before the commit", "between the commit and the acknowledgement"],
 )

@@ -36,9 +36,9 @@ def visible(project, server):  # noqa: F811
 @pytest.mark.parametrize(
     ("target", "write", "after", "landed"),
     [
-        (f"{ENGINE}.versions:Revision.make_room", "append", [1, 2, 3], False),
+        (f"{ENGINE}.versions:Revision.add_columns", "append", [1, 2, 3], False),
         (f"{ENGINE}.versions:Revision.write", "replace", [2, 3], False),
-        (f"{ENGINE}.versions:Revision.show", "{mode: merge, key: id}", [1, 2, 3], False),
+        (f"{ENGINE}.versions:Revision.refresh_view", "{mode: merge, key: id}", [1, 2, 3], False),
         (f"{BACKEND}.commit", "append", [1, 2, 3], True),
     ],
 )

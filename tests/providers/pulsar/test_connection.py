@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from patternops_core.providers.pulsar.reading import Id
+from patternops_core.providers.pulsar.consumer import Id
 from patternops_core.runtime.arrivals import Arrivals
 from tests.support import processes
 from tests.support.messages import FILES, before_the_commit, ids, numbered, refresh

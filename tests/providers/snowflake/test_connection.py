@@ -232,7 +232,7 @@ def test_what_is_missing_or_would_not_fit_is_named(project, seen):
 def test_kill_it_before_the_commit_and_run_it_again(project, seen):
     one_row_waits(project)
 
-    target = "patternops_core.providers.snowflake.delivering:Writing.carry_out"
+    target = "patternops_core.providers.snowflake.destination:TableWriter.run"
     processes.killed(project.root, target, "after", "run", ".", "--run-id", "r")
     assert sent(seen) == [1]
     seen.abort_open_transactions()

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from patternops_core.toolkit.database.fitting import Fitting
+from patternops_core.toolkit.database.column_checks import BatchChecker
 from patternops_core.toolkit.database.postgresql import PostgreSQL
 from tests.support.databases import KNOWN, POSTGRESQL, cut_at_commit, on, soon
 from tests.support.processes import killed
@@ -86,7 +86,7 @@ def test_a_database_that_goes_away_is_tried_again(database, project, monkeypatch
         "s: {acquire: {from: db, object: source}}\nout: {publish: {dataset: s, to: db, object: t, write: append}}"
     )
     cutting_once(PostgreSQL, "fetch")
-    cutting_once(Fitting, "_checked")
+    cutting_once(BatchChecker, "_checked")
 
     assert [each.attempts for each in project.complete().values()] == [2, 2]
     assert database.rows("select count(*), count(distinct id) from t") == [(1000, 1000)]

@@ -43,10 +43,10 @@ class Server(MockConnection):
         self.provider = TableConnection(self._open)
         monkeypatch.setattr(sa, "inspect", lambda connection: self)
 
-    def _open(self, errand):
+    def _open(self, operation):
         database = object.__new__(self._kind)
         vars(database).update(
-            connection=self, errand=errand, driver=None, turn=nullcontext, close=list, commit=list
+            connection=self, operation=operation, driver=None, turn=nullcontext, close=list, commit=list
         )
         return database
 

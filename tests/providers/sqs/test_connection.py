@@ -74,7 +74,7 @@ def test_each_message_is_stored_once_and_then_deleted(project, front, queue):
 
 @pytest.mark.parametrize(
     "target",
-    ["providers.delta.store:DeltaStore.commit", "providers.sqs.holding:Hold.delete"],
+    ["providers.delta.store:DeltaStore.commit", "providers.sqs.consumer:VisibilityLease.delete"],
     ids=["before the commit", "between the commit and the acknowledgement"],
 )
 def test_a_kill_loses_and_doubles_nothing_whenever_its_messages_come_back(project, front, queue, target):

@@ -8,7 +8,7 @@ from patternops_core.contracts.transactions import Horizon, OpenTransactions
 from patternops_core.gate.incremental.checkpoints import Checkpoints
 from patternops_core.gate.incremental.cursors import next_limits
 from patternops_core.intake import open_transactions, slices
-from patternops_core.toolkit.database.part import TableRows
+from patternops_core.toolkit.database.source import TableRows
 from tests.support.databases import POSTGRESQL, on
 from tests.support.processes import killed
 

@@ -121,7 +121,7 @@ class PostgresBackend(WarehouseBackend[Session]):
         session, layout, dataset = self._session, self._layout, manifest.dataset
         layout.create(session)
         revision, written = Revision(session, layout, head, manifest), False
-        revision.make_room()
+        revision.add_columns()
         try:
             with session.transaction():
                 if layout.lock(session, dataset) != manifest.parent:
@@ -130,7 +130,7 @@ class PostgresBackend(WarehouseBackend[Session]):
                 for name, query in change.attachments.items():
                     self._keep(dataset, name, self._render(query), None)
                 self._record(manifest)
-                revision.show()  # Last, since readers of the view wait from here on.
+                revision.refresh_view()  # Last, since readers of the view wait from here on.
                 written = True
         except StageError as error:
             if not (written and self._has_landed(manifest, error)):

@@ -40,16 +40,16 @@ _TABLES = """
 def identifier(name: str) -> str:
     """PostgreSQL would cut a long name, and two could then be the same."""
     if len(name.encode()) > _LONGEST_NAME:
-        name = _marked(name, name)
+        name = _with_digest(name, name)
     return '"' + name.replace('"', '""') + '"'
 
 
 def stored_column(name: str, type_: str) -> str:
     """A column whose type changes becomes another, so that older versions can still be read."""
-    return identifier(_marked(name, f"{name} {type_}"))
+    return identifier(_with_digest(name, f"{name} {type_}"))
 
 
-def _marked(name: str, meaning: str) -> str:
+def _with_digest(name: str, meaning: str) -> str:
     return f"{name.encode()[:48].decode(errors='ignore')}_{hashlib.sha256(meaning.encode()).hexdigest()[:12]}"
 
 
@@ -68,7 +68,7 @@ class Layout:
         return f"{self.schema}.{identifier(dataset)}"
 
     def part(self, dataset: str, name: str) -> str:
-        return f"{self.schema}.{identifier(_marked(f'_part_{dataset}', f'{dataset} {name}'))}"
+        return f"{self.schema}.{identifier(_with_digest(f'_part_{dataset}', f'{dataset} {name}'))}"
 
     def exists(self, session: Session) -> bool:
         # Unlike a look-up by name, a query sees at once what another session has just created.

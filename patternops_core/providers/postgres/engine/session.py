@@ -49,7 +49,7 @@ class Session:
         except psycopg.Error as error:
             cause = postgresql_errors.explain_refusal(error)
             raise cause.kind(f"the engine cannot connect: {cause.text}") from None
-        self._turn = threading.RLock()  # User code reads its inputs from a thread of its own.
+        self._mutex = threading.RLock()  # User code reads its inputs from a thread of its own.
         self._helpers: set[str] = set()
         self._interrupted = False
         try:
@@ -69,7 +69,7 @@ class Session:
 
     def run(self, sql: str, values: Sequence[object] | None = None) -> psycopg.Cursor[Any]:
         """`values` may be logged by the server, so they must hold nothing that is protected."""
-        with self._turn, self._errors():
+        with self._mutex, self._errors():
             for name, statement in helpers.needed_by(sql):
                 if name not in self._helpers:
                     self._driver.execute(statement)
@@ -85,12 +85,12 @@ class Session:
 
     def copy(self, table: str, lines: bytes | memoryview) -> None:
         statement = f"copy {table} from stdin (format csv)"
-        with self._turn, self._errors(), self._driver.cursor() as cursor, cursor.copy(statement) as copy:
+        with self._mutex, self._errors(), self._driver.cursor() as cursor, cursor.copy(statement) as copy:
             copy.write(lines)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._turn:
+        with self._mutex:
             self.run("begin")
             try:
                 yield

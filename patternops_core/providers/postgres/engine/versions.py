@@ -51,7 +51,7 @@ class Revision(RowRevision):
         self._session, self._layout = session, layout
         self._table = layout.rows(manifest.dataset)
 
-    def make_room(self) -> None:
+    def add_columns(self) -> None:
         """In a transaction of its own, since it makes readers wait. It changes nothing that they see."""
         if not self._lacking():
             return
@@ -62,7 +62,7 @@ class Revision(RowRevision):
             for name, type_ in self._lacking().items():
                 session.run(f"alter table {self._table} add if not exists {name} {column_type(type_)}")
 
-    def show(self) -> None:
+    def refresh_view(self) -> None:
         """Brings the view for outside readers in line with the columns."""
         state, before = self._manifest.state, self._head.state
         if state.removed:

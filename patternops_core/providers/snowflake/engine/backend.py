@@ -35,7 +35,7 @@ from patternops_core.providers.snowflake.engine.versions import Revision, refres
 from patternops_core.providers.snowflake.provider import EngineOptions
 from patternops_core.providers.snowflake.session import Session
 from patternops_core.providers.snowflake.transfer import Loader, trial_load
-from patternops_core.toolkit.database.session import Errand
+from patternops_core.toolkit.database.session import Operation
 from patternops_core.toolkit.database.values import arrow_type
 from patternops_core.toolkit.engine.arrow import loaded_type
 from patternops_core.toolkit.engine.warehouse import ADDRESS, WarehouseBackend
@@ -187,7 +187,7 @@ class SnowflakeBackend(WarehouseBackend[Session]):
         session, dataset = self._session, manifest.dataset
         revision = Revision(session, self._zone, head, manifest)
         self._layout.create(session)
-        revision.make_room()
+        revision.add_columns()
         for name, query in change.attachments.items():
             self._attach(dataset, name, self._render(query))
         for node in filter(None, (change.add, change.remove, *(change.rewrite or {}).values())):
@@ -262,4 +262,4 @@ class SnowflakeEngine:
         return f"{summary}, {len(self.ledger.datasets())} datasets in the schema `{self._options.schema_}`"
 
     def _connect(self) -> Session:
-        return Session(self._options, Errand("use the engine"))
+        return Session(self._options, Operation("use the engine"))

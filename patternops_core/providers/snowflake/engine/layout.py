@@ -36,23 +36,23 @@ _HEAD = (
 
 
 def head_table(dataset: str) -> str:
-    return _marked(f"_head_{dataset}", dataset)
+    return _with_digest(f"_head_{dataset}", dataset)
 
 
 def rows_table(dataset: str) -> str:
-    return _marked(f"_rows_{dataset}", dataset)
+    return _with_digest(f"_rows_{dataset}", dataset)
 
 
 def part_table(dataset: str, name: str) -> str:
-    return _marked(f"_part_{dataset}", f"{dataset} {name}")
+    return _with_digest(f"_part_{dataset}", f"{dataset} {name}")
 
 
 def stored_column(name: str, type_: str) -> str:
     """A column whose type changes becomes another, so that older versions can still be read."""
-    return _marked(f"_{name}", f"{name} {type_}")
+    return _with_digest(f"_{name}", f"{name} {type_}")
 
 
-def _marked(name: str, meaning: str) -> str:
+def _with_digest(name: str, meaning: str) -> str:
     """It needs no quotes, and differs whenever the meaning does."""
     stem = re.sub("[^A-Za-z0-9]", "_", name)[:_LONGEST_STEM]
     return f"{stem}_{hashlib.sha256(meaning.encode()).hexdigest()[:12]}".upper()

@@ -61,7 +61,7 @@ class Revision(RowRevision):
         self._table = rows_table(manifest.dataset)
         self._inserts = 0
 
-    def make_room(self) -> None:
+    def add_columns(self) -> None:
         """The DDL, which changes no row that a reader sees."""
         session, dataset = self._session, self._manifest.dataset
         before, after = self._head.state, self._manifest.state

@@ -12,7 +12,7 @@ from patternops_core.contracts.errors import GovernanceDenialError, StageError, 
 from patternops_core.contracts.governance import Safety
 from patternops_core.contracts.plan import Environment
 from patternops_core.definition.problems import DefinitionError, UsageError, listed, printable
-from patternops_core.mcp import changes, definitions, history
+from patternops_core.mcp import definition_tools, history_tools, write_tools
 from patternops_core.mcp.replies import Document, bounded, learn_secrets, problems_in, without_values
 from patternops_core.mcp.tool import Arguments, Call, Paged, Tool
 from patternops_core.policy.governance import is_within
@@ -23,19 +23,19 @@ from patternops_core.services.runs.calls import GovernedCall
 TOOLS = {
     each.name: each
     for each in (
-        Tool(definitions.list_pipelines, "read"),
-        Tool(definitions.validate_pipelines, "read"),
-        Tool(definitions.explain_pipeline, "read"),
-        Tool(definitions.trace_lineage, "read"),
-        Tool(history.list_runs, "read"),
-        Tool(history.get_run, "read"),
-        Tool(history.list_failures, "read"),
-        Tool(history.get_profile, "read"),
-        Tool(history.summarise_quarantine, "read"),
-        Tool(changes.run_pipeline, "write", reaches_outside=True),
-        Tool(changes.backfill_pipeline, "write", reaches_outside=True),
-        Tool(changes.replay_quarantine, "write", reaches_outside=True),
-        Tool(changes.erase_subject, "destructive"),
+        Tool(definition_tools.list_pipelines, "read"),
+        Tool(definition_tools.validate_pipelines, "read"),
+        Tool(definition_tools.explain_pipeline, "read"),
+        Tool(definition_tools.trace_lineage, "read"),
+        Tool(history_tools.list_runs, "read"),
+        Tool(history_tools.get_run, "read"),
+        Tool(history_tools.list_failures, "read"),
+        Tool(history_tools.get_profile, "read"),
+        Tool(history_tools.summarise_quarantine, "read"),
+        Tool(write_tools.run_pipeline, "write", reaches_outside=True),
+        Tool(write_tools.backfill_pipeline, "write", reaches_outside=True),
+        Tool(write_tools.replay_quarantine, "write", reaches_outside=True),
+        Tool(write_tools.erase_subject, "destructive"),
     )
 }
 CALLER = "mcp"
@@ -60,7 +60,7 @@ def answer(offer: Offer, name: str, given: dict[str, Any], report: Callable[[str
     exchange = _Exchange(offer, name, report)
     try:
         with acting_for(CALLER):
-            return exchange.carry_out(given)
+            return exchange.run(given)
     except (Exception, SystemExit) as error:  # A module of the project may exit as it is imported.
         return exchange.message_of(error)
 
@@ -71,7 +71,7 @@ class _Exchange:
         self._workspace = Workspace(offer.environment)
         self._protected: list[str] = []
 
-    def carry_out(self, given: dict[str, Any]) -> Document:
+    def run(self, given: dict[str, Any]) -> Document:
         try:
             call = self._open()
             if self._tool is None:

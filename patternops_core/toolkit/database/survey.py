@@ -25,7 +25,7 @@ _WHOLE = {
     "ssn": "[0-9]{3}-[0-9]{2}-[0-9]{4}",
 }
 _DAY = "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
-_MOMENTS = {"date": _DAY, "datetime": f"{_DAY}[T ][0-9]{{2}}:[0-9]{{2}}(:[0-9]{{2}}([.][0-9]{{1,6}})?)?"}
+_TEMPORAL = {"date": _DAY, "datetime": f"{_DAY}[T ][0-9]{{2}}:[0-9]{{2}}(:[0-9]{{2}}([.][0-9]{{1,6}})?)?"}
 
 _Measures = dict[tuple[str, str], Expression]
 
@@ -37,7 +37,9 @@ def survey(database: Database, name: str, table: Table, most_rows: int) -> Surve
         some = table.columns[start : start + _COLUMNS_AT_ONCE]
         found = _ask(database, dict(_figures(_first(database, table, some, most_rows), some)))
         if _has_patterns(database):
-            found |= _ask(database, dict(_signs(_first(database, table, some, _SEARCHED_ROWS), some)))
+            found |= _ask(
+                database, dict(_pattern_counts(_first(database, table, some, _SEARCHED_ROWS), some))
+            )
         columns += [_column(each, profiled, found) for each in some]
     columns += [_column(each, 0, {}) for each in table.columns[MAX_PROFILED_COLUMNS:]]
     return Survey(name=name, rows=rows, profiled_rows=profiled, columns=tuple(columns))
@@ -65,14 +67,14 @@ def _figures(
                 yield (each.name, length), extreme(sa.func.char_length(value))
 
 
-def _signs(
+def _pattern_counts(
     values: Sequence[Expression], columns: Sequence[TableColumn]
 ) -> Iterator[tuple[tuple[str, str], Expression]]:
     for value, each in zip(values, columns, strict=True):
         if each.kind == "integer":
             patterns = {"card": f"^({_WHOLE['card']})$"}
         elif each.kind in ("text", "json", QUOTED, NUMBER, UNTYPED):
-            whole = _WHOLE | (_MOMENTS if each.kind in (QUOTED, NUMBER, UNTYPED) else {})
+            whole = _WHOLE | (_TEMPORAL if each.kind in (QUOTED, NUMBER, UNTYPED) else {})
             patterns = _ANYWHERE | {kind: f"^({pattern})$" for kind, pattern in whole.items()}
         else:
             continue
@@ -100,19 +102,19 @@ def _ask(database: Database, measures: _Measures) -> dict[tuple[str, str], Any]:
 def _column(column: TableColumn, rows: int, found: dict[tuple[str, str], Any]) -> SurveyedColumn:
     own = {key: value for (name, key), value in found.items() if name == column.name}
     searched = own.get("searched", 0)
-    moment = next((type_ for type_ in _MOMENTS if searched and own.get(type_) == searched), None)
+    temporal = next((type_ for type_ in _TEMPORAL if searched and own.get(type_) == searched), None)
     personal = [kind for kind in _WHOLE if own.get(kind, 0) > searched / 2] + ["email"] * bool(
         own.get("email")
     )
     return SurveyedColumn(
         name=column.name,
         source=column.name,
-        type=moment or _TYPES.get(column.kind, column.kind),
+        type=temporal or _TYPES.get(column.kind, column.kind),
         nulls=rows - own.get("values", 0),
         personal=tuple(sorted(personal)),
         prose=bool(own.get("prose")) or column.kind == "json",
         **{
             key: own.get(key)
-            for key in ("distinct", "low", "high", *(() if moment else ("shortest", "longest")))
+            for key in ("distinct", "low", "high", *(() if temporal else ("shortest", "longest")))
         },
     )

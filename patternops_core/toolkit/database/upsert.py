@@ -11,8 +11,8 @@ import sqlalchemy as sa
 
 from patternops_core.contracts.delivery import Delivery
 from patternops_core.contracts.relation import Rows
+from patternops_core.toolkit.database.column_checks import BatchChecker
 from patternops_core.toolkit.database.database import Database
-from patternops_core.toolkit.database.fitting import Fitting
 from patternops_core.toolkit.database.model import Expression, Table, TableColumn
 
 
@@ -52,28 +52,28 @@ class _Group:
 
 
 class Merge:
-    def __init__(self, database: Database, table: Table, fitting: Fitting, delivery: Delivery) -> None:
+    def __init__(self, database: Database, table: Table, checker: BatchChecker, delivery: Delivery) -> None:
         self._database = database
         self._execute = database.connection.execute
         self._table = table
         self._stored = table.clause
-        self._fitting = fitting
+        self._checker = checker
         self._delivery = delivery
         # A column that the table lacks is NULL on both sides, so it tells no rows apart.
-        self._key = {name: fitting.columns[name] for name in delivery.key if name in fitting.columns}
-        self._order = {name: each for name, each in fitting.columns.items() if name == delivery.order_by}
-        self._types = {each.name: delivery.types[name] for name, each in fitting.columns.items()}
+        self._key = {name: checker.columns[name] for name in delivery.key if name in checker.columns}
+        self._order = {name: each for name, each in checker.columns.items() if name == delivery.order_by}
+        self._types = {each.name: delivery.types[name] for name, each in checker.columns.items()}
 
-    def carry_out(self) -> int:
+    def run(self) -> int:
         """Returns how many rows and deletions a stored row outranked."""
         outranked = 0
         if self._delivery.deletions:
-            staged = self._stage(self._delivery.deletions, self._key | self._order or self._fitting.columns)
+            staged = self._stage(self._delivery.deletions, self._key | self._order or self._checker.columns)
             # A key that was read from the table must find its row, in whatever format another writer left it.
             for group in (replace(each, compared=self._normalised) for each in self._groups(staged)):
                 outranked += self._drop_outranked(staged, group)
                 self._delete(staged, group)
-        staged = self._stage(self._delivery.rows, self._fitting.columns)
+        staged = self._stage(self._delivery.rows, self._checker.columns)
         for group in self._groups(staged):
             outranked += self._drop_outranked(staged, group)
             self._update(staged, group)
@@ -83,7 +83,7 @@ class Merge:
     def _stage(self, rows: Rows, columns: Mapping[str, TableColumn]) -> sa.TableClause:
         given = {name: each for name, each in columns.items() if name in rows.schema.names}
         table = self._database.create_temporary(self._table, list(columns.values()), list(self._key.values()))
-        self._database.load(table, list(given.values()), self._fitting.batches(rows, given))
+        self._database.load(table, list(given.values()), self._checker.batches(rows, given))
         self._database.analyse(table)
         return table.clause
 
@@ -115,7 +115,7 @@ class Merge:
         self._execute(self._stored.delete().where(listed))
 
     def _update(self, staged: sa.TableClause, group: _Group) -> None:
-        others = [each for name, each in self._fitting.columns.items() if name not in self._key]
+        others = [each for name, each in self._checker.columns.items() if name not in self._key]
         if not others:
             return
         pairs = [self._exact(self._stored.c[each.name], staged.c[each.name], each) for each in others]
@@ -124,7 +124,7 @@ class Merge:
         self._execute(update.where(group.holds(staged), group.joins(self._stored, staged), differs))
 
     def _insert(self, staged: sa.TableClause, group: _Group) -> None:
-        names = [each.name for each in self._fitting.columns.values()]
+        names = [each.name for each in self._checker.columns.values()]
         rows = sa.select(*(staged.c[name] for name in names)).where(group.holds(staged))
         stored = self._stored.alias()
         if group.valued:

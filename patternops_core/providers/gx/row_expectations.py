@@ -8,8 +8,8 @@ from itertools import combinations
 from patternops_core.contracts.suite import NUMBERS
 from patternops_core.providers.gx.arguments import Arguments, Parts, UntranslatableError, unquoted
 
-# Python and SQL spell only these alike.
-_SPELT_ALIKE = ("text", "integer")
+# Python and SQL give only these the same text.
+_SAME_AS_TEXT = ("text", "integer")
 _PYTHON_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{,(?=[0-9]*\})")
 _PAIR_IGNORES = ("both_values_are_missing", "either_value_is_missing", "neither")
 _LIST_IGNORES = ("all_values_are_missing", "any_value_is_missing", "never")
@@ -35,7 +35,7 @@ def _in_set(given: Arguments, *, wanted: bool = True) -> Parts:
 
 
 def _lengths(given: Arguments, *, exact: bool = False) -> Parts:
-    column = given.column(families=_SPELT_ALIKE)
+    column = given.column(families=_SAME_AS_TEXT)
     length = f"length(cast({column} as text))"
     if exact:
         return _of_values(column, f"{length} = {given.literal(given.need('value', (int, float)))}")
@@ -43,7 +43,7 @@ def _lengths(given: Arguments, *, exact: bool = False) -> Parts:
 
 
 def _matches(key: str, given: Arguments, *, wanted: bool = True) -> Parts:
-    column, several = given.column(families=_SPELT_ALIKE), key.endswith("_list")
+    column, several = given.column(families=_SAME_AS_TEXT), key.endswith("_list")
     patterns = given.texts(key) if several else [given.need(key, str)]
     needs_all = several and wanted and given.choice("match_on", ("any", "all")) == "all"
     is_regex = key.startswith("regex")

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, time, timedelta
 from itertools import pairwise
 from statistics import median
 
-from patternops_core.agents.drift.series import Surprise, surprise
+from patternops_core.agents.drift.forecast import Surprise, surprise
 from patternops_core.contracts.profiles import (
     MAX_PROFILED_COLUMNS,
     BatchProfile,

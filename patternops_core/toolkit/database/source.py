@@ -54,14 +54,14 @@ class TableRows:
         warned: set[int] = set()
         for fetched in self.database.fetch(query, [each.kind for each in columns.values()] or ["text"]):
             batch = {}
-            for (index, column), (array, odd) in zip(columns.items(), fetched, strict=False):
+            for (index, column), (array, unreadable) in zip(columns.items(), fetched, strict=False):
                 batch[str(index)] = (
-                    self._unmistakable(array, wanted[index]) if column.kind == NUMBER else array
+                    self._unambiguous(array, wanted[index]) if column.kind == NUMBER else array
                 )
-                if odd.true_count and index not in warned:
+                if unreadable.true_count and index not in warned:
                     warned.add(index)
-                    warn(self._about_odd_values(column))
-            malformed = reduce(pc.or_, (odd for _, odd in fetched))
+                    warn(self._unreadable_warning(column))
+            malformed = reduce(pc.or_, (unreadable for _, unreadable in fetched))
             yield pa.record_batch(
                 batch | {SOURCE: pa.repeat(self.name, len(malformed)), MALFORMED: malformed}
             )
@@ -83,15 +83,15 @@ class TableRows:
         return values[0]
 
     def sees_transactions(self, *, needed: bool) -> bool:
-        with self.database.turn():
+        with self.database.exclusive():
             return self.database.sees_transactions(needed=needed)
 
     def open_transactions(self) -> OpenTransactions:
-        with self.database.turn():
+        with self.database.exclusive():
             return self.database.open_transactions()
 
     def renew_snapshot(self) -> Self:
-        with self.database.turn():
+        with self.database.exclusive():
             self.database.connection.rollback()
             table = self.database.open_snapshot(self.name)
         if table is None or list(table.columns) != list(self.table.columns):
@@ -109,7 +109,7 @@ class TableRows:
     def _column(self, name: str) -> TableColumn:
         return {each.name: each for each in self.table.columns}[name]
 
-    def _unmistakable(self, numbers: pa.Array, declared: str | None) -> pa.Array:
+    def _unambiguous(self, numbers: pa.Array, declared: str | None) -> pa.Array:
         """Spelt so that the gate cannot take the point in 1.234 to part thousands."""
         if self.options.decimal == "," and (declared is None or is_number(declared)):
             return pc.replace_substring_regex(numbers, r"^(-?[0-9]+)\.([0-9eE+-]+)$", r"\1,\2")
@@ -118,10 +118,10 @@ class TableRows:
             return pc.if_else(doubtful, pc.binary_join_element_wise(numbers, "0", ""), numbers)
         return numbers
 
-    def _about_odd_values(self, column: TableColumn) -> str:
+    def _unreadable_warning(self, column: TableColumn) -> str:
         return (
             f"`{column.name}` in `{self.name}` has values that a dataset cannot hold, such as "
-            f"{self.database.about_odd_values(column)}; their rows are quarantined as `malformed`. "
+            f"{self.database.describe_unreadable(column)}; their rows are quarantined as `malformed`. "
             "To keep them, read a view that converts the column"
         )
 

@@ -6,19 +6,21 @@ from patternops_core.contracts.delivery import Delivery
 from patternops_core.toolkit.database import evolution
 from patternops_core.toolkit.database.database import Database
 from patternops_core.toolkit.database.model import Table, TableColumn, TableName, quoted
-from patternops_core.toolkit.database.session import Cause, Errand
+from patternops_core.toolkit.database.session import Cause, Operation
 
 
 def typed_columns(delivery: Delivery) -> list[str]:
     return [name for name in delivery.types if name not in delivery.untyped]
 
 
-def has_nothing_to_create(table: Table | None, delivery: Delivery, errand: Errand) -> bool:
+def has_nothing_to_create(table: Table | None, delivery: Delivery, operation: Operation) -> bool:
     """Detect a dataset that has never had a row, and so has no types. Its table is made when it has."""
     if typed_columns(delivery) or (table and any(map(table.find, delivery.types))):
         return False
     if any(map(len, delivery.rows.open())):
-        raise errand.failure(Cause("no column has shown a value, and so a type; declare them in `columns`"))
+        raise operation.failure(
+            Cause("no column has shown a value, and so a type; declare them in `columns`")
+        )
     return True
 
 

@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 from patternops_core.contracts.delivery import Delivery, Receipt
 from patternops_core.contracts.relation import Rows
-from patternops_core.providers.snowflake.catalog import folded, spelt
+from patternops_core.providers.snowflake.catalog import folded, sql_name
 from patternops_core.providers.snowflake.errors import MissingObjectError
 from patternops_core.providers.snowflake.session import Session
 from patternops_core.providers.snowflake.source import condition
 from patternops_core.providers.snowflake.transfer import Loader
-from patternops_core.toolkit.database.fitting import MatchedColumns
+from patternops_core.toolkit.database.column_checks import MatchedColumns
 from patternops_core.toolkit.database.model import Table, TableColumn, TableName
 from patternops_core.toolkit.database.receipts import (
     ANY_KEY,
@@ -22,7 +22,7 @@ from patternops_core.toolkit.database.receipts import (
     check_format,
     read_receipt,
 )
-from patternops_core.toolkit.database.review import LEDGER
+from patternops_core.toolkit.database.review import RECEIPTS_TABLE
 from patternops_core.toolkit.database.session import Cause
 from patternops_core.toolkit.transpiler.dialects.snowflake.syntax import identifier, native
 
@@ -40,14 +40,14 @@ class Receipts:
 
     def __init__(self, session: Session, table: TableName) -> None:
         self._session, self._table = session, table.name
-        self._name = spelt(TableName(table.schema, folded(LEDGER)))
+        self._name = sql_name(TableName(table.schema, folded(RECEIPTS_TABLE)))
 
     def exist(self) -> bool:
         try:
             ((newest,),) = self._session.rows(f"select max(format_version) from {self._name}")
         except MissingObjectError:
             return False
-        check_format(newest, self._name, self._session.errand)
+        check_format(newest, self._name, self._session.operation)
         return True
 
     def create_if_missing(self) -> None:
@@ -85,7 +85,7 @@ class Receipts:
         )
 
     def add(self, publisher: str, receipt: Receipt) -> None:
-        check_follows(receipt, self.latest(publisher), self._session.errand)
+        check_follows(receipt, self.latest(publisher), self._session.operation)
         rest = [receipt.number, FORMAT_VERSION, json.dumps(receipt.keys), receipt.note]
         rows = [[self._table, publisher, key, *rest] for key in dict.fromkeys((ANY_KEY, *receipt.keys))]
         holes = ", ".join(["(?, ?, ?, ?, ?, ?, ?, current_timestamp())"] * len(rows))
@@ -100,11 +100,11 @@ def column_type(type_: str) -> str:
     return "variant" if type_ == "json" else native(type_)
 
 
-class Writing:
+class TableWriter:
     def __init__(self, session: Session, table: Table, delivery: Delivery) -> None:
         self._session, self._table, self._delivery = session, table, delivery
-        self._name = spelt(table.name)
-        self._matched = MatchedColumns(table, delivery, session.errand, column_type)
+        self._name = sql_name(table.name)
+        self._matched = MatchedColumns(table, delivery, session.operation, column_type)
         self._columns = self._matched.columns
         # A column that the table lacks is NULL on both sides, so it tells no rows apart.
         self._key = [name for name in delivery.key if name in self._columns]
@@ -112,7 +112,7 @@ class Writing:
         self._rows = self._stage(delivery.rows)
         self._deletions = delivery.deletions and self._stage(delivery.deletions)
 
-    def carry_out(self) -> int:
+    def run(self) -> int:
         """Returns how many rows and deletions took effect."""
         if self._delivery.mode == "merge":
             return self._sent - self._merge()

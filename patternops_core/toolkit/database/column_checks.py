@@ -11,7 +11,7 @@ from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.types import TEMPORAL, family, precision_and_scale
 from patternops_core.toolkit.database.model import Table, TableColumn
-from patternops_core.toolkit.database.session import Cause, Errand
+from patternops_core.toolkit.database.session import Cause, Operation
 from patternops_core.toolkit.database.values import arrow_type, outside_calendar
 
 
@@ -19,9 +19,9 @@ class MatchedColumns:
     """A delivery's columns, matched with a table's. One whose type would change the values is refused."""
 
     def __init__(
-        self, table: Table, delivery: Delivery, errand: Errand, sql_type: Callable[[str], str]
+        self, table: Table, delivery: Delivery, operation: Operation, sql_type: Callable[[str], str]
     ) -> None:
-        self._delivery, self._errand, self._sql_type = delivery, errand, sql_type
+        self._delivery, self._errand, self._sql_type = delivery, operation, sql_type
         self.columns = {name: found for name in delivery.types if (found := table.find(name))}
         for name, column in self.columns.items():
             if name not in delivery.untyped and not _takes(column, type_ := delivery.types[name]):
@@ -35,7 +35,7 @@ class MatchedColumns:
         )
 
 
-class Fitting(MatchedColumns):
+class BatchChecker(MatchedColumns):
     """Checks each batch against the limits of the table's columns, and counts the rows."""
 
     rows_seen = 0
@@ -63,7 +63,7 @@ class Fitting(MatchedColumns):
         if column.pattern and pc.match_substring_regex(values, column.pattern).false_count:
             raise self.mismatch(name, "would refuse or respell some of the values")
         if type_ == "timestamp" and outside_calendar(values).true_count:
-            values = _at_the_calendars_ends(values)
+            values = _clamp_to_calendar(values)
         if type_ in TEMPORAL and outside_calendar(values).true_count:
             fix = "filter them out, or cast the column to text"
             raise self._errand.failure(Cause(f"`{name}` has values outside the years 1 to 9999; {fix}"))
@@ -81,7 +81,7 @@ def _in_steps(times: pa.Array, microseconds: int) -> bool:
     return not pc.equal(pc.multiply(pc.divide(counts, microseconds), microseconds), counts).false_count
 
 
-def _at_the_calendars_ends(instants: pa.Array) -> pa.Array:
+def _clamp_to_calendar(instants: pa.Array) -> pa.Array:
     """Give the first or last second of the calendar for an instant that only a time zone puts outside it.
 
     9999-12-31 in New York, a common "valid until", is the year 10000 in UTC, which drivers do not take.

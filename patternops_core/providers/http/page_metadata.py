@@ -61,7 +61,7 @@ class _Field(NamedTuple):
     value: Any
 
 
-class Signs:
+class PageMetadata:
     """What one page says beside its records. Most methods give the name of the field that says it."""
 
     def __init__(self, page: Page, ignored: Collection[str], thing: Any = None) -> None:

@@ -18,7 +18,7 @@ from patternops_core.providers.sqs.queue import (
 from patternops_core.toolkit.messaging.inbox import Message
 
 
-class Hold:
+class VisibilityLease:
     def __init__(self, queue: Queue, seconds: int) -> None:
         self._queue, self.seconds = queue, seconds
         self.handles: dict[str, str] = {}
@@ -75,7 +75,11 @@ class Hold:
 
 
 def received(
-    queue: Queue, hold: Hold, wait: int, room: Callable[[], int], check_deadline: Callable[[], None]
+    queue: Queue,
+    lease: VisibilityLease,
+    wait: int,
+    room: Callable[[], int],
+    check_deadline: Callable[[], None],
 ) -> Iterator[tuple[str, Message]]:
     """Each with its id, until the queue gives nothing, or only what was sent after this began."""
 
@@ -85,16 +89,16 @@ def received(
                 "receive_message",
                 "receive from",
                 MaxNumberOfMessages=most,
-                VisibilityTimeout=hold.seconds,
+                VisibilityTimeout=lease.seconds,
                 WaitTimeSeconds=wait,
                 MessageSystemAttributeNames=["All"],
             )
         except TooManyInFlightError:
-            if hold.handles:  # Committing these is what makes room.
+            if lease.handles:  # Committing these is what makes room.
                 return []
             raise
         found: list[Entry] = answer.get("Messages", [])
-        hold.handles.update({each["MessageId"]: each["ReceiptHandle"] for each in found})
+        lease.handles.update({each["MessageId"]: each["ReceiptHandle"] for each in found})
         return found
 
     began_ms, width, seen = time.time() * 1000, 1, set[str]()

@@ -10,7 +10,7 @@ from patternops_core.contracts.governance import CallTarget
 from patternops_core.contracts.plan import Plan
 from patternops_core.definition.problems import UsageError
 from patternops_core.echo.states import RunStatus
-from patternops_core.mcp.history import StageOutcome, failed_checks, failed_stages
+from patternops_core.mcp.history_tools import StageOutcome, failed_checks, failed_stages
 from patternops_core.mcp.replies import Part, Reply, without_values
 from patternops_core.mcp.tool import Arguments, Call, Name, RunId
 from patternops_core.policy.windows import windows_between
@@ -22,7 +22,7 @@ from patternops_core.services.runs import running
 
 _SECONDS_BETWEEN_COUNTS = 1
 
-Moment = Annotated[str, Field(max_length=64)]
+WindowTime = Annotated[str, Field(max_length=64)]
 
 
 class ToRun(Arguments):
@@ -41,7 +41,7 @@ class ToRun(Arguments):
 
 
 class ToRunOnce(ToRun):
-    window: Moment | None = None
+    window: WindowTime | None = None
     """The window that starts on this date, or holds this time. Default: the last complete one."""
     run_id: RunId | None = None
     """An earlier run to run again, with its own window and parameters. Default: a new run."""
@@ -81,9 +81,9 @@ def run_pipeline(call: Call, asked: ToRunOnce) -> RunOutcome:
 
 
 class ToBackfill(ToRun):
-    first: Moment
+    first: WindowTime
     """The first window: the date that it starts on, or a time that it holds."""
-    last: Moment
+    last: WindowTime
     """The last window, which is run too."""
 
     def target(self, call: Call) -> CallTarget:

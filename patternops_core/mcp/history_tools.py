@@ -7,7 +7,7 @@ from patternops_core.contracts.errors import ErrorKind
 from patternops_core.contracts.results import Action, CheckResult, Counts, Decision, StageResult, Status
 from patternops_core.definition.problems import UsageError
 from patternops_core.echo.states import RunStatus
-from patternops_core.mcp.definitions import OfAnyPipeline, OfStages
+from patternops_core.mcp.definition_tools import OfAnyPipeline, OfStages
 from patternops_core.mcp.replies import Page, Part
 from patternops_core.mcp.tool import Call, Name, Paged, RunId
 from patternops_core.services.data import quarantine

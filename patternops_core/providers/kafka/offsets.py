@@ -90,7 +90,7 @@ class Ranges:
         with kafka_errors(doing):
             consumer.assign([TopicPartition(self._topic, each, self.offsets[each]) for each in self._open])
             while self._open:
-                for _ in cluster.patience(doing, check):
+                for _ in cluster.until_timeout(doing, check):
                     if batch := consumer.consume(_AT_ONCE, 0.01):
                         break
                 check()
