@@ -27,11 +27,11 @@ _Result = TypeVar("_Result")
 
 
 class StuckError(TransientError):
-    """It says nothing about the message, so that is never passed over."""
+    """Too many calls hang. That is no fault of the message, which is therefore never skipped."""
 
 
 def load_agent(workspace: Workspace, agent: Agent) -> StageFunction:
-    """The function, with its options."""
+    """Load an agent's function, and bind its options."""
     function = load_stage(agent.use, workspace.environment.root)
     if len(inspect.signature(function).parameters) < 2 or inspect.iscoroutinefunction(function):
         raise TerminalError(f"`{agent.use}` must be a plain function of a message and a context")
@@ -49,7 +49,7 @@ class Caller:
         self._hung: list[Future[Any]] = []
 
     def handle(self, message: AgentMessage) -> list[AgentMessage]:
-        """Its replies. A StageError means that the message is still to be handled."""
+        """Call the agent, and return its replies. After a StageError the message is still unhandled."""
         if self._function is None:
             self._function = self._in_time(partial(load_agent, self._workspace, self._agent))
         try:
@@ -73,7 +73,7 @@ class Caller:
         return self._in_time(call)
 
     def _in_time(self, call: Callable[[], _Result]) -> _Result:
-        """Python cannot stop a thread. One that is left behind holds nothing with which it could reply."""
+        """Run a call in a thread, up to the timeout. A thread that is left behind has no way to reply."""
         self._hung = [each for each in self._hung if not each.done()]
         if len(self._hung) >= MAX_HUNG_CALLS:
             raise StuckError(

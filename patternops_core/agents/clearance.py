@@ -26,7 +26,7 @@ class Receiver:
 
 
 def subscribed_stage(environment: Environment, dataset: str) -> StagePlan:
-    """As it is defined now: a class that was declared a moment ago holds for the next rows."""
+    """Compile a dataset's stage anew, so that a class that was just declared holds for the next rows."""
     pipeline, _, name = dataset.partition(".")
     project = Project(environment.root, environment.profile)
     if not (files := project.files_by_name.get(pipeline)):
@@ -63,7 +63,7 @@ def visible_columns(workspace: Workspace, receiver: Receiver, snapshot: Snapshot
 def ask_policies(
     workspace: Workspace, receiver: Receiver, manifest: Manifest, columns: list[StoredColumn], rows: int
 ) -> None:
-    """As for a `publish` stage. Returns only if no policy objects."""
+    """Ask the policies as for a `publish` stage, and raise if any objects."""
     governance, dataset = workspace.governance, manifest.dataset
     shown = tuple(ColumnFacts.model_validate(each, from_attributes=True) for each in columns)
     facts = Facts(
@@ -109,7 +109,7 @@ def audit(
 
 
 def as_cleared(message: AgentMessage, cleared: tuple[str, ...]) -> AgentMessage | None:
-    """A network may be cleared for more than an agent on it. None if the message cannot be narrowed."""
+    """Narrow a message to the classes that an agent is cleared for. Give None if it cannot be narrowed."""
     body = message.body
     if not isinstance(body, Records):
         return message if set(message.classes) <= set(cleared) else None

@@ -23,10 +23,10 @@ _SETUP = ""
 
 
 class Reader:
-    """It is used by one thread at a time, and shares nothing with other readers."""
+    """Follows the feeds of one agent or of the relay. It is used by one thread at a time."""
 
     def __init__(self, environment: Environment, name: str, stop: threading.Event, *, patient: bool) -> None:
-        """A `patient` one tries a feed that failed again, after a pause that doubles."""
+        """Set a reader up. A `patient` one tries a failed feed again, after a pause that doubles."""
         self.name, self._stop, self._patient = name, stop, patient
         self._workspace = Workspace(environment)
         self._held = ExitStack()
@@ -39,7 +39,7 @@ class Reader:
         self.runs_elsewhere = False
 
     def catch_up(self) -> bool:
-        """Handles what there is now, and says if there was anything. Failures are left in `errors`."""
+        """Handle the waiting messages, and tell whether there were any. Failures are left in `errors`."""
         before = self.handled
         if self._is_due(_SETUP):
             with self._failing_softly(_SETUP):

@@ -66,7 +66,7 @@ class RecordFeed:
         yield from self._deliver(head, position)
 
     def _deliver(self, snapshot: Snapshot, position: Position) -> _Delivery:
-        """Returns False if it broke off."""
+        """Yield one version's changed rows as messages. Return False if an erasure or a mask cut it short."""
         workspace, receiver, manifest = self._workspace, self._receiver, snapshot.manifest
         assert manifest
         since, after = position["version"], _after(manifest)
@@ -115,7 +115,7 @@ def _after(manifest: Manifest) -> Position:
 
 
 def _in_order(changed: Relation, types: dict[str, str]) -> exp.Select:
-    """One fixed order, so that a position can lie within a version."""
+    """Select the rows in one fixed order, so that a position can lie within a version."""
     unordered = ("json", "binary")
     keys = [
         as_text(column(name), kind) if kind in unordered else column(name) for name, kind in types.items()
@@ -131,7 +131,7 @@ def _rows(stream: Rows, skipped: int) -> Iterator[_Row]:
 
 
 def _parts(rows: Iterable[_Row], room: int) -> Iterator[tuple[list[_Row], tuple[str, ...]]]:
-    """Each message's rows, and the columns that were left out of a row that fits in none."""
+    """Split rows into messages, each with the columns that were dropped from a row that fits in none."""
     part: list[_Row] = []
     used = 0
     for row in rows:

@@ -104,7 +104,7 @@ def _relay(workspace: Workspace, binding: Binding, network: AgentNetwork) -> lis
     ]
 
     def is_ours(finding: AgentMessage) -> bool:
-        """What the network says of its own trouble is in reply to nothing."""
+        """Tell whether a finding is this project's. The network's own reports reply to nothing."""
         return finding.sender in environment.agents or (finding.sender == PLATFORM and finding.hops > 0)
 
     def outgoing(message: AgentMessage) -> AgentMessage | None:
@@ -116,7 +116,7 @@ def _relay(workspace: Workspace, binding: Binding, network: AgentNetwork) -> lis
         return []
 
     def incoming(message: AgentMessage) -> AgentMessage | None:
-        """Ours are kept already, unless they were erased since."""
+        """Pick the findings of others. Ours are stored already, unless they were erased since."""
         return message if isinstance(message.body, Finding) and not is_ours(message) else None
 
     own: list[Feed] = [EventFeed(workspace.state), FindingFeed(workspace.state)]

@@ -128,7 +128,7 @@ def findings(
 
 @contextmanager
 def _stopping_on_a_signal() -> Iterator[threading.Event]:
-    """The first lets each agent finish its message. A second ends the process at once."""
+    """Set an event at the first signal, so that agents finish their messages. A second ends the process."""
     stop = threading.Event()
 
     def ask_to_stop(*_: object) -> None:

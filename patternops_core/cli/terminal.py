@@ -49,7 +49,7 @@ _STYLES = {
 
 @contextmanager
 def expected_failures(as_json: bool = False) -> Iterator[None]:
-    """Turns what users can cause into a message and an exit status, with no traceback."""
+    """Turn the errors that users can cause into a message and an exit status, with no traceback."""
     try:
         yield
     except DefinitionError as error:
@@ -71,7 +71,7 @@ def expected_failures(as_json: bool = False) -> Iterator[None]:
 
 @contextmanager
 def stdout_kept_clear() -> Iterator[None]:
-    """Sends what user code prints, or its child processes do, to standard error."""
+    """Send what user code or its child processes print to standard error."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)

@@ -39,7 +39,7 @@ class Reading:
     """Takes a function to call when the attempt ends."""
 
     def unnamed_file(self) -> IO[bytes]:
-        """For rows that are not masked yet. It lasts the attempt, and a kill leaves nothing of it."""
+        """Open a file for unmasked rows. It lasts the attempt, and a kill leaves nothing of it."""
         self.scratch.mkdir(parents=True, exist_ok=True)
         file = tempfile.TemporaryFile(dir=self.scratch)  # noqa: SIM115
         self.on_close(file.close)
@@ -66,7 +66,7 @@ class Part(Protocol):
 
     @property
     def columns(self) -> Sequence[tuple[str, pa.DataType | str]]:
-        """Each name as the source spells it, with an Arrow type or, for text, UNTYPED, QUOTED or `json`."""
+        """Each column's name in the source, with an Arrow type or, for text, UNTYPED, QUOTED or `json`."""
 
     def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
         """Yield the wanted columns, then `_source` and `_malformed`. It may be called more than once.
@@ -87,14 +87,14 @@ class TablePart(Part, Protocol):
     """A part whose source can filter it. It and all that are narrowed from it read one snapshot."""
 
     def narrowed(self, bounds: Sequence[Bound]) -> Self:
-        """Only the rows that meet these too.
+        """Give the same part with only the rows that also meet these bounds.
 
         Bounds come only for columns with an Arrow integer, decimal, date or timestamp type, and `in` also
         for text and booleans. `in` may let more rows through; the others must be exact.
         """
 
     def every_nth(self, column: str, step: int) -> list[Value]:
-        """The values in rows `step`, `2 * step` and so on, in the column's order, NULLs left out."""
+        """List the values in rows `step`, `2 * step` and so on, in the column's order, without NULLs."""
 
 
 def is_table(part: Part) -> TypeGuard[TablePart]:
@@ -104,7 +104,7 @@ def is_table(part: Part) -> TypeGuard[TablePart]:
 
 class Source(Protocol):
     def parts(self, reading: Reading) -> Sequence[Part]:
-        """What the stage's `object` stands for."""
+        """List the parts that the stage's `object` names."""
 
 
 @runtime_checkable
@@ -116,13 +116,13 @@ class FileSource(Source, Protocol):
     def size(self, name: str) -> int: ...
 
     def stamp(self, name: str) -> str:
-        """Cheap, and differs whenever the content may.
+        """Give a cheap text that changes whenever the file's content may have.
 
         What precedes its last colon, if it has one, stays the same when the file is moved.
         """
 
     def digest(self, name: str) -> str:
-        """Differs only if the content does."""
+        """Give a text that changes only if the file's content does."""
 
 
 class Destination(Protocol):

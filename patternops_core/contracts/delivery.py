@@ -66,7 +66,7 @@ class TableDestination(Protocol):
     def receipt(
         self, table: str, publisher: str, key: str | None = None, check_deadline: Callable[[], None] = ...
     ) -> Receipt | None:
-        """The latest with this key, or the latest of all. None if the table is missing.
+        """Find the latest receipt, or the latest with this key. Give None if the table is missing.
 
         It waits for a delivery that is in flight, so that its answer resolves an unknown outcome.
         """

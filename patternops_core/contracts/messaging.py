@@ -52,10 +52,10 @@ class Received:
 @runtime_checkable
 class MessageSource(Protocol):
     def take(self, subscription: Subscription) -> Received:
-        """What is waiting now. It does not wait for more."""
+        """Receive the messages that are waiting, without waiting for more."""
 
     def waiting(self, topic: str, position: str | None) -> str | None:
-        """None if there is nothing past the position, else a text that changes when more arrives.
+        """Give None if nothing is past the position, else a text that changes when more arrives.
 
         It is asked every second or so, and takes no message.
         """
@@ -87,10 +87,10 @@ class MessageBatch:
 class Outbox(Protocol):
     @property
     def receipt(self) -> str | None:
-        """That of the publisher's last batch. None if there is none, or the broker cannot keep one."""
+        """The receipt of the publisher's last batch. None if there is none, or the broker keeps none."""
 
     def send(self, messages: MessageBatch) -> int:
-        """The number of messages that the broker has accepted.
+        """Send the rows, and return how many messages the broker has accepted.
 
         An outbox that keeps receipts commits the messages and the receipt together, or neither.
         """
@@ -104,7 +104,7 @@ class TopicDestination(Protocol):
     def outbox(
         self, topic: str, publisher: str, check_deadline: Callable[[], None]
     ) -> AbstractContextManager[Outbox]:
-        """With receipts, opening it resolves any batch of this publisher that is in flight."""
+        """Open a topic for sending. With receipts, this resolves the publisher's batch in flight."""
 
 
 class Marks(Protocol):

@@ -40,7 +40,7 @@ ColumnTypes = Mapping[str, str | None]
 
 
 def deferred(reference: str) -> Callable[..., Any]:
-    """The function `module:name`, imported when it is first called."""
+    """Wrap the function `module:name`, so that it is imported when it is first called."""
     return lambda *arguments: resolve_name(reference)(*arguments)
 
 
@@ -58,7 +58,7 @@ class Site:
     """False if an engine is opened for a pipeline in which nothing is masked, classified or erased."""
 
     def folder(self, path: str) -> Path:
-        """A folder that the profile names."""
+        """Resolve a path in the profile against the project's root."""
         return (self.root / Path(path).expanduser()).resolve()
 
 

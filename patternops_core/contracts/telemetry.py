@@ -131,7 +131,7 @@ class Sink(Protocol):
         """
 
     def close(self) -> None:
-        """Send what is still quarantined. It comes last, in the same thread."""
+        """Send what is still buffered. It comes last, in the same thread."""
 
 
 @dataclass(frozen=True)

@@ -46,12 +46,12 @@ class Charts:
         return max(each.rows_quarantined for each in self.bars)
 
     def height(self, bar: Bar, reason: str) -> float:
-        """In per cent. A row may have several reasons, which then share it, so that a bar counts rows."""
+        """Give a reason's share of a bar, in per cent. Reasons of one row share it, so bars count rows."""
         share = bar.quarantined[reason] / sum(bar.quarantined.values())
         return round(100 * share * bar.rows_quarantined / (self.most_quarantined or 1), 1)
 
     def colour(self, reason: str) -> int:
-        """The rarest reasons share one."""
+        """Give a reason's colour. The rarest reasons share one."""
         commonest = list(self.reasons)[:_COLOURS]
         return commonest.index(reason) if reason in commonest else _COLOURS
 

@@ -50,7 +50,7 @@ class Graph:
 
 
 def draw(plan: Plan, results: Mapping[str, StageResult] | None = None) -> Graph | None:
-    """With results, it shows how each stage fared. None if a picture would say nothing."""
+    """Lay out a pipeline, with each stage's result if given. Give None if it is empty or too large."""
     if not 0 < len(plan.stages) <= MAX_DRAWN_STAGES:
         return None
     columns = _columns(_boxes(plan, results))
@@ -69,7 +69,7 @@ def draw(plan: Plan, results: Mapping[str, StageResult] | None = None) -> Graph 
 
 
 def _boxes(plan: Plan, results: Mapping[str, StageResult] | None) -> list[Box]:
-    """Each comes after all that are before it."""
+    """Make a box for each stage, source and destination, each after those that feed it."""
     boxes: dict[str, Box] = {}
 
     def outside(key: str, name: str, caption: str) -> Box:
@@ -123,7 +123,7 @@ def _columns(boxes: list[Box]) -> list[list[Box]]:
 
 
 def _stack(column: list[Box]) -> None:
-    """Each box as near as may be to the middle of those before it."""
+    """Place each box of a column as near as possible to the middle of those that feed it."""
     fed = [box for box in column if box.before]
     for box in fed:
         box.middle = fmean(each.middle for each in box.before)

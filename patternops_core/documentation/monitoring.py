@@ -87,7 +87,7 @@ def rules_of(plan: Plan) -> list[dict[str, Any]]:
 
 @cache
 def _longest_gap(cron: str) -> timedelta:
-    """It lies within a day, which the first ticks show, or else across a midnight."""
+    """Find the longest gap between two ticks. It is among the first ticks, or else across a midnight."""
     first = takewhile(lambda tick: tick.year < _SOME_YEAR.year + 9, CronSim(cron, _SOME_YEAR))
     gaps = [later - earlier for earlier, later in pairwise(islice(first, _MINUTES_A_DAY + 1))]
     midnight = _SOME_YEAR
@@ -207,7 +207,7 @@ def _as_json(panel: _Panel) -> dict[str, Any]:
 
 
 def write_monitoring(folder: Path, plans: Sequence[Plan]) -> None:
-    """`alerts.yml` and `grafana/`, in `folder`."""
+    """Write `alerts.yml` and `grafana/` into `folder`."""
     plans = [plan for plan in plans if plan.stages]
     boards = folder / "grafana"
     boards.mkdir(parents=True, exist_ok=True)

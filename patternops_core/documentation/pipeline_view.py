@@ -25,7 +25,7 @@ class Catalogue:
         return stage.definition.columns.get(node.column) if stage else None
 
     def term(self, node: Node) -> str | None:
-        """A copy means what its original does."""
+        """Find a column's business term. A copy has its original's."""
         seen = set()
         while node not in seen:
             seen.add(node)
@@ -37,7 +37,7 @@ class Catalogue:
         return None
 
     def address(self, node: Node) -> str | None:
-        """From one pipeline's page to where another describes this."""
+        """Give the link from a pipeline's page to the stage that has this node."""
         pipeline, _, stage = node.holder.partition(".")
         if node.is_place or pipeline not in self.plans or stage not in self.plans[pipeline].stages:
             return None
@@ -103,5 +103,5 @@ def _columns(stage: StagePlan, catalogue: Catalogue, profile: BatchProfile | Non
 
 
 def _declared_class(declared: Column | None) -> set[str]:
-    """A mask that leaves nothing lifts the class, but a reader wants to know what was there."""
+    """Give a column's declared class. A mask may lift it, but a reader wants to know what was there."""
     return {declared.class_} - {NO_CLASS} if declared and declared.class_ else set()

@@ -24,7 +24,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def run_file(pipeline: str, run_id: str) -> str:
-    """A run id may be any text, and some disks ignore case."""
+    """Name a run's page. A digest is added, since a run id may be any text and some disks ignore case."""
     readable = re.sub(r"[^a-z0-9]+", "-", run_id.lower())[:60].strip("-")
     digest = hashlib.sha256(run_id.encode(errors="replace")).hexdigest()[:12]
     return f"runs/{pipeline}/{readable or 'run'}-{digest}.html"
@@ -44,7 +44,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def _as_text(value: Any) -> Any:
-    """Control characters, and those that reverse the text around them, are escaped."""
+    """Escape control characters, and those that reverse the text around them."""
     if value is None:
         return ""
     if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
@@ -53,7 +53,7 @@ def _as_text(value: Any) -> Any:
 
 
 def _with_code(message: str) -> Markup:
-    """Our messages put names between backticks."""
+    """Mark up as code what a message has between backticks."""
     pieces = re.split(r"`([^`\n]+)`", _as_text(message))
     return Markup().join(
         Markup("<code>{}</code>").format(each) if at % 2 else each for at, each in enumerate(pieces)

@@ -35,7 +35,7 @@ class AttemptView:
         return (self.ended_at - self.started_at).total_seconds()
 
     def repeats(self, event: Event) -> bool:
-        """A rejection or a denial is the attempt's error too."""
+        """Tell whether an error only repeats the attempt's rejection or denial."""
         return event.kind == "failed" and any(
             each.action and each.message == event.message for each in self.events
         )
@@ -91,7 +91,7 @@ class RunView:
         return trace_id_of(self.record.pipeline, self.record.run_id, self.record.started_at)
 
     def share(self, instant: datetime) -> float:
-        """How far into the run a instant lies, in per cent."""
+        """Give how far into the run an instant lies, in per cent."""
         passed = (instant - self.record.started_at).total_seconds()
         return round(min(100, max(0, 100 * passed / (self.seconds or 1))), 2)
 
@@ -134,7 +134,7 @@ def run_seconds(record: RunRecord) -> float:
 
 
 def _shown(plan: Plan, name: str, value: str) -> str | None:
-    """A value may be a customer's name or number, and pages travel. A default is public already."""
+    """Give a parameter's value only if it is a default or a boolean. Others may be personal."""
     declared = plan.definition.parameters.get(name)
     return value if declared and (declared.default == value or declared.type == "boolean") else None
 
@@ -156,7 +156,7 @@ def _attempts(events: list[Event]) -> list[AttemptView]:
 
 
 def _command(plan: Plan, record: RunRecord, command: str, *options: str) -> str:
-    """To be typed in the project's folder."""
+    """Build a command for this run, to be typed in the project's folder."""
     file, profile = str(plan.file.relative_to(plan.environment.root)), plan.environment.profile
     words = [f"./{file}" if file.startswith("-") else file, *options, "--run-id", record.run_id]
     return f"patternops {command} {shlex.join([*words, *(['--profile', profile] if profile else [])])}"

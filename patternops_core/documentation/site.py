@@ -53,7 +53,7 @@ class Site:
 
 
 def write_site(folder: Path, compiled: Compiled, runs: int | None = None, profile: str | None = None) -> Site:
-    """`runs` is for each pipeline. By default the more pipelines there are, the fewer each shows."""
+    """Write the site, with `runs` runs of each pipeline. By default, more pipelines show fewer each."""
     plans = sorted(compiled.plans, key=lambda plan: plan.name)
     runs = runs or min(_USUAL_RUNS, max(_FEWEST_RUNS, _USUAL_RUN_PAGES // max(1, len(plans))))
     _claim(folder)
@@ -133,7 +133,7 @@ def _claim(folder: Path) -> None:
 
 
 def _terms(plans: Sequence[Plan]) -> list[tuple[str, list[tuple[str, str, str]]]]:
-    """Each business term, with the pipeline, stage and name of the columns that declare it."""
+    """List each business term, with the pipeline, stage and name of the columns that declare it."""
     found = defaultdict(list)
     for plan in plans:
         for stage in plan.stages.values():

@@ -110,7 +110,7 @@ class AuditLog:
             raise TerminalError("the store's audit anchor of the audit log is damaged; restore it") from None
 
     def rows(self, wanted: AuditFilter | None = None, *, newest_first: bool = False) -> Iterator[Row[Any]]:
-        """A page at a time, so that no lock is held for long."""
+        """Read the log's rows a page at a time, so that no lock lasts long."""
         query = audit.select().where(*_conditions(wanted or AuditFilter())).limit(_PAGE)
         query = page = query.order_by(audit.c.number.desc() if newest_first else audit.c.number)
         while True:
@@ -123,7 +123,7 @@ class AuditLog:
             page = query.where(audit.c.number < last if newest_first else audit.c.number > last)
 
     def entries(self, wanted: AuditFilter) -> Iterator[AuditEntry]:
-        """The newest first."""
+        """Read the matching entries, the newest first."""
         for row in self.rows(wanted, newest_first=True):
             event = read_event(row.event)
             if event is None:
@@ -187,7 +187,7 @@ class Verdict(Data):
 
 
 def verify(log: AuditLog, first: int = 1, expected: str | None = None) -> Verdict:
-    """Entries before `first` are passed over. `expected` is a hash that was noted down earlier."""
+    """Check the hash chain from entry `first` on. `expected` is a hash that was noted down earlier."""
     seen = log.audit_anchor()  # First, since both only grow.
     faults: list[str] = []
     definitions: dict[str, int] = {}

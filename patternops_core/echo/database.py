@@ -35,7 +35,7 @@ MIGRATIONS: Sequence[Migration] = ()
 
 
 def migrate(connection: Connection, migrations: Sequence[Migration] = MIGRATIONS) -> None:
-    """Runs inside one transaction that holds the write lock, so it happens once and whole."""
+    """Create or upgrade the tables. The caller holds the write lock, so it happens once and whole."""
     current = len(migrations) + 1
     if not inspect(connection).has_table(format_version.name):
         metadata.create_all(connection)
@@ -85,7 +85,7 @@ class Database:
 
     @contextmanager
     def transaction(self, subject: str | None = None) -> Iterator[Connection]:
-        """Transactions on one subject take turns. In SQLite, all do."""
+        """Open a transaction. Those on one subject take turns, and in SQLite all do."""
         try:
             with self._turn, self._engine.begin() as connection:
                 if subject:
@@ -110,7 +110,7 @@ class Database:
 
 
 def wait_for_turn(connection: Connection, subject: str) -> None:
-    """The turn lasts as long as the transaction."""
+    """Lock a subject until the transaction ends."""
     if connection.dialect.name == "postgresql":
         digest = hashlib.sha256(f"patternops {subject}".encode()).digest()
         connection.execute(select(func.pg_advisory_xact_lock(int.from_bytes(digest[:8], signed=True))))
@@ -151,7 +151,11 @@ def _take_the_write_lock(connection: Connection) -> None:
 
 @contextmanager
 def wiping(database: Database, table: Table) -> Iterator[Connection]:
-    """Every write needs it: what an earlier one left in a free page, no later one can find."""
+    """Open a transaction that overwrites what it deletes.
+
+    Every write to a table of row values needs one, since no later write can find what an earlier one left in
+    a free page.
+    """
     with database.transaction(table.name) as connection:
         if connection.dialect.name == "sqlite":
             connection.exec_driver_sql("PRAGMA secure_delete = ON")

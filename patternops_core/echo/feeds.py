@@ -13,7 +13,7 @@ _PAGE = 200  # Few enough for a stage not to notice that SQLite was locked.
 
 
 class EventFeed:
-    """Reads by `number`, not by `id`.
+    """The events of all runs, in the order of their `number` and not their `id`.
 
     In PostgreSQL an event can commit after one with a higher id, so a reader that had passed that id would
     miss it. Readers number events once they are committed, taking turns, so stages wait for no common lock.
@@ -58,7 +58,7 @@ class FindingFeed:
 
 
 def add_findings(connection: Connection, messages: Iterable[AgentMessage]) -> None:
-    """Within `wiping(database, findings)`, whose lock makes them commit in the order of their numbers."""
+    """Store findings. Call it within `wiping`, whose lock commits them in the order of their numbers."""
     for message in messages:
         if connection.scalar(select(findings.c.number).filter_by(id=message.id)) is None:
             facts = {name: getattr(message, name) for name in ("id", "sender", "pipeline", "dataset")}
@@ -68,7 +68,7 @@ def add_findings(connection: Connection, messages: Iterable[AgentMessage]) -> No
 def recent_findings(
     database: Database, limit: int, sender: str | None = None, dataset: str | None = None
 ) -> list[AgentMessage]:
-    """The newest first. `dataset` may be a pipeline."""
+    """List findings, the newest first. `dataset` may be a pipeline."""
     query = select(findings.c.message).order_by(findings.c.number.desc()).limit(limit)
     if sender:
         query = query.where(findings.c.sender == sender)
@@ -79,7 +79,7 @@ def recent_findings(
 
 
 def forget_findings(database: Database, datasets: Collection[str]) -> None:
-    """They may quote these datasets' rows."""
+    """Remove the findings about these datasets, since they may quote rows."""
     wipe(database, findings, datasets)
 
 
@@ -88,7 +88,7 @@ def _highest(connection: Connection, table: Table) -> int:
 
 
 def _pages(database: Database, table: Table, after: int, last: int) -> Iterable[Row[Any]]:
-    """No transaction is open while a row is handed on."""
+    """Read numbered rows a page at a time. No transaction is open while one is yielded."""
     while after < last:
         query = table.select().where(table.c.number > after, table.c.number <= last)
         with database.transaction() as connection:

@@ -47,7 +47,7 @@ class RunRecord(Data):
         return max([self.started_at, *(each.at for each in self.events)])
 
     def tries(self, stage: str) -> int:
-        """The number of a stage's latest try, counted on after a clear."""
+        """Give the number of a stage's latest try, counted on after a clear."""
         return max(numbered_on(self._attempts(stage)), default=0)
 
     def last_attempt(self, stage: str) -> int:
@@ -71,7 +71,7 @@ def recent_runs(
     among: Collection[str] | None = None,
     offset: int = 0,
 ) -> list[RunRecord]:
-    """The newest first. `among` are the only run ids to look at."""
+    """List runs, the newest first. `among` are the only run ids to look at."""
     runs = tables.runs
     query = runs.select().order_by(runs.c.started_at.desc(), runs.c.pipeline).limit(limit).offset(offset)
     if pipelines is not None:
@@ -89,7 +89,7 @@ def recent_runs(
 def recent_failures(
     database: Database, limit: int, pipelines: Collection[str] | None = None, *, offset: int = 0
 ) -> list[tuple[datetime, StageResult]]:
-    """The stages that stand failed, softly or not, each with the start of its run. The newest first."""
+    """List the failed stages, soft failures too, each with its run's start. The newest come first."""
     runs, stages = tables.runs, tables.stages
     query = (
         select(runs.c.started_at, stages.c.result)
@@ -112,7 +112,7 @@ def decisions(database: Database, pipeline: str, run_id: str, stage: str) -> lis
 
 
 def latest_completions(database: Database) -> dict[str, StageResult]:
-    """By dataset, the result of the newest run in which its stage completed."""
+    """Give each dataset's result from the newest run in which its stage completed."""
     runs, stages = tables.runs, tables.stages
     newest = func.row_number().over(
         partition_by=[stages.c.pipeline, stages.c.stage], order_by=runs.c.started_at.desc()
@@ -130,7 +130,7 @@ def latest_completions(database: Database) -> dict[str, StageResult]:
 
 
 def expired_attempts(database: Database) -> list[tuple[str, StageResult]]:
-    """Each attempt whose lease ran out: its id, and its stage's state."""
+    """List the attempts whose lease ran out, each as its id and its stage's state."""
     query = tables.stages.select().where(tables.stages.c.lease_until < datetime.now(UTC))
     with database.transaction() as connection:
         return [(row.attempt_id, StageResult.model_validate(row.result)) for row in connection.execute(query)]

@@ -50,7 +50,7 @@ class Journal:
         run_id: str,
         tell: Callable[[Notice], None] = lambda notice: None,
     ) -> None:
-        """`tell` hears of each start and end, once it is recorded."""
+        """Open a run's record. `tell` is called with each start and end, once it is recorded."""
         self._database = database
         self._tell = tell
         self._key = {"pipeline": pipeline, "run_id": run_id}

@@ -59,7 +59,7 @@ def count_run(connection: Connection, pipeline: str, status: Status) -> RunTotal
 
 
 def envelopes(database: Database, pipeline: str, run_id: str) -> list[MetricsEnvelope]:
-    """Of a run's attempts that have ended, and of its skips, in the order in which they began."""
+    """List the envelopes of a run's ended attempts and skips, in the order in which they began."""
     query = select(attempts.c.envelope).filter_by(pipeline=pipeline, run_id=run_id)
     with database.transaction() as connection:
         stored: Sequence[object] = connection.scalars(query.order_by(attempts.c.started_at)).all()
@@ -73,7 +73,7 @@ def all_totals(database: Database) -> list[StageTotals | RunTotals]:
 
 
 def _taken(connection: Connection, kind: type[Totals], pipeline: str, stage: str) -> Totals:
-    """The totals, which no other run can change until this transaction ends."""
+    """Read the totals, and lock them until this transaction ends."""
     wait_for_turn(connection, f"totals {pipeline}")
     key, now = {"pipeline": pipeline, "stage": stage}, datetime.now(UTC)
     stored = connection.scalar(select(totals.c.totals).filter_by(**key))

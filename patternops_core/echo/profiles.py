@@ -37,7 +37,7 @@ def keep(
 def of_runs(
     database: Database, datasets: Collection[str], run_ids: Collection[str]
 ) -> dict[tuple[str, str], BatchProfile]:
-    """By dataset and run id."""
+    """Read the profiles of these runs, by dataset and run id."""
     with database.transaction() as connection:
         figures, bounds = (
             connection.execute(
@@ -55,7 +55,7 @@ def of_runs(
 
 
 def up_to(database: Database, dataset: str, run_id: str, earlier: int) -> list[ProfiledBatch]:
-    """A run's batch, after so many that were accepted before it: by window, so a backfill falls in line."""
+    """List a run's batch after the accepted ones before it. They go by window, so a backfill fits in."""
     pipeline, _, stage = dataset.partition(".")
     profiled = (
         select(runs)

@@ -41,7 +41,7 @@ class Bookmark:
         self.positions: dict[str, Position] = {}
 
     def claim(self) -> bool:
-        """False while another process holds the lease."""
+        """Take the lease. Return False while another process has it."""
         with self._database.transaction(f"reader {self._name}") as connection:
             own = readers.select().filter_by(name=self._name).with_for_update()
             row = connection.execute(own).mappings().one_or_none()
@@ -61,7 +61,7 @@ class Bookmark:
             self._update(connection, lease_until=_lease())
 
     def advance(self, feed: str, position: Position, replies: Sequence[AgentMessage] | None = None) -> None:
-        """`replies` are None if nothing was handled. They are kept together with the position, or neither."""
+        """Store a position and its replies together. `replies` is None if nothing was handled."""
         positions = {**self.positions, feed: position}
         handled = {"handled": readers.c.handled + 1, "handled_at": datetime.now(UTC)}
         with wiping(self._database, findings) if replies else self._database.transaction() as connection:

@@ -33,7 +33,7 @@ class Rounds:
         return Round.model_validate(self._run.round)
 
     def open(self, awaited: Collection[str], told_by_runner: Collection[str]) -> Round:
-        """`awaited` are the stages known to be coming, even if an earlier round has run them."""
+        """Begin a round. `awaited` are the stages known to be coming, even if an earlier round ran them."""
         run, again = self._run, self.has_begun
         round_ = Round(
             **self._key,

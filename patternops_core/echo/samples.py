@@ -50,7 +50,7 @@ def keep_list(database: Database, dataset: str, run_id: str, listed: Quarantined
 
 
 def lists_of_run(connection: Connection, pipeline: str, run_id: str) -> dict[str, QuarantinedRows]:
-    """By stage."""
+    """Read a run's lists of quarantined rows, by stage."""
     prefix = f"{_LIST}{pipeline}."
     return {
         row.dataset.removeprefix(prefix): QuarantinedRows.model_validate(row.sample)
@@ -60,7 +60,7 @@ def lists_of_run(connection: Connection, pipeline: str, run_id: str) -> dict[str
 
 
 def of_run(connection: Connection, pipeline: str, run_id: str) -> dict[str, Sample]:
-    """By stage."""
+    """Read a run's samples, by stage."""
     rows = connection.execute(samples.select().where(samples.c.run_id == run_id).order_by(samples.c.taken_at))
     return {
         row.dataset.removeprefix(f"{pipeline}."): Sample.model_validate(row.sample)

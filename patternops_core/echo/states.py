@@ -37,7 +37,7 @@ def check_move(stage: str, old: Status, new: Status) -> None:
 
 
 def stopped(state: StageResult, error: str, *, retried: bool = False) -> StageResult:
-    """The end of an attempt that could not end itself."""
+    """Make the result of an attempt that could not record its own end."""
     return state.model_copy(
         update={
             "status": Status.RETRYING if retried else Status.FAILED,

@@ -20,7 +20,7 @@ class UsageLog:
         self._key = {"dataset": dataset, "engine": engine}
 
     def history(self) -> list[Usage]:
-        """Oldest first."""
+        """List the recent attempts, the oldest first."""
         with self._database.transaction() as connection:
             return self._read(connection)
 

@@ -56,7 +56,7 @@ class Offer:
 
 
 def answer(offer: Offer, name: str, given: dict[str, Any], report: Callable[[str], None]) -> Document | str:
-    """The reply, or the message of an error. That starts with `denied:`, `invalid:` or `failed:`."""
+    """Answer a call with a reply, or a message that starts with `denied:`, `invalid:` or `failed:`."""
     exchange = _Exchange(offer, name, report)
     try:
         with acting_for(CALLER):
@@ -110,7 +110,10 @@ class _Exchange:
         return f"{kind}: {text[:_LONGEST_ERROR]}{more if len(text) > _LONGEST_ERROR else ''}"
 
     def _open(self) -> Call:
-        """If the profile is broken now, the refusal is entered where the log was at the start."""
+        """Load the profile anew.
+
+        If it is broken, the refusal goes into the log that the server began with.
+        """
         started = self._offer.environment
         self._workspace = Workspace(load_settings(started.root, started.profile).environment)
         return Call(self._workspace, Catalog(self._workspace.environment), self._report)

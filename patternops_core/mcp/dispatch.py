@@ -25,7 +25,7 @@ Report = Callable[[str], Awaitable[None]]
 
 
 def preload(offer: Offer, command_module: str) -> None:
-    """Workers are forked from one process that has done the imports, which take a second.
+    """Have workers fork from one process that has done the imports, which take a second.
 
     Each runs the command's script again, whose imports Python 3.11 does not preload under `__main__`.
     """
@@ -37,7 +37,7 @@ def preload(offer: Offer, command_module: str) -> None:
 
 
 class Dispatcher:
-    """Changes take turns, so that no run of this server's commits rows that its erasure has missed."""
+    """Runs calls in workers. Changes take turns, so that no run commits rows that an erasure missed."""
 
     def __init__(self, offer: Offer, logging: Callable[[], AbstractContextManager[None]]) -> None:
         self._offer, self._logging = offer, logging
@@ -101,7 +101,7 @@ async def _answer_from(pipe: Connection, report: Report) -> Document | str | Non
 
 
 def _end(process: BaseProcess) -> None:
-    """The worker kills itself too, unless its code never lets another thread run."""
+    """Wait for a worker, and then kill it. It ends by itself unless its code blocks all other threads."""
     if process.pid is not None:
         process.join(SECONDS_TO_STOP)
         if process.is_alive():

@@ -47,7 +47,7 @@ class Reply(Part):
 
     @property
     def outcome(self) -> str:
-        """For the audit log."""
+        """How the call ended, for the audit log."""
         return "completed"
 
 
@@ -62,7 +62,7 @@ def as_text(document: Document) -> str:
 
 
 def bounded(reply: Reply, offset: int = 0, limit: int | None = None) -> Document:
-    """A page first gives up items, which the next page has. Only then is anything shortened."""
+    """Fit a reply into the size limit. A page first leaves items to the next; then texts are cut."""
     document = reply.model_dump(mode="json")
     if isinstance(reply, Page):
         document = _longest_page(document, offset, limit)
@@ -132,7 +132,7 @@ def without_values(text: str, values: Collection[str]) -> str:
 
 
 def learn_secrets(workspace: Workspace) -> None:
-    """A workspace hides only what it has resolved, but user code can read any of it as it is imported."""
+    """Resolve every secret, so that all are redacted. User code can read any of them as it is imported."""
     workspace.secrets.hide(os.environ.get("PATTERNOPS_MASK_KEY", ""), "[mask key]")
     environment = workspace.environment
     named = environment.model_dump_json()

@@ -20,7 +20,7 @@ _Logging = Callable[[], AbstractContextManager[None]]
 
 
 def serve(offer: Offer, logging: _Logging, command_module: str) -> None:
-    """On standard input and output, until the input ends. Runs are logged within `logging`."""
+    """Serve MCP on standard input and output, until the input ends. Runs are logged within `logging`."""
 
     async def until_closed() -> None:
         server = build_server(offer, logging)

@@ -30,7 +30,7 @@ class Call:
     """Tells the caller how far it has come."""
 
     def target(self, pipeline: str | None, stage: str | None = None, run_id: str | None = None) -> CallTarget:
-        """Raises unless the project has all of these. The runs of a removed pipeline can still be read."""
+        """Name a call's target, or raise if the project lacks it. A removed pipeline's runs still count."""
         if pipeline is None:
             return CallTarget()
         if pipeline not in self.catalog.files and not recorded_runs(self.workspace, 1, [pipeline]):
@@ -46,12 +46,12 @@ class Arguments(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, use_attribute_docstrings=True)
 
     def target(self, call: Call) -> CallTarget:
-        """What policies and the audit log are told of them."""
+        """Describe the call's target for the policies and the audit log."""
         given = dict(self)
         return call.target(given.get("pipeline"), given.get("stage"), given.get("run_id"))
 
     def known_target(self, call: Call) -> CallTarget:
-        """The part of the target that the project has, for when it lacks the rest."""
+        """Give the part of the target that the project has, for when it lacks the rest."""
         pipeline = dict(self).get("pipeline")
         return CallTarget(pipeline=pipeline if pipeline in call.catalog.files else None)
 
@@ -69,7 +69,7 @@ class Paged(Arguments):
 
     @property
     def span(self) -> slice:
-        """One more than a page holds, to tell whether there is another."""
+        """The slice of a page and one more item, which tells whether another page follows."""
         return slice(self.offset, self.offset + self.limit + 1)
 
 
@@ -101,7 +101,7 @@ class Tool:
         return model
 
     def read(self, given: dict[str, Any]) -> Arguments:
-        """Its error quotes nothing that was given, not even a key."""
+        """Validate a call's arguments. The error quotes nothing that was given, not even a key."""
         try:
             return self.takes.model_validate(given)
         except ValidationError as error:

@@ -34,7 +34,7 @@ class Progress:
 
 
 def work(job: Job, pipe: Connection) -> None:
-    """Sends any Progress, and then the answer."""
+    """Answer one job through the pipe, after any Progress."""
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.environ.clear()

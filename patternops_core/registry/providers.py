@@ -90,7 +90,7 @@ def resolve(kind: Literal["sink"], name: str) -> SinkProvider: ...
 @overload
 def resolve(kind: Kind, name: str) -> Provider: ...
 def resolve(kind: Kind, name: str) -> Provider:
-    """A provider's description. This imports its light module, and nothing that it requires."""
+    """Load a provider's descriptor, and check that what it requires is installed without importing it."""
     provider = described(kind, name)
     if missing := [module for module in provider.requires if find_spec(module) is None]:
         fix = f"run: {provider.install}" if provider.install else "install it"
@@ -100,7 +100,7 @@ def resolve(kind: Kind, name: str) -> Provider:
 
 
 def create(kind: Kind, name: str, options: dict[str, Any], site: Site) -> Any:
-    """A provider, ready for use. References in its options have been resolved."""
+    """Create a provider from options whose references have been resolved."""
     provider = resolve(kind, name)
     try:
         valid = provider.options.model_validate(options)
@@ -128,7 +128,7 @@ def health(kind: Kind, name: str, options: dict[str, Any], site: Site) -> Health
 
 @cache
 def advertised(group: str) -> dict[str, EntryPoint]:
-    """As `entry_points(group=group)`, without parsing those of every other package."""
+    """Do as `entry_points(group=group)`, without parsing those of every other package."""
     packages: dict[str, Distribution] = {}
     for package in distributions():
         if group in (package.read_text("entry_points.txt") or ""):

@@ -21,7 +21,7 @@ _PACKAGE = "patternops_core"
 
 
 def read_metadata(stage_code: Mapping[str, str], root: Path) -> dict[str, StageMetadata | str]:
-    """By registered name, for those that have any. A text says what is wrong with it."""
+    """Read each registered stage's `@stage`, if it has one. A text in its place says what is wrong."""
     by_module = defaultdict(list)
     for name, code in stage_code.items():
         module, _, function = code.partition(":")
@@ -34,7 +34,7 @@ def read_metadata(stage_code: Mapping[str, str], root: Path) -> dict[str, StageM
 
 
 def confirm_metadata(function: StageFunction, code: str, planned: StageMetadata | None) -> None:
-    """Refuses a function whose metadata the compiler did not see."""
+    """Refuse a function whose metadata the compiler did not see."""
     given = getattr(function, METADATA, None)
     if given is not None and _checked(given) != planned:
         raise TerminalError(
@@ -44,7 +44,7 @@ def confirm_metadata(function: StageFunction, code: str, planned: StageMetadata 
 
 
 def _decorators(module: str, root: Path) -> dict[str, ast.Call]:
-    """By function. A module that cannot be read has none: loading it says what is wrong."""
+    """Find each function's `@stage(...)`. An unreadable module has none: loading it says what is wrong."""
     with suppress(ImportError, OSError, SyntaxError, ValueError, RecursionError):
         file = _source_file(module, root)
         source = file.read_bytes() if file else b""
@@ -72,7 +72,7 @@ def _variants(tree: ast.Module) -> set[str]:
 
 
 def _source_file(module: str, root: Path) -> Path | None:
-    """Only the top name is looked up, since finding a submodule would import its package."""
+    """Find a module's file. Only the top name is looked up, since a submodule would import its package."""
     top, *inner = module.split(".")
     if is_own_module(module, root):
         bases = [root / top]

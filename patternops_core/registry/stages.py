@@ -26,7 +26,7 @@ _ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)
 
 
 def installed_stages() -> dict[str, str]:
-    """Each stage's `module:function`, by name. Nothing is imported."""
+    """Give each installed stage's `module:function` by name, without importing it."""
     return {name: entry.value for name, entry in advertised("patternops.stages").items()}
 
 
@@ -84,7 +84,7 @@ def _type_of(argument: inspect.Parameter, function: StageFunction) -> Any:
 
 
 def _importable_name(module: str, root: Path) -> str:
-    """A project's own modules go under a package of its own, so that two projects can use one name."""
+    """Put a project's own module under a package of the project's, so that two can use one name."""
     if not is_own_module(module, root):
         return module
     package = f"patternops_project_{hashlib.sha256(bytes(root)).hexdigest()[:12]}"
@@ -97,7 +97,7 @@ def _importable_name(module: str, root: Path) -> str:
 
 
 def unmet_by_machine(stage: StagePlan, root: Path, *, variables: bool = True) -> Iterator[str]:
-    """Validation leaves `variables` out, since they hold the secrets that only a worker is given."""
+    """Say what a stage needs that this machine lacks. Validation skips `variables`, a worker's secrets."""
     metadata, who = stage.metadata or StageMetadata(), f"`{stage.definition.use}` needs"
     for name in metadata.needed("module"):
         if not (is_own_module(name, root) or _is_installed(name)):

@@ -21,7 +21,7 @@ _DAY = 86_400
 
 
 def ends_of(column: ColumnProfile) -> tuple[float, float] | None:
-    """Of its values or, for text, of their lengths."""
+    """Give a column's lowest and highest value or, for text, length."""
     if column.shortest is not None and column.longest is not None:
         return column.shortest, column.longest
     low, high = _as_number(column.low, column.type), _as_number(column.high, column.type)
@@ -29,7 +29,7 @@ def ends_of(column: ColumnProfile) -> tuple[float, float] | None:
 
 
 def _as_number(text: str | None, type_: str) -> float | None:
-    """Times are in seconds. None for what is not finite."""
+    """Read a bound as a number, and a time as seconds. Give None if it is not finite."""
     if text is None:
         return None
     with suppress(ValueError):
@@ -82,7 +82,7 @@ class _Seen:
 
 
 def drifts(batches: Sequence[ProfiledBatch], tolerance: float = 1) -> list[Drift]:
-    """Of the last batch. A `tolerance` of 2 allows twice the deviation."""
+    """Find the last batch's drifts. A `tolerance` of 2 allows twice the deviation."""
     ticks, periods = _clock(batches)
     judge = _Judge(periods, tolerance)
     *earlier, (tick, profile) = zip(ticks, (each.profile for each in batches), strict=True)
@@ -107,7 +107,7 @@ def drifts(batches: Sequence[ProfiledBatch], tolerance: float = 1) -> list[Drift
 
 
 def _clock(batches: Sequence[ProfiledBatch]) -> tuple[list[int], list[int]]:
-    """Each batch's tick, and the ticks in a day and a week. Batches that share windows are just counted."""
+    """Give each batch's tick, and the ticks in a day and a week. Batches that share windows are counted."""
     gaps = [b.window.start - a.window.start for a, b in pairwise(batches)]
     if not gaps or min(gaps) <= timedelta():
         return list(range(len(batches))), []
@@ -119,7 +119,7 @@ def _clock(batches: Sequence[ProfiledBatch]) -> tuple[list[int], list[int]]:
 
 
 def _changed_columns(earlier: Sequence[BatchProfile], profile: BatchProfile) -> Iterator[Drift]:
-    """A column that comes and goes is neither new nor lost."""
+    """Report new, lost and retyped columns. One that comes and goes is neither new nor lost."""
     recent = [{column.name: column for column in each.columns} for each in earlier[-14:]]
     now = {column.name: column for column in profile.columns}
     if max(len(now), len(recent[-1])) < MAX_PROFILED_COLUMNS:  # Else one may just have moved out of sight.
@@ -168,7 +168,7 @@ class _Judge:
                 yield Drift("nulls", name, f"`{name}` is {share:.1%} null, where {expected:.1%} was expected")
 
     def distinct(self, history: Sequence[_Seen], now: _Seen) -> Iterator[Drift]:
-        """A code keeps its count and a key its share of the rows, so both must be off."""
+        """Check the distinct values. A code keeps its count and a key its share, so both must be off."""
         history = [each for each in history if each.column.distinct]
         found, name = now.column.distinct, now.column.name
         if not found or now.values < _FEW_ROWS:

@@ -31,7 +31,7 @@ class Surprise:
 def surprise(
     history: Points, tick: int, value: float, periods: Sequence[int], least: float, tolerance: float = 1
 ) -> Surprise | None:
-    """None unless the value is off by more than is usual, and by more than `least`."""
+    """Give the forecast if the value is off by more than is usual, and by more than `least`."""
     least *= tolerance
     if len(history) < 3 or all(abs(value - each) <= least for _, each in history[-_TRIALS:]):
         return None
@@ -57,7 +57,7 @@ def surprise(
 
 
 def _errors(forecast: _Forecast, history: Points) -> list[float]:
-    """The latest last."""
+    """List a forecast's errors on the history, the latest last."""
     found = []
     for index in range(max(1, len(history) - _TRIALS), len(history)):
         tick, value = history[index]
@@ -67,7 +67,7 @@ def _errors(forecast: _Forecast, history: Points) -> list[float]:
 
 
 def _usual(errors: Sequence[float]) -> float:
-    """Widened for a few errors, which may all be small by chance."""
+    """Estimate the usual error. It is widened for a few errors, which may all be small by chance."""
     sizes = sorted(map(abs, errors))
     return sizes[math.ceil(_USUAL_SHARE * len(sizes)) - 1] * (1 + 5 / len(sizes))
 

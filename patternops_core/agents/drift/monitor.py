@@ -19,7 +19,7 @@ def watch(
     tolerance: Annotated[float, Field(ge=0.25, le=100)] = 1,
     ignore: tuple[str, ...] = (),
 ) -> Finding | None:
-    """One finding for a batch that is unlike those before it.
+    """Report a batch that is unlike those before it, in one finding.
 
     Each of `ignore` is a dataset, a column's name, or `pipeline.stage.column`.
     """

@@ -34,7 +34,10 @@ class Database:
         self._job, self._selection, self._inputs = job, selection, inputs
 
     def fill(self, connection: duckdb.DuckDBPyConnection) -> None:
-        """dbt connects again after an error, but the inputs can be read only once."""
+        """Load the inputs.
+
+        A failure is raised again when dbt reconnects, since they can be read only once.
+        """
         if self._failure is None:
             try:
                 self._fill(connection)
@@ -154,14 +157,14 @@ class Dbt:
         ]
 
     def parse(self) -> Any:
-        """The project's manifest."""
+        """Parse the project, and return its manifest."""
         done = dbtRunner().invoke(["parse", *self._arguments])
         if not done.success:
             raise BuildError("dbt cannot read the project", str(done.exception))
         return done.result
 
     def build(self, manifest: Any, selection: Selection) -> list[Any]:
-        """A result for each node and hook."""
+        """Run the selected nodes, and return a result for each node and hook."""
         for node in selection.nodes:
             node.tags = [*node.tags, _OURS]  # No other selector matches exactly these.
         if selection.model.config.materialized in ("view", "ephemeral"):
@@ -174,7 +177,7 @@ class Dbt:
 
 
 def _drop_flags_from_the_environment() -> None:
-    """Some, such as DBT_EMPTY, change the rows. Other variables stay, for `env_var`."""
+    """Unset dbt's flags, since some, like DBT_EMPTY, change rows. Other variables stay for `env_var`."""
     flags: set[str] = set()
     for command in (cli, cli.commands["build"]):
         for option in command.params:
@@ -249,7 +252,7 @@ def _check(result: Any, job: Job) -> CheckResult:
 
 
 def _digest(manifest: Any) -> str:
-    """Of every file that dbt has read, by its place in its package, so that it is the same in any folder."""
+    """Hash each file that dbt has read, by its place in its package, so that the folder does not matter."""
     files = {}
     for file in manifest.files.values():
         if file.project_name not in _BUILT_IN_PACKAGES:

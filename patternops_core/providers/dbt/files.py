@@ -12,7 +12,7 @@ PROJECT_FILE = "dbt_project.yml"
 
 
 def model_folders(project: Path) -> list[Path] | None:
-    """Its own and its packages'. None if only dbt can tell, since they are templates."""
+    """List the model folders of a project and its packages. Give None if their paths are templates."""
     file = project / PROJECT_FILE
     if not file.is_file():
         raise TerminalError(f"there is no {shown_path(file)}; fix the project's `path` in the profile")

@@ -75,7 +75,7 @@ class DbtProject:
 
 
 def _typed(value: Any) -> Any:
-    """The profile gives free-form scalars as text, and to a template the text `false` is true."""
+    """Parse numbers and booleans, which the profile gives as text. To a template, `"false"` is true."""
     if isinstance(value, dict):
         return {key: _typed(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -86,7 +86,7 @@ def _typed(value: Any) -> Any:
 
 
 def _inert(value: object) -> object:
-    """dbt renders a var as a template, so text that looks like one goes as a template that gives it back."""
+    """Escape text that looks like a template, since dbt renders each var as one."""
     if isinstance(value, str) and re.search(r"\{[{%#]|[}%#]\}", value):
         return '{{ "' + "".join(f"\\U{ord(each):08x}" for each in value) + '" }}'
     return value
@@ -103,7 +103,7 @@ def _told(failure: Failure, job: Job, request: BuildRequest) -> str:
 
 
 def _is_in_the_code(failure: Failure, job: Job, request: BuildRequest) -> bool:
-    """Macros can read rows, so even a compile error may quote one. Not if it is the same with no rows."""
+    """Tell whether a compile error recurs with no rows. Otherwise a macro may have put a row into it."""
     if not _ABOUT_THE_CODE.search(failure.said):
         return False
     with dbt_process(job.scratch, request.check_deadline) as process:

@@ -10,7 +10,7 @@ _OWN_LOCATION = ("external_location", "plugin")
 
 
 def label(node: Any) -> str:
-    """As `model.package.name`, or `source.package.source.table`. A test's id has a hash besides."""
+    """Name a node as `model.package.name` or `source.package.source.table`, and a test without its hash."""
     return str(f"test.{node.package_name}.{node.name}" if node.resource_type == "test" else node.unique_id)
 
 
@@ -88,7 +88,7 @@ class Selection:
         return fed
 
     def _obstacle(self, node_ids: set[str]) -> str | None:
-        """Why these cannot be built rightly in an empty database."""
+        """Say why these nodes cannot be built correctly in an empty database, if they cannot."""
         for node in (self._all[each] for each in sorted(node_ids)):
             if node.resource_type == "source":
                 if node.unique_id not in self._fed:
@@ -114,7 +114,7 @@ class Selection:
         return None
 
     def _tests_of(self, feeding: set[str]) -> set[str]:
-        """With all else that they read, such as the other side of a relationship."""
+        """Choose these nodes' tests and all that they read, such as the other side of a relationship."""
         chosen: set[str] = set()
         for test in (node for node in self._all.values() if node.resource_type == "test"):
             owner = getattr(test, "attached_node", None)
@@ -129,7 +129,7 @@ class Selection:
 
 
 def _forget_location(source: Any) -> None:
-    """dbt-duckdb would read the source from its own file or plugin, and pass the input by."""
+    """Remove a source's own file or plugin, which dbt-duckdb would read in place of the input."""
     for settings in (source.meta, source.source_meta, source.config.meta, source.config.extra):
         for key in _OWN_LOCATION:
             settings.pop(key, None)

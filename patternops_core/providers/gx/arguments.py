@@ -56,7 +56,7 @@ class Arguments:
 
     @property
     def summary(self) -> str:
-        """Without sets of values, which may list what a mask hides."""
+        """The arguments as text, without sets of values, which may list what a mask hides."""
         shown = (
             f"{key}={json.dumps(value, ensure_ascii=False)}"
             for key, value in sorted(self._given.items())
@@ -85,7 +85,7 @@ class Arguments:
         return found
 
     def choice(self, key: str, choices: Sequence[str]) -> str:
-        """The first is the default."""
+        """Read an argument that has one of these values. The first is the default."""
         chosen: str = self.get(key, str, choices[0])
         if chosen not in choices:
             raise UntranslatableError(f"`{key}` is none of {listed(choices)}; choose one")
@@ -107,7 +107,7 @@ class Arguments:
         return column
 
     def literal(self, value: object, column: str | None = None) -> str:
-        """A value to compare `column` with. An engine would take '1' for 1, which pandas does not."""
+        """Write a value to compare `column` with. Types must match, since pandas does not take '1' for 1."""
         if type(value) not in _COMPARABLE or (isinstance(value, float) and not math.isfinite(value)):
             raise UntranslatableError("only text, finite numbers and booleans can be compared; fix it")
         if column:
@@ -121,7 +121,10 @@ class Arguments:
         return f"{column} in ({', '.join(literals)})" if literals else "false"
 
     def between(self, measure: str, column: str | None = None) -> str:
-        """`column` is given if the measure is of its type. Otherwise it is a number."""
+        """Write the test of a measure's bounds.
+
+        They have `column`'s type if it is given, else are numbers.
+        """
         tests = []
         for end, sign in (("min", ">"), ("max", "<")):
             bound = self.get(f"{end}_value", (int, float, str) if column else (int, float))

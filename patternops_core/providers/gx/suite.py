@@ -52,7 +52,7 @@ def _structured(arguments: Arguments, node: dict[str, Any]) -> str:
 
 
 def _as_python(text: str) -> str:
-    """In a pandas query, `&` and `|` bind as loosely as `and` and `or`."""
+    """Rewrite a pandas query as Python. In pandas, `&` and `|` bind as loosely as `and` and `or`."""
 
     def standardised(found: re.Match[str]) -> str:
         quoted, name, sign = found.groups()

@@ -1,4 +1,7 @@
-"""Asks an API for one page: with credentials, at the server's pace, and within its origin."""
+"""Asks an API for one page: with credentials, at the server's pace, and within its origin.
+
+No error repeats what the library or the server says.
+"""
 
 import gzip
 import io
@@ -37,12 +40,12 @@ class Answer:
 
     @property
     def may_be_cut(self) -> bool:
-        """With no stated length, a broken connection looks like the body's end."""
+        """Whether no length was stated, so that a broken connection looks like the body's end."""
         return not any(name in self.head.headers for name in ("content-length", "transfer-encoding"))
 
 
 class Transport:
-    """It uses httpx's transport without its client, which logs addresses and reads the environment."""
+    """Sends one request. It avoids httpx's client, which logs addresses and reads the environment."""
 
     def __init__(self, options: Options, ca_file: Path | None, check_deadline: Callable[[], None]) -> None:
         self._options = options
@@ -127,7 +130,7 @@ class Transport:
 
 @contextmanager
 def _headers_unlogged() -> Iterator[None]:
-    """At DEBUG, httpcore logs a response's headers, and a link in them may repeat the key."""
+    """Keep httpcore from logging a response's headers at DEBUG, since a link in them may repeat the key."""
 
     def never(record: logging.LogRecord) -> bool:
         return False
@@ -228,7 +231,7 @@ class Credentials:
         return {"Authorization": f"Bearer {auth.token or self._access_token}"}
 
     def sign(self, url: httpx.URL) -> httpx.URL:
-        """A link from the server may have the key already."""
+        """Put the API key into an address, unless a link from the server has it already."""
         if not (self._auth and self._auth.parameter):
             return url
         name, key = self._auth.parameter, str(self._auth.key)
@@ -280,7 +283,7 @@ class Client:
         self._transport.close()
 
     def get(self, url: httpx.URL, subject: str) -> Answer:
-        """The answer at the end of any redirects, whatever its status."""
+        """Follow any redirects, and return the last answer, whatever its status."""
         for _ in range(MAX_REDIRECTS + 1):
             answer = self.ask(url, subject)
             # An access token may run out in the middle of a long read.
@@ -298,7 +301,7 @@ class Client:
     def _paced(
         self, url: httpx.URL, headers: Mapping[str, str], subject: str, form: Mapping[str, str] | None = None
     ) -> Answer:
-        """Waiting here keeps the pages read so far, which a retry would have to ask for again."""
+        """Send a request, and wait out rate limits. A retry would have to read the earlier pages again."""
         while True:
             answer = self._transport.send(url, headers, subject, form)
             if (pause := pause_asked(answer.head)) is None:

@@ -37,7 +37,10 @@ class HttpConnection:
         return [SpooledRecords(reading, records)]
 
     def check(self) -> str:
-        """The base address need not be an endpoint, so most refusals only show that the server is there."""
+        """Ask the base address.
+
+        It need not be an endpoint, so most refusals show that the server is there.
+        """
         impatient = self._options.model_copy(update={"max_wait": "0"})
         with closing(Client(impatient, self._ca_file, lambda: None)) as client:
             answer = client.ask(self._url, "`url`")

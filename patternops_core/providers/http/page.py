@@ -67,7 +67,7 @@ def read_page(answer: Answer, path: str | None, is_record: HeaderTest | None, su
 
 
 def value_at(value: Any, path: str) -> Any:
-    """A key may itself hold dots, as `@odata.nextLink` does."""
+    """Follow a dotted path. A key may itself hold dots, as `@odata.nextLink` does."""
     members = {str(index): item for index, item in enumerate(value)} if isinstance(value, list) else value
     if not isinstance(members, dict):
         return ABSENT
@@ -102,7 +102,7 @@ class _Scanner:
         return value
 
     def _value(self, steps: Sequence[str] | None) -> Any:
-        """`steps` lead from here to the records, or are None off that way."""
+        """Read one value. `steps` lead from it to the records, or are None if it is not on that path."""
         token = self._peek()
         if steps and token == "{":
             return {key: self._value(steps[1:] if key == steps[0] else None) for key in self._keys()}
@@ -127,7 +127,7 @@ class _Scanner:
             yield key
 
     def _items(self, closing: str) -> Iterator[int]:
-        """Stops at the start of each item, for the caller to read it."""
+        """Yield at the start of each item, for the caller to read it."""
         self._at += 1
         count = 0
         while self._peek() != closing:

@@ -65,7 +65,10 @@ class PageMetadata:
     """What one page says beside its records. Most methods give the name of the field that says it."""
 
     def __init__(self, page: Page, ignored: Collection[str], thing: Any = None) -> None:
-        """`thing` is the `id` that the envelope had beside the records of an earlier page."""
+        """Read a page's fields.
+
+        `thing` is the `id` that an earlier page's envelope had beside its records.
+        """
         self._page = page
         self._ignored = {name.lower() for name in ignored}
         self._sent = {value for _, value in page.answer.url.params.multi_items()}
@@ -152,7 +155,7 @@ class PageMetadata:
         return self._numbers(_PAGES)
 
     def _is_remark(self, word: str, value: Any) -> bool:
-        """Beside an error code of zero, a field like `errmsg` words the success."""
+        """Tell whether a field like `errmsg` only describes a success, beside an error code of zero."""
         return self._has_zero_code and isinstance(value, str) and bool(_ERROR_TEXT.fullmatch(word))
 
     def _is_open_ended(self) -> bool:

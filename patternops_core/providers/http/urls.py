@@ -10,13 +10,13 @@ from patternops_core.contracts.errors import TerminalError
 
 
 def below(base: httpx.URL, endpoint: str) -> httpx.URL:
-    """Only the path is touched, so no endpoint can name another host."""
+    """Append an endpoint to the base address. Only the path changes, so it cannot name another host."""
     path = quote(endpoint.lstrip("/"), safe="/%:@!$&'()*+,;=")
     return base.copy_with(raw_path=base.raw_path.rstrip(b"/") + b"/" + path.encode())
 
 
 def with_query(url: httpx.URL, query: Mapping[str, str]) -> httpx.URL:
-    """What is there already keeps its spelling, since a server may have signed it."""
+    """Add parameters to an address. Those that it has stay as they are, since a server may sign them."""
     added = urlencode(query, quote_via=quote).encode()
     try:
         return url.copy_with(query=b"&".join(filter(None, [url.query, added]))) if added else url
@@ -27,7 +27,7 @@ def with_query(url: httpx.URL, query: Mapping[str, str]) -> httpx.URL:
 
 
 def followed(url: httpx.URL, reference: str, said: str) -> httpx.URL:
-    """Where a redirect or a link leads. `said` starts the message of a refusal."""
+    """Resolve a redirect or a link, within the origin. `said` starts the message of a refusal."""
     try:
         target = url.join(reference).copy_with(userinfo=b"", fragment=None)
     except (httpx.InvalidURL, ValueError):

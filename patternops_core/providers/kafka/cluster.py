@@ -116,7 +116,7 @@ class Cluster:
         return self._client(AdminClient, {})
 
     def consumer(self, group: str) -> Consumer:
-        """It is assigned its partitions and offsets. It never joins the group, nor reads from its offsets."""
+        """Make a consumer that is assigned its offsets. It never joins the group, nor uses the group's."""
         own = {
             "group.id": f"{self.options.prefix}.{group}",
             "enable.auto.commit": False,
@@ -166,7 +166,7 @@ class Cluster:
     def offsets(
         self, topic: Topic, edge: str, check_deadline: Callable[[], None] = lambda: None
     ) -> dict[int, int]:
-        """By partition: the `first`, the `stable` end before any open transaction, or the very `end`."""
+        """Give each partition's `first` offset, `stable` end before any open transaction, or `end`."""
         spec = OffsetSpec.earliest() if edge == "first" else OffsetSpec.latest()  # type: ignore[no-untyped-call]
         level = IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
         asked = self.admin.list_offsets(
@@ -189,7 +189,7 @@ class Cluster:
             return [each.result() for each in futures]
 
     def until_timeout(self, doing: str, check_deadline: Callable[[], None]) -> Iterator[None]:
-        """Goes on until `timeout` has passed, or a broker has refused the login, and then raises."""
+        """Yield until `timeout` has passed or a broker has refused the login, and then raise."""
         end = time.monotonic() + self.timeout
         while time.monotonic() < end:
             yield

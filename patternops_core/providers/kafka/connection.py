@@ -59,7 +59,7 @@ class KafkaConnection:
         return f"the cluster answers, with {brokers} broker{'s' * (brokers != 1)}"
 
     def _commit_group_offsets(self, consumer: str, position: Position) -> None:
-        """The group's offsets are only for those who monitor it."""
+        """Commit the consumer group's offsets, which serve only to monitor its lag."""
         offsets = [TopicPartition(position.topic, each, offset) for each, offset in position.offsets.items()]
         group = ConsumerGroupTopicPartitions(f"{self._options.prefix}.{consumer}", offsets)
         asked = self._cluster.admin.alter_consumer_group_offsets(

@@ -105,7 +105,7 @@ def _position(topic: Topic, reached: dict[int, int]) -> Position:
 
 
 def _decoded(topic: Topic, message: Message) -> AgentMessage:
-    """What cannot be read is reported and passed over, or one stray message would stop every agent."""
+    """Decode a message. An unreadable one becomes a finding, so that it cannot stop every agent."""
     try:
         return read_message(message.value() or b"")
     except TerminalError as error:

@@ -21,7 +21,7 @@ class Position(Data):
 
     @classmethod
     def read(cls, text: str | None) -> "Position | None":
-        """None also for what another kind of connection has left."""
+        """Parse a stored position. Give None if there is none, or another kind of connection left it."""
         return cls.model_validate_json(text) if text and text.startswith('{"topic":') else None
 
 

@@ -95,7 +95,7 @@ class _Outbox:
                 self._flush()
 
     def _flush(self) -> None:
-        """The timeout starts again whenever a message gets through."""
+        """Wait until all messages are sent. The timeout starts again whenever one gets through."""
         left = len(self._producer)
         while left:
             for _ in self._cluster.until_timeout(self._doing, self._check):
@@ -113,7 +113,7 @@ class _Outbox:
             raise classified(self._refusal, self._doing) from None
 
     def _retry_step(self, step: Callable[[float], None]) -> None:
-        """A step of a transaction that times out goes on where it was when it is called again."""
+        """Repeat a step of a transaction until it ends. One that timed out resumes where it was."""
         for _ in self._cluster.until_timeout(self._doing, self._check):
             try:
                 step(1)

@@ -1,4 +1,4 @@
-"""A Rego rule as a policy."""
+"""A Rego rule as a policy, evaluated by the `opa` binary or by a server."""
 
 import os
 import shutil
@@ -27,6 +27,8 @@ _INHERITED = ("PATH", "HOME", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
 
 class Binary:
+    """Runs `opa eval`, which starts no server and checks for no new version."""
+
     def __init__(self, program: str, files: Path, rule: str, seconds: float) -> None:
         found = shutil.which(program)
         if found is None:
@@ -104,7 +106,7 @@ class OpaPolicy:
             return [str(unclear)]
 
     def check(self) -> str:
-        """Asks about an empty batch. The answer may be no, but it must be clear."""
+        """Ask about an empty batch. The answer may be no, but it must be clear."""
         self._reasons(
             Facts(
                 identity=own_identity(),

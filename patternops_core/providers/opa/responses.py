@@ -14,7 +14,7 @@ UNDEFINED = object()
 
 @contextmanager
 def time_limit(seconds: float, stop: Callable[[], None]) -> Iterator[None]:
-    """`stop` must end whatever is being waited for. What was heard by then counts for nothing."""
+    """Call `stop` when the time is up, and raise. It must end the wait; a late answer does not count."""
     expired = Event()
 
     def expire() -> None:
@@ -53,7 +53,7 @@ def document_in(body: bytes) -> dict[str, Any] | None:
 
 
 def failure_in(document: dict[str, Any] | None) -> StageError | None:
-    """What the errors that OPA lists come to."""
+    """Turn the errors that OPA lists into one of ours, if there are any."""
     listed = document.get("errors") if document else None
     errors = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
     if not errors:

@@ -4,7 +4,7 @@ from patternops_core.contracts.provider import SinkProvider
 
 
 def exporters(signal: str) -> list[str]:
-    """The entry points that the standard variables name for `TRACES` or `METRICS`. None unless one is set."""
+    """List the exporters that the standard variables name for `TRACES` or `METRICS`. The default is none."""
 
     def otlp(setting: str) -> str | None:
         return os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_{setting}") or os.environ.get(

@@ -1,4 +1,7 @@
-"""Uses providers and exporters of its own, and leaves the process's global ones to the orchestrator."""
+"""Exports a span for each run, with a child for each attempt or skip, and Echo's totals as metrics.
+
+It has providers and exporters of its own, and leaves the process's global ones to the orchestrator.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -43,7 +46,7 @@ class OtelSink:
         )
 
     def send(self, notice: Notice, subject: Subject | None) -> None:
-        """A span is made whole from what Echo has recorded, so any process can send it."""
+        """Queue an end for export. Its span is made from Echo's record, so any process can send it."""
         if isinstance(notice, AttemptEnded | RunEnded):
             self._ends.append(notice)
         else:  # What was resolved before this attempt does not wait for its end.
@@ -89,6 +92,7 @@ _SAME_FOR_EVERY_TASK = (
 
 
 def metrics_of(changes: Sequence[StageTotals | RunTotals], resource: Resource) -> export.MetricsData | None:
+    """Give the totals as cumulative points. A task's own meter would count from zero in each process."""
     latest = {(each.pipeline, getattr(each, "stage", None)): each for each in changes}
     found: dict[Metric, list[Any]] = defaultdict(list)
     for totals in latest.values():
@@ -153,7 +157,7 @@ class _Draft(IdGenerator):
 
 
 def spans_of(ends: Iterable[AttemptEnded | RunEnded], resource: Resource) -> list[ReadableSpan]:
-    """Those that the sampler keeps. A span that has been sent cannot be revised."""
+    """Make the spans that the sampler keeps. A span that has been sent cannot be revised."""
     drafts = [
         _of_run(end) if isinstance(end, RunEnded) else _of_attempt(end)
         for end in ends

@@ -31,7 +31,7 @@ _FORM = "write it like postgresql://user:password@host:5432/database, with speci
 
 
 def parameters(url: str) -> dict[str, Any]:
-    """libpq's own complaints quote the URL, so none is passed on."""
+    """Parse a URL into libpq's parameters. libpq's own errors quote the URL, so none is passed on."""
     found = _URL.fullmatch(url.strip())
     # A second @ is part of a password, the rest of which would be looked up as a host.
     if not found or "@" in found[1].partition("@")[2]:
@@ -71,7 +71,7 @@ class BulkPostgreSQL(PostgreSQL):
 
 
 def as_csv(batch: pa.RecordBatch) -> memoryview:
-    """Arrow quotes all text and writes NULL as nothing, which is how COPY tells the two apart."""
+    """Write a batch as CSV for COPY, in which all text is quoted and NULL is nothing."""
     columns = [_as_bytea(each) if each.type == pa.binary() else each for each in batch.columns]
     sink = pa.BufferOutputStream()
     options = pyarrow.csv.WriteOptions(include_header=False)

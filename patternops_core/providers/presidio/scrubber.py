@@ -65,7 +65,7 @@ class PresidioScrubber:
         )
 
     def _scrubbed(self, texts: Sequence[str]) -> dict[str, str]:
-        """A replacement can make the model see another name, so a changed text is read again."""
+        """Scrub texts until they stop changing, since a replacement can make the model see another name."""
         done = {text: text for text in texts}
         changing = list(done)
         while changing:
@@ -87,7 +87,7 @@ class PresidioScrubber:
 
 
 def _configuration(labels: Sequence[str]) -> NerModelConfiguration:
-    """Presidio logs a warning for each find whose label it was not told about."""
+    """Map or ignore each of the model's labels, since Presidio logs a warning for any other."""
     kinds = {"PERSON": "PERSON", "PER": "PERSON", "GPE": "LOCATION", "LOC": "LOCATION", "FAC": "LOCATION"}
     return NerModelConfiguration(
         model_to_presidio_entity_mapping=kinds,

@@ -41,7 +41,7 @@ _FIXES = {
 
 
 def classified(name: str, doing: str) -> StageError:
-    """What has no fix is the cluster's own trouble, and may pass."""
+    """Classify an error by its name. One with no known fix is the cluster's own, and so transient."""
     if fix := _FIXES.get(name):
         return TerminalError(f"cannot {doing} ({name}); {fix}")
     return TransientError(
@@ -81,12 +81,12 @@ class Cluster:
             raise TerminalError("no Pulsar client can be set up; fix `url` or `ca_file`") from None
 
     def partitions(self, topic: str) -> list[str]:
-        """Their full names, in order. A topic that is not partitioned has one."""
+        """List the full names of a topic's partitions, in order. A topic that is not partitioned has one."""
         with pulsar_errors(f"find the topic `{topic}`"):
             return list(self.client.get_topic_partitions(f"persistent://{self.options.namespace}/{topic}"))
 
     def close(self) -> None:
-        """With it go its consumers and producers. What is not acknowledged will be given again."""
+        """Close the client with its consumers and producers. Unacknowledged messages will come again."""
         with suppress(StageError), pulsar_errors("close the client"):
             self.client.close()
 

@@ -57,7 +57,7 @@ class PulsarConnection:
             yield PulsarOutbox(cluster, topic, check_deadline)
 
     def check(self) -> str:
-        """To subscribe to a pattern that no topic fits lists the namespace, and creates nothing."""
+        """List the namespace, by subscribing to a pattern that no topic fits. That creates nothing."""
         namespace = self._options.namespace
         with closing(Cluster(self._options, self._site)) as cluster, pulsar_errors(f"list `{namespace}`"):
             cluster.client.subscribe(
@@ -77,6 +77,8 @@ _BATCH_MESSAGES = 1000
 
 
 class PulsarOutbox:
+    """Sends messages with no transaction, so a batch that fails may be sent in part."""
+
     receipt = None
 
     def __init__(self, cluster: Cluster, topic: str, check_deadline: Callable[[], None]) -> None:
@@ -100,7 +102,7 @@ class PulsarOutbox:
         return sent
 
     def _refuse_what_never_fits(self, messages: MessageBatch) -> None:
-        """Before any is sent, or each run would send the rows before that one."""
+        """Refuse oversized rows before any is sent, or each run would send the rows before them again."""
         limit = self._cluster.options.max_message_bytes - _METADATA_BYTES
         # A key travels twice: with its message, and with that one's batch.
         if large := sum(2 * len(key or b"") + len(value) > limit for key, value in encoded(messages)):
@@ -128,7 +130,7 @@ class PulsarOutbox:
         self._results.put(result)
 
     def _await_one(self) -> None:
-        """The client answers for each message within the send timeout."""
+        """Wait for one message's result, which the client gives within the send timeout."""
         while True:
             self._check()
             try:
@@ -141,7 +143,7 @@ class PulsarOutbox:
 
 
 def _java_hash(key: str) -> int:
-    """Java's client routes by this. Python's has another hash, which would part a key between producers."""
+    """Hash a key as Java's client does. Python's hash would send it to another partition."""
     found = 0
     for unit in array("H", key.encode(f"utf-16-{sys.byteorder[0]}e")):
         found = (31 * found + unit) & 0x7FFFFFFF

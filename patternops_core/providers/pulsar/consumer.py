@@ -42,7 +42,7 @@ class Reached(NamedTuple):
     """The latest time at which any stored message was sent."""
 
     def covers(self, id_: Id, sent_at_ms: int) -> bool:
-        """Ids begin again in another cluster. What was sent later than all that is stored is not stored."""
+        """Tell whether a message is stored. Its time counts too, since ids begin again in another cluster."""
         return id_ <= self.id and sent_at_ms <= self.newest_ms
 
 
@@ -53,7 +53,7 @@ class Position(Data):
 
     @classmethod
     def read(cls, text: str | None) -> "Position":
-        """What another kind of source has left counts for nothing."""
+        """Parse a stored position. One that another kind of source left counts as the beginning."""
         return cls.model_validate_json(text) if text and text.startswith('{"pulsar":') else cls()
 
     def of(self, partition: str) -> Reached:
@@ -66,7 +66,7 @@ _READ_MS = 1000
 
 
 def news(cluster: Cluster, partition: str, reached: Reached) -> str | None:
-    """None if there is nothing after what is stored, else a text that changes when more arrives."""
+    """Give None if nothing follows what is stored, else a text that changes when more arrives."""
     numbered = re.search(r"-partition-([0-9]+)$", partition)
     index = int(numbered[1]) if numbered else -1  # The client takes an id with another for a later one.
     start = pulsar.MessageId(index, *reached.id) if reached.id.entry >= 0 else pulsar.MessageId.earliest
@@ -78,7 +78,7 @@ def news(cluster: Cluster, partition: str, reached: Reached) -> str | None:
 
 
 def _last_id(cluster: Cluster, partition: str) -> str:
-    """The client lets a reader learn it only from the message itself."""
+    """Find a partition's last id, which a reader can learn only from the message itself."""
     reader = cluster.client.create_reader(
         partition, pulsar.MessageId.latest, receiver_queue_size=1, start_message_id_inclusive=True
     )
@@ -114,7 +114,7 @@ class Partition:
         self._subscribed_at = time.monotonic()
 
     def read_into(self, inbox: Inbox) -> None:
-        """Up to what was its last message when the attempt began."""
+        """Receive messages up to the one that was last when the attempt began."""
         if inbox.room <= 0 or self._end.entry < 0:
             return
         for message in self._arriving():
@@ -131,7 +131,7 @@ class Partition:
                 return
 
     def acknowledge(self) -> None:
-        """One by one, since to acknowledge all up to an id would take in the chunks of a later message."""
+        """Acknowledge each message singly. A cumulative one would cover the chunks of a later message."""
         doing = f"acknowledge messages of `{self._short}`"
         with pulsar_errors(doing):
             for message_id in self._received:

@@ -38,7 +38,7 @@ class Place:
 
 
 def folded(name: str) -> str:
-    """What Snowflake makes of a name without quotes."""
+    """Fold a name as Snowflake does one without quotes."""
     return name.upper() if _PLAIN.fullmatch(name) else name
 
 
@@ -47,7 +47,7 @@ def sql_name(name: TableName) -> str:
 
 
 def find(session: Session, given: str, default_schema: str) -> Place:
-    """A name means what it would without quotes, unless only a table of just that spelling exists."""
+    """Find a table as if its name had no quotes, or else by exactly that name."""
     schema, _, name = given.rpartition(".")
     schema = schema or default_schema.strip('"')
     for each in (schema, name):

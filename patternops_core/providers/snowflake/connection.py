@@ -77,7 +77,10 @@ class SnowflakeConnection:
             yield key_rows(session, table, self._find(session, table).table, columns)
 
     def deliver(self, delivery: Delivery) -> int:
-        """DDL commits by itself, so all of it comes before the transaction."""
+        """Write the rows and the receipt.
+
+        DDL commits by itself, so all of it comes before the transaction.
+        """
         with self._publishing(delivery.table, delivery.check_deadline) as session:
             place = self._evolved(session, delivery)
             if has_nothing_to_create(place.table, delivery, session.operation):
@@ -119,7 +122,7 @@ class SnowflakeConnection:
     def _shaped(
         self, session: Session, place: catalog.Place, receipts: Receipts, delivery: Delivery
     ) -> Table:
-        """The table, with the columns that the delivery needs."""
+        """Create the table, or add the columns that the delivery needs."""
         name, table = catalog.sql_name(place.name), place.table
 
         def definition(column: str) -> str:

@@ -1,4 +1,4 @@
-"""Writes a delivery's rows into a table: first into temporary ones, and from there by DML alone."""
+"""Writes a delivery's receipt and rows: the rows into temporary tables, and from there by DML alone."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -36,7 +36,7 @@ _LOCK_ROW = f"""
 
 
 class Receipts:
-    """Those of one table."""
+    """The receipts of one table."""
 
     def __init__(self, session: Session, table: TableName) -> None:
         self._session, self._table = session, table.name
@@ -55,7 +55,7 @@ class Receipts:
             self._session.define(f"create table if not exists {self._name} as {_LOCK_ROW}")
 
     def lock(self) -> None:
-        """Waits for any delivery in the schema, and keeps others out until the transaction ends."""
+        """Wait for any delivery in the schema, and keep others out until the transaction ends."""
         if not self._session.lock(self._name, "number_", "table_name = ''"):
             fix = "restore its rows; or drop it and the published tables, and publish with a full refresh"
             raise self._session.failure(Cause(f"{self._name} has lost its row with no `table_name`; {fix}"))
@@ -113,7 +113,7 @@ class TableWriter:
         self._deletions = delivery.deletions and self._stage(delivery.deletions)
 
     def run(self) -> int:
-        """Returns how many rows and deletions took effect."""
+        """Write the rows, and return how many rows and deletions took effect."""
         if self._delivery.mode == "merge":
             return self._sent - self._merge()
         if self._delivery.mode != "append":
@@ -129,7 +129,7 @@ class TableWriter:
         return self._sent
 
     def _merge(self) -> int:
-        """Returns how many rows and deletions a stored row outranked."""
+        """Upsert the rows, and return how many rows and deletions a stored row outranked."""
         outranked = 0
         if self._deletions:
             staged, values = self._deletions
@@ -207,7 +207,7 @@ class TableWriter:
 
 
 def _is_too_long(values: pa.Array, column: TableColumn) -> bool:
-    """Snowflake would refuse it too, but with the value in its query history."""
+    """Detect text that is too long. Snowflake would refuse it too, but show it in its query history."""
     if not (column.lengths and pa.types.is_string(values.type)):
         return False
     return (pc.max(pc.utf8_length(values)).as_py() or 0) not in column.lengths

@@ -78,7 +78,7 @@ def explain(error: errors.Error) -> Cause:
 
 
 def explain_refusal(error: errors.Error) -> Cause:
-    """The connector passes on the server's words about a login, but not always its code."""
+    """Explain a failed login. The connector passes on the server's words, but not always its code."""
     message = (error.raw_msg or "").lower()
     if isinstance(error, errors.NonRetryableTlsError):
         return _UNTRUSTED

@@ -125,13 +125,16 @@ class Session:
         return f"Snowflake {version}"
 
     def run(self, sql: str, values: Sequence[object] = (), *, file: BinaryIO | None = None) -> Any:
-        """Gives the cursor. The query history keeps `values` too, so they must hold nothing protected."""
+        """Run a statement, and give its cursor.
+
+        The query history keeps `values`, so none may be protected.
+        """
         return self._call_with_deadline(
             lambda: self._driver.cursor().execute(sql, list(values) or None, file_stream=file)
         )
 
     def define(self, sql: str) -> None:
-        """DDL, which would commit an open transaction."""
+        """Run DDL, which must not be within a transaction since it would commit it."""
         assert not self._in_transaction
         self.run(sql)
 
@@ -140,24 +143,24 @@ class Session:
         return rows
 
     def change(self, sql: str, values: Sequence[object] = ()) -> int:
-        """Gives the number of rows that it inserted, updated or deleted."""
+        """Run DML, and return how many rows it inserted, updated or deleted."""
         return int(self.run(sql, values).rowcount or 0)
 
     def tables(self, sql: str, values: Sequence[object] = ()) -> Iterator[pa.Table]:
-        """A result is kept by Snowflake, so other queries can run between two of its pieces."""
+        """Stream a result in pieces. Snowflake keeps it, so other queries can run between them."""
         pieces = self.run(sql, values).fetch_arrow_batches(force_microsecond_precision=True)
         while (piece := self._call_with_deadline(lambda: next(pieces, None))) is not None:
             yield piece
 
     def temporary_table(self, definition: str) -> str:
-        """It goes with the session, and Fail-safe does not keep it."""
+        """Create a table that goes with the session, and that Fail-safe does not keep. Return its name."""
         name = temporary_name()
         self.define(f"create temporary table {name} {definition}")
         return name
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Raises UnknownOutcomeError if COMMIT gets no answer."""
+        """Run a block in a transaction. Raise UnknownOutcomeError if COMMIT gets no answer."""
         self.run("begin transaction")
         self._in_transaction = True
         try:
@@ -193,7 +196,7 @@ class Session:
         return True
 
     def interrupt(self) -> None:
-        """Called from another thread. The one that waits for a query cancels it."""
+        """Have the thread that waits for a query cancel it. This is called from another thread."""
         self._interrupted = True
 
     def close(self) -> None:
@@ -202,7 +205,7 @@ class Session:
     def _call_with_deadline(
         self, work: Callable[[], _Result], explain: Callable[[Error], Cause] = errors.explain
     ) -> _Result:
-        """The connector blocks, so it works in a thread that can be left behind."""
+        """Call the connector in a thread, which is left behind if the attempt ends first."""
         self._require_time()
         outcome = _in_thread(work)
         try:
@@ -228,7 +231,7 @@ class Session:
 
     @staticmethod
     def _best_effort(work: Callable[[], object]) -> None:
-        """For what is worth trying, though Snowflake may no longer answer."""
+        """Try something for a few seconds and ignore its failure, since Snowflake may no longer answer."""
         with suppress(Error, TimeoutError):
             _in_thread(work).result(_CLEANUP_SECONDS)
 

@@ -29,7 +29,7 @@ _ENDS = [pa.scalar(Decimal(each), pa.decimal128(38, 0)) for each in (-(2**63), 2
 
 
 def snapshot(session: Session, table: Table) -> str:
-    """Each statement sees the latest commit, so all read a clone. A view or a shared table is copied."""
+    """Clone a table, or copy a view or a shared table, since each statement sees the latest commit."""
     try:
         return session.temporary_table(f"clone {sql_name(table.name)}")
     except TerminalError:
@@ -58,7 +58,7 @@ def key_rows(session: Session, given: str, table: Table | None, names: Sequence[
 
 
 def condition(column: TableColumn, bound: Bound, values: list[object]) -> str:
-    """Adds what must be bound to `values`."""
+    """Write a bound as SQL, and add its parameters to `values`."""
     if len(bound.values) > _MOST_LISTED:  # Only `in`, which may let more rows through.
         return "true"
     values += [_bindable(each) for each in bound.values]
@@ -136,14 +136,14 @@ def _readable(column: TableColumn) -> str:
 
 
 def _bindable(value: Value) -> str:
-    """As text, which the session reads in UTC. The connector's own binding would cut or shift some types."""
+    """Give a value as text in UTC. The connector's own binding would cut or shift some types."""
     if isinstance(value, datetime) and value.tzinfo:
         value = value.astimezone(UTC).replace(tzinfo=None)
     return f"{value:f}" if isinstance(value, Decimal) else value_text(value)
 
 
 def _within_range(values: pa.ChunkedArray, kind: str) -> tuple[pa.Array, pa.Array]:
-    """The values, and which of them are NULL only because a dataset cannot hold them."""
+    """Convert values, and flag those that became NULL because a dataset cannot hold them."""
     if kind == "integer" and pa.types.is_decimal(values.type):
         wide = values.combine_chunks()
         unreadable = pc.or_(pc.less(wide, _ENDS[0]), pc.greater(wide, _ENDS[1])).fill_null(False)

@@ -33,7 +33,7 @@ class Loader:
         self._stage = ""
 
     def load(self, columns: Columns, batches: Iterable[pa.RecordBatch]) -> tuple[Table, int]:
-        """Gives the table and its number of rows."""
+        """Load batches into a new temporary table, and return it with its number of rows."""
         session, sent = self._session, 0
         definitions = (f"c{index} {native(type_)}" for index, (_, type_) in enumerate(columns))
         table = session.temporary_table(f"({', '.join(definitions)})")
@@ -81,7 +81,7 @@ def _storable(values: pa.Array, name: str, type_: str) -> pa.Array:
 
 
 def as_neutral(values: pa.Array | pa.ChunkedArray, type_: str) -> pa.Array:
-    """Each piece of a result has the narrowest types that hold it. Raises ArrowInvalid for a cast failure."""
+    """Cast a piece of a result, which has the narrowest types that hold it. It may raise ArrowInvalid."""
     values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
     wanted = arrow_type(type_)
     if pa.types.is_integer(values.type) and pa.types.is_decimal(wanted):
@@ -109,6 +109,6 @@ def streamed(session: Session, table: Table) -> Rows:
 
 
 def trial_load(session: Session) -> Table:
-    """Shows that the role has a warehouse, a schema and a way to the stage's storage. It holds an `a`."""
+    """Load one `a`, to show that the role has a warehouse, a schema and a way to the stage's storage."""
     table, _ = Loader(session).load([("letter", "text")], [pa.record_batch({"letter": ["a"]})])
     return table

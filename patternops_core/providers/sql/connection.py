@@ -59,7 +59,7 @@ def connect(options: Options, site: Site) -> TableConnection:
 
 
 def _parsed(text: str) -> sa.URL:
-    """SQLAlchemy's own complaints quote the URL, so none is passed on."""
+    """Parse a URL. SQLAlchemy's own errors quote it, so none is passed on."""
     try:
         url = sa.make_url(driver_url(text.strip()))
     except (sa.exc.ArgumentError, ValueError):

@@ -161,7 +161,7 @@ class MySQLSession(Database):
             self._kill_query()
 
     def interrupt(self) -> None:
-        """Killing the query frees the server. Hanging up frees us, even if the server no longer answers."""
+        """Stop a query. Killing it frees the server, and disconnecting frees us even if that is silent."""
         self._kill_query()
         if own := getattr(self.driver, "_sock", None):
             with socket.socket(fileno=os.dup(own.fileno())) as line:

@@ -87,7 +87,7 @@ def _connect(path: Path, parameters: dict[str, Any]) -> sqlite3.Connection:
 
 class SQLite(Database):
     def locate(self, table: str) -> TableName:
-        """There are no schemas, so `schema.table` is one name, and a pipeline needs no change to use it."""
+        """Find a table's name. With no schemas, `schema.table` is one name, so a pipeline needs no change."""
         name = table.removeprefix("main.")
         query = "select name from sqlite_master where name = ? collate nocase"
         return TableName(None, self.connection.exec_driver_sql(query, (name,)).scalar() or name)
@@ -102,7 +102,7 @@ class SQLite(Database):
         return found and Table(found.name, self._with_observed_kinds(found))
 
     def open_keys(self, table: str) -> Table | None:
-        """Keys are read as text, since a column's type promises nothing about its values."""
+        """Begin to read keys as text, since a column's type promises nothing about its values."""
         found = self._begin_reading(table)
         return found and Table(
             found.name,
@@ -122,7 +122,7 @@ class SQLite(Database):
         self._retry_while_busy("begin immediate")
 
     def lock(self, name: TableName) -> None:
-        """A writer has had the whole file to itself since it began."""
+        """Do nothing, since a writer has had the whole file to itself since it began."""
 
     def send_commit(self) -> None:
         try:
@@ -136,7 +136,7 @@ class SQLite(Database):
         return sqlite_types.Declared(type_)
 
     def dependent_views(self, table: Table, column: TableColumn) -> Sequence[str]:
-        """SQLite lists no dependencies, but it reports each column that a query would read."""
+        """Find the views that read a column. SQLite lists no dependencies, but tells what a query reads."""
         views = self.driver.execute(
             "select name from sqlite_master where type = 'view' order by 1"
         ).fetchall()
@@ -227,7 +227,7 @@ class SQLite(Database):
         return self.describe(self.locate(table))
 
     def _with_observed_kinds(self, table: Table) -> list[TableColumn]:
-        """One scan finds the columns that keep to a type. The others go on as text, for the gate to judge."""
+        """Find, in one scan, the columns that keep to a type. The others go to the gate as text."""
         promises = {each.name: sqlite_types.promises(each, table[each]) for each in table.columns}
         tests = {
             (name, kind): sa.func.min(test).filter(table.clause.c[name].is_not(None))
@@ -278,5 +278,5 @@ def _declares(definition: str, table: str, column: str, declared: str) -> bool:
 
 
 def _code(error: Exception) -> str:
-    """`BUSY` for SQLITE_BUSY_SNAPSHOT."""
+    """Give an error's primary code, such as `BUSY` for SQLITE_BUSY_SNAPSHOT."""
     return str(getattr(driver_error(error), "sqlite_errorname", "SQLITE_")).split("_")[1]

@@ -41,7 +41,7 @@ class Declared(UserDefinedType[object]):
 
 
 def column(name: str, native: str) -> TableColumn:
-    """The order of the tests is SQLite's own, for a column's affinity."""
+    """Describe a column by its declared type. The tests are in SQLite's own order for affinity."""
     typed, declared = partial(TableColumn, name, native), native.upper()
     if "INT" in declared:
         return typed("integer", ("integer", "boolean", "decimal"), scale=0, digits=19, is_binary=True)
@@ -69,7 +69,7 @@ def column(name: str, native: str) -> TableColumn:
 
 
 def promises(column: TableColumn, value: Expression) -> dict[str, Expression]:
-    """Each kind that the column may be read as, best first, with what must then be true of every value."""
+    """List the kinds that a column may be read as, best first, each with a test that all values pass."""
     stored_as = sa.func.typeof(value)
     if column.kind == UNTYPED:
         return {kind: stored_as == storage for kind, storage in _STORAGE.items()}
@@ -85,7 +85,7 @@ def promises(column: TableColumn, value: Expression) -> dict[str, Expression]:
 
 
 def storable(array: pa.Array) -> list[object] | None:
-    """Times are of one length, so that their text sorts as they do. None if SQLite would change a value."""
+    """Convert values, or give None if SQLite would change one. Times get one length, so that they sort."""
     if pa.types.is_decimal(array.type):
         return _numbers(array)
     if pa.types.is_floating(array.type) and pc.is_nan(array).true_count:

@@ -77,7 +77,7 @@ class SqsConnection:
 
 
 def _advanced(position: str | None, taken: int) -> str:
-    """A queue has no position. This count moves, so that as many new messages as the last time look new."""
+    """Count the messages so far, in place of a position, so that a batch of the same size looks new."""
     before = re.fullmatch(r"sqs 1: ([0-9]+)", position or "")
     return f"sqs 1: {taken + (int(before[1]) if before else 0)}"
 
@@ -87,6 +87,8 @@ _GROUP = re.compile(rb"[!-~]{1,128}")
 
 
 class SqsOutbox:
+    """Sends messages ten at a time. SQS has no transaction, so a failure may leave some sent."""
+
     receipt = None
 
     def __init__(self, queue: Queue, publisher: str, check_deadline: Callable[[], None]) -> None:
@@ -98,7 +100,7 @@ class SqsOutbox:
         return count
 
     def _count_if_all_fit(self, messages: MessageBatch) -> int:
-        """Before any is sent, or each run would send the rows before the one that never fits."""
+        """Count the rows, and refuse oversized ones first, or each run would send those before them again."""
         limit = self._queue.number("MaximumMessageSize")
         fits = Counter(len(body) <= limit for _, body in _messages(messages))
         if fits[False]:
@@ -134,7 +136,7 @@ class SqsOutbox:
 
 
 def _messages(messages: MessageBatch) -> Iterator[tuple[bytes | None, bytes]]:
-    """Of the characters that SQS refuses, JSON leaves two unescaped."""
+    """Encode the rows, and escape the two characters that SQS refuses and JSON leaves as they are."""
     for key, body in encoded(messages):
         yield key, body.replace(b"\xef\xbf\xbe", rb"\ufffe").replace(b"\xef\xbf\xbf", rb"\uffff")
 

@@ -19,6 +19,8 @@ from patternops_core.toolkit.messaging.inbox import Message
 
 
 class VisibilityLease:
+    """Keeps received messages hidden from other consumers until they are deleted or released."""
+
     def __init__(self, queue: Queue, seconds: int) -> None:
         self._queue, self.seconds = queue, seconds
         self.handles: dict[str, str] = {}
@@ -38,7 +40,7 @@ class VisibilityLease:
             raise TransientError("some became visible before they were deleted; raise `visibility`")
 
     def release(self) -> None:
-        """If this fails, they come back once their visibility has run out."""
+        """Make undeleted messages visible. If this fails, they come back once their visibility runs out."""
         self._end()
         if not self._deleted:
             with suppress(StageError):
@@ -60,7 +62,7 @@ class VisibilityLease:
         self._for_all("change_message_visibility_batch", "hide messages of", {"VisibilityTimeout": seconds})
 
     def _for_all(self, operation: str, verb: str, arguments: Entry) -> None:
-        """One message that has expired, or gone to another, must not keep the rest from their turn."""
+        """Apply an operation to every message, even if one has expired or gone to another consumer."""
 
         def request(batch: list[Entry]) -> None:
             if failure := self._queue.batch(operation, verb, batch):
@@ -81,7 +83,7 @@ def received(
     room: Callable[[], int],
     check_deadline: Callable[[], None],
 ) -> Iterator[tuple[str, Message]]:
-    """Each with its id, until the queue gives nothing, or only what was sent after this began."""
+    """Yield messages with their ids, until the queue gives nothing or only what was sent since."""
 
     def receive(most: int) -> list[Entry]:
         try:

@@ -141,7 +141,7 @@ class Queue:
             return getattr(self._client, operation)(QueueUrl=self._url, **arguments)
 
     def batch(self, operation: str, verb: str, entries: Sequence[Entry]) -> StageError | None:
-        """SQS answers 200 though some entries have failed. Those that may pass are sent again, alone.
+        """Send a batch request. SQS answers 200 though entries fail, so transient ones are sent again.
 
         The failure of an entry is returned, and that of a whole request is raised.
         """
@@ -163,7 +163,7 @@ class Queue:
 
 
 def side_by_side(work: Callable[[_T], None], items: Iterable[_T], width: int = AT_ONCE) -> None:
-    """Stops at the first error. Only a few items are taken ahead, and all in the caller's thread."""
+    """Run `work` in threads until the first error. Items are taken a few ahead, in the caller's thread."""
     pending = iter(items)
     with ThreadPoolExecutor(width) as pool:
         while some := list(islice(pending, width)):

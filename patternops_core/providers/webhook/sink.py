@@ -81,7 +81,7 @@ class _NoRedirects(HTTPRedirectHandler):
 
 
 def _text(event: Event, notice: AttemptEnded) -> str:
-    """Free text goes in a code block with Slack's three escapes, where it can neither link nor mention."""
+    """Write the message. Free text is in a code block with Slack's escapes, so it cannot link or mention."""
     envelope = notice.envelope
     lines = [
         f"Run: {envelope.run_id} ({envelope.orchestrator}, attempt {envelope.attempt})",

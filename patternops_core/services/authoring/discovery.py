@@ -52,7 +52,7 @@ class Explorer:
         return self.source.objects(pattern)
 
     def survey(self, name: str, most_rows: int = PROFILED_ROWS) -> Survey:
-        """An object that cannot be read hides no other, so its error is returned."""
+        """Profile one object. Its error is returned, so that it does not hide the others."""
         try:
             if isinstance(self.source, Surveyor):
                 found = self.source.survey(name, most_rows)
@@ -81,7 +81,7 @@ def exploring(workspace: Workspace, binding: Binding) -> Iterator[Explorer]:
 
 
 def _with_types(survey: Survey) -> Iterator[SurveyedColumn]:
-    """Under the names that a dataset gives them, and with no range of what may be personal."""
+    """Name the columns as a dataset would, guess which are personal, and withhold their ranges."""
     names = match_columns(Stage(), [each.source for each in survey.columns], "")
     for name, each in zip(names, survey.columns, strict=True):
         named = (kind for kind, words in _NAMED.items() if re.search(rf"(^|_)({words})(_?\d)?$", name))

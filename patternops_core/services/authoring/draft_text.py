@@ -33,7 +33,7 @@ _KEY = re.compile(r"(^|_)(id|key|uuid)$")
 
 
 def name_for(text: str, otherwise: str) -> str:
-    """A valid name like a file's or a table's."""
+    """Make a valid name from a file's or a table's."""
     stem = re.sub(
         r"(?i)\.(csv|tsv|jsonl?|ndjson|parquet|xlsx|zip)(\.(gz|zst|zip))?$", "", PurePosixPath(text).name
     )
@@ -42,7 +42,7 @@ def name_for(text: str, otherwise: str) -> str:
 
 
 def draft(pipeline: str, connection: str, surveys: Sequence[Survey], *, can_scrub: bool) -> str:
-    """Each survey's name is its stage's `object`."""
+    """Write a pipeline with a stage for each survey, whose name is that stage's `object`."""
     lines = [
         "# A draft from what the source holds today. Types, classes and checks are guesses: review them.",
         f"pipeline: {_scalar(pipeline)}",
@@ -115,7 +115,7 @@ def _keys(survey: Survey, column: SurveyedColumn, can_scrub: bool) -> Iterator[t
 
 
 def _way_to(name: str, index: int, survey: Survey) -> dict[str, str] | None:
-    """What it takes for a column of this name to be matched with that one of the source."""
+    """Find the keys that match a column of this name with the source's column at `index`."""
     headers, personal = [each.source for each in survey.columns], survey.columns[index].personal
     for source in (None, headers[index] or None):
         column = Column.model_construct(type="text", source=source, class_="pii" if personal else None)

@@ -31,7 +31,7 @@ class Draft:
 
 
 def create_draft(folder: Path, origin: str, pattern: str | None, profile: str | None) -> Draft:
-    """`origin` is a connection of the project that `folder` is in, or else a file."""
+    """Draft a pipeline from `origin`: a connection of the project that `folder` is in, or else a file."""
     folder = absolute(folder)
     workspace = Workspace(load_settings(project_root(folder), profile).environment)
     environment, files = workspace.environment, {}
@@ -80,7 +80,7 @@ def _file(origin: str, pattern: str | None, connections: Iterable[str]) -> Path:
 
 
 def _way_to(file: Path, folder: Path, workspace: Workspace) -> tuple[str, str]:
-    """A connection that holds the file, and its name there. A pipeline cannot name a path outside."""
+    """Find a connection that holds the file, and its name there. A pipeline cannot name a path outside."""
     places = {LOCAL_CONNECTION: folder}
     for name, binding in workspace.environment.connections.items():
         path = str(binding.options.get("path"))

@@ -60,7 +60,7 @@ class _FirstRows:
 
 
 def survey_file(environment: Environment, source: Source, name: str, most_rows: int) -> Survey:
-    """Where the file needs a `read` option, the first guess that works is taken."""
+    """Profile a file. If it needs a `read` option, take the first guess that works."""
     try:
         return _survey(environment, source, name, most_rows, {})
     except UnclearFileError as error:

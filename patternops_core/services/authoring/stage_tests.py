@@ -45,7 +45,7 @@ def engine_for_tests(environment: Environment) -> Binding:
 
 
 def engine_for_dataframes(environment: Environment) -> Binding:
-    """The profile's if it runs them, or else any. Raises a TerminalError that says what is lacking."""
+    """Choose an engine that runs DataFrames, the profile's first. A TerminalError says what is lacking."""
     own = engine_for_tests(environment)
     others = (
         Binding(name="engine", type=name, options={}, reason="it runs DataFrames")
@@ -191,7 +191,7 @@ def _disagreements(wanted: _Outcome, found: _Outcome) -> list[str]:
 
 
 def _fed(stage: StagePlan, rows: _Rows, folder: Path) -> StagePlan:
-    """The stage, reading these rows in place of its source."""
+    """Make a stage read these rows in place of its source."""
     acquire, file = stage.definition.acquire, folder / f"{stage.dataset}.csv"
     assert acquire
     lacking = [column.source or name for name, column in stage.definition.columns.items()]
@@ -220,7 +220,7 @@ def _records(workspace: Workspace, table: str) -> list[dict[str, Any]]:
 
 
 def _differences(what: str, expected: _Rows, found: _Rows, types: Mapping[str, str], zone: str) -> list[str]:
-    """In any order, and in the columns that the expected rows name."""
+    """Compare rows in any order, by the columns that the expected rows name."""
     names = list(dict.fromkeys(name for row in expected for name in row)) or list(types)
     for name in (name for name in names if name not in types):
         raise UsageError(f"there is no column `{name}`; {advice(name, types)}")

@@ -15,7 +15,7 @@ def verify(workspace: Workspace, first: int, expected: str | None) -> audit.Verd
 
 
 def entries(workspace: Workspace, wanted: AuditFilter, limit: int) -> list[AuditEntry]:
-    """The newest that match, oldest first."""
+    """List the newest entries that match, the oldest of them first."""
     return list(islice(_up_to_date(workspace).entries(wanted), limit))[::-1]
 
 

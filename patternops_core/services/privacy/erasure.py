@@ -177,7 +177,7 @@ def _refuse_in_vain(name: str, values: Sequence[str], types: Collection[str], *,
 
 
 def _mask_key(workspace: Workspace, backend: Backend, datasets: Collection[str]) -> bytes | None:
-    """Under another key, hashed rows would be missed in silence."""
+    """Get the mask key that the rows were hashed with. Under another they would be missed in silence."""
     used: dict[str, str] = {}
     for dataset in datasets:
         state = backend.ledger.head(dataset).state
@@ -195,7 +195,7 @@ def _mask_key(workspace: Workspace, backend: Backend, datasets: Collection[str])
 def _erase_from_all(
     workspace: Workspace, backend: Backend, searches: Mapping[str, DatasetSearch], reason: str | None
 ) -> list[Erased]:
-    """With no reason, not even an empty one, it only counts."""
+    """Erase from each dataset or, if `reason` is None, only count."""
     # Readers come first, so that after a kill their inputs still tell which rows are the person's.
     done = {
         each: _erase_from(workspace, backend, each, searches[each], reason)
@@ -239,7 +239,7 @@ def _erase_from(
 
 
 def _clear_unfinished(workspace: Workspace, backend: Backend) -> None:
-    """What a first load that never ended has left has no lineage yet, so all of it goes."""
+    """Remove all that unfinished first loads have left, since it has no lineage yet."""
     ledger = backend.ledger
     for dataset in ledger.datasets(unfinished=True):
         if ledger.head(dataset).manifest is None:
@@ -254,7 +254,7 @@ def _clear_unfinished(workspace: Workspace, backend: Backend) -> None:
 
 
 def _clear_work(workspace: Workspace, dry_run: bool) -> list[Unreached]:
-    """Nothing tells whose rows a killed attempt has left, so all go, unless an attempt may need them."""
+    """Remove what killed attempts have left, which may be anyone's, unless an attempt may need it."""
     staging_area = workspace.staging_area
     if staging_area is None or staging_area.is_empty():
         return []
@@ -288,7 +288,7 @@ def _computed_of(related: RelatedColumns, columns: Collection[str]) -> Iterator[
 def _left_in(
     backend: Backend, searched: Mapping[str, list[str]], derived: Collection[str]
 ) -> Iterator[Unreached]:
-    """What may stay in the datasets that were searched."""
+    """Report what may stay in the datasets that were searched."""
     for dataset, names in searched.items():
         for column in (each for each in derived if each.rpartition(".")[0] == dataset):
             why = "it is computed from the value, perhaps in other rows too; erase by it, or rebuild it"
@@ -301,7 +301,7 @@ def _left_in(
 
 
 def places_outside(workspace: Workspace, datasets: Collection[str]) -> Iterator[Unreached]:
-    """From the audit log, which also knows the places that no pipeline names any more."""
+    """List sources and destinations from the audit log, which also has those that no pipeline names now."""
     found: dict[tuple[str, str], Unreached] = {}
     for dataset in sorted(datasets):
         for entry in workspace.audit.entries(AuditFilter(dataset=dataset, actions=tuple(_PLACES))):

@@ -34,7 +34,7 @@ class Remasked(Data):
 
 
 def remask(plans: Sequence[Plan], *, dry_run: bool) -> Iterator[Remasked]:
-    """Copies of a masked column get its mask too, in whichever pipeline they are."""
+    """Mask the stored rows. Copies of a masked column get its mask too, in whichever pipeline they are."""
     for environment in {plan.environment.root: plan.environment for plan in plans}.values():
         workspace = Workspace(environment)
         stages = {

@@ -46,7 +46,7 @@ class Finding(Data):
 
 
 def diagnose(path: Path, profile: str | None, zone: str | None = None) -> Iterator[Finding]:
-    """Under a profile with zones, this machine is a worker of `zone`, or else the control side."""
+    """Run every check. Under a profile with zones, this machine is a worker of `zone` or the control side."""
     workspace = open_project(path, profile)
     environment, compiled = workspace.environment, compile_path(path, profile)
     checks: dict[str, Callable[[], str]] = {
@@ -94,7 +94,7 @@ def diagnose(path: Path, profile: str | None, zone: str | None = None) -> Iterat
 def _needed_elsewhere(
     environment: Environment, compiled: Compiled, here: str | None, subjects: Iterable[str]
 ) -> dict[str, list[str]]:
-    """What this machine must not be asked to reach, each with the zones that do need it."""
+    """Give what this machine must not be asked to reach, each with the zones that do need it."""
     zones = environment.zones
     if here is not None and here not in zones:
         raise UsageError(
@@ -114,7 +114,7 @@ def _needed_elsewhere(
 
 
 def _needed_for_arrivals(compiled: Compiled) -> Iterator[str]:
-    """It is the orchestrator that looks for them, not a worker."""
+    """List what the orchestrator itself must reach, to watch for arrivals."""
     for plan in (each for each in compiled.plans if each.definition.schedule.on_arrival):
         for stage in plan.stages.values():
             if stage.watchable and stage.connection:
@@ -145,7 +145,7 @@ def _provider(workspace: Workspace, kind: Kind, binding: Binding) -> str:
 
 
 def _unused_tags(environment: Environment, compiled: Compiled) -> Iterator[Finding]:
-    """A misspelt tag in the profile matches nothing, and so changes nothing."""
+    """Report the profile's tags that match nothing, as a misspelt one does."""
     pipelines = [plan.definition for plan in compiled.plans]
     own = {tag for each in pipelines for stage in each.stages.values() for tag in stage.tags}
     used = sorted(own.union(*(each.tags for each in pipelines)))

@@ -63,7 +63,7 @@ class Database(Session):
     """Whether a DELETE names a second table, and has no subquery."""
 
     def locate(self, table: str) -> TableName:
-        """One name for all the ways to write a table's. It need not exist."""
+        """Resolve any way to write a table's name to one form. The table need not exist."""
         schema, _, name = table.rpartition(".")
         for each in (schema, name):
             self.check_name(each)
@@ -102,7 +102,7 @@ class Database(Session):
         return str(dialect.denormalize_name(name)) if dialect.requires_name_normalize else name
 
     def tables(self) -> Iterator[str]:
-        """Views too. Those of the default schema are named without it."""
+        """List the tables and views. Those of the default schema are named without it."""
         inspector, default = sa.inspect(self.connection), self.connection.dialect.default_schema_name
         schemas: list[str | None] = [
             each for each in inspector.get_schema_names() if each not in _SYSTEM_SCHEMAS
@@ -149,7 +149,7 @@ class Database(Session):
         return self.connection.execute(first).first() is not None
 
     def readable(self, value: Expression, column: TableColumn) -> Expression:
-        """What is selected for `fetch` to read."""
+        """Give the expression that is selected for `fetch` to read."""
         return sa.cast(value, sa.Text) if column.kind == "json" else value
 
     def comparable(self, value: Expression, column: TableColumn) -> Expression:
@@ -165,7 +165,7 @@ class Database(Session):
         return "NaN, infinity, a year outside 1 to 9999 or text that is not UTF-8"
 
     def fetch(self, query: Query, kinds: Sequence[str]) -> Iterator[Fetched]:
-        """Several of these may be under way at once, and any may be left unfinished."""
+        """Stream a query's rows. Several streams may be open at once, and any may be left unfinished."""
         with self.exclusive():
             result = self.connection.execute(query, execution_options={"stream_results": True})
         while True:
@@ -190,7 +190,7 @@ class Database(Session):
         return sa.literal(self.bindable(value), sa.BigInteger if type(value) is int else None)
 
     def begin_writing(self) -> None:
-        """Each statement must see what was committed while the lock was waited for."""
+        """Begin a transaction whose statements see what was committed while it waited for the lock."""
         self.isolate("READ COMMITTED")
 
     def lock(self, name: TableName) -> None:
@@ -296,7 +296,7 @@ class Database(Session):
         """Tell the planner how large a table that was just loaded is, if it needs telling."""
 
     def exact(self, value: Expression, column: TableColumn) -> Expression | None:
-        """The value in a form that compares as the engine compares it, if there is one."""
+        """Give the value in a form that compares as the engine compares it, if there is one."""
         return None if column.kind in ("text", "json") else value
 
     def normalised(self, value: Expression, type_: str) -> Expression:

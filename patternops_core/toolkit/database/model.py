@@ -39,7 +39,7 @@ class TableName:
 class TableColumn:
     name: str
     native: str
-    """Its type, as the database spells it."""
+    """Its type, as the database names it."""
     kind: str
     """What it is read as."""
     takes: tuple[str, ...] = ()
@@ -81,13 +81,13 @@ class Table:
         return self.clause.c[column.name]
 
     def find(self, name: str) -> TableColumn | None:
-        """The column of that name, else the first that differs only in case."""
+        """Find the column of that name, else the first that differs only in case."""
         alike = [each for each in self.columns if each.name.lower() == name.lower()]
         return min(alike, key=lambda each: each.name != name, default=None)
 
 
 def quoted(name: str) -> sa.quoted_name:
-    """A name that needs no quotes is still quoted, since SQLAlchemy knows only some reserved words."""
+    """Quote a name even if it seems to need no quotes, since SQLAlchemy knows only some reserved words."""
     return sa.quoted_name(name, quote=True)
 
 

@@ -135,7 +135,7 @@ class PostgreSQL(Database):
         return OpenTransactions(running=running, prepared=prepared)
 
     def identity(self, name: TableName) -> str | None:
-        """The oid outlives TRUNCATE, VACUUM FULL and ALTER, which replace only the table's file."""
+        """Give the oid. It outlives TRUNCATE, VACUUM FULL and ALTER, which replace only the table's file."""
         oid = self.connection.scalar(sa.text(_OID), vars(name))
         return None if oid is None else str(oid)
 
@@ -152,7 +152,7 @@ class PostgreSQL(Database):
         return value
 
     def fetch(self, query: Query, kinds: Sequence[str]) -> Iterator[Fetched]:
-        """By a cursor, not COPY, which takes no bound values and lets no other query in until it ends."""
+        """Stream by a cursor. COPY takes no bound values, and lets no other query in until it ends."""
         cursor = f"patternops_{secrets.token_hex(6)}"
         line = sa.cast(sa.func.row(sa.null(), *query.selected_columns, sa.null()), sa.Text)
         lines = query.with_only_columns(line, maintain_column_froms=True)
@@ -169,7 +169,7 @@ class PostgreSQL(Database):
             count = next_batch_rows(count, len(text), _MOST_ROWS)
 
     def lines(self, statement: str) -> bytes:
-        """Its rows, each of one text, as lines."""
+        """Run a statement whose rows are each one text, and join them as lines."""
         rows: Sequence[Any] = self.connection.exec_driver_sql(statement).all()
         return "\n".join(itertools.chain.from_iterable(rows)).encode()
 
@@ -177,7 +177,7 @@ class PostgreSQL(Database):
         self._begin("read committed")
 
     def lock(self, name: TableName) -> None:
-        """An advisory lock, since the table may not exist yet, and readers must not wait."""
+        """Take an advisory lock, since the table may not exist yet, and readers must not wait."""
         digest = hashlib.sha256(f"patternops {name}".encode()).digest()
         number = sa.literal(int.from_bytes(digest[:8], signed=True), sa.BigInteger)
         self.connection.execute(sa.select(sa.func.pg_advisory_xact_lock(number)))

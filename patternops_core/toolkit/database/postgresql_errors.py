@@ -69,7 +69,7 @@ def explain_refusal(error: Any) -> Cause:
 
 
 def explain(error: Any) -> Cause | None:
-    """None if it did not come from the server."""
+    """Explain an error by its SQLSTATE. Give None if it did not come from the server."""
     details = getattr(error, "diag", None)
     if not (details and (state := details.sqlstate)):
         return None

@@ -70,7 +70,7 @@ class Session:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """All use of the connection lies in one of these. An engine may pull rows from several threads."""
+        """Lock the connection and translate its errors. All use needs this, since engines read in threads."""
         with self._mutex:
             self.operation.check_deadline()
             try:
@@ -98,7 +98,7 @@ class Session:
             ) from None
 
     def close(self) -> None:
-        """What was not committed is undone."""
+        """Close the connection, which undoes what was not committed."""
         self._closing.set()
         self._watcher.join()
         while not self._mutex.acquire(timeout=_WATCH_SECONDS):  # A query that nobody waits for any more.
@@ -119,7 +119,7 @@ class Session:
         """End a read that was left unfinished, if closing the connection does not."""
 
     def interrupt(self) -> None:
-        """Called from another thread. Drivers have no standard for it, but these are the usual names."""
+        """Stop the query, from another thread. Drivers have no standard for it, but these names are usual."""
         if stop := getattr(self.driver, "interrupt", None) or getattr(self.driver, "cancel", None):
             stop()
 

@@ -1,4 +1,4 @@
-"""A table or a view as a source."""
+"""Reads a table or a view: as a source, or for the keys that have been published to it."""
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -110,7 +110,7 @@ class TableRows:
         return {each.name: each for each in self.table.columns}[name]
 
     def _unambiguous(self, numbers: pa.Array, declared: str | None) -> pa.Array:
-        """Spelt so that the gate cannot take the point in 1.234 to part thousands."""
+        """Write numbers so that the gate cannot take the point in 1.234 for a thousands separator."""
         if self.options.decimal == "," and (declared is None or is_number(declared)):
             return pc.replace_substring_regex(numbers, r"^(-?[0-9]+)\.([0-9eE+-]+)$", r"\1,\2")
         if is_number(declared):

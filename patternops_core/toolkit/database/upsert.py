@@ -36,7 +36,7 @@ class _Group:
         return sa.and_(self.holds(stored), *(old == new for old, new in pairs))
 
     def among(self, rows: sa.FromClause, others: sa.FromClause, *conditions: Expression) -> Expression:
-        """True for those of `rows` that have the key of one of `others`."""
+        """Build the condition that one of `rows` has the key of one of `others`."""
         keys = self._keys(others)
         found = sa.select(*keys or [sa.null()]).where(self.holds(others), *conditions).correlate(None)
         own = sa.tuple_(*self._keys(rows, self.compared))
@@ -65,7 +65,7 @@ class Merge:
         self._types = {each.name: delivery.types[name] for name, each in checker.columns.items()}
 
     def run(self) -> int:
-        """Returns how many rows and deletions a stored row outranked."""
+        """Upsert the rows, and return how many rows and deletions a stored row outranked."""
         outranked = 0
         if self._delivery.deletions:
             staged = self._stage(self._delivery.deletions, self._key | self._order or self._checker.columns)

@@ -43,7 +43,7 @@ def arrow_type(kind: str) -> pa.DataType:
 
 
 def from_texts(texts: pa.Array, kind: str) -> pa.Array:
-    """From ISO formats in UTC, with `t` for true and bytes in hex."""
+    """Parse texts that have ISO formats in UTC, `t` for true, and bytes in hex."""
     if kind == "boolean":
         return pc.equal(texts, "t")
     if kind == "binary":
@@ -104,7 +104,7 @@ def _from_hex(texts: pa.Array) -> pa.Array:
 
 
 def _offsets_and_bytes(array: pa.Array) -> tuple[pa.Array, bytes]:
-    """All values end to end, and where each starts, so that they can be recoded at one go."""
+    """Give where each value starts, and all of them end to end, so that they can be recoded at once."""
     packed = pa.concat_arrays([array.cast(pa.large_binary()).fill_null(b"")])
     _, starts, data = packed.buffers()
     offsets = pa.Array.from_buffers(pa.int64(), len(packed) + 1, [None, starts])
@@ -118,7 +118,7 @@ def _parsed(texts: pa.Array, kind: str) -> pa.Array:
 
 
 def _as_text(value: object) -> object:
-    """Bytes are left as they are, to be taken if they are UTF-8."""
+    """Write a value as text. Bytes are left as they are, to be taken if they are UTF-8."""
     if isinstance(value, Decimal):
         return f"{value:f}"
     return str(value) if isinstance(value, int | float | date | time | UUID) else value

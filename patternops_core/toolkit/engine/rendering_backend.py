@@ -51,7 +51,7 @@ class RenderingBackend(ABC):
         return render_query(self._renderer(self._tables), query, Scope())
 
     def _united(self, parts: Sequence[Table]) -> Relation:
-        """The rows of all of them, with columns matched by name."""
+        """Register the union of these tables, with columns matched by name."""
         types: dict[str, str] = {}
         for name, type_ in itertools.chain.from_iterable(part.columns for part in parts):
             types[name] = common_type([Term("", types.get(name, NULL)), Term("", type_)])
@@ -64,7 +64,7 @@ class RenderingBackend(ABC):
         return self._register(Table(f"({' union all '.join(selects)})", tuple(types.items())))
 
     def _checked(self, table: Table) -> Table:
-        """Where it is cheap, the engine is asked now what is wrong with a query."""
+        """Have the engine check a query now, where that is cheap."""
         return table
 
     @abstractmethod

@@ -154,13 +154,13 @@ class WarehouseBackend(RenderingBackend, Generic[SessionT]):
 
 
 def filled_types(state: DatasetState) -> dict[str, str]:
-    """A column that has shown no value yet is not stored, so that it can still take any type."""
+    """Give the stored columns. One that has had no value is left out, so that it can take any type."""
     untyped = {each.name for each in state.columns if not each.settled}
     return {name: type_ for name, type_ in row_types(state).items() if name not in untyped}
 
 
 def view_types(state: DatasetState) -> list[tuple[str, str]]:
-    """The hidden columns come first, so that a new column is added at the end."""
+    """List the view's columns, the hidden ones first, so that a new column is added at the end."""
     return sorted(row_types(state).items(), key=lambda each: each[0] not in HIDDEN_COLUMNS)
 
 
@@ -224,12 +224,12 @@ class RowRevision(ABC):
 
     @abstractmethod
     def _stored(self, snapshot: Snapshot, types: Mapping[str, str]) -> Table:
-        """Its rows with these columns."""
+        """Select a snapshot's rows with these columns."""
 
     @abstractmethod
     def _insert(self, rows: Table) -> int:
-        """Their columns are the filled ones, and the version in which each row last changed."""
+        """Insert rows that have the filled columns, and the version in which each last changed."""
 
     @abstractmethod
     def _close(self, addresses: Table | None) -> int:
-        """Marks these of the head's rows as gone, or all of them."""
+        """Mark these of the head's rows as gone, or all of them."""

@@ -14,7 +14,7 @@ from patternops_core.toolkit.formats.writer import json_record
 
 
 def encoded(messages: MessageBatch) -> Iterator[tuple[bytes | None, bytes]]:
-    """Each row's key and value."""
+    """Yield each row's key and value."""
     key = _key(messages)
     value = _event(messages, messages.changes, key) if messages.changes else json_record(messages.types)
     sql = f"select {cast(key, 'text').sql(DIALECT)}, {value.sql(DIALECT)} from batch"

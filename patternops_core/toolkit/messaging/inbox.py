@@ -68,7 +68,7 @@ class Inbox:
             self._spool()
 
     def skip_redelivery(self) -> None:
-        """It takes no room, or redeliveries could keep every run from the new messages behind them."""
+        """Count a redelivery. It takes no room, or redeliveries could keep every run from new messages."""
         self._skipped += 1
 
     def received(
@@ -111,7 +111,7 @@ class Inbox:
         self._file.flush()
 
     def _texts(self, messages: Sequence[Message]) -> tuple[pa.Array, pa.Array | None]:
-        """Each as text, and which of them can be read as it stands, if not all."""
+        """Decode the messages, and flag those that can be read, unless all can."""
         if not self._events:
             try:
                 return pa.array([each.value or b"" for each in messages], pa.binary()).cast(pa.string()), None
@@ -162,7 +162,7 @@ class _Messages(JsonRecords):
 
     @cached_property
     def _keys(self) -> dict[str, str]:
-        """A batch with no whole record says nothing of the columns, and so lacks none."""
+        """The keys found. A batch with no whole record says nothing of the columns, and so lacks none."""
         found = super()._keys
         if found and not self._only_deletions:
             return found
@@ -175,7 +175,7 @@ class _Messages(JsonRecords):
 
 
 def _narrow(texts: pa.Array) -> pa.Array:
-    """Which of them could be a row. Only one with very many colons is looked at closely."""
+    """Flag the records that have few enough keys for a row. Only those with many colons are parsed."""
     crowded = pc.greater(pc.count_substring(texts, ":"), MAX_COLUMNS)
     verdicts = [_count_keys(text) <= MAX_COLUMNS for text in texts.filter(crowded).to_pylist()]
     return pc.replace_with_mask(pc.invert(crowded), crowded, pa.array(verdicts, pa.bool_()))

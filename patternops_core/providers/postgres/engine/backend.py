@@ -52,7 +52,7 @@ class PostgresBackend(WarehouseBackend[Session]):
         self._parameters: dict[str, str] = {}
 
     def bind(self, values: TypedValues) -> None:
-        """By COPY, since the server can log a statement's parameters, but not what is copied."""
+        """Send values by COPY, since the server can log a statement's parameters but not what is copied."""
         if not values:
             return
         texts = [
@@ -82,7 +82,7 @@ class PostgresBackend(WarehouseBackend[Session]):
         return self._register(table)
 
     def optimise(self, query: exp.Query, sizes: Mapping[str, int]) -> Tuned:
-        """Autovacuum comes a minute too late for the next stage. Temporary tables are never analysed."""
+        """Renew stale statistics before a join. Autovacuum comes a minute too late for the next stage."""
         read = [each.name for each in query.find_all(exp.Table)]
         datasets = sorted({self._datasets[name] for name in read if name in self._datasets})
         steps = []
@@ -164,7 +164,7 @@ class PostgresBackend(WarehouseBackend[Session]):
         )
 
     def _checked(self, table: Table) -> Table:
-        """Says now what is wrong with a query, without reading a row."""
+        """Have the server check a query, without reading a row."""
         self._session.run(f"select from {table.sql} t limit 0")
         return table
 

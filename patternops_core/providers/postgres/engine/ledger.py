@@ -38,14 +38,14 @@ _TABLES = """
 
 
 def identifier(name: str) -> str:
-    """PostgreSQL would cut a long name, and two could then be the same."""
+    """Quote a name. A long one gets a digest, since PostgreSQL would cut it and two could be the same."""
     if len(name.encode()) > _LONGEST_NAME:
         name = _with_digest(name, name)
     return '"' + name.replace('"', '""') + '"'
 
 
 def stored_column(name: str, type_: str) -> str:
-    """A column whose type changes becomes another, so that older versions can still be read."""
+    """Name a stored column after its type too, so that older versions can be read after that changes."""
     return identifier(_with_digest(name, f"{name} {type_}"))
 
 
@@ -94,7 +94,7 @@ class Layout:
                 session.run(_TABLES.format(self.schema, FORMAT))
 
     def lock(self, session: Session, dataset: str) -> int | None:
-        """Until the transaction ends, nothing else changes the dataset. Gives its head."""
+        """Lock a dataset until the transaction ends, and return its head."""
         session.run(
             f"insert into {self.schema}._datasets (name) values (%s) on conflict do nothing", [dataset]
         )
@@ -134,7 +134,7 @@ class PostgresLedger(WarehouseLedger[Session]):
                 self._drop_parts(session, dataset, "note is not null", [])
 
     def prune(self, dataset: str, before: datetime) -> int:
-        """A crash leaves nothing to remove, since a commit is one transaction."""
+        """Remove old versions. A crash leaves nothing to remove, since a commit is one transaction."""
         layout, freed = self._layout, 0
         if not self.head(dataset).manifest:
             return 0

@@ -68,7 +68,7 @@ class Session:
         return self._driver.closed
 
     def run(self, sql: str, values: Sequence[object] | None = None) -> psycopg.Cursor[Any]:
-        """`values` may be logged by the server, so they must hold nothing that is protected."""
+        """Run a statement. The server may log `values`, so they must hold nothing that is protected."""
         with self._mutex, self._errors():
             for name, statement in helpers.needed_by(sql):
                 if name not in self._helpers:
@@ -80,7 +80,7 @@ class Session:
         return self.run(sql, values).fetchall()
 
     def one(self, sql: str, values: Sequence[object] | None = None) -> Any:
-        """The first value of the first row, if there is one."""
+        """Run a query, and return the first value of its first row, if there is one."""
         return (self.run(sql, values).fetchone() or [None])[0]
 
     def copy(self, table: str, lines: bytes | memoryview) -> None:

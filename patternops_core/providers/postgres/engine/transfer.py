@@ -22,7 +22,7 @@ _ROWS_AT_ONCE = 20_000
 
 
 def copy_in(session: Session, table: Table, rows: Rows) -> None:
-    """One COPY a batch, so that whatever makes the batches may use the session between them."""
+    """Load rows by one COPY a batch, so that whatever makes them may use the session in between."""
     for batch in rows.open():
         for start in range(0, len(batch), _ROWS_AT_ONCE):
             columns = zip(batch.slice(start, _ROWS_AT_ONCE).columns, table.columns, strict=True)
@@ -36,7 +36,7 @@ def copy_texts(session: Session, table: str, rows: Iterable[Sequence[str | None]
 
 
 def _storable(values: pa.Array, name: str, type_: str) -> pa.Array:
-    """What the server would refuse is refused here, since the server would log the line."""
+    """Convert values for COPY. What the server would refuse is refused here, since it would log the line."""
     if element_of(type_):
         values = pa.array(map(array_text, values.to_pylist()), pa.string())
     values = as_loaded(values, type_)

@@ -21,7 +21,7 @@ _MARKS = "_came bigint not null, _went bigint, _place bigint not null, _version 
 
 
 def stored_rows(layout: Layout, snapshot: Snapshot, types: Mapping[str, str], since: int = 0) -> Table:
-    """Its rows with these columns, of which those that it lacks are NULL."""
+    """Select a snapshot's rows with these columns. Those that it lacks are NULL."""
     own = filled_types(snapshot.state)
     marks = {VERSION: VERSION, ADDRESS: "ctid"}
     values = [
@@ -52,7 +52,7 @@ class Revision(RowRevision):
         self._table = layout.rows(manifest.dataset)
 
     def add_columns(self) -> None:
-        """In a transaction of its own, since it makes readers wait. It changes nothing that they see."""
+        """Add the missing columns, in a transaction of its own since readers wait. They see no change."""
         if not self._lacking():
             return
         session = self._session
@@ -63,7 +63,7 @@ class Revision(RowRevision):
                 session.run(f"alter table {self._table} add if not exists {name} {column_type(type_)}")
 
     def refresh_view(self) -> None:
-        """Brings the view for outside readers in line with the columns."""
+        """Bring the view for outside readers in line with the columns."""
         state, before = self._manifest.state, self._head.state
         if state.removed:
             self._session.run(f"drop view if exists {self._layout.view(self._manifest.dataset)}")

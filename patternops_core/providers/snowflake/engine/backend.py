@@ -47,7 +47,7 @@ _TAKE_ROWS_IN_ORDER = ("string_agg", "listagg")
 
 
 def tuned(query: exp.Query) -> Tuned:
-    """Snowflake orders joins and prunes by itself, but carries out a sort that no result depends on."""
+    """Drop the sorts that no result depends on. Snowflake orders joins and prunes by itself."""
     calls = (each.name.lower() for each in query.find_all(exp.Anonymous))
     if query.find(exp.Limit, exp.Offset, exp.Window) or any(name in _TAKE_ROWS_IN_ORDER for name in calls):
         return Tuned(query)
@@ -65,7 +65,7 @@ def tuned(query: exp.Query) -> Tuned:
 
 
 def explained(session: Session, sql: str) -> EnginePlan:
-    """The plan's expressions are left out, since Snowflake may fold a table's values into them."""
+    """Get a query's plan without its expressions, into which Snowflake may fold a table's values."""
     cursor = session.run(f"explain using tabular {sql}")
     names = [each.name.lower() for each in cursor.description]
     steps = [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
@@ -98,7 +98,7 @@ class BoundValues:
         }
 
     def reader(self, name: str) -> str:
-        """The SQL that gives a value. The first use sends it, which takes DDL."""
+        """Give the SQL that reads a bound value. The first use sends the value, which takes DDL."""
         if name in self._unsent:
             columns = [(each, self.types[each]) for each in self._unsent]
             if any(type_ == "binary" for _, type_ in columns):
@@ -111,7 +111,7 @@ class BoundValues:
         return self._readers.get(name, "null")
 
     def _require_digests_of_bytes(self) -> None:
-        """HMAC hashes bytes, and Snowflake documents SHA2 only for text."""
+        """Check that SHA2 hashes bytes, as HMAC needs. Snowflake documents it only for text."""
         if self._session.rows(_DIGEST_OF_BYTES) != [(hashlib.sha256(b"\0\xff").hexdigest(),)]:
             raise TerminalError(
                 "hashes made in this account would not equal other engines'; use another engine"
@@ -138,7 +138,7 @@ class SnowflakeBackend(WarehouseBackend[Session]):
         return self._register(table)
 
     def view(self, query: exp.Query, names: Sequence[str | None]) -> Relation:
-        """Snowflake's whole numbers have 38 digits, so those that were computed may not fit in 64 bits."""
+        """Define a view that checks computed integers, since Snowflake's 38 digits may not fit in 64 bits."""
         relation = super().view(query, names)
         table = self._tables[relation.name]
         if "integer" in relation.columns.values() and query.find(exp.Add, exp.Sub, exp.Mul):
@@ -159,7 +159,7 @@ class SnowflakeBackend(WarehouseBackend[Session]):
         return self._register(Table(self._session.temporary_table(f"as {rows.sql}"), rows.columns))
 
     def checkpoint(self, dataset: str, name: str, staged: Relation, note: str) -> None:
-        """Listed before it is made, so that a crash leaves no table unlisted, and noted once it is whole."""
+        """Keep staged rows. The table is listed first, so that a crash hides none, and noted once whole."""
         rows = self._tables[staged.name]
         self._layout.create(self._session)
         self._session.run("insert into _parts (dataset, name) values (?, ?)", [dataset, name])
@@ -183,7 +183,7 @@ class SnowflakeBackend(WarehouseBackend[Session]):
         return transfer.streamed(self._session, self._render_ordered(query))
 
     def commit(self, head: Snapshot, manifest: Manifest, change: Change) -> None:
-        """All DDL comes first, since it would commit the transaction."""
+        """Commit in one transaction. All DDL comes first, since it would end the transaction."""
         session, dataset = self._session, manifest.dataset
         revision = Revision(session, self._zone, head, manifest)
         self._layout.create(session)
@@ -209,7 +209,7 @@ class SnowflakeBackend(WarehouseBackend[Session]):
             refresh_view(either, dataset, manifest.state)
 
     def _attach(self, dataset: str, name: str, rows: Table) -> None:
-        """No reader finds it but through a committed manifest."""
+        """Store an attachment, which readers find only through a committed manifest."""
         self._session.run(
             "insert into _parts values (?, ?, ?, null)", [dataset, name, json.dumps(rows.columns)]
         )
@@ -234,7 +234,7 @@ class SnowflakeBackend(WarehouseBackend[Session]):
 
 
 def _measure(value: Any, type_: str) -> Any:
-    """The connector gives a NUMBER as an int or a Decimal by its scale alone, and bytes as a bytearray."""
+    """Convert a fetched value. The connector picks int or Decimal by scale alone, and gives bytearrays."""
     if value is None:
         return None
     if element_of(type_):

@@ -48,12 +48,12 @@ def part_table(dataset: str, name: str) -> str:
 
 
 def stored_column(name: str, type_: str) -> str:
-    """A column whose type changes becomes another, so that older versions can still be read."""
+    """Name a stored column after its type too, so that older versions can be read after that changes."""
     return _with_digest(f"_{name}", f"{name} {type_}")
 
 
 def _with_digest(name: str, meaning: str) -> str:
-    """It needs no quotes, and differs whenever the meaning does."""
+    """Make a name that needs no quotes, and that differs whenever `meaning` does."""
     stem = re.sub("[^A-Za-z0-9]", "_", name)[:_LONGEST_STEM]
     return f"{stem}_{hashlib.sha256(meaning.encode()).hexdigest()[:12]}".upper()
 
@@ -87,7 +87,7 @@ def create_head(session: Session, dataset: str) -> None:
 
 
 def lock(session: Session, dataset: str) -> None:
-    """Until the transaction ends, nothing else changes the dataset.
+    """Lock a dataset until the transaction ends.
 
     It is a statement of its own, since only one that begins after the wait is sure to see what was committed.
     """

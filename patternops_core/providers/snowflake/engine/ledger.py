@@ -57,7 +57,7 @@ class SnowflakeLedger(WarehouseLedger[Session]):
                 _drop_parts(session, dataset, [name for (name,) in names])
 
     def prune(self, dataset: str, before: datetime) -> int:
-        """No bytes are freed yet, since Time Travel and Fail-safe keep them."""
+        """Remove old versions. No bytes are freed yet, since Time Travel and Fail-safe keep them."""
         if not (latest := self.head(dataset).manifest):
             return 0
         head = head_table(dataset)
@@ -92,7 +92,7 @@ class SnowflakeLedger(WarehouseLedger[Session]):
 
 
 def _drop_parts(session: Session, dataset: str, names: Sequence[str]) -> None:
-    """A part stays listed until its table is gone, but is no whole checkpoint from the first step on."""
+    """Drop parts. Each stops counting as a checkpoint first, and stays listed until its table is gone."""
     for name in names:
         session.run("delete from _parts where dataset = ? and name = ? and note is not null", [dataset, name])
         session.define(f"drop table if exists {part_table(dataset, name)}")

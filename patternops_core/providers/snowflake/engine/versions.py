@@ -34,7 +34,7 @@ _MOST_ROWS_A_STATEMENT = 2**37
 
 
 def stored_rows(snapshot: Snapshot, types: Mapping[str, str], zone: str, since: int = 0) -> Table:
-    """Its rows with these columns, of which those that it lacks are NULL."""
+    """Select a snapshot's rows with these columns. Those that it lacks are NULL."""
     own = filled_types(snapshot.state)
 
     def value(name: str, type_: str) -> str:
@@ -62,7 +62,7 @@ class Revision(RowRevision):
         self._inserts = 0
 
     def add_columns(self) -> None:
-        """The DDL, which changes no row that a reader sees."""
+        """Create the table or add its missing columns. That changes no row that a reader sees."""
         session, dataset = self._session, self._manifest.dataset
         before, after = self._head.state, self._manifest.state
         present = filled_types(before).items() if self._head.manifest else ()
@@ -86,7 +86,7 @@ class Revision(RowRevision):
         return stored_rows(snapshot, types, self._zone)
 
     def _insert(self, rows: Table) -> int:
-        """A commit inserts at most twice, and so no two rows get the same address."""
+        """Insert rows, each with a new address. That holds while a commit inserts at most twice."""
         version, names = (
             self._manifest.version,
             ", ".join(stored_column(*each) for each in self._types.items()),
@@ -108,7 +108,7 @@ class Revision(RowRevision):
 
 
 def refresh_view(session: Session, dataset: str, state: DatasetState) -> None:
-    """The head notes what the view shows, so that a change that a crash cut short is made up for."""
+    """Replace the view if the head notes other columns. That also repairs a change cut short by a crash."""
     items = ", ".join(_shown(state))
     digest, head = hashlib.sha256(items.encode()).hexdigest(), head_table(dataset)
     if state.has_data and session.rows(f"select shown from {head}") != [(digest,)]:
@@ -120,7 +120,7 @@ def refresh_view(session: Session, dataset: str, state: DatasetState) -> None:
 
 
 def _shown(state: DatasetState) -> list[str]:
-    """In capitals, which is what a name without quotes means to Snowflake."""
+    """List the view's columns, in capitals so that they can be named without quotes."""
     filled = filled_types(state)
     return [
         f"{stored_column(name, type_) if name in filled else typed('null', type_).sql} "
