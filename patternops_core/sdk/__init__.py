@@ -1,13 +1,54 @@
 """What the author of a provider imports. It is light enough for a module that DAG parsing loads."""
 
-from patternops_core.contracts.connection import Destination, Reading
+from patternops_core.contracts.agents import AgentMessage, AgentNetwork, read_message
+from patternops_core.contracts.backend import (
+    STORED,
+    Backend,
+    Change,
+    Engine,
+    EnginePlan,
+    FileStore,
+    Ledger,
+    RunsDataFrames,
+    Snapshot,
+    StagingArea,
+    Tuned,
+    Warehouse,
+    WarmEngine,
+)
+from patternops_core.contracts.connection import (
+    Bound,
+    Destination,
+    FileSource,
+    Part,
+    Reading,
+    Source,
+    TablePart,
+)
+from patternops_core.contracts.delivery import Delivery, Receipt, TableDestination, TableState
 from patternops_core.contracts.errors import (
+    CommitConflictError,
+    OutOfMemoryError,
     StageError,
+    StageTimeoutError,
     TerminalError,
     ThrottledError,
     TransientError,
     UnknownOutcomeError,
 )
+from patternops_core.contracts.governance import CallFacts, Facts, Policy
+from patternops_core.contracts.manifest import Manifest, row_types
+from patternops_core.contracts.messaging import (
+    OPERATION,
+    ChangeOrigin,
+    MessageBatch,
+    MessageSource,
+    Outbox,
+    Received,
+    Subscription,
+    TopicDestination,
+)
+from patternops_core.contracts.model_project import BuildRequest, Built, ModelProject, ProjectInput
 from patternops_core.contracts.provider import (
     ConnectionProvider,
     EngineProvider,
@@ -22,34 +63,116 @@ from patternops_core.contracts.provider import (
     StoreProvider,
     SuiteProvider,
 )
-from patternops_core.contracts.relation import Rows
+from patternops_core.contracts.relation import MALFORMED, QUOTED, SOURCE, UNTYPED, Relation, Rows
+from patternops_core.contracts.results import CheckResult, ProjectBuild, Status
+from patternops_core.contracts.scaling import Size, Sizing
+from patternops_core.contracts.scrubber import Scrubber
+from patternops_core.contracts.suite import Expectation, Refusal, Suite
+from patternops_core.contracts.telemetry import (
+    AttemptEnded,
+    AttemptStarted,
+    Location,
+    Notice,
+    RunEnded,
+    RunStarted,
+    Sink,
+    Subject,
+)
 from patternops_core.definition.model import Model
-from patternops_core.definition.pipeline import Acquire, Publish
+from patternops_core.definition.pipeline import Acquire, Publish, Stage
 from patternops_core.sdk.records import RecordSource
 
 __all__ = [
+    "MALFORMED",
+    "OPERATION",
+    "QUOTED",
+    "SOURCE",
+    "STORED",
+    "UNTYPED",
     "Acquire",
+    "AgentMessage",
+    "AgentNetwork",
+    "AttemptEnded",
+    "AttemptStarted",
+    "Backend",
+    "Bound",
+    "BuildRequest",
+    "Built",
+    "CallFacts",
+    "Change",
+    "ChangeOrigin",
+    "CheckResult",
+    "CommitConflictError",
     "ConnectionProvider",
+    "Delivery",
     "Destination",
+    "Engine",
+    "EnginePlan",
     "EngineProvider",
+    "Expectation",
+    "Facts",
+    "FileSource",
+    "FileStore",
+    "Ledger",
+    "Location",
+    "Manifest",
+    "MessageBatch",
+    "MessageSource",
     "Model",
+    "ModelProject",
     "NetworkProvider",
+    "Notice",
+    "OutOfMemoryError",
+    "Outbox",
+    "Part",
     "PlatformProvider",
+    "Policy",
     "PolicyProvider",
     "Preset",
+    "ProjectBuild",
+    "ProjectInput",
     "ProjectProvider",
     "Publish",
     "Reading",
+    "Receipt",
+    "Received",
     "RecordSource",
+    "Refusal",
+    "Relation",
     "Rows",
+    "RunEnded",
+    "RunStarted",
+    "RunsDataFrames",
+    "Scrubber",
     "ScrubberProvider",
+    "Sink",
     "SinkProvider",
     "Site",
+    "Size",
+    "Sizing",
+    "Snapshot",
+    "Source",
+    "Stage",
     "StageError",
+    "StageTimeoutError",
+    "StagingArea",
+    "Status",
     "StoreProvider",
+    "Subject",
+    "Subscription",
+    "Suite",
     "SuiteProvider",
+    "TableDestination",
+    "TablePart",
+    "TableState",
     "TerminalError",
     "ThrottledError",
+    "TopicDestination",
     "TransientError",
+    "Tuned",
     "UnknownOutcomeError",
+    "Warehouse",
+    "WarmEngine",
+    "read_message",
+    "row_types",
 ]

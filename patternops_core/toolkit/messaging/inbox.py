@@ -42,6 +42,8 @@ _ENVELOPE: dict[str, Callable[[Message], str | None]] = {
 
 
 class Inbox:
+    """Takes up to `most` messages by `add`. `received` then gives what a MessageSource returns."""
+
     def __init__(self, subscription: Subscription, most: int) -> None:
         self._subscription, self._most = subscription, most
         reading = subscription.reading
