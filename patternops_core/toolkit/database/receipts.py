@@ -87,7 +87,7 @@ class Receipts:
             columns.found_by == (ANY_KEY if key is None else key),
         )
         row = self._database.connection.execute(query.order_by(columns.number.desc()).limit(1)).first()
-        return read_receipt(*row) if row else None
+        return read_receipt(row[0], row[1], row[2]) if row else None
 
     def forget(self) -> None:
         self._database.connection.execute(
