@@ -56,7 +56,7 @@ def make_engine(url: sa.URL | str, **options: Any) -> sa.Engine:
 
 class Session:
     def __init__(self, engine: sa.Engine, operation: Operation) -> None:
-        self.operation, self.failure = operation, operation.failure
+        self.operation = operation
         self._errors = (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error)
         self._mutex = threading.RLock()
         self._closing = threading.Event()
@@ -111,6 +111,9 @@ class Session:
                 self.connection.close()
         finally:
             self._mutex.release()
+
+    def failure(self, cause: Cause) -> StageError:
+        return self.operation.failure(cause)
 
     def send_commit(self) -> None:
         self.connection.commit()

@@ -46,7 +46,7 @@ class Server(MockConnection):
     def _open(self, operation):
         database = object.__new__(self._kind)
         vars(database).update(
-            connection=self, operation=operation, driver=None, turn=nullcontext, close=list, commit=list
+            connection=self, operation=operation, driver=None, exclusive=nullcontext, close=list, commit=list
         )
         return database
 
