@@ -10,12 +10,13 @@ from contextlib import suppress
 from ipaddress import ip_address
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from sqlalchemy import URL
-
 from patternops_core.contracts.errors import TerminalError
+
+if TYPE_CHECKING:  # DAG parsing imports this module.
+    from sqlalchemy import URL
 
 # A peer that vanishes without a word is noticed after two minutes, not after two hours.
 _KEEPALIVES = {"keepalives_idle": "60", "keepalives_interval": "10", "keepalives_count": "6"}
@@ -58,7 +59,7 @@ def verification(given: Mapping[str, object]) -> dict[str, str]:
     return {"sslmode": "verify-full", "sslrootcert": ssl.get_default_verify_paths().cafile or "system"}
 
 
-def verified_url(url: URL) -> URL:
+def verified_url(url: "URL") -> "URL":
     """Add `verification` to a SQLAlchemy URL, if it is one of PostgreSQL."""
     if url.get_backend_name() != "postgresql":
         return url
