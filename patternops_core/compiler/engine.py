@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from patternops_core.compiler.bindings import EMBEDDED_ENGINE
 from patternops_core.compiler.columns import KnownColumns
+from patternops_core.compiler.engines import gate_engine
 from patternops_core.compiler.scope import Report, Scope
 from patternops_core.contracts.plan import Strategy
 from patternops_core.contracts.provider import ColumnTypes, EngineProvider
@@ -29,20 +30,22 @@ def review_on_engine(
     scope: Scope, name: str, sql: ParsedSql | None, report_sql: Report, row: KnownColumns
 ) -> None:
     stage = scope.pipeline.stages[name]
-    for place, message in _engine(scope).review_stage(stage):
+    for place, message in _gate(scope).review_stage(stage):
         scope.document.report(("stages", name, *place), message)
     environment = scope.settings.environment
+    gate = gate_engine(environment)
     if (
         engines := providers.described("scrubber", environment.scrubber.type).engines
-    ) and environment.engine.type not in engines:
+    ) and gate.type not in engines:
         for key in (key for key, column in stage.columns.items() if column.mask == "scrub"):
             message = f"the profile's scrubber runs only in {listed(engines)}; use the built-in one"
             scope.document.report(("stages", name, "columns", key, "mask"), message)
-    if environment.engine.type != EMBEDDED_ENGINE.type:
+    if gate.type != EMBEDDED_ENGINE.type:
         for place, message in _needs_python(stage):
             scope.document.report(("stages", name, "columns", *place), message)
     if sql and not ((strategy := strategy_of(scope, stage)) and strategy.kind == "dataframe"):
-        for refusal in _refusals(scope, sql, {each: _stored_types(scope, each) for each in sql.datasets}):
+        tables = {each: _stored_types(scope, each) for each in sql.datasets}
+        for refusal in _refusals(scope, _engine(scope), sql, tables):
             report_sql(*refusal)
     for within, text in stage.predicates.items():
         for refusal in refused_in_predicate(scope, stage, text, row):
@@ -66,17 +69,23 @@ def _needs_python(stage: Stage) -> Iterator[tuple[Place, str]]:
 def refused_in_predicate(scope: Scope, stage: Stage, text: str, row: KnownColumns) -> _Refusals:
     # A predicate sees a masked column as it was declared.
     types = {**_types(row), **{key: each.type for key, each in stage.columns.items()}}
-    return _refusals(scope, parse_predicate(text), {"": types})
+    return _refusals(scope, _gate(scope), parse_predicate(text), {"": types})
 
 
-def _refusals(scope: Scope, sql: ParsedSql, tables: dict[str, ColumnTypes]) -> _Refusals:
+def _refusals(
+    scope: Scope, engine: EngineProvider, sql: ParsedSql, tables: dict[str, ColumnTypes]
+) -> _Refusals:
     parameters = {key: each.type for key, each in scope.pipeline.parameters.items()}
     parameters |= dict.fromkeys(WINDOW_PARAMETERS, "timestamp")
-    return _engine(scope).review_sql(sql.tree, tables, parameters) if sql.tree and not sql.issues else ()
+    return engine.review_sql(sql.tree, tables, parameters) if sql.tree and not sql.issues else ()
 
 
 def _engine(scope: Scope) -> EngineProvider:
     return providers.described("engine", scope.settings.environment.engine.type)
+
+
+def _gate(scope: Scope) -> EngineProvider:
+    return providers.described("engine", gate_engine(scope.settings.environment).type)
 
 
 def _stored_types(scope: Scope, dataset: str) -> ColumnTypes:

@@ -2,13 +2,19 @@
 
 from contextlib import suppress
 
-from patternops_core.compiler.bindings import bind
-from patternops_core.contracts.plan import Binding
+from patternops_core.compiler.bindings import EMBEDDED_ENGINE, bind
+from patternops_core.contracts.plan import Binding, Environment
 from patternops_core.definition.document import Document, Place
 from patternops_core.definition.problems import DefinitionError, listed
 from patternops_core.definition.profile import REFERENCE, Profile, ProviderChoice
 from patternops_core.definition.scaling import Bounds, Scaling, megabytes
 from patternops_core.registry import providers
+
+
+def gate_engine(environment: Environment) -> Binding:
+    """Give the engine that reads, checks, masks and commits rows, and so sees the mask key."""
+    is_remote = providers.described("engine", environment.engine.type).queries_only
+    return EMBEDDED_ENGINE if is_remote else environment.engine
 
 
 def review_scaling(scaling: Scaling, engine: Binding, document: Document, place: Place) -> None:

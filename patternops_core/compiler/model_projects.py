@@ -2,6 +2,7 @@
 
 import re
 
+from patternops_core.compiler.engines import gate_engine
 from patternops_core.compiler.scope import Scope
 from patternops_core.contracts.plan import Binding
 from patternops_core.definition.problems import advice, listed
@@ -36,7 +37,7 @@ def bound_project(scope: Scope, name: str) -> Binding | None:
         )
         return None
     engines = providers.resolve("project", binding.type).engines
-    if environment.engine.type not in engines:
+    if gate_engine(environment).type not in engines:
         report(
             "project",
             f"a `{binding.type}` project would pull its rows out of the engine `{environment.engine.type}`; "

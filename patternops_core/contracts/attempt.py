@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from sqlglot import exp
 
 from patternops_core.contracts.audit import Identity, own_identity
-from patternops_core.contracts.backend import Backend, Snapshot, TypedValues
+from patternops_core.contracts.backend import Backend, RemoteQueries, Snapshot, TypedValues
 from patternops_core.contracts.connection import Part
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.governance import Governance
@@ -131,6 +131,8 @@ class Attempt:
     zone: str
     typed_parameters: TypedValues
     backend: Backend
+    open_remote: Callable[[], RemoteQueries] | None = None
+    """Opens the profile's engine until the attempt ends, if that only computes queries."""
     head: Snapshot
     """The stage's own dataset, as it was when the attempt began. Empty under a full refresh."""
     full_refresh: bool = False

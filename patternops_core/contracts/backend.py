@@ -155,29 +155,17 @@ class Ledger(Protocol):
         """Remove what crashes left, and versions superseded before then. Returns the bytes freed."""
 
 
-class Backend(Protocol):
-    """One session, used by one attempt."""
-
-    @property
-    def ledger(self) -> Ledger: ...
+class QuerySession(Protocol):
+    """What every engine's session does: prepare queries over committed datasets."""
 
     def bind(self, values: TypedValues) -> None:
-        """Give values to `$name` placeholders, without putting them into any SQL text."""
-
-    def define(self, function: Callable[[pa.Array], pa.Array]) -> str:
-        """The name by which SQL can call a function from texts to texts. It is given a batch at a time."""
+        """Give values to `$name` placeholders. A Backend puts them into no SQL text."""
 
     def read(self, snapshot: Snapshot, since: int = 0) -> Relation:
         """The dataset's columns, then `_run_id` and, if it has one, `_source`.
 
         `since` leaves out the rows that have not changed after that version.
         """
-
-    def read_attachments(self, dataset: str, names: Sequence[str]) -> Relation:
-        """The rows of all of them, with columns matched by name."""
-
-    def load(self, rows: Rows) -> Relation:
-        """Make outside rows queryable. They may be read at once, and do not outlast the session."""
 
     def describe(self, query: exp.Query) -> list[tuple[str, str]]:
         """The names of a query's columns, duplicates included, each with the nearest neutral type."""
@@ -190,6 +178,35 @@ class Backend(Protocol):
 
     def explain(self, query: exp.Query) -> EnginePlan:
         """Plan a query without running it."""
+
+    def interrupt(self) -> None:
+        """Stop the running query. Called from another thread."""
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class RemoteQueries(QuerySession, Protocol):
+    """The session of an engine that is `queries_only`."""
+
+    def compute(self, relation: Relation) -> Rows:
+        """Run a view to its end, and give its rows to the worker, in any order."""
+
+
+class Backend(QuerySession, Protocol):
+    """One session, used by one attempt."""
+
+    @property
+    def ledger(self) -> Ledger: ...
+
+    def define(self, function: Callable[[pa.Array], pa.Array]) -> str:
+        """The name by which SQL can call a function from texts to texts. It is given a batch at a time."""
+
+    def read_attachments(self, dataset: str, names: Sequence[str]) -> Relation:
+        """The rows of all of them, with columns matched by name."""
+
+    def load(self, rows: Rows) -> Relation:
+        """Make outside rows queryable. They may be read at once, and do not outlast the session."""
 
     def stage(self, query: exp.Query) -> Relation:
         """Run a query once, and keep its rows where no reader can see them."""
@@ -214,11 +231,6 @@ class Backend(Protocol):
         Raises CommitConflictError unless `head` is still the dataset's head, and
         UnknownOutcomeError if it cannot tell whether the commit landed.
         """
-
-    def interrupt(self) -> None:
-        """Stop the running query. Called from another thread."""
-
-    def close(self) -> None: ...
 
 
 @runtime_checkable
@@ -296,7 +308,7 @@ class FileStore(Ledger, Protocol):
     def checkpoint_file(self, dataset: str, name: str) -> str:
         """Where a checkpoint's rows lie, or are to be written."""
 
-    def seal_checkpoint(self, dataset: str, name: str, note: str) -> None:
+    def finish_checkpoint(self, dataset: str, name: str, note: str) -> None:
         """Its rows have been written, so it counts from now on."""
 
     def reserve(self, manifest: Manifest) -> str:
@@ -325,6 +337,15 @@ class FindsDamage(Protocol):
 class Engine(Protocol):
     def open(self, store: FileStore, scratch: Path, zone: str) -> Backend:
         """Start a session in a time zone. `scratch` is private, and removed afterwards."""
+
+    def check(self) -> str: ...
+
+
+class RemoteEngine(Protocol):
+    """An engine whose provider is `queries_only`."""
+
+    def open(self, store: FileStore, zone: str) -> RemoteQueries:
+        """Start a session in a time zone."""
 
     def check(self) -> str: ...
 

@@ -141,6 +141,11 @@ class EngineProvider(_DatasetProvider):
     kind = "engine"
     keeps_datasets: bool = False
     """Whether it is a Warehouse, which keeps datasets in its own tables."""
+    queries_only: bool = False
+    """Whether it is a RemoteEngine, which only computes the SQL of transforms over committed datasets.
+
+    The embedded engine does all else on the worker, so no source row and no key reaches this one.
+    """
     is_a_service: bool = False
     """Whether an engine reaches only a shared store. `patternops test` then uses the embedded one."""
     sizing: Callable[[Mapping[str, Any]], Sizing | None] = lambda options: None

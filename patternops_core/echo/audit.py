@@ -202,7 +202,7 @@ def verify(log: AuditLog, first: int = 1, expected: str | None = None) -> Verdic
             if (
                 event is None
                 or any(getattr(event, name) != getattr(row, name) for name in INDEXED)
-                or not _is_sealed(row)
+                or not _is_intact(row)
             ):
                 faults.append(f"entry {row.number} was edited, or moved from its place")
             if seen and seen.number == row.number and seen.hash != row.hash:
@@ -228,7 +228,7 @@ def _end_faults(end: Link, seen: Link | None) -> Iterator[str]:
         yield "the store's audit anchor is missing, so the loss of the last entries would not show"
 
 
-def _is_sealed(row: Row[Any]) -> bool:
+def _is_intact(row: Row[Any]) -> bool:
     return bool(row.hash == link_hash(row.number, row.previous, row.event))
 
 

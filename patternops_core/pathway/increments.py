@@ -18,8 +18,8 @@ from patternops_core.versions.change_feed import ChangeFeed
 from patternops_core.versions.commits import batches_of, commits
 
 
-def changed_rows(attempt: Attempt) -> tuple[dict[str, Relation], Increment]:
-    """The rows that take the input's place in the SQL, by the input's name."""
+def changed_rows(attempt: Attempt) -> tuple[dict[str, ChangeFeed], Increment]:
+    """Give the feed whose changed rows take the input's place in the SQL, by the input's name."""
     stage, progress = attempt.stage.definition, attempt.head.state.progress
     if not stage.changes:
         return {}, Increment()
@@ -39,29 +39,28 @@ def changed_rows(attempt: Attempt) -> tuple[dict[str, Relation], Increment]:
     feed = ChangeFeed(
         attempt.backend, source, 0 if is_anew or (by_window and source.version < since) else since
     )
+    everything = ChangeFeed(attempt.backend, source, 0)
     following = {**consumed, "follows_deletes": not keeps}
     if by_window and stage.write_mode == "append" and (earlier := _commits_of_window(attempt)):
         # A window's new batch takes the place of its earlier one.
         if earlier[0].inputs.get(dataset) == source.version:
-            return {dataset: ChangeFeed(attempt.backend, source, source.version).changed}, Increment(
-                following
-            )
+            return {dataset: ChangeFeed(attempt.backend, source, source.version)}, Increment(following)
         made_then = column(RUN_ID, STORED).isin(*sorted({each.run_id for each in earlier}))
-        return {dataset: source.relation}, Increment(following, retracted=made_then)
+        return {dataset: everything}, Increment(following, retracted=made_then)
     if attempt.head.state.awaits_rebuild and attempt.stage.can_rebuild:
         _refuse_unless_following(attempt, dataset, source)
         _refuse_rejoining(attempt, dataset)
-        return {dataset: source.relation}, Increment(following, rebuilds=True)
+        return {dataset: everything}, Increment(following, rebuilds=True)
     if keeps or not (is_anew or feed.has_lost_rows()):
-        return {dataset: feed.changed}, Increment(following if keeps or not since else consumed)
+        return {dataset: feed}, Increment(following if keeps or not since else consumed)
     _refuse_unless_following(attempt, dataset, source)
     if retracted := _made_from_lost_rows(attempt, dataset, source, feed):
-        return {dataset: feed.changed}, Increment(following, retracted=retracted)
+        return {dataset: feed}, Increment(following, retracted=retracted)
     if not is_anew and feed.seen and source.snapshot.state.rows_erased > feed.seen.state.rows_erased:
         if _moved_lookups(attempt, dataset) and _has_followed_erasure(attempt, source, feed):
-            return {dataset: feed.changed}, Increment(following)
+            return {dataset: feed}, Increment(following)
         _refuse_rejoining(attempt, dataset)
-    return {dataset: source.relation}, Increment(following, rebuilds=True)
+    return {dataset: everything}, Increment(following, rebuilds=True)
 
 
 def _moved_lookups(attempt: Attempt, dataset: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Batches derived from datasets in the engine: by SQL, a `dataframe` function, or passing through."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt, Increment, Input
-from patternops_core.contracts.backend import RunsDataFrames
+from patternops_core.contracts.backend import RemoteQueries, RunsDataFrames
 from patternops_core.contracts.context import FrameContext
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.relation import Batch, Inheritance, Relation
@@ -15,6 +16,7 @@ from patternops_core.definition.pipeline import NO_CLASS
 from patternops_core.definition.problems import listed
 from patternops_core.pathway.increments import changed_rows
 from patternops_core.pathway.raised import as_stage_error
+from patternops_core.pathway.remote import fetched, remote_query, why_on_worker
 from patternops_core.policy.governance import class_keys
 from patternops_core.sql.analysis import parse_query
 from patternops_core.sql.binding import bind_query
@@ -23,6 +25,8 @@ from patternops_core.sql.field_lineage import classes_of, placed_classes, trace_
 from patternops_core.sql.lineage import Output, Shape, classes_in_reach, may_read, trace
 from patternops_core.sql.measures import count_rows
 from patternops_core.sql.naming import match_columns, refuse_duplicate_names
+
+log = logging.getLogger("patternops")
 
 
 def dataframe_query(
@@ -70,7 +74,8 @@ def transform_batch(
     """With a `dataframe` function, the SQL only says what is read and where each column comes from."""
     tree = parse_query(sql, attempt.stage.pipeline).tree
     assert tree is not None
-    changes, increment = changed_rows(attempt)
+    feeds, increment = changed_rows(attempt)
+    changes = {name: feed.changed for name, feed in feeds.items()}
     inputs = {name: attempt.inputs[name].relation for name in attempt.stage.inputs} | changes
     shape, _ = trace(tree, input_shapes(attempt))
     query, found = (
@@ -78,10 +83,19 @@ def transform_batch(
         if function
         else _sql_query(attempt, tree, inputs)
     )
+    lineage, remote = shape.outputs_for(found), None
     if any(not count_rows(attempt.backend, relation) for relation in changes.values()):
         # Of no rows, an aggregate would still make one.
         query = select([exp.Star()], query).where(exp.false())
-    batch = derived_batch(attempt, query, "the SQL", found, shape.outputs_for(found), tree)
+    elif attempt.open_remote:
+        snapshots = [attempt.inputs[name].snapshot for name in inputs]
+        if reason := why_on_worker(attempt.stage.definition, snapshots, found, lineage):
+            log.info("%s: %s", attempt.stage.dataset, reason)
+        else:
+            remote = attempt.open_remote()
+            since = {name: feed.changed_after for name, feed in feeds.items()}
+            query = remote_query(attempt, remote, tree, since)
+    batch = derived_batch(attempt, query, "the SQL", found, lineage, tree, remote)
     if attempt.stage.definition.dataframe:
         batch = _with_classes_in_reach(attempt, tree, batch)
     return replace(batch, from_datasets=True), increment
@@ -153,14 +167,17 @@ def derived_batch(
     found: Sequence[str],
     lineage: Sequence[Output],
     sql: exp.Expr | None = None,
+    remote: RemoteQueries | None = None,
 ) -> Batch:
+    """With `remote`, the query is that session's, and only the columns that the stage keeps are fetched."""
     matched = match_columns(attempt.stage.definition, found, where)
     if not matched:
         raise TerminalError(f"{where} gives no column to store; declare the stage's `columns`")
-    positional = attempt.backend.view(query, [f"c{index}" for index in range(len(found))])
-    relation = attempt.backend.view(
-        select((f"c{index}" for index in matched.values()), positional), list(matched)
-    )
+    session = remote or attempt.backend
+    positional = session.view(query, [f"c{index}" for index in range(len(found))])
+    relation = session.view(select((f"c{index}" for index in matched.values()), positional), list(matched))
+    if remote:
+        relation = fetched(attempt.backend, remote, relation)
     inherited = {name: _inheritance(lineage[index], attempt.inputs) for name, index in matched.items()}
     placed = {
         name: {each.name: placed_classes(each.classes, each.field_classes) for each in source.columns}

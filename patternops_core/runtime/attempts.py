@@ -6,13 +6,13 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 
 from patternops_core.contracts.attempt import Attempt, Input, Run
-from patternops_core.contracts.backend import Backend, TypedValues
+from patternops_core.contracts.backend import Backend, RemoteQueries, TypedValues
 from patternops_core.contracts.plan import StagePlan
 from patternops_core.contracts.scaling import Size
 from patternops_core.runtime.clocks import Deadline
 from patternops_core.runtime.definitions import ProjectDefinitions
 from patternops_core.runtime.workspace import Workspace
-from patternops_core.sql.binding import NOW
+from patternops_core.sql.binding import run_values
 from patternops_core.sql.masks import key_id, key_values
 
 
@@ -33,14 +33,18 @@ def open_attempt(
         workspace.backend(zone, size) as backend,
         deadline.enforced_by(backend.interrupt),
     ):
-        times = {"window_start": run.window.start, "window_end": run.window.end, NOW: run.now}
-        backend.bind({**parameters, **{name: (time, "timestamp") for name, time in times.items()}})
+        backend.bind(run_values(run, parameters))
 
         @cache
         def bind_mask_key() -> str:
             key = workspace.mask_key()
             backend.bind(key_values(key))
             return key_id(key)
+
+        def open_remote() -> RemoteQueries:
+            remote = closers.enter_context(workspace.remote_engine(zone))
+            closers.enter_context(deadline.enforced_by(remote.interrupt))
+            return remote
 
         inputs, head = open_inputs(backend), backend.ledger.head(stage.dataset)
         yield Attempt(
@@ -52,6 +56,7 @@ def open_attempt(
             confines_rows=workspace.environment.confines_rows,
             typed_parameters=parameters,
             backend=backend,
+            open_remote=open_remote if workspace.has_remote_engine else None,
             inputs=inputs,
             head=head,
             dataset_id=head.state.id or stage.dataset,

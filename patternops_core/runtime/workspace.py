@@ -15,12 +15,15 @@ from sqlalchemy import URL
 
 from patternops_core import disk
 from patternops_core.compiler.bindings import EMBEDDED_ENGINE, EMBEDDED_STORE
+from patternops_core.compiler.engines import gate_engine
 from patternops_core.contracts.attempt import Scrubbing
 from patternops_core.contracts.backend import (
     Backend,
     Engine,
     FileStore,
     Ledger,
+    RemoteEngine,
+    RemoteQueries,
     StagingArea,
     Warehouse,
     WarmEngine,
@@ -172,7 +175,7 @@ class Workspace:
 
     def scrubbing(self, backend: Backend) -> Scrubbing:
         binding, patterns = self.environment.scrubber, self.environment.scrub_patterns
-        runs_scrub = providers.resolve("engine", self.environment.engine.type).runs_scrub
+        runs_scrub = providers.resolve("engine", gate_engine(self.environment).type).runs_scrub
         return Scrubbing(
             binding,
             patterns,
@@ -207,9 +210,17 @@ class Workspace:
 
     def backend(self, zone: str = "UTC", size: Size | None = None) -> AbstractContextManager[Backend]:
         if self.environment.store:
-            return self._over_files(self.environment.engine, zone, size)
+            return self._over_files(gate_engine(self.environment), zone, size)
         warehouse = self.create("engine", self.environment.engine, size) if size else self._warehouse
         return closing(warehouse.open(zone))
+
+    @property
+    def has_remote_engine(self) -> bool:
+        return gate_engine(self.environment) is not self.environment.engine
+
+    def remote_engine(self, zone: str = "UTC") -> AbstractContextManager[RemoteQueries]:
+        engine: RemoteEngine = self.create("engine", self.environment.engine)
+        return closing(engine.open(self._files, zone))
 
     @contextmanager
     def _over_files(self, binding: Binding, zone: str, size: Size | None = None) -> Iterator[Backend]:

@@ -4,6 +4,8 @@ from collections.abc import Container, Mapping
 
 from sqlglot import exp
 
+from patternops_core.contracts.attempt import Run
+from patternops_core.contracts.backend import TypedValues
 from patternops_core.contracts.relation import HIDDEN_COLUMNS, Relation
 from patternops_core.sql.analysis import dataset_of, function_name, sources_of
 from patternops_core.sql.build import column, fill, named, select
@@ -20,6 +22,12 @@ _CLOCKS = {
         "cast(cast($_now as timestamp) as time)",
     ),
 }
+
+
+def run_values(run: Run, parameters: TypedValues) -> TypedValues:
+    """Give the values of all placeholders that a pipeline's SQL may have."""
+    times = {"window_start": run.window.start, "window_end": run.window.end, NOW: run.now}
+    return {**parameters, **{name: (time, "timestamp") for name, time in times.items()}}
 
 
 def bind_query(tree: exp.Expr, relations: Mapping[str, Relation], show_all: Container[str] = ()) -> exp.Query:

@@ -28,13 +28,18 @@ class ChangeFeed:
     def after(cls, backend: Backend, source: Input, manifest_id: int) -> "ChangeFeed":
         return cls(backend, source, version_of(manifest_id), manifest_id)
 
+    @property
+    def changed_after(self) -> int:
+        """The version after which a row counts as changed. 0 if all rows do."""
+        # Each run's batch is new as a whole, even if it was reused and its rows were not written again.
+        return 0 if self._state.batch and self._state.batch.version > self._since else self._since
+
     @cached_property
     def changed(self) -> Relation:
         """The rows that were inserted or updated."""
-        # Each run's batch is new as a whole, even if it was reused and its rows were not written again.
-        if not self._since or (self._state.batch and self._state.batch.version > self._since):
+        if not self.changed_after:
             return self._source.relation
-        rows = self._backend.read(self._source.snapshot, self._since)
+        rows = self._backend.read(self._source.snapshot, self.changed_after)
         return replace(rows, untyped=self._source.relation.untyped)
 
     @property

@@ -9,7 +9,6 @@ import re
 import secrets
 import threading
 
-import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
@@ -19,7 +18,7 @@ from tests.support.spark import QUICK, s3_jars
 ZONE = "Pacific/Chatham"
 """An administrator may choose any, so it is one that no test's pipeline has."""
 _DELTA = re.compile(r"delta\.`([^`]+)` version as of ([0-9]+)")
-_ALLOWED = re.compile(r"(explain |insert overwrite directory '[^']+' using parquet )?(select|with) ")
+_ALLOWED = re.compile(r"(explain )?select ")
 
 
 class SparkWarehouse:
@@ -40,8 +39,6 @@ class SparkWarehouse:
             "fs.s3a.path.style.access": "true",
             "fs.s3a.access.key": s3["access_key"],
             "fs.s3a.secret.key": s3["secret_key"],
-            "fs.s3a.fast.upload.buffer": "array",
-            "mapreduce.fileoutputcommitter.algorithm.version": "2",
         }
         settings = {
             **QUICK,
@@ -68,14 +65,12 @@ class SparkWarehouse:
 
         if not _ALLOWED.match(statement.sql):
             raise StatementError("[NOT_A_STATEMENT_OF_ITS_OWN] It would leave state behind.")
-        if re.search(r"parquet\.`(?![^`]*/_work/)", statement.sql):
-            raise StatementError("[DELTA_INVALID_FORMAT] Incompatible format detected.")
         context = self.spark.sparkContext
         context.setJobGroup(statement.id, "", interruptOnCancel=True)
         threading.Thread(target=self._cancel_when_asked, args=(statement,), daemon=True).start()
         try:
             frame = self.spark.sql(_DELTA.sub(self._view, statement.sql))
-            return frame.toArrow() if frame.columns else pa.table({})
+            return frame.toArrow()
         except PySparkException as error:
             raise StatementError(str(error), sql_state=error.getSqlState()) from None
         except Exception as error:
@@ -93,7 +88,6 @@ class SparkWarehouse:
             table = DeltaTable(found[1], version=int(found[2]), storage_options=self._storage)
             schema = StructType.fromJson(json.loads(table.schema().to_json()))
             files = self.spark.read.schema(schema).parquet(*table.file_uris())
-            rows = files.selectExpr("*", "named_struct('file_name', _metadata.file_name) as _metadata")
-            rows.createOrReplaceTempView(name := f"delta_{secrets.token_hex(8)}")
+            files.createOrReplaceTempView(name := f"delta_{secrets.token_hex(8)}")
             self._views[found[0]] = name
         return self._views[found[0]]

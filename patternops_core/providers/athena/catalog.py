@@ -10,7 +10,6 @@ from typing import Any
 from patternops_core.contracts.errors import StageError
 from patternops_core.providers.athena.errors import translated_errors
 from patternops_core.toolkit.transpiler.dialects.athena.syntax import identifier, native
-from patternops_core.toolkit.transpiler.terms import element_of
 
 _PREFIX = "patternops_work_"
 _MARK = {"patternops_format": "1"}
@@ -88,5 +87,4 @@ class Catalog:
 
 
 def _hive(type_: str) -> str:
-    element = element_of(type_)
-    return f"array<{_hive(element)}>" if element else _IN_HIVE.get(native(type_), native(type_))
+    return _IN_HIVE.get(native(type_), native(type_))

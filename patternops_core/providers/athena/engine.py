@@ -1,8 +1,6 @@
 """Opens sessions of Athena over a store in S3."""
 
-from pathlib import Path
-
-from patternops_core.contracts.backend import Backend, FileStore
+from patternops_core.contracts.backend import FileStore, RemoteQueries
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.athena.backend import AthenaBackend
@@ -17,7 +15,7 @@ class AthenaEngine:
     def __init__(self, options: Options, site: Site) -> None:
         self._options, self._site = options, site
 
-    def open(self, store: FileStore, scratch: Path, zone: str) -> Backend:
+    def open(self, store: FileStore, zone: str) -> RemoteQueries:
         if store.is_local:
             raise TerminalError("Athena reaches only a store in S3; give the store an `s3://` path")
         athena, catalog = self.connect()

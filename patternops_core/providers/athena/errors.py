@@ -8,7 +8,7 @@ from patternops_core.contracts.errors import StageError, TerminalError, Throttle
 from patternops_core.toolkit.aws.clients import PAUSE, Refusals
 from patternops_core.toolkit.transpiler.faults import CAUSES, raised_cause
 
-_TOO_LARGE = "the query is more than Athena can plan; give the stage fewer columns or checks, or split it"
+_TOO_LARGE = "the query is more than Athena can plan; give the stage fewer columns, or split it"
 _BY_WORDS = {
     "DIVISION_BY_ZERO": CAUSES["division"],
     "NUMERIC_VALUE_OUT_OF_RANGE": CAUSES["overflow"],

@@ -23,9 +23,8 @@ PROVIDER = EngineProvider(
     factory="patternops_core.providers.athena.engine:AthenaEngine",
     options=Options,
     is_a_service=True,
-    runs_scrub=False,
+    queries_only=True,
     review_sql=deferred("patternops_core.toolkit.transpiler.dialects.athena.compiler:review_sql"),
-    review_stage=deferred("patternops_core.toolkit.transpiler.dialects.athena.compiler:review_stage"),
     requires=("botocore", "fsspec"),
     install="pip install 'patternops[athena]'",
 )

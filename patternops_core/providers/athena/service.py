@@ -55,7 +55,7 @@ class Athena:
         if (size := len(sql.encode())) > MOST_BYTES:
             raise TerminalError(
                 f"a statement would have {size:,} bytes of SQL, and Athena takes {MOST_BYTES:,}; "
-                "give the stage fewer columns or checks, or split it"
+                "give the stage fewer columns, or split it"
             )
         self._interrupted.clear()
         with translated_errors("start a query"):

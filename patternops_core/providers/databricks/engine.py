@@ -1,16 +1,14 @@
 """Opens sessions of a SQL warehouse over a store in S3."""
 
 from contextlib import closing
-from pathlib import Path
 
-from patternops_core.contracts.backend import Backend, FileStore
+from patternops_core.contracts.backend import FileStore, RemoteQueries
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.databricks.backend import DatabricksBackend
 from patternops_core.providers.databricks.meaning import require_meaning
 from patternops_core.providers.databricks.provider import Options
 from patternops_core.providers.databricks.service import Warehouse
-from patternops_core.providers.databricks.session import Session
 from patternops_core.providers.databricks.transport import Transport
 
 
@@ -18,10 +16,10 @@ class DatabricksEngine:
     def __init__(self, options: Options, site: Site) -> None:
         self._options, self._site = options, site
 
-    def open(self, store: FileStore, scratch: Path, zone: str) -> Backend:
+    def open(self, store: FileStore, zone: str) -> RemoteQueries:
         if store.is_local:
             raise TerminalError("a SQL warehouse reaches only a store in S3; give the store an `s3://` path")
-        return DatabricksBackend(Session(self.connect(), store), store, zone)
+        return DatabricksBackend(self.connect(), store, zone)
 
     def check(self) -> str:
         """A stopped warehouse is left so, since starting one is billed."""

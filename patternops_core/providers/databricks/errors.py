@@ -13,7 +13,7 @@ from patternops_core.toolkit.transpiler.dialects.spark.syntax import cause_of
 
 _USUAL_PAUSE, _LONGEST_PAUSE = timedelta(seconds=30), timedelta(hours=1)
 _CONDITION = re.compile(r"\[([A-Z][A-Z0-9_]{3,80}(?:\.[A-Z0-9_]{1,80})?)\]")
-_NO_RIGHTS = "the warehouse may not use the store; grant READ FILES and WRITE FILES on its external location"
+_NO_RIGHTS = "the warehouse may not use the store; grant READ FILES on its external location"
 _BY_CONDITION: dict[str, tuple[type[StageError], str]] = {
     "RECURSION_(LEVEL|ROW)_LIMIT": (TerminalError, "a recursive query went beyond the warehouse's limit"),
     "INSUFFICIENT_PERMISSIONS|PERMISSION_DENIED|UNAUTHORIZED_ACCESS|NO_PARENT_EXTERNAL_LOCATION": (

@@ -34,9 +34,8 @@ PROVIDER = EngineProvider(
     factory="patternops_core.providers.databricks.engine:DatabricksEngine",
     options=Options,
     is_a_service=True,
-    runs_scrub=False,
+    queries_only=True,
     review_sql=deferred("patternops_core.toolkit.transpiler.dialects.databricks:review_sql"),
-    review_stage=deferred("patternops_core.toolkit.transpiler.dialects.databricks:review_stage"),
-    requires=("cryptography", "httpx", "botocore", "fsspec"),
+    requires=("httpx", "botocore", "fsspec"),
     install="pip install 'patternops[databricks]'",
 )

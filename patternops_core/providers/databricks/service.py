@@ -61,7 +61,7 @@ class Warehouse:
         if (size := len(sql.encode())) > MOST_BYTES:
             raise TerminalError(
                 f"a statement would have {size:,} bytes of SQL, and Databricks takes {MOST_BYTES:,}; "
-                "give the stage fewer columns or checks, or split it"
+                "give the stage fewer columns, or split it"
             )
         self._interrupted.clear()
         request = {"statement": sql, "warehouse_id": self._options.warehouse}
@@ -121,7 +121,7 @@ class Warehouse:
         return answer
 
     def _cancel(self, statement: str) -> None:
-        """If it runs on for all that, it writes only where no reader looks."""
+        """If it runs on for all that, it has nothing to write."""
         with suppress(StageError):
             self._call(f"statements/{statement}/cancel", "cancel a statement", {})
 

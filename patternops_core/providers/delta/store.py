@@ -147,7 +147,7 @@ class DeltaStore:
         self._root.make(folder.checkpoints)
         return self._root.locate(f"{folder.checkpoints}/{name}.parquet")
 
-    def seal_checkpoint(self, dataset: str, name: str, note: str) -> None:
+    def finish_checkpoint(self, dataset: str, name: str, note: str) -> None:
         with self._using(dataset) as folder:
             self._root.flush(f"{folder.checkpoints}/{name}.parquet")
             self._root.replace(f"{folder.checkpoints}/{name}.json", note.encode())

@@ -1,9 +1,8 @@
 """Opens sessions of Flink over a file store."""
 
 from contextlib import closing
-from pathlib import Path
 
-from patternops_core.contracts.backend import Backend, FileStore
+from patternops_core.contracts.backend import FileStore, RemoteQueries
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.flink.backend import FlinkBackend
@@ -16,7 +15,7 @@ class FlinkEngine:
     def __init__(self, options: Options, site: Site) -> None:
         self._options = options
 
-    def open(self, store: FileStore, scratch: Path, zone: str) -> Backend:
+    def open(self, store: FileStore, zone: str) -> RemoteQueries:
         settings = {"parallelism.default": str(self._options.parallelism)}
         return FlinkBackend(Session(self._connect(), store, settings), store, zone)
 

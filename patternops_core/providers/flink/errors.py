@@ -10,14 +10,13 @@ _REBUILD = f"run `{BUILD}` for each of Flink's machines, and restart it"
 _OURS = re.compile(r"patternops\.flink\.Fault: patternops_fault ([a-z]+)(?: ([a-z_]{1,20})$)?", re.MULTILINE)
 _FAULTS = {
     "conversion": "a value could not be converted to {type}; use try_cast()",
-    "layout": "a value does not fit the date format; use try_strptime()",
+    "format": "a value does not fit the date format; use try_strptime()",
     "overflow": "a number overflowed its type; cast to a wider one",
     "division": "a number was divided by zero",
-    "spelling": "a text is cast that this engine may read otherwise than DuckDB; "
+    "ambiguous": "a text is cast that this engine may read otherwise than DuckDB; "
     "bring it into the ISO or the plain decimal form first",
     "argument": "a function was given a value that it cannot take",
     "stored": "a file of the store does not hold what its dataset says; was it changed by another tool?",
-    "seal": "a file in the store's work folder was changed while it was in use",
     "edition": f"Flink has the library of another release of PatternOps; {_REBUILD}",
 }
 _BY_SIGN: dict[str, tuple[type[StageError], str]] = {

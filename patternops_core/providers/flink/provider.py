@@ -31,10 +31,9 @@ PROVIDER = EngineProvider(
     tested_on="Flink 2.3: a standalone cluster on one machine",
     factory="patternops_core.providers.flink.engine:FlinkEngine",
     options=Options,
-    runs_scrub=False,
+    queries_only=True,
     on_one_machine=lambda options: None,  # A cluster may not see a test's temporary folder.
     review_sql=deferred("patternops_core.toolkit.transpiler.dialects.flink.compiler:review_sql"),
-    review_stage=deferred("patternops_core.toolkit.transpiler.dialects.flink.compiler:review_stage"),
-    requires=("cryptography", "httpx"),
+    requires=("httpx",),
     install="pip install 'patternops[flink]'",
 )

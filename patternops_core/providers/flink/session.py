@@ -1,27 +1,19 @@
-"""One attempt's use of Flink. All that it writes lies in a private folder of the store, until a commit."""
+"""One attempt's use of Flink. All that it writes lies in a private folder of the store."""
 
 import itertools
 import re
-import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import quote
 
-import pyarrow.parquet as pq
-
 from patternops_core.contracts.backend import FileStore
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.relation import Rows
 from patternops_core.providers.flink.library import edition
-from patternops_core.providers.flink.sealing import sealed_files
 from patternops_core.providers.flink.service import Flink
 from patternops_core.toolkit.transpiler.dialects.flink.syntax import native, quoted
 from patternops_core.toolkit.transpiler.terms import Table
 
-PATH = "path"
-"""The type of a column that holds the name of each row's file."""
 SETTINGS = {
     "execution.runtime-mode": "batch",
     # Rows go from task to task through memory, where the default would write them all to disk.
@@ -41,51 +33,33 @@ SETTINGS = {
 Columns = Sequence[tuple[str, str]]
 
 
-@dataclass(frozen=True)
-class Written:
-    folder: str
-    files: list[str]
-    rows: int
-
-
 class Session:
     def __init__(self, flink: Flink, store: FileStore, settings: Mapping[str, str]) -> None:
         self._flink, self._store = flink, store
         self._opened = ExitStack()
         self._opened.callback(flink.close)
         self._numbers = itertools.count()
-        self._key = secrets.token_bytes(32)
-        self._settings = {**settings, "patternops.secret": self._key.hex()}
+        self._settings = settings
         self._definitions: dict[str, str] = {}
         self._handle = ""
         self._declared: set[str] = set()
 
-    def seal(self, rows: Rows, columns: Columns) -> list[str]:
-        """The files in which they then lie."""
-        folder, files = self._new_folder(), []
-        names, types = zip(*columns, strict=True)
-        for number, content in enumerate(sealed_files(rows, names, types, self._key)):
-            files.append(f"{folder}/{number}.sealed")
-            with self._store.staging_area.creating(files[-1]) as stream:
-                stream.write(content)
-        return files
+    def over_files(self, files: Sequence[str], columns: Columns) -> str:
+        """Give the name of a table with these of their columns."""
+        return self._define(columns, {"files": files})
 
-    def over_files(self, files: Sequence[str], columns: Columns, *, sealed: bool = False) -> str:
-        """The name of a table with these of their columns."""
-        return self._define(columns, {"files": files} | ({"sealed": ["true"]} if sealed else {}))
-
-    def write(self, rows: Table, *, single: bool = False) -> Written:
-        """As Parquet, under their own names and types. With `single`, into one file."""
+    def write(self, rows: Table) -> list[str]:
+        """Write the rows as Parquet, and give the files."""
         folder = self._new_folder()
-        sink = self._define(rows.columns, {"folder": [folder]} | ({"single": ["true"]} if single else {}))
-        # Within brackets, Flink would drop an ORDER BY.
+        numbered = [(f"c{at}", type_) for at, (_, type_) in enumerate(rows.columns)]
+        sink = self._define(numbered, {"folder": [folder]})
         self._flink.finish(self._answer(f"insert into {sink} {rows.sql[1:-1]}"))
         files = self._store.staging_area.parquet_files(folder)
         if not (files and files[0].endswith(f"-of-{len(files)}.parquet")):
             raise TerminalError(
                 "what Flink wrote is not in the store; each of its machines needs that under the same path"
             )
-        return Written(folder, files, sum(map(self._rows_in, files)))
+        return files
 
     def explain(self, rows: Table) -> str:
         return self._answer(f"explain {rows.sql[1:-1]}")
@@ -105,9 +79,7 @@ class Session:
 
     def _define(self, columns: Columns, options: Mapping[str, Iterable[str]]) -> str:
         name = f"files_{next(self._numbers)}"
-        fields = (
-            f"c{at} {native('text' if type_ == PATH else type_)}" for at, (_, type_) in enumerate(columns)
-        )
+        fields = (f"c{at} {native(type_)}" for at, (_, type_) in enumerate(columns))
         names, types = zip(*columns, strict=True)
         given = ", ".join(
             f"'{key}' = '{' '.join(map(quote, values))}'"
@@ -129,10 +101,6 @@ class Session:
             self._flink.declare(self._handle, self._definitions[name])
             self._declared.add(name)
         return self._flink.answer(self._handle, sql)
-
-    def _rows_in(self, file: str) -> int:
-        with self._store.open_file(file) as stream:
-            return int(pq.read_metadata(stream).num_rows)
 
 
 def open_session(flink: Flink, settings: Mapping[str, str]) -> str:

@@ -18,12 +18,13 @@ from patternops_core.providers.spark import errors
 from patternops_core.providers.spark.session import Session
 from patternops_core.providers.spark.settings import PARTITIONS
 from patternops_core.toolkit.engine.arrow import loaded_type, streamed_type
-from patternops_core.toolkit.engine.file_backend import FILE
-from patternops_core.toolkit.engine.over_files import RenderingOverFiles
+from patternops_core.toolkit.engine.file_backend import FILE, FileStoreBackend
+from patternops_core.toolkit.engine.rendering_backend import RenderingBackend
 from patternops_core.toolkit.transpiler.dialects.spark.compiler import SparkCompiler
 from patternops_core.toolkit.transpiler.dialects.spark.syntax import native, no_rows, quoted
+from patternops_core.toolkit.transpiler.queries import converted
 from patternops_core.toolkit.transpiler.selects import listing
-from patternops_core.toolkit.transpiler.terms import Table
+from patternops_core.toolkit.transpiler.terms import Table, element_of, neutral
 
 _NEUTRAL = {
     **dict.fromkeys(("byte", "short", "integer", "long"), "integer"),
@@ -85,9 +86,10 @@ def _read_by(query: exp.Query, sizes: Mapping[str, int]) -> dict[str, int]:
 _ROWS_IN_A_FILE = 1_000_000
 
 
-class SparkBackend(RenderingOverFiles):
+class SparkBackend(FileStoreBackend, RenderingBackend):
     def __init__(self, session: Session, store: FileStore, *, sets_partitions: bool) -> None:
-        super().__init__(store)
+        FileStoreBackend.__init__(self, store)
+        RenderingBackend.__init__(self)
         self._session = session
         self._sets_partitions = sets_partitions
         self._parameters: dict[str, str] = {}
@@ -169,6 +171,20 @@ class SparkBackend(RenderingOverFiles):
 
     def _renderer(self, tables: Mapping[str, Table]) -> SparkCompiler:
         return SparkCompiler(lambda node: tables[node.name], self._parameters)
+
+    def _view_of(self, query: exp.Query) -> Relation:
+        return self._register(self._render(query))
+
+    def _leaving(self, query: exp.Query) -> Table:
+        """Render a query in the types in which values leave the engine."""
+        rows = self._render(query)
+        columns = tuple(
+            (name, type_ if element_of(type_) else neutral(type_)) for name, type_ in rows.columns
+        )
+        if columns == rows.columns:
+            return rows
+        wanted: list[tuple[int | None, str]] = [(at, type_) for at, (_, type_) in enumerate(columns)]
+        return Table(f"({converted(self._renderer(self._tables), rows, wanted)})", columns)
 
     def _checked(self, table: Table) -> Table:
         self._session.frame(table.sql)

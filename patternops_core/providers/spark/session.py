@@ -15,15 +15,15 @@ from pyspark.sql import DataFrame, SparkSession
 from patternops_core.contracts.backend import FileStore, TypedValues
 from patternops_core.contracts.errors import StageError, StageTimeoutError, classify_os_error
 from patternops_core.contracts.relation import Rows
+from patternops_core.providers.spark import encryption
 from patternops_core.providers.spark.errors import translated_errors
 from patternops_core.sql.build import value_text
-from patternops_core.toolkit.engine import spark_encryption
 from patternops_core.toolkit.engine.arrow import loaded_type
 from patternops_core.toolkit.transpiler.dialects.spark.compiler import bound_view
 from patternops_core.toolkit.transpiler.dialects.spark.syntax import native, no_rows
 from patternops_core.toolkit.transpiler.terms import Table
 
-_SEALING_KEY = "sealing key"
+_ENCRYPTION_KEY = "encryption key"
 _FEW_ROWS = 20_000
 """So many are fetched at once. More go through files, so that no one process holds them all."""
 
@@ -44,7 +44,7 @@ class Session:
         self._sending = threading.Lock()
         self._interrupted = False
         self._key = secrets.token_bytes(32)
-        self.bind({_SEALING_KEY: (self._key, "binary")})
+        self.bind({_ENCRYPTION_KEY: (self._key, "binary")})
 
     def bind(self, values: TypedValues) -> None:
         for name, (value, type_) in values.items():
@@ -101,14 +101,14 @@ class Session:
         columns = tuple((each.name, loaded_type(each)) for each in rows.schema)
         types = [type_ for _, type_ in columns]
         with self.working():
-            files = spark_encryption.write_sealed(
+            files = encryption.write_encrypted(
                 rows, types, self._key, self._store.staging_area, self._new_folder()
             )
             if not files:
                 return no_rows(dict(columns))
-            blocks = self.view_of(self._parquet(files, spark_encryption.BLOCKS))
+            blocks = self.view_of(self._parquet(files, encryption.BLOCKS))
         return Table(
-            spark_encryption.unsealed(blocks, f"(select c0 from {bound_view(_SEALING_KEY)})", types), columns
+            encryption.decrypted(blocks, f"(select c0 from {bound_view(_ENCRYPTION_KEY)})", types), columns
         )
 
     def collect(self, frame: DataFrame) -> pa.Table:

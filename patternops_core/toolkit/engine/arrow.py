@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.definition.types import MAX_PRECISION
 from patternops_core.toolkit.database.values import arrow_type
-from patternops_core.toolkit.transpiler.terms import Table, element_of, list_of, neutral
+from patternops_core.toolkit.transpiler.terms import element_of, list_of, neutral
 
 _BY_TEST = {
     "text": (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view, pa.types.is_null),
@@ -81,16 +81,6 @@ def cell_texts(values: pa.Array, type_: str) -> pa.Array:
         whole = pc.round_temporal(values, unit="microsecond") if values.type.unit == "ns" else values
         values = whole.cast(pa.timestamp("us")).cast(pa.int64())
     return values.cast(pa.string())
-
-
-def result_type(type_: str) -> pa.DataType:
-    """As `streamed_type`, for an engine that can also give lists of lists."""
-    element = element_of(type_)
-    return pa.list_(result_type(element)) if element and element_of(element) else streamed_type(type_)
-
-
-def schema_of(rows: Table) -> pa.Schema:
-    return pa.schema((name, result_type(type_)) for name, type_ in rows.columns)
 
 
 def unwrapped(values: pa.Array) -> pa.Array:

@@ -148,7 +148,7 @@ class FileStoreBackend(ABC):
 
     def checkpoint(self, dataset: str, name: str, staged: Relation, note: str) -> None:
         self._write(select([exp.Star()], staged), self._store.checkpoint_file(dataset, name))
-        self._store.seal_checkpoint(dataset, name, note)
+        self._store.finish_checkpoint(dataset, name, note)
 
     def read_checkpoint(self, dataset: str, name: str) -> Relation:
         return self._without_file(self._files([self._store.checkpoint_file(dataset, name)]))

@@ -1,22 +1,13 @@
 """The engine's calls of Athena and Glue, against botocore's description of those APIs."""
 
-import io
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from botocore.stub import ANY, Stubber
 
 from patternops_core.contracts.errors import StageTimeoutError, TerminalError, ThrottledError, TransientError
-from patternops_core.contracts.provider import Site
-from patternops_core.providers.athena import footers
 from patternops_core.providers.athena.catalog import Catalog
 from patternops_core.providers.athena.service import Athena
-from patternops_core.toolkit.storage import objects
-from patternops_core.toolkit.storage.opening import open_folder
-from patternops_core.toolkit.storage.options import S3Options
 from tests.support.athena import WORKGROUP, client
 
 RESULTS = "s3://lake/store/_work/1/results"
@@ -289,48 +280,3 @@ def test_a_session_drops_its_tables_and_those_that_were_left_long_ago(clients):
         catalog.close()
 
         glue.assert_no_pending_responses()
-
-
-@pytest.mark.parametrize(
-    ("place", "rows"),
-    [("disk", 3), *(pytest.param("s3", rows, marks=pytest.mark.s3) for rows in (3, 80_000))],
-)
-def test_a_file_is_moved_with_a_footer_that_makes_its_numbers_timestamps(
-    tmp_path, request, monkeypatch, place, rows
-):
-    monkeypatch.setattr(objects, "PART_BYTES", 8 << 20)  # So the larger file takes two parts.
-    schema = pa.schema(
-        {
-            "at": pa.timestamp("us", "UTC"),
-            "wäll": pa.timestamp("us"),
-            **{f"n.{n}": pa.int64() for n in range(18)},
-        }
-    )
-    numbers = pa.table(
-        {f"c{at}": pa.array([None, *range(-1, rows - 2)], pa.int64()) for at in range(len(schema))}
-    )
-    pq.write_table(
-        numbers,
-        file := io.BytesIO(),
-        row_group_size=30_000,
-        compression="none",
-        use_dictionary=False,
-        write_page_index=True,
-    )
-    bucket = request.getfixturevalue("bucket") if place == "s3" else None
-    folder = open_folder(
-        f"s3://{bucket.name}/x" if bucket else str(tmp_path),
-        S3Options(**(bucket.options if bucket else {})),
-        Site(Path(), Path()),
-    )
-    folder.write("written", file.getvalue())
-
-    folder.move(folder.entry("written"), "moved", footers.relabelled(file, schema))
-
-    assert pq.read_table(io.BytesIO(folder.read("moved"))) == numbers.rename_columns(schema.names).cast(
-        schema
-    )
-    assert folder.entry("written") is None
-    assert rows < 100 or folder.entry("moved").stamp.endswith('-3"')
-    with pytest.raises(TerminalError, match="other columns than it was told to"):
-        footers.relabelled(file, schema.set(2, pa.field("n", pa.string())))

@@ -9,11 +9,10 @@ import pytest
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
-from patternops_core.contracts.relation import Rows
 from patternops_core.providers.athena import session
 from patternops_core.providers.athena.backend import AthenaBackend
 from patternops_core.registry import providers
-from patternops_core.sql.build import select
+from patternops_core.sql.analysis import parse_query
 
 NUMBERS = pa.table({"n": [1, 2, 3]})
 
@@ -28,8 +27,6 @@ class Scripted:
 
     def create(self, types, folder, listed=False):
         self.folders[name := f"table_{len(self.folders)}"] = Path(folder)
-        if listed:
-            self.listed = Path(folder, "files.txt").read_text().strip()
         return name
 
     def run(self, sql, results):
@@ -41,7 +38,7 @@ class Scripted:
         return sql
 
     def pages(self, sql):
-        yield [[sql]] if sql.startswith("explain") else self.spoil(["1", None, "", self.listed, "é"])
+        yield self.spoil(["é", None, ""])
 
     def rows_inserted(self, sql):
         return len(NUMBERS)
@@ -51,27 +48,16 @@ class Scripted:
 def athena(tmp_path, monkeypatch):
     monkeypatch.setattr(session, "_READ_FILES", set())
     athena, store = Scripted(), providers.create("store", "delta", {}, Site(tmp_path, tmp_path))
-    monkeypatch.setattr(store, "creating_file", store.staging_area.creating)  # Its own is only for S3.
     athena.backend = AthenaBackend(session.Session(athena, athena, store), store, "UTC")
-    athena.query = select(["n"], athena.backend.load(Rows(NUMBERS.schema, NUMBERS.to_batches)))
+    athena.view = athena.backend.view(parse_query("select 1::bigint as n", "p").tree, ["n"])
     return athena
-
-
-def test_a_plan_is_made_without_the_key(athena):
-    athena.backend.stage(athena.query)
-    (key,) = re.findall("[0-9a-f]{64}", athena.statements[-1])
-
-    plan = athena.backend.explain(athena.query).plan
-
-    assert "hmac_sha512" in plan
-    assert key not in plan
 
 
 def test_the_trial_comes_first_and_once(athena):
     for _ in range(2):
-        athena.backend.stage(athena.query)
+        athena.backend.compute(athena.view)
 
-    assert [each.split()[0] for each in athena.statements] == ["with", "insert", "insert"]
+    assert [each.split()[0] for each in athena.statements] == ["select", "insert", "insert"]
 
 
 @pytest.mark.parametrize(
@@ -79,25 +65,14 @@ def test_the_trial_comes_first_and_once(athena):
     [
         pytest.param(lambda row: [], id="overlooks the files"),
         pytest.param(lambda row: [row, row], id="reads them twice"),
-        pytest.param(lambda row: [["", "1", None, *row[3:]]], id="reads columns by position"),
+        pytest.param(lambda row: [["", "é", None]], id="reads columns by position"),
         pytest.param(lambda row: [[each or None for each in row]], id="gives an empty text as NULL"),
-        pytest.param(lambda row: [[*row[:3], "files.txt", row[4]]], id="gives another path"),
     ],
 )
 def test_an_athena_that_misreads_files_is_given_no_work(athena, spoil):
     athena.spoil = spoil
 
     with pytest.raises(TerminalError, match="did not read a trial file"):
-        athena.backend.stage(athena.query)
+        athena.backend.compute(athena.view)
 
     assert len(athena.statements) == 1
-
-
-@pytest.mark.parametrize(("expected", "files"), [(0, 1), (3, 3)], ids=["compacting", "loading"])
-def test_compacting_makes_one_file_however_many_athena_writes(athena, tmp_path, expected, files):
-    (folder := tmp_path / "store" / "dataset").mkdir()
-
-    assert athena.backend._write_data(athena.query, str(folder / "rows.parquet"), expected) == 3
-
-    assert len(list(folder.iterdir())) == files
-    assert pq.read_table(folder).sort_by("n") == NUMBERS

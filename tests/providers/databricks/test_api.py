@@ -1,21 +1,18 @@
 """The Databricks engine against a server that speaks the documented API. No SQL is run."""
 
-import io
 import logging
 import time
 from contextlib import closing
-from datetime import date, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from patternops_core.contracts.errors import StageTimeoutError, TerminalError, ThrottledError, TransientError
 from patternops_core.contracts.provider import Site
-from patternops_core.providers.databricks import footers, meaning, service
+from patternops_core.providers.databricks import meaning, service
 from patternops_core.providers.databricks.backend import DatabricksBackend
-from patternops_core.providers.databricks.session import Session
 from patternops_core.registry import providers
 from patternops_core.sql.analysis import parse_query
 from tests.support.databricks import TOKEN, StatementError, Workspace, refusal
@@ -46,10 +43,9 @@ def warehouse(workspace):
 
 @pytest.fixture
 def backend(workspace, tmp_path):
-    """Its store is on a disk, where the warehouse writes nothing."""
     store = providers.create("store", "delta", {}, Site(tmp_path, tmp_path))
     meaning._FIT.add((workspace.host, workspace.engine["warehouse"]))
-    with closing(DatabricksBackend(Session(engine(workspace).connect(), store), store, "UTC")) as opened:
+    with closing(DatabricksBackend(engine(workspace).connect(), store, "UTC")) as opened:
         yield opened
 
 
@@ -103,7 +99,7 @@ def test_a_result_that_has_expired_is_a_passing_error(workspace, warehouse):
 @pytest.mark.parametrize(("closes", "statements"), [(False, 1), (True, 2)])
 def test_a_stream_is_read_twice_and_run_again_only_if_it_was_closed(workspace, backend, closes, statements):
     workspace.closes_when_read = closes
-    rows = backend.stream(parse_query("select 1::bigint as n", "p").tree)
+    rows = backend.compute(backend.view(parse_query("select 1::bigint as n", "p").tree, ["n"]))
 
     assert [pa.Table.from_batches(rows.open()) for _ in range(2)] == [NUMBERS, NUMBERS]
     assert len(workspace.statements) == statements
@@ -122,15 +118,6 @@ def test_a_hiccup_in_the_last_download_needs_no_new_link(workspace, warehouse):
     spoil(workspace, "/storage/", "hang up", (503, {}, b""))
 
     assert numbers(warehouse, warehouse.run("select 1", large=True)) == list(range(25))
-
-
-def test_rows_whose_files_are_not_found_are_not_taken_for_none(workspace, backend):
-    query = parse_query("select 1 as n", "p").tree
-    with pytest.raises(TerminalError, match="the worker finds no file"):
-        backend.stage(query)
-
-    workspace.run = lambda statement: NUMBERS.slice(0, 0)
-    assert list(backend.stage(query).columns) == ["n"]
 
 
 def test_a_workspace_without_tls_is_refused_at_validation(project, workspace):
@@ -323,33 +310,3 @@ def test_sql_that_needs_a_setting_is_refused_at_validation(project, workspace, s
 
     assert words in problem
     assert workspace.seen == []
-
-
-def parquet(table):
-    pq.write_table(table, file := io.BytesIO(), store_schema=False)
-    return file
-
-
-def test_a_footer_gets_its_instants_and_nothing_else_changes():
-    kinds = {"a": None, "b": "UTC", "c": None, "d": "UTC"}
-    wanted = pa.table({name: pa.array([-1, None], pa.timestamp("us", zone)) for name, zone in kinds.items()})
-    file = parquet(wanted.cast(pa.schema((name, pa.timestamp("us")) for name in kinds)))
-
-    kept, ending = footers.with_instants(file, wanted.schema)
-
-    assert pq.read_table(io.BytesIO(file.getvalue()[:kept] + ending)) == wanted
-    with pytest.raises(TerminalError, match="other columns than it was told to"):
-        footers.with_instants(parquet(NUMBERS), wanted.schema)
-
-
-@pytest.mark.parametrize(("day", "is_refused"), [(date(1582, 10, 15), False), (date(1582, 10, 4), True)])
-def test_dates_of_the_julian_calendar_are_not_committed(day, is_refused):
-    table, file = pa.table({"day": [day]}), io.BytesIO()
-    pq.write_table(table.replace_schema_metadata({"org.apache.spark.legacyDateTime": ""}), file)
-
-    if is_refused:
-        with pytest.raises(TerminalError, match="`day` has a date before October 1582"):
-            footers.with_instants(file, table.schema)
-    else:
-        kept, ending = footers.with_instants(file, table.schema)
-        assert file.getvalue()[kept:] == ending

@@ -45,7 +45,7 @@ def test_sql_is_refused(query, what):
     assert what in message
 
 
-def test_a_refusal_names_its_line(project):
+def test_a_refusal_names_its_line_and_what_runs_on_the_worker_is_not_refused(project):
     write_profile(project, engine=ENGINE)
     project.pipeline("""
         a: {acquire: {object: a.csv}, columns: {memo: {type: text, mask: scrub}, name: text}}
@@ -56,10 +56,9 @@ def test_a_refusal_names_its_line(project):
             from a
     """)
 
-    scrub, function = project.problems()
+    (function,) = project.problems()
 
-    assert (scrub.split(":")[0], function.split(":")[0]) == ("3", "7")
-    assert "`scrub` cannot run on this engine" in scrub
+    assert function.split(":")[0] == "7"
     assert "`levenshtein()` cannot run on this engine" in function
 
 

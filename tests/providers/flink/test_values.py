@@ -1,14 +1,10 @@
 """Expression by expression and value by value, Flink answers as DuckDB does."""
 
-from contextlib import closing
-
 import pyarrow as pa
 import pytest
 
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
-from patternops_core.registry import providers
 from patternops_core.sql import local_formats
 from patternops_core.sql.analysis import parse_query
 from patternops_core.sql.binding import bind_query
@@ -19,6 +15,7 @@ from tests.providers.flink.support import TYPES, refusals
 from tests.providers.postgres import test_engine_values as common
 from tests.providers.postgres.test_engine_values import cases
 from tests.support.mixed_types import MixedTypes, comparable
+from tests.support.remote_engines import sessions_of
 
 pytestmark = pytest.mark.flink
 
@@ -119,17 +116,8 @@ QUERIES = """
 
 @pytest.fixture(scope="module")
 def backends(engine, tmp_path_factory):
-    site = Site(folder := tmp_path_factory.mktemp("values"), folder)
-    store, options = providers.create("store", "delta", {}, site), engine.copy()
-    with (
-        closing(
-            providers.create("engine", options.pop("type"), options, site).open(store, folder, ZONE)
-        ) as own,
-        closing(
-            providers.create("engine", "duckdb", {"threads": 1}, site).open(store, folder, ZONE)
-        ) as other,
-    ):
-        yield own, other
+    with sessions_of(tmp_path_factory.mktemp("values"), {"engine": engine}, ZONE) as both:
+        yield both
 
 
 @pytest.fixture(scope="module")

@@ -1,11 +1,8 @@
 """Expression by expression and value by value, Athena's SQL answers on Trino as DuckDB does."""
 
-from contextlib import closing
-
 import pyarrow as pa
 import pytest
 
-from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
 from patternops_core.registry import providers
 from patternops_core.sql import local_formats
@@ -17,6 +14,7 @@ from patternops_core.sql.measures import records
 from tests.providers.postgres import test_engine_values as common
 from tests.providers.postgres.test_engine_values import cases
 from tests.support.mixed_types import MixedTypes, comparable
+from tests.support.remote_engines import sessions_of
 
 pytestmark = pytest.mark.trino
 
@@ -67,19 +65,8 @@ def refusals(query):
 
 @pytest.fixture(scope="module")
 def backends(shared_profile, tmp_path_factory):
-    site = Site(folder := tmp_path_factory.mktemp("values"), folder)
-
-    def made(kind, options):
-        return providers.create(
-            kind, options["type"], {key: options[key] for key in options.keys() - {"type"}}, site
-        )
-
-    store = made("store", shared_profile["store"])
-    with (
-        closing(made("engine", shared_profile["engine"]).open(store, folder, ZONE)) as own,
-        closing(made("engine", {"type": "duckdb", "threads": 1}).open(store, folder, ZONE)) as embedded,
-    ):
-        yield own, embedded
+    with sessions_of(tmp_path_factory.mktemp("values"), shared_profile, ZONE) as both:
+        yield both
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +81,7 @@ def answers(backends, tables, sql):
         rows = backend.view(query, [name for name, _ in backend.describe(query)])
         if backend is backends[1]:  # DuckDB would stream a view in UTC.
             rows = backend.stage(select(rows.columns, rows))
-        found = records(backend, select(rows.columns, rows).order_by("1"))
+        found = records(backend, select(rows.columns, rows))
         yield rows.columns, sorted(([comparable(each) for each in row.values()] for row in found), key=str)
 
 

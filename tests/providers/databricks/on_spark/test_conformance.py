@@ -2,12 +2,12 @@
 
 import pytest
 
-from patternops_core.testing import conformance
+from tests.support.remote_engines import RemoteConformance
 
 pytestmark = pytest.mark.databricks
 
 
-class TestDatabricks(conformance.EngineConformance):
+class TestDatabricks(RemoteConformance):
     gaps = {"pivot": "its PIVOT names and groups otherwise"}
 
     @pytest.fixture(scope="class")

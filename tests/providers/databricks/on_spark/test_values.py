@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.analysis import parse_query
 from patternops_core.sql.binding import bind_query
 from patternops_core.sql.build import select
 from patternops_core.sql.measures import records
 from patternops_core.testing.conformance import tables
 from patternops_core.testing.conformance.bench import Bench
+from tests.support.remote_engines import sessions
 
 pytestmark = pytest.mark.databricks
 
@@ -25,19 +25,15 @@ def backends(tmp_path_factory, shared_profile):
     root, stages = tmp_path_factory.mktemp("values"), {"things": tables.STAGES["things"]}
     bench = Bench(root, {"store": shared_profile["store"]})
     bench.write("base/things.csv", tables.files()["things.csv"])
-    bench.run(embedded := bench.plan("base", stages))
+    bench.run(bench.plan("base", stages))
     own = Bench(root, shared_profile).plan("base", stages)
-    with (
-        Workspace(own.environment).backend("Europe/Berlin") as databricks,
-        Workspace(embedded.environment).backend("Europe/Berlin") as duckdb,
-    ):
-        yield databricks, duckdb
+    with sessions(own.environment, "Europe/Berlin") as both:
+        yield both
 
 
-def result(backend, sql):
+def result(backend, things, sql):
     backend.bind({"least": (Decimal("2.50"), "decimal(8,2)"), "word": ("it's", "text")})
-    things = backend.read(backend.ledger.head("base.things"))
-    query = bind_query(parse_query(sql, "p").tree, {"base.things": things})
+    query = bind_query(parse_query(sql, "p").tree, {"base.things": backend.read(things)})
     rows = backend.view(query, [name for name, _ in backend.describe(query)])
 
     def spelt(value):
@@ -49,7 +45,9 @@ def result(backend, sql):
 
 @pytest.mark.parametrize("case", QUERIES)
 def test_it_gives_what_duckdb_gives(backends, case):
-    found, expected = (result(each, QUERIES[case]) for each in backends)
+    things = backends[1].ledger.head("base.things")
+
+    found, expected = (result(each, things, QUERIES[case]) for each in backends)
 
     assert found == expected
     assert expected[1]

@@ -33,8 +33,8 @@ public final class Call extends Typed {
     @interface TakesNulls {}
 
     static final Map<String, Method> METHODS = Stream.of(
-                    Values.class, Numbers.class, Texts.class, Patterns.class, Moments.class,
-                    Readings.class, Spellings.class, Layouts.class, Lists.class)
+                    Values.class, Numbers.class, Texts.class, Patterns.class, Datetimes.class,
+                    CastsFromText.class, CastsToText.class, Formats.class, Lists.class)
             .flatMap(each -> Arrays.stream(each.getDeclaredMethods()))
             .filter(each -> Modifier.isPublic(each.getModifiers()))
             .collect(Collectors.toMap(Call::sqlName, each -> each));

@@ -7,9 +7,7 @@ import java.math.BigDecimal;
 import java.math.BigInteger;
 import java.util.Arrays;
 import org.apache.flink.table.api.DataTypes;
-import org.apache.flink.table.data.ArrayData;
 import org.apache.flink.table.data.DecimalData;
-import org.apache.flink.table.data.GenericArrayData;
 import org.apache.flink.table.data.StringData;
 import org.apache.flink.table.types.DataType;
 import org.apache.parquet.example.data.Group;
@@ -27,13 +25,9 @@ final class Column implements Serializable {
     private static final int MOST_DIGITS_IN_A_LONG = 18, WIDE_BYTES = 16;
 
     final String name;
-    /**
-     * The type without its sizes. `path` is no column of the file, but the file's own name. An `int128` is a decimal
-     * in SQL, and is written as an `integer`.
-     */
-    final String family;
+    /** The type without its sizes. */
+    private final String family;
     private final int precision, scale;
-    private final Column element;
 
     Column(String name, String type) {
         String[] parts = type.split("[(,)]");
@@ -41,7 +35,6 @@ final class Column implements Serializable {
         family = parts[0];
         precision = family.equals("decimal") ? Integer.parseInt(parts[1]) : 0;
         scale = family.equals("decimal") ? Integer.parseInt(parts[2]) : 0;
-        element = family.equals("list") ? new Column("element", type.substring("list(".length())) : null;
     }
 
     DataType inSql() {
@@ -51,8 +44,6 @@ final class Column implements Serializable {
             case "float" -> DataTypes.DOUBLE();
             case "boolean" -> DataTypes.BOOLEAN();
             case "decimal" -> DataTypes.DECIMAL(precision, scale);
-            case "int128" -> DataTypes.DECIMAL(38, 0);
-            case "list" -> DataTypes.ARRAY(element.inSql());
             default -> DataTypes.BIGINT();
         };
     }
@@ -71,7 +62,6 @@ final class Column implements Serializable {
                             ? Types.optional(PrimitiveTypeName.INT64)
                             : Types.optional(PrimitiveTypeName.FIXED_LEN_BYTE_ARRAY).length(WIDE_BYTES))
                     .as(LogicalTypeAnnotation.decimalType(scale, precision)).named(name);
-            case "list" -> Types.optionalList().element(element.inParquet()).named(name);
             default -> plain(PrimitiveTypeName.INT64, null);
         };
     }
@@ -84,7 +74,7 @@ final class Column implements Serializable {
                     && sizes.getScale() <= scale && sizes.getPrecision() - sizes.getScale() <= precision - scale;
             case "datetime", "timestamp" -> label instanceof TimestampLogicalTypeAnnotation clock
                     && clock.getUnit() == MICROS;
-            case "list", "date", "time" -> own.equals(label);
+            case "date", "time" -> own.equals(label);
             case "integer" -> label == null || label instanceof LogicalTypeAnnotation.IntLogicalTypeAnnotation;
             default -> !(label instanceof DecimalLogicalTypeAnnotation);
         };
@@ -99,7 +89,6 @@ final class Column implements Serializable {
             case "float" -> row.getDouble(at, 0);
             case "boolean" -> row.getBoolean(at, 0);
             case "decimal" -> readDecimal(row, at);
-            case "list" -> readList(row.getGroup(at, 0));
             default -> readWhole(row, at);
         };
     }
@@ -112,9 +101,7 @@ final class Column implements Serializable {
             case "float" -> row.add(at, (double) value);
             case "boolean" -> row.add(at, (boolean) value);
             case "date" -> row.add(at, Math.toIntExact((long) value));
-            case "int128" -> row.add(at, (long) Numbers.toWhole(((DecimalData) value).toBigDecimal(), 64, false));
             case "decimal" -> writeDecimal((DecimalData) value, at, row);
-            case "list" -> writeList((ArrayData) value, row.addGroup(at));
             default -> row.add(at, (long) value);
         }
     }
@@ -137,12 +124,6 @@ final class Column implements Serializable {
         return DecimalData.fromBigDecimal(new BigDecimal(digits, own), precision, scale);
     }
 
-    private ArrayData readList(Group list) {
-        Object[] items = new Object[list.getFieldRepetitionCount(0)];
-        Arrays.setAll(items, at -> element.read(list.getGroup(0, at), 0));
-        return new GenericArrayData(items);
-    }
-
     private void writeDecimal(DecimalData value, int at, Group row) {
         if (precision <= MOST_DIGITS_IN_A_LONG) {
             row.add(at, value.toUnscaledLong());
@@ -152,11 +133,6 @@ final class Column implements Serializable {
         Arrays.fill(wide, (byte) (digits[0] < 0 ? -1 : 0));
         System.arraycopy(digits, 0, wide, WIDE_BYTES - digits.length, digits.length);
         row.add(at, binary(wide));
-    }
-
-    private void writeList(ArrayData items, Group list) {
-        ArrayData.ElementGetter getter = ArrayData.createElementGetter(element.inSql().getLogicalType());
-        for (int at = 0; at < items.size(); at++) element.write(getter.getElementOrNull(items, at), 0, list.addGroup(0));
     }
 
     /** Flink may fill the same bytes again for its next row. */

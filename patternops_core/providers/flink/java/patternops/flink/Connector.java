@@ -14,8 +14,8 @@ import org.apache.flink.table.factories.DynamicTableSinkFactory;
 import org.apache.flink.table.factories.DynamicTableSourceFactory;
 
 /**
- * The connector `patternops`, for the store's Parquet files. Flink's own reads a folder and not a list of files,
- * and opens no sealed file. Only session.py declares these tables.
+ * The connector `patternops`, for the store's Parquet files. Flink's own reads a folder and not a list of files.
+ * Only session.py declares these tables.
  */
 public final class Connector implements DynamicTableSourceFactory, DynamicTableSinkFactory {
     @Override
@@ -36,14 +36,13 @@ public final class Connector implements DynamicTableSourceFactory, DynamicTableS
     @Override
     public DynamicTableSource createDynamicTableSource(Context context) {
         Map<String, String> options = context.getCatalogTable().getOptions();
-        String key = options.containsKey("sealed") ? context.getConfiguration().get(Sealed.KEY) : null;
-        return new Source(listed(options.get("files")), key, columns(options));
+        return new Source(listed(options.get("files")), columns(options));
     }
 
     @Override
     public DynamicTableSink createDynamicTableSink(Context context) {
         Map<String, String> options = context.getCatalogTable().getOptions();
-        return new Sink(listed(options.get("folder")).get(0), columns(options), options.containsKey("single"));
+        return new Sink(listed(options.get("folder")).get(0), columns(options));
     }
 
     private static List<Column> columns(Map<String, String> options) {

@@ -5,7 +5,6 @@ import java.io.IOException;
 import java.util.List;
 import org.apache.flink.core.fs.Path;
 import org.apache.flink.table.data.GenericRowData;
-import org.apache.flink.table.data.StringData;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.parquet.HadoopReadOptions;
 import org.apache.parquet.column.page.PageReadStore;
@@ -20,7 +19,6 @@ import org.apache.parquet.schema.Type;
 
 /** The rows of one Parquet file. Columns are matched by name, and one that it lacks is NULL. */
 final class FileRows implements Closeable {
-    private final StringData path;
     private final List<Column> columns;
     private final ParquetFileReader file;
     private final MessageType wanted;
@@ -28,16 +26,12 @@ final class FileRows implements Closeable {
     private RecordReader<Group> records;
     private long left, leftInGroup;
 
-    /** `key` is null unless the file is sealed. */
-    FileRows(String path, String key, List<Column> columns) throws IOException {
-        this.path = StringData.fromString(path);
+    FileRows(String path, List<Column> columns) throws IOException {
         this.columns = columns;
-        Path place = new Path(path);
-        InputFile input = key == null ? new Streams.Stored(place) : new Streams.InMemory(Sealed.opened(place, key));
+        InputFile input = new Streams.Stored(new Path(path));
         file = ParquetFileReader.open(input, HadoopReadOptions.builder(new Configuration(false)).build());
         MessageType schema = file.getFileMetaData().getSchema();
-        List<Column> found = columns.stream()
-                .filter(each -> !each.family.equals("path") && schema.containsField(each.name)).toList();
+        List<Column> found = columns.stream().filter(each -> schema.containsField(each.name)).toList();
         wanted = new MessageType("row", found.stream().<Type>map(each -> schema.getType(each.name)).toList());
         places = columns.stream().mapToInt(found::indexOf).toArray();
         left = file.getRecordCount();
@@ -60,9 +54,7 @@ final class FileRows implements Closeable {
         try {
             Group record = wanted.getFieldCount() == 0 ? null : nextRecord();
             for (int at = 0; at < places.length; at++) {
-                Column column = columns.get(at);
-                if (places[at] >= 0) row.setField(at, column.read(record, places[at]));
-                else if (column.family.equals("path")) row.setField(at, path);
+                if (places[at] >= 0) row.setField(at, columns.get(at).read(record, places[at]));
             }
         } catch (RuntimeException error) { // Parquet's messages quote the record.
             throw new Fault("stored");

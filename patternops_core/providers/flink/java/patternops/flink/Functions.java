@@ -34,7 +34,6 @@ public final class Functions implements ModuleFactory {
         Edition.require(context.getOptions().get(EDITION.key()));
         Map<String, FunctionDefinition> functions = new HashMap<>();
         Call.METHODS.keySet().forEach(name -> functions.put("po_" + name, new Call(name)));
-        functions.put("po_bound", new Bound(context.getConfiguration().get(Sealed.KEY)));
         functions.put("po_bit_or", new Accumulators.BitOr());
         functions.put("po_variance", new Accumulators.Variance());
         return new Module() {

@@ -103,7 +103,7 @@ final class Numbers {
     }
 
     public static Double toFloat(Object value, boolean lenient) {
-        if (value instanceof String text) return settled(Readings.floating(text), "float", lenient);
+        if (value instanceof String text) return settled(CastsFromText.floating(text), "float", lenient);
         return value instanceof Double own ? own : asExact(value).doubleValue();
     }
 
@@ -132,7 +132,7 @@ final class Numbers {
     }
 
     private static BigDecimal asExact(Object value) {
-        if (value instanceof String text) return Readings.exact(text);
+        if (value instanceof String text) return CastsFromText.exact(text);
         return value instanceof Boolean truth ? BigDecimal.valueOf(truth ? 1 : 0) : Values.exact(value);
     }
 

@@ -19,7 +19,7 @@ import org.apache.parquet.hadoop.metadata.CompressionCodecName;
 import org.apache.parquet.schema.MessageType;
 
 /** Each task writes one file, whose name says how many there are, so that the worker can tell if one is missing. */
-record Sink(String folder, List<Column> columns, boolean single) implements DynamicTableSink {
+record Sink(String folder, List<Column> columns) implements DynamicTableSink {
     private static final long GROUP_BYTES = 32 << 20;
 
     @Override
@@ -29,7 +29,7 @@ record Sink(String folder, List<Column> columns, boolean single) implements Dyna
 
     @Override
     public SinkRuntimeProvider getSinkRuntimeProvider(Context context) {
-        return OutputFormatProvider.of(new Writer(folder, columns), single ? (Integer) 1 : null);
+        return OutputFormatProvider.of(new Writer(folder, columns));
     }
 
     @Override

@@ -18,12 +18,10 @@ import org.apache.flink.table.types.DataType;
 /** A table over exactly the files that are listed, such as those of one version of a dataset. */
 final class Source implements ScanTableSource, SupportsProjectionPushDown {
     private final List<String> files;
-    private final String key;
     private List<Column> columns;
 
-    Source(List<String> files, String key, List<Column> columns) {
+    Source(List<String> files, List<Column> columns) {
         this.files = files;
-        this.key = key;
         this.columns = columns;
     }
 
@@ -34,7 +32,7 @@ final class Source implements ScanTableSource, SupportsProjectionPushDown {
 
     @Override
     public ScanRuntimeProvider getScanRuntimeProvider(ScanContext context) {
-        return InputFormatProvider.of(new Reader(files, key, columns));
+        return InputFormatProvider.of(new Reader(files, columns));
     }
 
     @Override
@@ -49,7 +47,7 @@ final class Source implements ScanTableSource, SupportsProjectionPushDown {
 
     @Override
     public DynamicTableSource copy() {
-        return new Source(files, key, columns);
+        return new Source(files, columns);
     }
 
     @Override
@@ -60,13 +58,11 @@ final class Source implements ScanTableSource, SupportsProjectionPushDown {
     private static final class Reader extends GenericInputFormat<RowData> {
         private final String edition = Edition.OWN;
         private final List<String> files;
-        private final String key;
         private final List<Column> columns;
         private transient FileRows rows;
 
-        Reader(List<String> files, String key, List<Column> columns) {
+        Reader(List<String> files, List<Column> columns) {
             this.files = new ArrayList<>(files);
-            this.key = key;
             this.columns = new ArrayList<>(columns);
         }
 
@@ -79,7 +75,7 @@ final class Source implements ScanTableSource, SupportsProjectionPushDown {
         @Override
         public void open(GenericInputSplit split) throws IOException {
             Edition.require(edition);
-            rows = new FileRows(files.get(split.getSplitNumber()), key, columns);
+            rows = new FileRows(files.get(split.getSplitNumber()), columns);
         }
 
         @Override

@@ -1,6 +1,5 @@
 package patternops.flink;
 
-import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import org.apache.flink.core.fs.FSDataInputStream;
 import org.apache.flink.core.fs.FSDataOutputStream;
@@ -13,7 +12,7 @@ import org.apache.parquet.io.OutputFile;
 import org.apache.parquet.io.PositionOutputStream;
 import org.apache.parquet.io.SeekableInputStream;
 
-/** Flink's files, and bytes in memory, as Parquet's library wants them. */
+/** Flink's files, as Parquet's library wants them. */
 final class Streams {
     record Stored(Path path) implements InputFile {
         @Override
@@ -33,30 +32,6 @@ final class Streams {
                 @Override
                 public void seek(long place) throws IOException {
                     stream.seek(place);
-                }
-            };
-        }
-    }
-
-    record InMemory(byte[] bytes) implements InputFile {
-        @Override
-        public long getLength() {
-            return bytes.length;
-        }
-
-        @Override
-        public SeekableInputStream newStream() {
-            ByteArrayInputStream stream = new ByteArrayInputStream(bytes);
-            return new DelegatingSeekableInputStream(stream) {
-                @Override
-                public long getPos() {
-                    return bytes.length - stream.available();
-                }
-
-                @Override
-                public void seek(long place) {
-                    stream.reset();
-                    stream.skip(place);
                 }
             };
         }

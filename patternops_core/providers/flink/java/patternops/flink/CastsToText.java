@@ -6,7 +6,7 @@ import java.math.RoundingMode;
 import java.time.LocalDate;
 
 /** Casts to text. */
-final class Spellings {
+final class CastsToText {
     /** Of a boolean or an exact number. */
     public static String text(Object value) {
         return value instanceof BigDecimal number ? number.toPlainString() : value.toString();
@@ -41,17 +41,17 @@ final class Spellings {
     }
 
     public static String timeText(long micros) {
-        long seconds = micros / Moments.SECOND, fraction = micros % Moments.SECOND;
+        long seconds = micros / Datetimes.SECOND, fraction = micros % Datetimes.SECOND;
         String whole = padded(seconds / 3600, 2) + ":" + padded(seconds / 60 % 60, 2) + ":" + padded(seconds % 60, 2);
         return fraction == 0 ? whole : whole + "." + Texts.trim(padded(fraction, 6), "0", false, true);
     }
 
     public static String datetimeText(long clock) {
-        return dateText(Moments.dayOf(clock)) + " " + timeText(Moments.timeOf(clock));
+        return dateText(Datetimes.dayOf(clock)) + " " + timeText(Datetimes.timeOf(clock));
     }
 
     public static String timestampText(long instant, String zone) {
-        long offset = Moments.offset(instant, zone);
+        long offset = Datetimes.offset(instant, zone);
         String east = timeText(Math.abs(offset)).replaceFirst("(:00)+$", "");
         return datetimeText(instant + offset) + (offset < 0 ? "-" : "+") + east;
     }

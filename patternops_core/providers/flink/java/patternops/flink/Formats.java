@@ -6,39 +6,39 @@ import java.time.format.TextStyle;
 import java.util.Locale;
 
 /** `strftime` and `strptime`, for the fields that the renderer lets through. */
-final class Layouts {
-    public static String strftime(long clock, String layout) {
-        LocalDateTime local = Moments.local(clock);
+final class Formats {
+    public static String strftime(long clock, String format) {
+        LocalDateTime local = Datetimes.local(clock);
         StringBuilder text = new StringBuilder();
-        for (int at = 0; at < layout.length(); at++) {
-            char each = layout.charAt(at);
-            text.append(each == '%' ? field(layout.charAt(++at), local) : String.valueOf(each));
+        for (int at = 0; at < format.length(); at++) {
+            char each = format.charAt(at);
+            text.append(each == '%' ? field(format.charAt(++at), local) : String.valueOf(each));
         }
         return text.toString();
     }
 
-    /** By the first of the layouts that fits. */
-    public static Long strptime(String text, boolean lenient, Object... layouts) {
-        for (Object layout : layouts) {
-            Long clock = new Reading(text).by((String) layout);
+    /** By the first of the formats that fits. */
+    public static Long strptime(String text, boolean lenient, Object... formats) {
+        for (Object format : formats) {
+            Long clock = new Parser(text).by((String) format);
             if (clock != null) return clock;
         }
-        if (!lenient) throw new Fault("layout");
+        if (!lenient) throw new Fault("format");
         return null;
     }
 
     private static String field(char key, LocalDateTime local) {
         return switch (key) {
-            case 'Y' -> Spellings.padded(local.getYear(), local.getYear() < 0 ? 0 : 4);
-            case 'y' -> Spellings.padded(Math.abs(local.getYear()) % 100, 2);
-            case 'm' -> Spellings.padded(local.getMonthValue(), 2);
-            case 'd' -> Spellings.padded(local.getDayOfMonth(), 2);
-            case 'j' -> Spellings.padded(local.getDayOfYear(), 3);
-            case 'H' -> Spellings.padded(local.getHour(), 2);
-            case 'I' -> Spellings.padded((local.getHour() + 11) % 12 + 1, 2);
-            case 'M' -> Spellings.padded(local.getMinute(), 2);
-            case 'S' -> Spellings.padded(local.getSecond(), 2);
-            case 'f' -> Spellings.padded(local.getNano() / 1000, 6);
+            case 'Y' -> CastsToText.padded(local.getYear(), local.getYear() < 0 ? 0 : 4);
+            case 'y' -> CastsToText.padded(Math.abs(local.getYear()) % 100, 2);
+            case 'm' -> CastsToText.padded(local.getMonthValue(), 2);
+            case 'd' -> CastsToText.padded(local.getDayOfMonth(), 2);
+            case 'j' -> CastsToText.padded(local.getDayOfYear(), 3);
+            case 'H' -> CastsToText.padded(local.getHour(), 2);
+            case 'I' -> CastsToText.padded((local.getHour() + 11) % 12 + 1, 2);
+            case 'M' -> CastsToText.padded(local.getMinute(), 2);
+            case 'S' -> CastsToText.padded(local.getSecond(), 2);
+            case 'f' -> CastsToText.padded(local.getNano() / 1000, 6);
             case 'p' -> local.getHour() < 12 ? "AM" : "PM";
             case 'b', 'B' -> local.getMonth().getDisplayName(style(key), Locale.US);
             case 'a', 'A' -> local.getDayOfWeek().getDisplayName(style(key), Locale.US);
@@ -50,30 +50,30 @@ final class Layouts {
         return Character.isUpperCase(key) ? TextStyle.FULL : TextStyle.SHORT;
     }
 
-    private static final class Reading {
+    private static final class Parser {
         private final String text;
         private int at, year = 1900, month = 1, day = 1, hour, minute, second, half = -1;
         private long fraction;
 
-        Reading(String text) {
+        Parser(String text) {
             this.text = text;
         }
 
-        Long by(String layout) {
+        Long by(String format) {
             skipBlanks();
-            for (int place = 0; place < layout.length(); place++) {
-                char each = layout.charAt(place);
+            for (int place = 0; place < format.length(); place++) {
+                char each = format.charAt(place);
                 boolean fits;
-                if (each == '%') fits = field(layout.charAt(++place));
-                else if (isBlank(each)) fits = skipBlanks() || (place > 0 && isBlank(layout.charAt(place - 1)));
+                if (each == '%') fits = field(format.charAt(++place));
+                else if (isBlank(each)) fits = skipBlanks() || (place > 0 && isBlank(format.charAt(place - 1)));
                 else fits = at < text.length() && text.charAt(at++) == each;
                 if (!fits) return null;
             }
             skipBlanks();
-            Long days = Moments.date(year, month, day);
+            Long days = Datetimes.date(year, month, day);
             if (at < text.length() || days == null || (half >= 0 && hour > 12)) return null;
             long hours = half < 0 ? hour : hour % 12 + half;
-            return Moments.startOf(days) + ((hours * 60 + minute) * 60 + second) * Moments.SECOND + fraction;
+            return Datetimes.startOf(days) + ((hours * 60 + minute) * 60 + second) * Datetimes.SECOND + fraction;
         }
 
         private boolean field(char key) {
@@ -87,7 +87,7 @@ final class Layouts {
                 case 'I' -> (hour = number(2, 12)) > 0;
                 case 'M' -> (minute = number(2, 59)) >= 0;
                 case 'S' -> (second = number(2, 59)) >= 0;
-                case 'f' -> number(6, 999_999) >= 0 && (fraction = Readings.fraction(text.substring(start, at))) >= 0;
+                case 'f' -> number(6, 999_999) >= 0 && (fraction = CastsFromText.fraction(text.substring(start, at))) >= 0;
                 case 'p' -> (half = word("AM") ? 0 : word("PM") ? 12 : -1) >= 0;
                 default -> monthName(style(key));
             };

@@ -13,7 +13,7 @@ import java.time.zone.ZoneOffsetTransition;
 import java.time.zone.ZoneRules;
 
 /** A date is its days since 1970. An instant and a wall clock are microseconds since then. */
-final class Moments {
+final class Datetimes {
     static final long SECOND = 1_000_000, DAY = 86_400 * SECOND;
 
     public static long wallClock(long instant, String zone) {

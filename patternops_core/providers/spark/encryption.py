@@ -33,10 +33,10 @@ _FROM_TEXT = {
 }
 
 
-def write_sealed(
+def write_encrypted(
     rows: Rows, types: Sequence[str], key: bytes, staging_area: StagingArea, folder: str
 ) -> list[str]:
-    """Returns the files."""
+    """Write the rows as encrypted blocks, and give the files."""
     cipher, blocks, files = AESGCM(key), _blocks(rows, types), list[str]()
     for first in blocks:
         files.append(f"{folder}/{len(files):06}.parquet")
@@ -52,8 +52,8 @@ def write_sealed(
     return files
 
 
-def unsealed(blocks: str, key: str, types: Sequence[str]) -> str:
-    """The query that gives the rows back."""
+def decrypted(blocks: str, key: str, types: Sequence[str]) -> str:
+    """Give the query that reads the rows back, by Spark's own `aes_decrypt`."""
     fields = ",".join(
         f"c{at}:{native(each) if element_of(each) else 'string'}" for at, each in enumerate(types)
     )
