@@ -9,7 +9,7 @@ STORE = {"type": "delta", "path": "s3://lake/store"}
 SOURCE = "t: {acquire: {object: a.csv}, columns: {id: integer, s: text, day: date, j: json}}\n"
 
 
-def test_a_refusal_names_its_line(project):
+def test_a_refusal_names_its_line_and_what_runs_on_the_worker_is_not_refused(project):
     write_profile(project, engine=ENGINE, store=STORE)
     project.pipeline("""
         s:
@@ -23,8 +23,6 @@ def test_a_refusal_names_its_line(project):
 
     assert [each.partition(" cannot run on this engine")[0] for each in project.problems()] == [
         "6:14: `levenshtein()`",
-        "8:35: a pattern with flags other than a leading `(?i)` or `(?s)`",
-        "9:32: `scrub`",
     ]
 
 
