@@ -32,8 +32,6 @@ if TYPE_CHECKING:
 
 TypedValues = Mapping[str, tuple[Value | None, str]]
 """Values by name, each with its neutral type."""
-NewEnd = Callable[[BinaryIO], tuple[int, bytes]]
-"""Reads a file, and says how many of its bytes are to stay, and what is to follow them."""
 
 
 @dataclass(frozen=True)
@@ -260,7 +258,7 @@ class StagingArea(Protocol):
     def parquet_files(self, folder: str) -> list[str]:
         """Those that an engine wrote straight into a folder, in order."""
 
-    def adopt(self, folder: str, file: str, new_end: NewEnd | None = None) -> int:
+    def adopt(self, folder: str, file: str) -> int:
         """Move them to where `file` was to be written, and count their rows.
 
         Only a commit's rows may lie in more than one.

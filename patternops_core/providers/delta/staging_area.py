@@ -10,7 +10,6 @@ from typing import BinaryIO
 
 import pyarrow.parquet as pq
 
-from patternops_core.contracts.backend import NewEnd
 from patternops_core.contracts.errors import StageError, TransientError
 from patternops_core.providers.delta.layout import numbered
 from patternops_core.toolkit.storage.folder import Entry, Folder
@@ -54,15 +53,13 @@ class DeltaStagingArea:
     def parquet_files(self, folder: str) -> list[str]:
         return [self._root.locate(each.name) for each in self._written(folder)]
 
-    def adopt(self, folder: str, file: str, new_end: NewEnd | None = None) -> int:
+    def adopt(self, folder: str, file: str) -> int:
         written = self._written(folder)
         counts = list(map(self._count, written))
         # With no rows, one file still says what the columns are.
         kept = [each for each, rows in zip(written, counts, strict=True) if rows] or written[:1]
         for number, each in enumerate(kept):
-            with self._root.open(each) as stream:
-                end = new_end(stream) if new_end else None
-            self._root.move(each, numbered(self._name_of(file), number), end)
+            self._root.move(each, numbered(self._name_of(file), number))
         return sum(counts)
 
     def is_empty(self) -> bool:

@@ -63,8 +63,8 @@ class Folder(Protocol):
     def flush(self, *names: str) -> None:
         """Make these files, or these folders' listings, survive a power cut."""
 
-    def move(self, entry: Entry, name: str, new_end: tuple[int, bytes] | None = None) -> None:
-        """For a file that nothing leads to yet. `new_end` is how many of its bytes stay, and what follows."""
+    def move(self, entry: Entry, name: str) -> None:
+        """Move a file that nothing leads to yet."""
 
     def remove(self, names: Iterable[str]) -> None:
         """Those that are not there are passed over."""

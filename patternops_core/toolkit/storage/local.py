@@ -80,11 +80,7 @@ class LocalFolder:
         for name in names:
             disk.flush(self.path / name)
 
-    def move(self, entry: Entry, name: str, new_end: tuple[int, bytes] | None = None) -> None:
-        if new_end:
-            with (self.path / entry.name).open("r+b") as file:
-                file.truncate(file.seek(new_end[0]))
-                file.write(new_end[1])
+    def move(self, entry: Entry, name: str) -> None:
         (self.path / entry.name).replace(self.path / name)
 
     def remove(self, names: Iterable[str]) -> None:

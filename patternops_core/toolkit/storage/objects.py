@@ -148,16 +148,14 @@ class ObjectFolder:
     def flush(self, *names: str) -> None:
         """An object is durable once the server has answered."""
 
-    def move(self, entry: Entry, name: str, new_end: tuple[int, bytes] | None = None) -> None:
-        if new_end is None and entry.size <= _LARGEST_COPY:
+    def move(self, entry: Entry, name: str) -> None:
+        if entry.size <= _LARGEST_COPY:
             with self._request("write", name) as store:
                 store.copy(self._key(entry.name), self._key(name))
         else:
-            kept, end = new_end or (entry.size, b"")
             with self.replacing(name) as upload:
-                for start in range(0, kept, PART_BYTES):
-                    upload.write(self._fetch(entry, start, min(start + PART_BYTES, kept)))
-                upload.write(end)
+                for start in range(0, entry.size, PART_BYTES):
+                    upload.write(self._fetch(entry, start, min(start + PART_BYTES, entry.size)))
         self.remove([entry.name])
 
     def remove(self, names: Iterable[str]) -> None:
