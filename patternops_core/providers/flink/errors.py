@@ -5,16 +5,12 @@ import re
 from patternops_core.contracts.errors import OutOfMemoryError, StageError, TerminalError, TransientError
 from patternops_core.definition.types import PLAIN_TYPES
 from patternops_core.providers.flink.library import BUILD
+from patternops_core.toolkit.transpiler.faults import CAUSES
 
 _REBUILD = f"run `{BUILD}` for each of Flink's machines, and restart it"
 _OURS = re.compile(r"patternops\.flink\.Fault: patternops_fault ([a-z]+)(?: ([a-z_]{1,20})$)?", re.MULTILINE)
 _FAULTS = {
-    "conversion": "a value could not be converted to {type}; use try_cast()",
-    "format": "a value does not fit the date format; use try_strptime()",
-    "overflow": "a number overflowed its type; cast to a wider one",
-    "division": "a number was divided by zero",
-    "ambiguous": "a text is cast that this engine may read otherwise than DuckDB; "
-    "bring it into the ISO or the plain decimal form first",
+    **CAUSES,
     "argument": "a function was given a value that it cannot take",
     "stored": "a file of the store does not hold what its dataset says; was it changed by another tool?",
     "edition": f"Flink has the library of another release of PatternOps; {_REBUILD}",
@@ -24,11 +20,8 @@ _BY_SIGN: dict[str, tuple[type[StageError], str]] = {
         TerminalError,
         f"Flink lacks the library of PatternOps; {_REBUILD}",
     ),
-    "SingleValueAggFunction|Single value agg": (
-        TerminalError,
-        "a subquery gave several rows where one was needed",
-    ),
-    "is not being grouped": (TerminalError, "a column is neither grouped nor aggregated; add it to GROUP BY"),
+    "SingleValueAggFunction|Single value agg": (TerminalError, CAUSES["subquery"]),
+    "is not being grouped": (TerminalError, CAUSES["ungrouped"]),
     "OutOfMemoryError|MemoryAllocationException|Insufficient number of network buffers": (
         OutOfMemoryError,
         "Flink ran out of memory; give it more, or split the stage",
@@ -59,7 +52,7 @@ def of_trace(trace: str, where: str) -> StageError:
     which = f"({where}; values are never shown)"
     if (ours := _OURS.search(trace)) and ours[1] in _FAULTS:
         type_ = ours[2].upper() if ours[2] in (*PLAIN_TYPES, "decimal") else "its type"
-        return TerminalError(f"{_FAULTS[ours[1]].format(type=type_)} {which}")
+        return TerminalError(f"{_FAULTS[ours[1]].format(type_)} {which}")
     for signs, (kind, cause) in _BY_SIGN.items():
         if re.search(signs, trace):
             return kind(f"{cause} {which}")
