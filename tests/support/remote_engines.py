@@ -130,10 +130,10 @@ class RemoteGuarantees:
 
         project.complete()
 
-        assert computed == [["id", "name", "email"]]
-        (fullest,) = seen
+        fullest = b"".join(seen)
         assert b"Annabel" in fullest, "the search does not see what is stored"
         assert found_in(fullest + kept(), "ann@x.org", "bob@x.org", "ANNABEL") == []
+        assert computed == [["id", "name", "email"]]
         assert project.rows("select * from p.copied") == [(1, hashed("Annabel"), hashed("ann@x.org"))]
         assert project.rows("select * from p.computed") == [(1, hashed("ANNABEL"))]
         assert (
