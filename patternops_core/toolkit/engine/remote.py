@@ -15,7 +15,7 @@ from patternops_core.definition.types import Value
 from patternops_core.sql.build import cast, column, fill, named, select, value_text
 from patternops_core.toolkit.database.values import arrow_type
 from patternops_core.toolkit.engine.rendering_backend import RenderingBackend
-from patternops_core.toolkit.engine.versions import VERSION, filled_types
+from patternops_core.toolkit.engine.warehouse import VERSION, filled_types
 from patternops_core.toolkit.transpiler.terms import Table
 
 
