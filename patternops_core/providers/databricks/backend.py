@@ -51,7 +51,7 @@ class DatabricksBackend(RemoteSession):
         self._warehouse.close()
 
     def _renderer(self, tables: Mapping[str, Table]) -> DatabricksCompiler:
-        return DatabricksCompiler(lambda node: tables[node.name], {}, self._zone, {})
+        return DatabricksCompiler(lambda node: tables[node.name], {}, self._zone)
 
     def _stored_rows(self, snapshot: Snapshot, types: Mapping[str, str]) -> Table:
         if not (files := self._store.data_files(snapshot)):

@@ -131,11 +131,6 @@ class Functions(Datetimes):
     def regexp(self, call: PatternCall) -> Term:
         """Renders a function that takes a regular expression."""
 
-    @staticmethod
-    @abstractmethod
-    def admit_pattern(pattern: str) -> object:
-        """Raises UnsupportedError for a regular expression that the engine would read otherwise."""
-
     # Functions of any type, of texts and of numbers
 
     def _choice(self, name: str, *arguments: Term) -> Term:

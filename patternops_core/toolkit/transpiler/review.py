@@ -58,13 +58,16 @@ def _offset(node: exp.Expr | None) -> int:
     return offset_of(node) if node else 0
 
 
-def review_columns(compiler: type[Compiler], stage: Stage) -> Iterator[tuple[Place, str]]:
+def review_columns(
+    compiler: type[Compiler], translate: Callable[[str], object], stage: Stage
+) -> Iterator[tuple[Place, str]]:
+    """Finds what an engine that runs the gate cannot do for a column. `translate` reads a pattern."""
     for name, column in stage.columns.items():
         if column.mask == "scrub" and not compiler.can_scrub:
             yield ("columns", name, "mask"), str(UnsupportedError("`scrub`", "use another mask"))
         if column.path and not compiler.can_read_paths:
             yield ("columns", name, "path"), str(UnsupportedError("`path`", "flatten the source"))
         try:
-            compiler.admit_pattern(column.pattern or "")
+            translate(column.pattern or "")
         except UnsupportedError as error:
             yield ("columns", name, "pattern"), str(error)

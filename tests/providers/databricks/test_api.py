@@ -298,7 +298,7 @@ def test_a_private_authority_is_trusted_only_if_it_is_named(tmp_path):
     ("sql", "words"),
     [
         ("select 1::decimal(38,10) + 1::decimal(38,10) as n", "cast its parts to narrower decimals"),
-        ("select upper(x || $word) as n from (select 'a' as x)", "select it as a column in a CTE"),
+        ("select upper(x || (select $word)) as n from (select 'a' as x)", "select it as a column in a CTE"),
         ("select now() + span as n from (select interval 1 day as span)", "write it where it is added"),
     ],
 )

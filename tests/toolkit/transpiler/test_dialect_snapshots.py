@@ -72,15 +72,13 @@ def bound(name):
 
 DIALECTS = {
     "athena": (athena, partial(AthenaCompiler, zone=ZONE, bound=bound)),
-    "databricks": (
-        databricks,
-        partial(DatabricksCompiler, zone=ZONE, inlined={name: bound(name) for name in TIMES}),
-    ),
+    "databricks": (databricks, partial(DatabricksCompiler, zone=ZONE, bound=bound)),
     "flink": (flink, partial(FlinkCompiler, zone=ZONE, bound=bound)),
     "postgres": (postgres, PostgresCompiler),
     "snowflake": (snowflake, partial(SnowflakeCompiler, zone=ZONE, bound=bound)),
     "spark": (spark, SparkCompiler),
 }
+RUN_THE_GATE = ("postgres", "snowflake", "spark")
 
 
 @cache
@@ -166,7 +164,7 @@ def snapshot(dialect):
     for name, tree in user_queries().items():
         refusals = [f"refused: {message}" for _, message in review.review_sql(tree, DATASETS, PARAMETERS)]
         cases[name] = "\n".join(refusals) or rendered(make_renderer, bind_query(tree, RELATIONS))
-    for name, query in gate_queries().items():
+    for name, query in gate_queries().items() if dialect in RUN_THE_GATE else ():
         cases[name] = rendered(make_renderer, query.copy())
     return cases
 

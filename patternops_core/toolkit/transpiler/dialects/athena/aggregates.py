@@ -92,9 +92,3 @@ class AthenaAggregate(AggregateCall):
         """In the call's order, with NULLs."""
         listed = f"array_agg({'distinct ' * self._distinct}{value.sql}{self._order})"
         return f"{listed}{self._filter_clause()}{self._over}"
-
-
-def distinct_among_few(value: Term) -> Term:
-    """Each `count(distinct …)` would add stages to the query."""
-    short = f"sha256(to_utf8({value.sql}))" if value.type == "text" else value.sql
-    return Term(f"coalesce(cardinality(array_distinct({present(f'array_agg({short})')})), 0)", "integer")

@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import ClassVar
 
 from sqlglot import exp
 
 from patternops_core.sql.analysis import is_aggregate
-from patternops_core.sql.build import AMONG_FEW
 from patternops_core.toolkit.transpiler.catalogue import STANDARD_TEMPLATES
 from patternops_core.toolkit.transpiler.compiler import Compiler, Visitors
 from patternops_core.toolkit.transpiler.dialects.athena import patterns, shapes
-from patternops_core.toolkit.transpiler.dialects.athena.aggregates import AthenaAggregate, distinct_among_few
+from patternops_core.toolkit.transpiler.dialects.athena.aggregates import AthenaAggregate
 from patternops_core.toolkit.transpiler.dialects.athena.casts import AthenaCasts
 from patternops_core.toolkit.transpiler.dialects.athena.datetimes import AthenaDatetimes
 from patternops_core.toolkit.transpiler.dialects.athena.syntax import (
@@ -28,7 +26,7 @@ from patternops_core.toolkit.transpiler.dialects.athena.syntax import (
 from patternops_core.toolkit.transpiler.functions import rounded_float
 from patternops_core.toolkit.transpiler.patterns import escaped_by_backslash
 from patternops_core.toolkit.transpiler.renderer import Rules
-from patternops_core.toolkit.transpiler.review import review_columns, review_query
+from patternops_core.toolkit.transpiler.review import review_query
 from patternops_core.toolkit.transpiler.scope import Scope, only
 from patternops_core.toolkit.transpiler.terms import (
     INT32,
@@ -91,8 +89,6 @@ _TEMPLATES = STANDARD_TEMPLATES | {
     "sha256 binary": "lower(to_hex(sha256({0})))",
     "encode text": "to_utf8({0})",
     "decode binary": f"coalesce({_UTF8}, {fault('conversion text', '{0} is not null', 'text')})",
-    "try_decode binary": _UTF8,
-    "lower_hex binary": "lower(to_hex({0}))",
     "hex text": "to_hex(to_utf8({0}))",
     "hex binary": "to_hex({0})",
     "unhex text": "coalesce(try(from_hex(if(length({0}) % 2 = 1, '0', '') || {0})), "
@@ -110,10 +106,6 @@ class AthenaCompiler(AthenaCasts, AthenaDatetimes, Compiler):
     templates = _TEMPLATES
     not_in_values = r"\(select |\(with |\bt[0-9]+\.c"
     aggregate = AthenaAggregate
-    call_classes: ClassVar = {
-        exp.ArrayFilter: "list_filter this expression",
-        exp.Transform: "list_transform this expression",
-    }
     sorts_by_anything = False
     last_clauses = ("offset", "limit")
     has_unique_aliases = True
@@ -121,7 +113,6 @@ class AthenaCompiler(AthenaCasts, AthenaDatetimes, Compiler):
     filled = staticmethod(filled)
     listed = staticmethod(listed)
     admit = staticmethod(shapes.admit)
-    admit_pattern = staticmethod(patterns.translated)
     regexp = staticmethod(patterns.regexp)
 
     def visitors(self) -> Visitors:
@@ -189,11 +180,6 @@ class AthenaCompiler(AthenaCasts, AthenaDatetimes, Compiler):
             return typed(f"{one} {operator} {other}", type_)
         attempt = f"try(cast({{}} {operator} {{}} as {native(type_)}))"
         return or_fault("overflow", type_, attempt.format, one, other)
-
-    def visit_call(self, node: exp.Expr, scope: Scope) -> Term:
-        if node.meta.get(AMONG_FEW):
-            return distinct_among_few(self.term(node.this.expressions[0], scope))
-        return super().visit_call(node, scope)
 
     def scalar_call(self, node: exp.Expr, name: str, given: list[exp.Expr], scope: Scope) -> Term:
         if name in _WITH_LAMBDAS:
@@ -289,4 +275,3 @@ def _distance(source: str, term: Term, scope: Scope | None) -> int:
 
 
 review_sql = partial(review_query, AthenaCompiler)
-review_stage = partial(review_columns, AthenaCompiler)

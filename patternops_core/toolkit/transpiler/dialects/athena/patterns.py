@@ -48,7 +48,7 @@ _PLACES = {
 _OTHER_CASES = {"k": "\u212a", "s": "\u017f"}
 
 
-def translated(pattern: str, flags: str = "") -> str:
+def _translated(pattern: str, flags: str) -> str:
     if leading := re.match(r"\(\?([is]+)\)", pattern):
         pattern, flags = pattern[leading.end() :], flags + leading[1]
     return "".join(_token(each, flags) for each in UNICODE_TOKEN.findall(pattern))
@@ -59,7 +59,7 @@ def literally(text: str) -> str:
 
 
 def regexp(call: PatternCall) -> Term:
-    text, pattern = call.text, translated(call.source, call.flags)
+    text, pattern = call.text, _translated(call.source, call.flags)
     if call.is_a_test:
         sql = f"regexp_like({text}, {quoted(pattern)})" if call.kind == "matches" else matching(text, pattern)
         return Term(sql, "boolean")

@@ -8,17 +8,15 @@ from functools import partial
 from sqlglot import exp
 
 from patternops_core.definition.types import MAX_PRECISION, family
-from patternops_core.sql.build import (
-    COUNT_WITH_PREFIX,
-    WITHOUT_NULLS,
-)
+from patternops_core.sql.analysis import is_aggregate
 from patternops_core.toolkit.transpiler.catalogue import ARITIES, Overload
-from patternops_core.toolkit.transpiler.compiler import Compiler, Operations, Visitors
-from patternops_core.toolkit.transpiler.dialects.flink import keys, lists, shapes, subqueries
+from patternops_core.toolkit.transpiler.compiler import Compiler, Visitors
+from patternops_core.toolkit.transpiler.dialects.flink import keys, shapes, subqueries
 from patternops_core.toolkit.transpiler.dialects.flink.aggregates import FlinkAggregate
 from patternops_core.toolkit.transpiler.dialects.flink.casts import FlinkCasts
 from patternops_core.toolkit.transpiler.dialects.flink.datetimes import FlinkDatetimes
 from patternops_core.toolkit.transpiler.dialects.flink.syntax import (
+    TEXTS,
     po,
     quoted,
     sizes,
@@ -28,7 +26,7 @@ from patternops_core.toolkit.transpiler.dialects.flink.syntax import (
 from patternops_core.toolkit.transpiler.functions import MOST_PLACES
 from patternops_core.toolkit.transpiler.patterns import TOKEN, PatternCall
 from patternops_core.toolkit.transpiler.renderer import Rules
-from patternops_core.toolkit.transpiler.review import review_columns, review_query
+from patternops_core.toolkit.transpiler.review import review_query
 from patternops_core.toolkit.transpiler.scope import Scope, only
 from patternops_core.toolkit.transpiler.shapes import outer_columns
 from patternops_core.toolkit.transpiler.terms import (
@@ -80,8 +78,6 @@ _TEMPLATES = {
     **{f"md5 {type_}": "digest('MD5', {})" for type_ in ("text", "binary")},
     **{f"sha256 {type_}": "digest('SHA-256', {})" for type_ in ("text", "binary")},
     **{f"hex {type_}": "upper(po_lower_hex({}))" for type_ in ("text", "binary")},
-    "try_decode binary": "decode({}, true)",
-    "lower_hex binary": "lower_hex({})",
     "unhex text": "unhex({})",
     "encode text": "encode({})",
     "decode binary": "decode({}, false)",
@@ -109,17 +105,7 @@ class FlinkCompiler(FlinkCasts, FlinkDatetimes, Compiler):
     against_rows = subqueries.against_rows
 
     def visitors(self) -> Visitors:
-        return super().visitors() | {
-            exp.Array: partial(lists.array, self),
-            exp.ArrayAgg: partial(lists.gathered, self),
-            exp.Explode: partial(lists.unnested, self),
-        }
-
-    def operations(self) -> Operations:
-        return {
-            WITHOUT_NULLS: partial(lists.without_nulls, self),
-            COUNT_WITH_PREFIX: partial(lists.count_with_prefix, self),
-        }
+        return super().visitors() | {exp.Explode: self._unnested}
 
     def rules(self) -> Rules:
         return super().rules() | {"chr": self.character, "power": self._power}
@@ -229,6 +215,29 @@ class FlinkCompiler(FlinkCasts, FlinkDatetimes, Compiler):
             raise UnsupportedError("`if()`")
         return super().scalar_call(node, name, given, scope)
 
+    def visit_array(self, node: exp.Array, scope: Scope) -> Term:
+        items = [self.term(each, scope) for each in node.expressions]
+        if any(each.type not in ("text", NULL, UNKNOWN) for each in items):
+            raise UnsupportedError("a list of anything but texts")
+        return Term(po("list", *(each.sql for each in items)), TEXTS)
+
+    def _unnested(self, node: exp.Explode, scope: Scope) -> Term:
+        """Makes it a join, which comes before any grouping or window, where DuckDB's comes after."""
+        only(node, "this")
+        items, query = self.taken_as(self.term(node.this, scope), TEXTS), node.parent_select
+        chosen = [each.unalias() for each in query.expressions] if query else []
+        if not query or [each for each in chosen if isinstance(each, exp.Explode)] != [node]:
+            raise UnsupportedError("`unnest()` twice, or within an expression,")
+        for each in query.walk():
+            is_subquery = isinstance(each, exp.Query) and not each.find_ancestor(exp.From, exp.With)
+            if each.parent_select is query and (
+                is_subquery or is_aggregate(each) or isinstance(each, exp.Window | exp.Group | exp.Join)
+            ):
+                raise UnsupportedError("`unnest()` beside a join, grouping, window or subquery", "use a CTE")
+        handle = self.fresh_name()
+        scope.origin += f" cross join unnest({items.sql}) {handle} (c0)"
+        return Term(f"{handle}.c0", "text")
+
     def is_ambiguous(self, overloads: Sequence[Overload], fitting: Sequence[Overload]) -> bool:
         return False
 
@@ -236,14 +245,10 @@ class FlinkCompiler(FlinkCasts, FlinkDatetimes, Compiler):
         sql = self.templates[overload.key].format(", ".join(each.sql for each in values))
         return Term(f"po_{sql}", overload.result)
 
-    @staticmethod
-    def admit_pattern(pattern: str) -> None:
-        """Refuses only `\\C`. RE2/J runs the patterns, and reads all else as DuckDB's RE2 does."""
-        if r"\C" in TOKEN.findall(pattern):
-            raise UnsupportedError(r"`\C` in a pattern", "write `.`")
-
     def regexp(self, call: PatternCall) -> Term:
-        self.admit_pattern(call.source)
+        """Leaves the pattern to RE2/J, which reads all but `\\C` as DuckDB's RE2 does."""
+        if r"\C" in TOKEN.findall(call.source):
+            raise UnsupportedError(r"`\C` in a pattern", "write `.`")
         pattern = "".join(f"(?{each})" for each in call.flags.replace("g", "")) + call.source
         function = partial(po, f"regexp_{call.kind}", call.text, quoted(pattern))
         if call.is_a_test:
@@ -321,4 +326,3 @@ def _are_too_wide(terms: Sequence[Term]) -> bool:
 
 
 review_sql = partial(review_query, FlinkCompiler)
-review_stage = partial(review_columns, FlinkCompiler)

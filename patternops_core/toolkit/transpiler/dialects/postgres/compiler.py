@@ -114,7 +114,6 @@ class PostgresCompiler(PostgresCasts, PostgresDatetimes, Compiler):
     joins_literals = False
     can_read_paths = True
 
-    admit_pattern = staticmethod(patterns.translated)
     regexp = staticmethod(patterns.regexp)
 
     def visitors(self) -> Visitors:
@@ -243,4 +242,4 @@ def _equates_columns(condition: exp.Expr) -> bool:
     return isinstance(node, exp.Boolean)
 
 
-review_stage = partial(review_columns, PostgresCompiler)
+review_stage = partial(review_columns, PostgresCompiler, patterns.translated)

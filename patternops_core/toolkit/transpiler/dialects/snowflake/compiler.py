@@ -112,7 +112,6 @@ class SnowflakeCompiler(SnowflakeCasts, SnowflakeDatetimes, Compiler):
     gate_only = (*Compiler.gate_only, "list", "unhex")
     joins_literals = False
 
-    admit_pattern = staticmethod(patterns.translated)
     regexp = staticmethod(patterns.regexp)
     visit_subquery = subqueries.scalar
     visit_exists = subqueries.exists
@@ -314,7 +313,7 @@ review_sql = partial(review_query, SnowflakeCompiler)
 
 
 def review_stage(stage: Stage) -> Iterator[tuple[Place, str]]:
-    yield from review_columns(SnowflakeCompiler, stage)
+    yield from review_columns(SnowflakeCompiler, patterns.translated, stage)
     for name, column in stage.columns.items():
         if column.type == "float" and column.mask in ("hash", "partial"):
             what = f"`{column.mask}` of a float"

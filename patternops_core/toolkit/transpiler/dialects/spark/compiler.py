@@ -156,7 +156,6 @@ class SparkCompiler(SparkCasts, SparkDatetimes, Compiler):
 
     filled = staticmethod(filled)
     admit = staticmethod(shapes.admit)
-    admit_pattern = staticmethod(patterns.translated)
     regexp = staticmethod(patterns.regexp)
 
     def visitors(self) -> Visitors:
@@ -286,4 +285,4 @@ def _source_of(term: Term, scope: Scope | None) -> str:
 
 
 review_sql = partial(review_query, SparkCompiler)
-review_stage = partial(review_columns, SparkCompiler)
+review_stage = partial(review_columns, SparkCompiler, patterns.translated)
