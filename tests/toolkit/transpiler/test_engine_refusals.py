@@ -90,3 +90,12 @@ def test_a_call_with_the_wrong_arguments_is_refused_where_it_stands(engine, call
 
     assert "cannot run on this engine" in message
     assert sql.index(call) <= offset < sql.index(" from t")
+
+
+def test_snowflake_refuses_a_text_in_the_place_of_a_list_column():
+    tables = {"p.t": {"reasons": "list(text)"}}
+    tree = parse_query("select coalesce(reasons, 'a') from t", "p").tree
+
+    ((_, message),) = snowflake.review_sql(tree, tables, {})
+
+    assert "a cast from text to list(text)" in message
