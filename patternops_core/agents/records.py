@@ -84,7 +84,8 @@ class RecordFeed:
         resumed = position.get("part", {})
         done = resumed["rows"] if part.items() <= resumed.items() else 0
         with workspace.backend() as backend:
-            changed = backend.read(snapshot, since)
+            batch = snapshot.state.batch  # It is new as a whole, even if its rows were reused.
+            changed = backend.read(snapshot, 0 if batch and batch.version > since else since)
             if not (total := count_rows(backend, changed)):
                 yield None, after
                 return True

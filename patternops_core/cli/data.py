@@ -21,6 +21,13 @@ if TYPE_CHECKING:
 
 _TABLE_ROWS = 200
 
+AsOfOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="RUN_OR_TIME", help="The version that a run left, or that was current at a time (UTC)."
+    ),
+]
+
 
 def query(
     sql: Annotated[
@@ -29,6 +36,7 @@ def query(
             metavar="SQL", help="One SELECT over `pipeline.stage` and `pipeline.stage__quarantine`."
         ),
     ],
+    as_of: AsOfOption = None,
     project: ProjectOption = Path(),
     profile: ProfileOption = None,
     as_json: JsonOption = False,
@@ -37,7 +45,10 @@ def query(
     from patternops_core.services.data import datasets
     from patternops_core.services.project.definitions import open_project
 
-    with terminal.expected_failures(as_json), datasets.query(open_project(project, profile), sql) as rows:
+    with (
+        terminal.expected_failures(as_json),
+        datasets.query(open_project(project, profile), sql, as_of) as rows,
+    ):
         if as_json:
             _print_records(rows)
         else:

@@ -60,7 +60,7 @@ def validate(path: PathArgument = Path(), profile: ProfileOption = None, as_json
 
 def run_tests(
     path: PathArgument = Path(),
-    stage: Annotated[str | None, typer.Option(metavar="NAME", help="Only this stage.")] = None,
+    stage: terminal.StagesOption = None,
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -69,7 +69,7 @@ def run_tests(
     from patternops_core.services.project import definitions
 
     with terminal.expected_failures(as_json), terminal.stdout_kept_clear():
-        verdicts = list(stage_tests.run_tests(definitions.valid_plans(path, profile, stage), stage))
+        verdicts = list(stage_tests.run_tests(definitions.valid_plans(path, profile, None), stage or ()))
         if not verdicts:
             raise UsageError("no tests were found; add them under a stage's `tests`")
     failed = any(verdict.failures for verdict in verdicts)

@@ -24,6 +24,7 @@ from patternops_core.cli import (
     quarantine,
     runs,
     sizes,
+    versions,
 )
 
 app = typer.Typer(
@@ -44,6 +45,9 @@ app.command("test")(definitions.run_tests)
 app.command()(runs.run)
 app.command()(runs.backfill)
 app.command()(data.query)
+app.command()(versions.history)
+app.command()(versions.diff)
+app.command()(versions.restore)
 app.command()(runs.status)
 app.command()(sizes.sizes)
 app.command()(metrics.metrics)

@@ -15,7 +15,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from patternops_core.cli import terminal
-from patternops_core.cli.terminal import JsonOption, PathArgument, ProfileOption, out
+from patternops_core.cli.terminal import JsonOption, PathArgument, ProfileOption, StagesOption, out
 from patternops_core.definition.problems import DefinitionError, UsageError
 
 if TYPE_CHECKING:
@@ -101,7 +101,9 @@ def _stopped_by_a_signal() -> Iterator[threading.Event]:
 _EXITS = {"completed": 0, "failed": terminal.EXIT_FAILED, "invalid": terminal.EXIT_USAGE}
 
 
-StageOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this stage.")]
+DeferOption = Annotated[
+    str | None, typer.Option(metavar="PROFILE", help="Read the inputs that this profile lacks from that one.")
+]
 ParamOption = Annotated[
     list[str] | None, typer.Option(metavar="K=V", help="A parameter's value. Repeatable.")
 ]
@@ -134,7 +136,7 @@ def run(
         str | None,
         typer.Option(metavar="DATE_OR_TIME", help="The window that starts that day, or holds that time."),
     ] = None,
-    stage: StageOption = None,
+    stage: StagesOption = None,
     param: ParamOption = None,
     full_refresh: Annotated[
         bool,
@@ -150,6 +152,7 @@ def run(
     poll: Annotated[
         str | None, typer.Option(metavar="DURATION", help="How often `--follow` looks. Default: 1s.")
     ] = None,
+    defer: DeferOption = None,
     force: ForceOption = False,
     jobs: JobsOption = None,
     profile: ProfileOption = None,
@@ -167,7 +170,7 @@ def run(
                 )
             follower = Follower(poll or "1s")
         follower.show(
-            *_carry_out(follower.follow, path, profile, stage, param, force, jobs, as_json), as_json
+            *_carry_out(follower.follow, path, profile, stage, param, defer, force, jobs, as_json), as_json
         )
     start = partial(
         run_pipelines,
@@ -177,7 +180,7 @@ def run(
         yes=yes,
         keep_progress=keep_progress,
     )
-    reports, broken = _carry_out(start, path, profile, stage, param, force, jobs, as_json)
+    reports, broken = _carry_out(start, path, profile, stage, param, defer, force, jobs, as_json)
     documents = {report.pipeline: report.model_dump(mode="json") for report in reports}
     if as_json and len(reports) == 1 and not broken.problems:
         terminal.print_json(documents[reports[0].pipeline])
@@ -193,8 +196,9 @@ def backfill(
     path: PathArgument,
     first: Annotated[str, typer.Option("--from", metavar="DATE_OR_TIME", help="The first window.")],
     last: Annotated[str, typer.Option("--to", metavar="DATE_OR_TIME", help="The last window.")],
-    stage: StageOption = None,
+    stage: StagesOption = None,
     param: ParamOption = None,
+    defer: DeferOption = None,
     force: ForceOption = False,
     jobs: JobsOption = None,
     profile: ProfileOption = None,
@@ -204,7 +208,7 @@ def backfill(
     from patternops_core.services.runs.running import backfill_pipelines
 
     start = partial(backfill_pipelines, first=first, last=last)
-    reports, broken = _carry_out(start, path, profile, stage, param, force, jobs, as_json)
+    reports, broken = _carry_out(start, path, profile, stage, param, defer, force, jobs, as_json)
     if as_json:
         terminal.print_json(
             {**_summary(reports, broken), "runs": [each.model_dump(mode="json") for each in reports]}
@@ -262,8 +266,9 @@ def _carry_out(
     start: Callable[..., Iterator["RunReport"]],
     path: Path,
     profile: str | None,
-    stage: str | None,
+    stages: list[str] | None,
     pairs: list[str] | None,
+    defer: str | None,
     force: bool,
     jobs: int | None,
     as_json: bool,
@@ -279,7 +284,8 @@ def _carry_out(
         terminal.show_problems(compiled.error)
         with _progress() as (on_start, progress):
             options = RunOptions(
-                stage=stage,
+                stages=stages or (),
+                defer=defer,
                 parameters=_parameters(pairs or []),
                 jobs=jobs,
                 force=force,

@@ -33,6 +33,14 @@ ProfileOption = Annotated[
     ),
 ]
 ProjectOption = Annotated[Path, typer.Option("--project", metavar="DIR", help="The project's folder.")]
+StagesOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--stage",
+        metavar="NAME",
+        help="Only this stage; `a+` adds what is downstream, `+a` upstream. Repeatable.",
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 # Markup is off: a `[red]` in a user's data stays text.

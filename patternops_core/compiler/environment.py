@@ -55,6 +55,7 @@ def load_settings(root: Path, requested: str | None) -> Settings:
         inherits_home=_inherits_home(file, name),
         home=str(absolute(home)) if (home := os.environ.get("PATTERNOPS_HOME")) else profile.home,
         shared_disk=profile.shared_disk,
+        cleared_for_defer=profile.cleared_for_defer,
         state_url=profile.state.url if profile.state else None,
         mask_key=profile.mask_key,
         engine=engine,

@@ -39,6 +39,8 @@ class Input:
     snapshot: Snapshot
     relation: Relation
     version: int
+    profile: str | None = None
+    """Set if it lies in that profile's store, of which the attempt's own back end knows nothing."""
 
     @property
     def columns(self) -> tuple[StoredColumn, ...]:

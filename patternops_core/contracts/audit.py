@@ -64,6 +64,7 @@ Act = Literal[
     "remask",
     "maintenance",
     "rename",
+    "restore",
     "drop",
     "denial",
     "publishing",

@@ -232,6 +232,14 @@ class Backend(QuerySession, Protocol):
 
 
 @runtime_checkable
+class ReadsOtherStores(Protocol):
+    """A back end whose engine can reach another profile's files by itself."""
+
+    def read_from(self, store: FileStore, snapshot: Snapshot) -> Relation | None:
+        """As `read`. None if it cannot reach that store."""
+
+
+@runtime_checkable
 class RunsDataFrames(Protocol):
     """A back end that gives a `dataframe` function its inputs, and takes its result. No row moves."""
 

@@ -166,6 +166,8 @@ class DatasetState(Data):
     """The last version in which rows were removed other than by key, perhaps to come again."""
     rows_deleted: int = 0
     """The last version in which a key may have been deleted."""
+    restored: int = 0
+    """The last version that brought an earlier one back."""
     rows_erased: int = 0
     """How many rows erasures have removed."""
     batch: LastBatch | None = None
@@ -224,6 +226,10 @@ class Manifest(Data):
     """For a rename: the dataset and the commit whose rows this one carries over."""
     renamed_columns: dict[str, str] = {}
     """For a rename: each column's new name, by its old one."""
+    restores: int | None = None
+    """The commit whose rows and progress it brings back. Those in between are undone."""
+    deferred: dict[str, str] = {}
+    """The inputs that were read from another profile's store, each with that profile."""
     reuse_key: str | None = None
     """A digest of all that decided its batch. None if the same again might give other rows."""
     reuses: str | None = None
@@ -245,11 +251,13 @@ class Manifest(Data):
     def audit_event(self) -> AuditEvent:
         by_run = self.mode is not None or self.action == "rejection"
         of_run = ("run_id", "window", "definition", "inputs", "counts") if by_run else ()
+        deferred = (f"{name} from the profile `{profile}`" for name, profile in self.deferred.items())
         return AuditEvent(
             **{
                 name: getattr(self, name)
-                for name in ("action", "identity", "dataset", "version", "place", "detail", *of_run)
+                for name in ("action", "identity", "dataset", "version", "place", *of_run)
             },
+            detail="; ".join(filter(None, [self.detail, *deferred])) or None,
             at=self.committed_at,
             manifest=self.id,
             stage=self.dataset if by_run else None,

@@ -82,6 +82,7 @@ class Environment(Data):
     inherits_home: bool | None = True
     """Whether what lies in the default home is this profile's, if nothing there says. None if nobody's."""
     shared_disk: bool
+    cleared_for_defer: tuple[str, ...] = ()
     state_url: str | None
     mask_key: str | None
     engine: Binding

@@ -240,6 +240,8 @@ class Profile(Model):
     """The folder for data and state."""
     shared_disk: bool = False
     """Says that every worker sees the same home folder."""
+    cleared_for_defer: Names = ()
+    """In production: the classes whose unmasked values other profiles may read, by `--defer` and `diff`."""
     platform: ProviderChoice | None = None
     """A preset that stands for `engine` and `store`."""
     engine: ProviderChoice | None = None

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from patternops_core.compiler.project import Compiled
+from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.results import StageResult, Status
 from patternops_core.definition.discovery import pipeline_name
@@ -20,9 +21,11 @@ from patternops_core.documentation.rendering import render, run_file
 from patternops_core.documentation.run_view import view_run
 from patternops_core.runtime.outcomes import resolve_lost_attempts
 from patternops_core.runtime.workspace import Workspace
+from patternops_core.services.data.history import Version, versions
 from patternops_core.services.project.project_lineage import completions, lineage_of
 from patternops_core.services.runs.run_history import RunHistory, plan_without_stages, run_history
 
+_VERSIONS = 10
 _USUAL_RUNS, _FEWEST_RUNS, _USUAL_RUN_PAGES = 30, 3, 3000
 _RUNS_IN_INDEX = 10
 _MARKER = ".patternops-site"
@@ -79,6 +82,16 @@ def write_site(folder: Path, compiled: Compiled, runs: int | None = None, profil
     return Site(folder / "index.html", len(plans), len(writer.written) - len(listings) - 1)
 
 
+def _versions(plan: Plan) -> dict[str, list[Version]]:
+    """Give each stage's latest versions. The pages are written even where the store is out of reach."""
+    with suppress(StageError):
+        ledger = Workspace(plan.environment).store
+        return {
+            name: versions(ledger, ledger.head(each.dataset), _VERSIONS) for name, each in plan.stages.items()
+        }
+    return {}
+
+
 class _Writer:
     def __init__(self, folder: Path, catalogue: Catalogue) -> None:
         self._folder, self._catalogue, self._now = folder, catalogue, datetime.now(UTC)
@@ -97,6 +110,7 @@ class _Writer:
             charts=chart(history.runs),
             sections=list(stage_sections(plan, self._catalogue, history)),
             address=self._catalogue.address,
+            versions=_versions(plan) if history.runs else {},
         )
         latest = [each for run in history.runs[:1] for each in run.stages.values()]
         return Listing(

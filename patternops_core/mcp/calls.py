@@ -12,7 +12,7 @@ from patternops_core.contracts.errors import GovernanceDenialError, StageError, 
 from patternops_core.contracts.governance import Safety
 from patternops_core.contracts.plan import Environment
 from patternops_core.definition.problems import DefinitionError, UsageError, listed, printable
-from patternops_core.mcp import definition_tools, history_tools, write_tools
+from patternops_core.mcp import definition_tools, history_tools, version_tools, write_tools
 from patternops_core.mcp.replies import Document, bounded, learn_secrets, problems_in, without_values
 from patternops_core.mcp.tool import Arguments, Call, Paged, Tool
 from patternops_core.policy.governance import is_within
@@ -32,6 +32,8 @@ TOOLS = {
         Tool(history_tools.list_failures, "read"),
         Tool(history_tools.get_profile, "read"),
         Tool(history_tools.summarise_quarantine, "read"),
+        Tool(version_tools.list_versions, "read"),
+        Tool(version_tools.diff_dataset, "read"),
         Tool(write_tools.run_pipeline, "write", reaches_outside=True),
         Tool(write_tools.backfill_pipeline, "write", reaches_outside=True),
         Tool(write_tools.replay_quarantine, "write", reaches_outside=True),

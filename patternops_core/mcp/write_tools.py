@@ -221,7 +221,7 @@ def _options(call: Call, asked: ToRun) -> running.RunOptions:
             call.report(f"{rows:,} rows read")
 
     return running.RunOptions(
-        stage=asked.stage,
+        stages=[asked.stage] if asked.stage else (),
         parameters=asked.parameters,
         on_start=lambda dataset: call.report(f"{dataset} has started"),
         progress=count,

@@ -1,7 +1,8 @@
 """One attempt at one stage: choose its handler, open the engine, get the rows, and commit or publish them."""
 
+import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -25,6 +26,7 @@ from patternops_core.gate.quarantine.replay import replay_candidate
 from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.runtime.attempts import open_attempt
 from patternops_core.runtime.clocks import Deadline
+from patternops_core.runtime.deferring import OtherProfile
 from patternops_core.runtime.handlers.choice import Producer, Publisher, handler_for
 from patternops_core.runtime.handlers.derive import PassThrough
 from patternops_core.runtime.inputs import version_to_read
@@ -37,6 +39,8 @@ from patternops_core.runtime.reuse import Repeatable, may_be_reused, reusable_co
 from patternops_core.runtime.sizing import Sizer
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.binding import NOW
+
+log = logging.getLogger("patternops")
 
 
 @dataclass
@@ -154,7 +158,13 @@ class Lifecycle:
 
         def open_inputs(backend: Backend) -> dict[str, Input]:
             inputs = {}
+            other = OtherProfile(self.workspace, request.defer, closers) if request.defer else None
             for dataset in self.stage.reads if reads is None else reads:
+                if other and not backend.ledger.head(dataset).state.has_data:
+                    snapshot = version_to_read(other.ledger, self.plan, self.stage, run, dataset)
+                    inputs[dataset] = other.as_input(backend, self.stage, snapshot)
+                    log.info("%s: reads %s from the profile `%s`", self.stage.dataset, dataset, other.name)
+                    continue
                 snapshot = version_to_read(backend.ledger, self.plan, self.stage, run, dataset)
                 inputs[dataset] = as_input(
                     self.workspace, deadline, backend, self.stage.in_place.get(dataset), snapshot, size
@@ -164,6 +174,7 @@ class Lifecycle:
             return inputs
 
         with (
+            ExitStack() as closers,
             open_attempt(
                 self.workspace, self.stage, run, zone, parameters, deadline, open_inputs, size
             ) as opened,

@@ -46,6 +46,8 @@ class RunRequest:
     """The run fills in a past window, and leaves cursors alone."""
     full_refresh: bool = False
     """Each dataset is begun anew."""
+    defer: str | None = None
+    """The profile from whose store the inputs are read that this one lacks."""
     force: bool = False
     """No stage is reused, although nothing has changed."""
     consent: Consent = Consent()  # noqa: RUF009

@@ -39,7 +39,12 @@ class ChangeFeed:
         """The rows that were inserted or updated."""
         if not self.changed_after:
             return self._source.relation
-        rows = self._backend.read(self._source.snapshot, self.changed_after)
+        # The versions of another store's rows stay there, so all of them count as changed, or none.
+        if self._source.profile:
+            whole, is_new = self._source.relation, exp.convert(self._since != self._source.version)
+            rows = self._backend.view(select(whole.columns, whole).where(is_new), list(whole.columns))
+        else:
+            rows = self._backend.read(self._source.snapshot, self.changed_after)
         return replace(rows, untyped=self._source.relation.untyped)
 
     @property
@@ -104,7 +109,9 @@ class ChangeFeed:
     @cached_property
     def _commits(self) -> list[Manifest]:
         """From the version that is read back to the one that was seen."""
-        chain = commits(self._backend.ledger, self._source.snapshot.manifest)
+        chain = commits(
+            self._backend.ledger, None if self._source.profile else self._source.snapshot.manifest
+        )
         return list(takewhile(lambda each: each.version >= self._since, chain))
 
 

@@ -17,14 +17,26 @@ def commits(ledger: Ledger, latest: Manifest | None) -> Iterator[Manifest]:
             chain = _from(ledger, *manifest.continues)
 
 
+def standing_commits(ledger: Ledger, latest: Manifest | None) -> Iterator[Manifest]:
+    """As `commits`, without those that a restore has undone."""
+    wanted = None
+    for manifest in commits(ledger, latest):
+        if wanted in (None, manifest.id):
+            yield manifest
+            wanted = manifest.restores
+
+
 def commit_of_run(ledger: Ledger, head: Snapshot, run_id: str) -> Manifest | None:
-    """A run's last commit, unless its rows have since been dropped."""
+    """A run's last commit, unless its rows have since been dropped, or it was undone."""
     for name in (head.dataset, *head.state.former_names):
         found = ledger.find(name, run_id)
         # With no data and no removal, the head was read before the dataset's first commit.
         is_kept = found and (
             head.state.origin == found.state.origin or not (head.state.has_data or head.state.removed)
         )
+        if found and found.manifest and found.manifest.version < head.state.restored:
+            own = (each for each in batches_of(ledger, head) if each.run_id == run_id)
+            return next(own, None)
         if found and is_kept:
             return found.manifest
     return None
@@ -53,7 +65,9 @@ def newest_window(ledger: Ledger, head: Snapshot) -> NewestWindow | None:
 
 def batches_of(ledger: Ledger, head: Snapshot) -> Iterator[Manifest]:
     """The commits of the batches that make up a dataset, newest first."""
-    own = takewhile(lambda each: each.state.origin == head.state.origin, commits(ledger, head.manifest))
+    own = takewhile(
+        lambda each: each.state.origin == head.state.origin, standing_commits(ledger, head.manifest)
+    )
     return (each for each in own if each.action == "commit")
 
 

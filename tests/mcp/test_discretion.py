@@ -47,6 +47,8 @@ def test_no_tool_gives_a_row_value_a_parameter_or_a_secret(project, monkeypatch)
     calls = {
         **{name: {} for name in ("list_pipelines", "validate_pipelines", "list_runs", "list_failures")},
         **dict.fromkeys(("trace_lineage", "get_profile", "summarise_quarantine", "replay_quarantine"), stage),
+        "list_versions": stage,
+        "diff_dataset": {**stage, "as_of": run_id},
         "explain_pipeline": {"pipeline": "p"},
         "get_run": {"pipeline": "p", "run_id": run_id},
         "backfill_pipeline": {**run, "stage": "t", "first": "2026-03-01", "last": "2026-03-01"},

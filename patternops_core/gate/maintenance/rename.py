@@ -22,8 +22,37 @@ def rename(backend: Backend, head: Snapshot, origin: Snapshot, columns: Mapping[
     Rows keep the versions in which they last changed, so that nothing downstream takes them for new.
     """
     assert origin.manifest
-    moves, state = origin.dataset != head.dataset, with_renamed_columns(origin.state, columns)
-    amendment = Amendment(head, "rename", like=origin.manifest)
+    moves, amendment = origin.dataset != head.dataset, Amendment(head, "rename", like=origin.manifest)
+    state = carried_state(backend, amendment, origin, columns, moves=moves)
+    after = {
+        "id": state.id or origin.dataset,
+        "former_names": tuple({*state.former_names, origin.dataset} - {head.dataset}),
+    }
+    steps = [
+        *([f"from {origin.dataset}"] if moves else []),
+        *(f"`{old}` to `{new}`" for old, new in columns.items()),
+    ]
+    manifest = amendment.manifest(state.model_copy(update=after), ", ".join(steps)).model_copy(
+        update={
+            "continues": (origin.dataset, origin.manifest.id) if moves else None,
+            "renamed_columns": dict(columns),
+        }
+    )
+    values = {columns.get(each.name, each.name): column(each.name) for each in origin.state.columns}
+    backend.commit(head, manifest, Change(rewrite=values, rows_of=origin, attachments=amendment.attachments))
+    return manifest
+
+
+def carried_state(
+    backend: Backend,
+    amendment: Amendment,
+    origin: Snapshot,
+    columns: Mapping[str, str],
+    *,
+    moves: bool = False,
+) -> DatasetState:
+    """Give `origin`'s state with columns renamed. What must be written again is attached to the amendment."""
+    state = with_renamed_columns(origin.state, columns)
 
     def carried(attachment: str, purpose: str, names: Mapping[str, str]) -> str:
         rows = backend.read_attachments(origin.dataset, [attachment])
@@ -50,22 +79,8 @@ def rename(backend: Backend, head: Snapshot, origin: Snapshot, columns: Mapping[
     after = {
         "quarantine": tuple(map(quarantined, state.quarantine)),
         "progress": state.progress.model_copy(update={"memories": memories}),
-        "id": state.id or origin.dataset,
-        "former_names": tuple({*state.former_names, origin.dataset} - {head.dataset}),
     }
-    steps = [
-        *([f"from {origin.dataset}"] if moves else []),
-        *(f"`{old}` to `{new}`" for old, new in columns.items()),
-    ]
-    manifest = amendment.manifest(state.model_copy(update=after), ", ".join(steps)).model_copy(
-        update={
-            "continues": (origin.dataset, origin.manifest.id) if moves else None,
-            "renamed_columns": dict(columns),
-        }
-    )
-    values = {columns.get(each.name, each.name): column(each.name) for each in origin.state.columns}
-    backend.commit(head, manifest, Change(rewrite=values, rows_of=origin, attachments=amendment.attachments))
-    return manifest
+    return state.model_copy(update=after)
 
 
 def restore_fresher(backend: Backend, dataset: str) -> Manifest | None:

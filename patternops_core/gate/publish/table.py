@@ -114,9 +114,10 @@ class TablePublisher:
         self._refuse_mixing(table, note)
         if (note and self._is_behind(note)) or (write.mode == "replace" and is_outdated(attempt, source)):
             return None
-        if anew := must_send_anew(
-            PublishedKeys(attempt, self._publish, source, self._destination, table, note)
-        ):
+        # The table may have rows that were undone, and their order outranks that of the right ones.
+        undoes = bool(note and note.version < self._state.restored)
+        keys = PublishedKeys(attempt, self._publish, source, self._destination, table, note)
+        if anew := must_send_anew(keys) or (undoes and self._holds_only_appended_rows(table, note)):
             table, note = replace(table, rows=0), None
         deletions, window, after = None, [], self._note(table, note, last)
         if write.mode == "merge":
@@ -126,7 +127,10 @@ class TablePublisher:
                     return None
                 after, changed, gone = note, rows_still_current(keys), None
             else:
-                changed, gone = self._changed(self._merged_so_far(table, note)), keys.missing()
+                changed, gone = (
+                    self._changed(0 if undoes else self._merged_so_far(table, note)),
+                    keys.missing(),
+                )
                 is_shared = bool(note and note.rows is not None and table.rows > note.rows)
                 after = after.model_copy(update={"rows": self._count_keys(), "shared": is_shared})
             rows, deletions, read = rows_to_merge(attempt, write, source, changed, gone)
@@ -152,8 +156,17 @@ class TablePublisher:
             return Counts(read=read, written=sent, skipped=read - sent)
 
         govern(self._attempt, Proposal("publish", self._source.columns, count))
-        written = self._send(last, after, rows, deletions, window, anew=anew)
+        written = self._send(last, after, rows, deletions, window, anew=anew, in_order=not undoes)
         return Counts(read=read, written=written, skipped=read - written)
+
+    def _holds_only_appended_rows(self, table: TableState, note: Note | None) -> bool:
+        """Say whether the table is nothing but a copy of the dataset, which has lost rows since."""
+        is_copy = self._write.mode == "append" and not self._state.batch and self._state.mode != "merge"
+        if not (is_copy and note and note.whole and table.receipts.keys() <= {self._source.dataset_id}):
+            return False
+        return (
+            self._destination.state(self._table, self._attempt.check_deadline, count=True).rows == note.rows
+        )
 
     def _note(self, table: TableState, earlier: Note | None, last: Receipt | None) -> Note:
         attempt, manifest = self._attempt, self._source.snapshot.manifest
@@ -181,6 +194,7 @@ class TablePublisher:
         window: list[Bound],
         *,
         anew: bool,
+        in_order: bool,
     ) -> int:
         attempt, write = self._attempt, self._write
         assert write.mode != "history"
@@ -197,7 +211,7 @@ class TablePublisher:
             renamed=renamed_columns(attempt, self._source),
             widened=frozenset(each.name for each in self._source.columns if each.widened),
             key=write.key,
-            order_by=write.order_by,
+            order_by=write.order_by if in_order else None,
             deletions=going.rows if going else None,
             window=window,
             check_deadline=attempt.check_deadline,

@@ -101,6 +101,7 @@ class Description:
             terms=terms_of(self._stage),
             rows_taken_back=version if takes_back else before.rows_taken_back,
             rows_deleted=version if write.deletes_keys else before.rows_deleted,
+            restored=self._head.state.restored,
             rows_erased=kept.rows_erased,
             batch=self._batch(version) if replaces else kept.batch if candidate.replayed else None,
             oldest_inputs=oldest_inputs(attempt, DatasetState() if is_rebuilt else kept),
@@ -251,4 +252,5 @@ def _stamp(attempt: Attempt, id_: int, parent: int | None) -> dict[str, Any]:
         "attempt_id": attempt.id,
         "committed_at": datetime.now(UTC),
         "inputs": {name: each.version for name, each in attempt.inputs.items()},
+        "deferred": {name: each.profile for name, each in attempt.inputs.items() if each.profile},
     }

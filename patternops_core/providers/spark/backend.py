@@ -11,12 +11,14 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, types
 from sqlglot import exp
 
-from patternops_core.contracts.backend import EnginePlan, FileStore, Tuned, TypedValues
+from patternops_core.contracts.backend import EnginePlan, FileStore, Snapshot, Tuned, TypedValues
 from patternops_core.contracts.errors import StageError, TerminalError
+from patternops_core.contracts.manifest import row_types
 from patternops_core.contracts.relation import Relation, Rows
 from patternops_core.providers.spark import errors
 from patternops_core.providers.spark.session import Session
 from patternops_core.providers.spark.settings import PARTITIONS
+from patternops_core.sql.build import select
 from patternops_core.toolkit.engine.arrow import loaded_type, streamed_type
 from patternops_core.toolkit.engine.file_backend import FILE, FileStoreBackend
 from patternops_core.toolkit.engine.rendering_backend import RenderingBackend
@@ -97,6 +99,12 @@ class SparkBackend(FileStoreBackend, RenderingBackend):
     def bind(self, values: TypedValues) -> None:
         self._session.bind(values)
         self._parameters |= {name: type_ for name, (_, type_) in values.items()}
+
+    def read_from(self, store: FileStore, snapshot: Snapshot) -> Relation | None:
+        if store.staging_area.storage_options() != self._store.staging_area.storage_options():
+            return None  # The session has only its own store's credentials.
+        rows = self._stored_rows(store.data_files(snapshot), snapshot.state)
+        return self._view_of(select(row_types(snapshot.state), rows))
 
     def load(self, rows: Rows) -> Relation:
         return self._register(self._session.load(rows))

@@ -32,6 +32,7 @@ from patternops_core.runtime.request import RunRequest
 from patternops_core.runtime.stage import run_stage
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.data.datasets import query
+from patternops_core.services.project.selection import select_stages
 from patternops_core.sql.results import python_records
 
 
@@ -80,9 +81,10 @@ class _Outcome:
     quarantined: _Rows
 
 
-def run_tests(plans: Sequence[Plan], only: str | None = None) -> Iterator[Verdict]:
+def run_tests(plans: Sequence[Plan], selectors: Sequence[str] = ()) -> Iterator[Verdict]:
+    chosen = select_stages(plans, selectors)
     for plan in plans:
-        for stage in (stage for stage in plan.stages.values() if only in (None, stage.name)):
+        for stage in map(plan.stages.__getitem__, chosen.get(plan.name, ()) if selectors else plan.stages):
             for name, test in stage.definition.tests.items():
                 try:
                     failures, note = _tested(plan, stage, test)

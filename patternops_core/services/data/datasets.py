@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import pyarrow as pa
+
 from patternops_core.compiler.project import Project
-from patternops_core.contracts.backend import Backend
+from patternops_core.contracts.backend import Backend, Snapshot
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.manifest import Manifest, window_key
@@ -22,10 +24,11 @@ from patternops_core.runtime.reading import as_input
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.analysis import parse_query
 from patternops_core.sql.binding import NOW, bind_query
+from patternops_core.versions.time_travel import version_as_of
 
 
 @contextmanager
-def query(workspace: Workspace, sql: str) -> Iterator[Rows]:
+def query(workspace: Workspace, sql: str, as_of: str | None = None) -> Iterator[Rows]:
     parsed = parse_query(sql, "", repeatable=False)
     if parsed.issues or parsed.tree is None:
         hint = "" if parsed.tree else f". The datasets are: {listed(_present(workspace))}"
@@ -35,7 +38,7 @@ def query(workspace: Workspace, sql: str) -> Iterator[Rows]:
     _require_datasets(workspace, list(parsed.datasets))
     with workspace.backend() as backend:
         backend.bind({NOW: (datetime.now(UTC), "timestamp")})
-        relations = {name: _read(workspace, backend, name) for name in parsed.datasets}
+        relations = {name: _read(workspace, backend, name, as_of) for name in parsed.datasets}
         # In a quarantine, where a row came from is part of what there is to see.
         shown = {name for name in relations if name.endswith(QUARANTINE_SUFFIX)}
         try:
@@ -43,6 +46,21 @@ def query(workspace: Workspace, sql: str) -> Iterator[Rows]:
         except TerminalError as error:
             raise UsageError(f"the SQL cannot run: {error}") from None
         yield rows
+
+
+def head_of(workspace: Workspace, dataset: str) -> Snapshot:
+    """Give the latest commit of a dataset that a person has named."""
+    if dataset.endswith(QUARANTINE_SUFFIX):
+        raise UsageError(f"name the dataset itself, as `{dataset.removesuffix(QUARANTINE_SUFFIX)}`")
+    _require_datasets(workspace, [dataset if "." in dataset else f".{dataset}"])
+    return workspace.store.head(dataset)
+
+
+def read_table(workspace: Workspace, name: str, as_of: str | None) -> pa.Table:
+    """Read all rows of a dataset, or of its quarantine."""
+    head_of(workspace, name.removesuffix(QUARANTINE_SUFFIX))
+    with query(workspace, 'select * from "{}"."{}"'.format(*name.split(".")), as_of) as rows:
+        return pa.Table.from_batches(rows.open(), rows.schema)
 
 
 def last_commit(plan: Plan, stage: str) -> Manifest | None:
@@ -100,24 +118,35 @@ def _is_a_name(dataset: str) -> bool:
     )
 
 
-def _read(workspace: Workspace, backend: Backend, name: str) -> Relation:
+def _read(workspace: Workspace, backend: Backend, name: str, as_of: str | None) -> Relation:
     dataset = name.removesuffix(QUARANTINE_SUFFIX)
     head = backend.ledger.head(dataset)
+    if as_of is not None and not head.state.removed:
+        head = version_as_of(backend.ledger, head, as_of)
     if head.manifest and dataset != name:
-        held = read_quarantine(backend, head)
+        quarantined = read_quarantine(backend, head)
         return replace(
-            held, columns={name: held.columns[name] for name in [*own_columns(held), REASONS, RUN_ID, SOURCE]}
+            quarantined,
+            columns={
+                name: quarantined.columns[name]
+                for name in [*own_columns(quarantined), REASONS, RUN_ID, SOURCE]
+            },
         )
+    return rows_in(workspace, backend, head)
+
+
+def rows_in(workspace: Workspace, backend: Backend, head: Snapshot) -> Relation:
+    dataset = head.dataset
     if head.state.removed:
         fate = f"renamed to {head.state.renamed_to}" if head.state.renamed_to else "dropped"
         raise UsageError(f"{dataset} was {fate}")
     if not head.state.has_data:
         raise UsageError(f"{dataset} has no data yet, as no batch was accepted; `patternops status` says why")
-    stage = _stage_of(workspace, dataset) if head.state.in_place else None
+    stage = stage_of(workspace, dataset) if head.state.in_place else None
     return as_input(workspace, Deadline(None), backend, stage, head).relation
 
 
-def _stage_of(workspace: Workspace, dataset: str) -> StagePlan | None:
+def stage_of(workspace: Workspace, dataset: str) -> StagePlan | None:
     pipeline, _, name = dataset.partition(".")
     project = Project(workspace.environment.root, workspace.environment.profile)
     files = project.files_by_name.get(pipeline)

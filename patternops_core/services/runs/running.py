@@ -1,7 +1,8 @@
 """Running pipelines in this process, and looking at past runs."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -13,10 +14,12 @@ from patternops_core.definition.problems import UsageError, advice, listed
 from patternops_core.echo.history import RunRecord, recent_runs
 from patternops_core.policy.stored_state import Today, refresh_refusal
 from patternops_core.policy.windows import named_window, windows_between
+from patternops_core.runtime.deferring import OtherProfile
 from patternops_core.runtime.local import RunReport, new_run_id, run_locally
 from patternops_core.runtime.request import RunRequest, overruled, proposed_run
 from patternops_core.runtime.workspace import Workspace
-from patternops_core.services.project.definitions import open_project, with_stage
+from patternops_core.services.project.definitions import open_project
+from patternops_core.services.project.selection import select_stages
 from patternops_core.services.runs.run_history import recorded_runs
 from patternops_core.versions.commits import recorded_state
 
@@ -25,7 +28,9 @@ log = logging.getLogger("patternops")
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    stage: str | None = None
+    stages: Sequence[str] = ()
+    """Selectors, such as `a` or `a+`. Default: all stages."""
+    defer: str | None = None
     parameters: Mapping[str, str] = field(default_factory=dict)
     jobs: int | None = None
     force: bool = False
@@ -71,23 +76,22 @@ def backfill_pipelines(plans: list[Plan], options: RunOptions, first: str, last:
 
 
 def requests_for(plans: list[Plan], options: RunOptions, run_id: str) -> Iterator[tuple[Plan, RunRequest]]:
-    plans = _in_order(with_stage(plans, options.stage))
+    chosen = select_stages(plans, options.stages)
+    plans = _in_order([plan for plan in plans if plan.name in chosen or not options.stages])
     known = dict.fromkeys(name for plan in plans for name in plan.definition.parameters)
     for name in options.parameters.keys() - known:
         raise UsageError(f"there is no parameter `{name}`; {advice(name, known)}")
     for plan in plans:
-        for name, reason in () if options.stage else plan.left_out.items():
+        for name, reason in () if options.stages else plan.left_out.items():
             log.info("%s.%s: left out: %s", plan.name, name, reason)
         if not plan.stages:
             continue
         own = {name: text for name, text in options.parameters.items() if name in plan.definition.parameters}
-        stages = [options.stage] if options.stage else None
-        yield (
-            plan,
-            RunRequest(
-                run_id=run_id, stages=stages, parameters=own, force=options.force, progress=options.progress
-            ),
-        )
+        if options.defer:
+            with ExitStack() as closers:  # A wrong name is refused before any stage has started.
+                OtherProfile(Workspace(plan.environment), options.defer, closers)
+        request = RunRequest(run_id=run_id, stages=chosen.get(plan.name), parameters=own)
+        yield plan, replace(request, force=options.force, defer=options.defer, progress=options.progress)
 
 
 def past_runs(path: Path, profile: str | None, limit: int, run_id: str | None) -> list[RunRecord]:
