@@ -28,6 +28,7 @@ def test_examples_work(page, project, monkeypatch, request):
     if "```rego" in page.read_text():
         request.getfixturevalue("opa")
     monkeypatch.syspath_prepend(project.root)
+    monkeypatch.chdir(project.root)
     for language, text in BLOCK.findall(page.read_text()):
         if named := re.match(r"# (\S+\.\w+)\n", text):
             path = project.write(named[1], text[named.end() :])

@@ -87,7 +87,7 @@ def transform_batch(
     if any(not count_rows(attempt.backend, relation) for relation in changes.values()):
         # Of no rows, an aggregate would still make one.
         query = select([exp.Star()], query).where(exp.false())
-    elif attempt.open_remote:
+    elif attempt.open_remote and not any(attempt.inputs[name].profile for name in inputs):
         snapshots = [attempt.inputs[name].snapshot for name in inputs]
         if reason := why_on_worker(attempt.stage.definition, snapshots, found, lineage):
             log.info("%s: %s", attempt.stage.dataset, reason)

@@ -95,6 +95,16 @@ def test_the_pipeline_page_has_columns_lineage_checks_policies_and_history(proje
     assert "It has not run yet." in page(project, "pipelines/q.html").text
 
 
+def test_a_stage_lists_its_versions(tmp_path):
+    project = Project(tmp_path)
+    project.pipeline("s: {transform: select 1 as n}")
+    for run_id in ("monday", "<tuesday>"):
+        project.complete(run_id=run_id)
+    project.cli("docs", "--to", "site")
+    table = (project.root / "site/pipelines/p.html").read_text().partition('class="versions')[2]
+    assert table.index("&lt;tuesday&gt;") < table.index("monday")
+
+
 def test_a_row_held_for_two_reasons_counts_once_in_the_chart(tmp_path):
     project = Project(tmp_path)
     project.pipeline("s: {transform: select 1 as n, checks: {one: n > 1, two: n > 2}}")

@@ -1,11 +1,17 @@
 """Change events go in and out, and stored state follows changes, the same on every engine."""
 
+import json
 from datetime import date
 from decimal import Decimal
 
 import pytest
 
+from patternops_core.compiler.project import compile_file
+from patternops_core.runtime.local import new_run_id, run_locally
+from patternops_core.runtime.request import RunRequest
+from patternops_core.services.data.diff import diff
 from patternops_core.services.data.dropping import drop
+from patternops_core.services.data.history import restore
 from patternops_core.services.project.definitions import open_project
 from tests.gate.publish.test_change_events import event
 from tests.support import spark
@@ -116,3 +122,31 @@ def test_local_formats_are_inferred_and_a_second_currency_is_refused(project, en
         (Decimal("1234.5"), date(2026, 1, 31)),
         (7, date(2026, 2, 1)),
     ]
+
+
+def test_versions_are_compared_restored_and_deferred_to(project, engine):
+    other = engine if engine["type"] == "spark" else engine | {"schema": "other"}
+    profiles = {"prod": {"home": "prod", "engine": engine}, "dev": {"home": "dev", "engine": other}}
+    project.write("patternops.yaml", json.dumps({"default": "prod", "profiles": profiles}))
+    project.pipeline("""
+      s: {acquire: {object: "in/*.csv", incremental: files}, write: {mode: merge, key: id}}
+      t: {transform: "select id, n from s"}
+    """)
+    project.write("in/1.csv", "id,n\n1,5\n2,6\n")
+    project.complete(run_id="good")
+    project.write("in/2.csv", "id,n\n1,500\n9,900\n")
+    project.complete(run_id="bad")
+    workspace = open_project(project.root, None)
+
+    found = diff(workspace, "p.s", as_of="good", examples=2)
+    assert (found.added, found.changed, found.same, found.examples.added) == (1, 1, 1, [{"id": 9, "n": 900}])
+
+    restore(workspace, "p.s", "bad", dry_run=False)
+    assert project.rows("select id, n from p.s order by 1") == [(1, 5), (2, 6)]
+
+    plan = compile_file(project.root / "p.yaml", "dev")
+    for reused in (False, True):
+        result = run_locally(plan, RunRequest(run_id=new_run_id(), stages=["t"], defer="prod")).stages["t"]
+        assert (result.error, result.rows_written, result.reused) == (None, 2, reused)
+    found = diff(open_project(project.root, "dev"), "p.t", against="prod")
+    assert (found.added, found.removed, found.same) == (1, 2, 1)

@@ -1,8 +1,13 @@
 """Building on another profile's datasets, and choosing stages."""
 
+import secrets
+
 import pytest
+from sqlalchemy import make_url
 
 from patternops_core.services.project.selection import select_stages
+from tests.support.postgres_engine import new_database
+from tests.support.project import Project
 
 PROFILES = "default: dev\nprofiles:\n  dev: {home: dev}\n  prod: {home: prod, production: true%s}\n"
 POLICY = "policy: {quarantine: {limit: 10%}}"
@@ -96,3 +101,21 @@ def test_stages_are_chosen_across_pipelines(project, selectors, chosen):
     project.pipeline("c: {transform: from p.b}", name="q")
     found = select_stages([project.plan(), project.plan("q")], selectors)
     assert " ".join(f"{pipeline}.{name}" for pipeline, names in found.items() for name in names) == chosen
+
+
+@pytest.mark.postgres
+def test_a_role_that_can_only_read_is_enough(tmp_path, postgres_server):
+    project, role = Project(tmp_path / "other"), f"reader_{secrets.token_hex(4)}"
+    project.write(
+        "patternops.yaml",
+        "default: dev\nprofiles: {dev: {}, prod: {engine: {type: postgres, url: '${env:URL}'}}}",
+    )
+    project.pipeline("s: {transform: select 1 as n}\nt: {transform: from s}")
+    with new_database(postgres_server) as url:
+        project.cli("run", "p.yaml", "--profile", "prod", URL=url)
+        with pytest.importorskip("psycopg").connect(url, autocommit=True) as admin:
+            admin.execute(f"create role {role} login password 'x' in role pg_read_all_data")
+            admin.execute(f"alter role {role} set default_transaction_read_only = on")
+        reader = make_url(url).set(username=role, password="x").render_as_string(hide_password=False)
+        project.cli("run", "p.yaml", "--stage", "t", "--defer", "prod", URL=reader)
+    assert project.column("select n from p.t") == [1]

@@ -216,7 +216,10 @@ class _Comparison:
             select([named(self._digest(), "_digest"), named(exp.convert(side), "_side")], rows)
             for side, rows in enumerate((self.old, self.new))
         )
-        shared = named(fill("least(count(*) - sum(_side), sum(_side))"), "_shared")
+        shared = named(
+            fill("least(count(case when _side = 0 then 1 end), count(case when _side = 1 then 1 end))"),
+            "_shared",
+        )
         groups = select([shared], exp.union(*sides, distinct=False)).group_by(column("_digest"))
         (matched,) = self.backend.fetch(select([fill("sum(_shared)")], groups))
         return 0, int(matched or 0)
