@@ -16,14 +16,6 @@ final class Lists {
         return Arrays.copyOf(items, items.length, String[].class);
     }
 
-    public static String[] present(String[] items) {
-        return Arrays.stream(items).filter(Objects::nonNull).toArray(String[]::new);
-    }
-
-    public static String[] startingWith(String[] items, String prefix) {
-        return Arrays.stream(present(items)).filter(each -> each.startsWith(prefix)).toArray(String[]::new);
-    }
-
     public static long size(String[] items) {
         return items.length;
     }
