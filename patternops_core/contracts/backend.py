@@ -117,6 +117,14 @@ class WritesDirectly(Protocol):
         """As `stage`, for a query that goes row by row over loaded rows, and reads each of them once."""
 
 
+@runtime_checkable
+class StacksColumns(Protocol):
+    """A back end that can unpivot as it scans, without holding any rows."""
+
+    def stacked(self, texts: exp.Select) -> exp.Select:
+        """A row of `_name` and `_value` for each cell of a query of text columns."""
+
+
 class Ledger(Protocol):
     """The commits of every dataset."""
 

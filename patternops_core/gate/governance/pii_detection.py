@@ -19,7 +19,7 @@ from patternops_core.policy.governance import has_open_fields
 from patternops_core.sql.build import cast, column, count_where, fill, named, select
 from patternops_core.sql.json_fields import FieldMasker
 from patternops_core.sql.masks import masked
-from patternops_core.sql.measures import count_rows
+from patternops_core.sql.measures import count_rows, unpivoted
 from patternops_core.sql.scrub.accounts import GROUPED_CARD
 from patternops_core.sql.scrub.expression import may_hold_a_find, scrubbed
 from patternops_core.sql.scrub.rewriting import CARD_WORD, PHONE_WORD, SPACE, label
@@ -180,12 +180,8 @@ def _sample(source: Relation, rows: int, texts: Mapping[str, exp.Expr]) -> exp.Q
 
 def _suspects(sample: Relation | exp.Query, names: Sequence[str], patterns: Mapping[str, str]) -> exp.Query:
     """The sample's distinct values that are worth a closer look, in one column for one scan."""
-    lists = {"_name": [exp.convert(name) for name in names], "_value": [column(name) for name in names]}
-    unnested = (
-        named(fill("unnest($all)", all=exp.Array(expressions=items)), name) for name, items in lists.items()
-    )
-    cells = select(unnested, sample)
-    return select(lists, cells).where(may_hold_a_find(column("_value"), patterns)).distinct()
+    cells = select(["_name", "_value"], unpivoted(sample, names))
+    return cells.where(may_hold_a_find(column("_value"), patterns), copy=False).distinct(copy=False)
 
 
 def _kinds(backend: Backend, suspects: Relation, patterns: Mapping[str, str]) -> dict[str, tuple[str, ...]]:

@@ -1,12 +1,13 @@
 """Infers the types of undeclared text columns, from all of their values and without loss."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntFlag, auto
 
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.backend import Backend, StacksColumns
 from patternops_core.contracts.relation import MALFORMED, QUOTED, Batch
 from patternops_core.definition import types
 from patternops_core.sql import local_formats
@@ -16,6 +17,7 @@ from patternops_core.sql.conversion import from_text, trimmed
 MIN_SCALE = 2  # So that a first batch of 1.5 does not shut out 1.25.
 _MAX_WRITTEN_SCALE = 9  # More digits than this were printed from a float.
 _FLOAT_DIGITS = 15
+_FEW_COLUMNS = 12
 
 
 class _Seen(IntFlag):
@@ -75,10 +77,9 @@ def infer_from(attempt: Attempt, rows: exp.Select, quoted: Container[str] = ()) 
     """Infer the types of a query's text columns. Those in `quoted` are never numbers."""
     if not (texts := rows.named_selects):
         return {}
-    row = attempt.backend.fetch(select([each for name in texts for each in _measures(column(name))], rows))
-    inferred = {}
-    for index, name in enumerate(texts):
-        seen, whole_digits, scale = row[3 * index : 3 * index + 3]
+    inferred, measured = {}, _measured(attempt.backend, rows)
+    for name in texts:
+        seen, whole_digits, scale = measured.get(name, (0, 0, 0))
         if seen and name in quoted and seen & (_NUMBERS | _Seen.BOOLEAN | _Seen.LOCAL_NUMBER):
             inferred[name] = Inferred("text")
             if not seen & ~(_NUMBERS | _Seen.LOCAL_NUMBER):
@@ -89,6 +90,18 @@ def infer_from(attempt: Attempt, rows: exp.Select, quoted: Container[str] = ()) 
         elif seen:
             inferred[name] = Inferred(_narrowest(_Seen(seen), whole_digits, scale), _candidate(_Seen(seen)))
     return inferred
+
+
+def _measured(backend: Backend, rows: exp.Select) -> dict[str, Sequence[int]]:
+    """Each column's `_measures`. Many are stacked into one, so that the patterns are compiled once."""
+    names = rows.named_selects
+    if len(names) <= _FEW_COLUMNS or not isinstance(backend, StacksColumns):
+        row = backend.fetch(select([each for name in names for each in _measures(column(name))], rows))
+        return {name: row[3 * index : 3 * index + 3] for index, name in enumerate(names)}
+    measures = named(exp.Array(expressions=_measures(column("_value"))), "_measures")
+    by_name = select(["_name", measures], backend.stacked(rows)).group_by(column("_name"))
+    found, values = backend.fetch(select([fill("list(_name)"), fill("list(_measures)")], by_name))
+    return dict(zip(found or (), values or (), strict=True))
 
 
 def _candidate(seen: _Seen) -> str | None:

@@ -36,6 +36,7 @@ from patternops_core.providers.duckdb.types import (
 )
 from patternops_core.sql.build import AMONG_FEW, select, value_text
 from patternops_core.sql.dialect import AsWritten, as_written
+from patternops_core.sql.measures import unpivoted
 from patternops_core.toolkit.engine.file_backend import (
     FILE,
     FileStoreBackend,
@@ -143,6 +144,9 @@ class DuckDBBackend(FileStoreBackend):
         )
         self._written[whole.name] = written
         return whole
+
+    def stacked(self, texts: exp.Select) -> exp.Select:
+        return unpivoted(texts, texts.named_selects)
 
     def release(self, staged: Relation) -> None:
         with self._errors():

@@ -13,8 +13,10 @@ from patternops_core.contracts.relation import MALFORMED, SOURCE, UNTYPED
 from patternops_core.definition.types import MAX_PRECISION
 from patternops_core.sql.local_formats import is_number, unmistakable_text
 from patternops_core.toolkit.formats.constants import FALSE, text
-from patternops_core.toolkit.formats.text import Opener
+from patternops_core.toolkit.formats.text import BLOCK_BYTES, Opener
 
+_MOST_ROWS = 65_536
+_PROBED_ROWS = 16
 _EXACT = Context(prec=100)
 
 
@@ -34,7 +36,7 @@ class ParquetFile:
 
     def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
         with self._opened() as file:
-            for batch in file.iter_batches():
+            for batch in file.iter_batches(_batch_rows(file)):
                 columns = {
                     str(index): self._readable(batch.column(index), type_) for index, type_ in wanted.items()
                 }
@@ -59,7 +61,9 @@ class ParquetFile:
             # Old writers' 96-bit timestamps overflow as nanoseconds, as in the year 9999.
             with (
                 self._open() as stream,
-                pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", pre_buffer=False) as file,
+                pq.ParquetFile(
+                    stream, coerce_int96_timestamp_unit="us", pre_buffer=False, buffer_size=1 << 20
+                ) as file,
             ):
                 yield file
         except (OSError, pa.ArrowException) as error:
@@ -68,6 +72,16 @@ class ParquetFile:
             raise TerminalError(
                 f"`{self.name}` is damaged, or is not Parquet; replace it, or set `read.format`"
             ) from None
+
+
+def _batch_rows(file: pq.ParquetFile) -> int:
+    """The rows that fill a few blocks. The footer's sizes hide repeated values, so some rows are read."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    widths = [each.total_byte_size // each.num_rows for each in groups if each.num_rows]
+    if widths:
+        first = next(file.iter_batches(_PROBED_ROWS))
+        widths.append(first.nbytes // len(first))
+    return max(1, min(_MOST_ROWS, 4 * BLOCK_BYTES // max([1, *widths])))
 
 
 def _is_too_wide(type_: pa.DataType) -> bool:
