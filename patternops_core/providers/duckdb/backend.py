@@ -339,9 +339,14 @@ class _WithVariables(AsWritten.Generator):
         return f"getvariable({self.sql(exp.Literal.string(expression.name))})"
 
     def count_sql(self, expression: exp.Count) -> str:
-        if expression.meta.get(AMONG_FEW):  # Each DISTINCT takes 5 ms to make its hash tables.
-            return f"coalesce(list_unique(list({self.expressions(expression.this, flat=True)})), 0)"
-        return str(self.function_fallback_sql(expression))
+        if AMONG_FEW not in expression.meta:
+            return str(self.function_fallback_sql(expression))
+        # Only hashes are held, since the values may be long.
+        value = self.expressions(expression.this, flat=True)
+        hashed = f"case when {value} is not null then hash({value}) end"
+        if expression.meta[AMONG_FEW]:  # Each DISTINCT takes 5 ms to make its hash tables.
+            return f"coalesce(list_unique(list({hashed})), 0)"
+        return f"count(distinct {hashed})"
 
 
 def _render(tree: exp.Expr) -> str:
