@@ -12,6 +12,8 @@ from benchmarks.harness import HEADER, QUIET, Bench
 BENCHMARKS = (
     "acquire",
     "validate",
+    "json_lines",
+    "wide",
     "memory",
     "merge",
     "first_merge",

@@ -38,7 +38,7 @@ def measure(bench: Bench) -> Iterator[Ratio]:
     own = ("PatternOps", seconds["PatternOps"])
     for name, work, target in (
         ("Great Expectations", "check", 4),
-        ("pandera", "check", None),
+        ("pandera", "check", 1),
         ("dlt", "load", 2),
     ):
         yield Ratio(f"Only {work} {rows:,} rows", (name, seconds[name]), own, at_least=target)

@@ -23,5 +23,6 @@ def records(backend: Backend, query: exp.Query) -> list[dict[str, Any]]:
 def unpivoted(rows: Relation | exp.Query, names: Sequence[str]) -> exp.Select:
     """A row of `_name` and `_value` for each cell of these text columns. Not every engine can run it."""
     lists = {"_name": [exp.convert(name) for name in names], "_value": [column(name) for name in names]}
-    unnested = (fill("unnest($all)", all=exp.Array(expressions=items)) for items in lists.values())
-    return select(map(named, unnested, lists), rows)
+    # DuckDB takes three times as long over lists that are made within `unnest`.
+    listed = select((named(exp.Array(expressions=items), name) for name, items in lists.items()), rows)
+    return select((named(fill("unnest($items)", items=column(name)), name) for name in lists), listed)

@@ -1,6 +1,6 @@
 """Infers the types of undeclared text columns, from all of their values and without loss."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntFlag, auto
 
@@ -18,6 +18,8 @@ MIN_SCALE = 2  # So that a first batch of 1.5 does not shut out 1.25.
 _MAX_WRITTEN_SCALE = 9  # More digits than this were printed from a float.
 _FLOAT_DIGITS = 15
 _FEW_COLUMNS = 12
+
+_Cleaner = Callable[[exp.Expr], exp.Expr]
 
 
 class _Seen(IntFlag):
@@ -66,18 +68,21 @@ def infer_types(
     attempt: Attempt, batch: Batch, kinds: Mapping[str, str], mark: str | None
 ) -> dict[str, Inferred]:
     """One scan of the source, for new columns only. Those that show no value are left out."""
-    texts = [
-        named(trimmed(_with_point(column(name)) if mark == "," else column(name)), name) for name in kinds
-    ]
-    rows = select(texts, batch.relation).where(exp.not_(column(MALFORMED)), copy=False)
-    return infer_from(attempt, rows, quoted={name for name in kinds if kinds[name] == QUOTED})
+
+    def cleaned(text: exp.Expr) -> exp.Expr:
+        return trimmed(_with_point(text) if mark == "," else text)
+
+    rows = select(kinds, batch.relation).where(exp.not_(column(MALFORMED)), copy=False)
+    return infer_from(attempt, rows, {name for name in kinds if kinds[name] == QUOTED}, cleaned)
 
 
-def infer_from(attempt: Attempt, rows: exp.Select, quoted: Container[str] = ()) -> dict[str, Inferred]:
-    """Infer the types of a query's text columns. Those in `quoted` are never numbers."""
+def infer_from(
+    attempt: Attempt, rows: exp.Select, quoted: Container[str] = (), cleaned: _Cleaner = lambda text: text
+) -> dict[str, Inferred]:
+    """Infer the types of a query's text columns, once `cleaned`. Those in `quoted` are never numbers."""
     if not (texts := rows.named_selects):
         return {}
-    inferred, measured = {}, _measured(attempt.backend, rows)
+    inferred, measured = {}, _measured(attempt.backend, rows, cleaned)
     for name in texts:
         seen, whole_digits, scale = measured.get(name, (0, 0, 0))
         if seen and name in quoted and seen & (_NUMBERS | _Seen.BOOLEAN | _Seen.LOCAL_NUMBER):
@@ -92,14 +97,18 @@ def infer_from(attempt: Attempt, rows: exp.Select, quoted: Container[str] = ()) 
     return inferred
 
 
-def _measured(backend: Backend, rows: exp.Select) -> dict[str, Sequence[int]]:
+def _measured(backend: Backend, rows: exp.Select, cleaned: _Cleaner) -> dict[str, Sequence[int]]:
     """Each column's `_measures`. Many are stacked into one, so that the patterns are compiled once."""
     names = rows.named_selects
     if len(names) <= _FEW_COLUMNS or not isinstance(backend, StacksColumns):
-        row = backend.fetch(select([each for name in names for each in _measures(column(name))], rows))
+        texts = rows.select(
+            *(named(cleaned(it.unalias()), it.output_name) for it in rows.selects), append=False
+        )
+        row = backend.fetch(select([each for name in names for each in _measures(column(name))], texts))
         return {name: row[3 * index : 3 * index + 3] for index, name in enumerate(names)}
     measures = named(exp.Array(expressions=_measures(column("_value"))), "_measures")
-    by_name = select(["_name", measures], backend.stacked(rows)).group_by(column("_name"))
+    cells = select(["_name", named(cleaned(column("_value")), "_value")], backend.stacked(rows))
+    by_name = select(["_name", measures], cells).group_by(column("_name"))
     found, values = backend.fetch(select([fill("list(_name)"), fill("list(_measures)")], by_name))
     return dict(zip(found or (), values or (), strict=True))
 

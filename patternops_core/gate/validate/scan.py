@@ -75,7 +75,7 @@ def _findings(attempt: Attempt, staged: Staged, columns: _Columns) -> tuple[set[
     fractions = {
         name: fill("$value <> floor($value)", value=column(name))
         for name, each in columns.items()
-        if is_number(each.type) and not each.mask
+        if is_number(each.type) and each.type != "integer" and not each.mask
     }
     tests = [fill("bool_or($test)", test=test) for test in (*cast_failures.values(), *fractions.values())]
     found = iter(attempt.backend.fetch(select(tests, staged.relation)))
