@@ -249,3 +249,13 @@ def test_a_published_file_keeps_the_order_of_its_sql(project):
     assert project.complete()["out"].rows_written == 300_000
     lines = (project.root / "a.jsonl").read_text().splitlines()
     assert [json.loads(line)["n"] for line in lines] == list(reversed(range(300_000)))
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+def test_batches_of_long_parquet_cells_are_sized_by_bytes(tmp_path, repeated):
+    cells = ["x" * 100_000] * 500 if repeated else ["", *(f"{n:0100000}" * (n > 20) for n in range(499))]
+    pq.write_table(pa.table({"body": cells}), path := tmp_path / "a.parquet")
+    reading = Reading(acquire=Acquire(object=path.name), scratch=tmp_path)
+    batches = list(open_file(lambda: path.open("rb"), path.name, reading).read({0: None}, print))
+    assert sum(map(len, batches)) == 500
+    assert max(batch.nbytes for batch in batches) < 5 * text.BLOCK_BYTES

@@ -85,7 +85,7 @@ def apply_types(
         cast_failures.append(named(failure, f"_cast_failure_{name}"))
     query = select(arrived, batch.relation)
     for layer in filter(None, (tidy, standard, parsed, cast_failures)):
-        query = select([exp.Star(), *layer], query)
+        query = exp.Select(expressions=[exp.Star(), *layer]).from_(query.subquery("t", copy=False), copy=False)
     names = [item.alias_or_name for item in [*arrived, *tidy, *standard, *parsed, *cast_failures]]
     return Typed(attempt.backend.view(query, names), columns)
 

@@ -93,6 +93,8 @@ def type_sql(type_: str) -> str:
 
 def as_neutral(value: str, native: str) -> str:
     """SQL for a value in the neutral type that is nearest to its own."""
+    if native in ("VARCHAR", "BIGINT", "BOOLEAN", "DATE"):
+        return value
     # A 32-bit 0.1 would widen to 0.10000000149.
     exact = f"cast({value} as text)" if native == "FLOAT" else value
     return f"cast({exact} as {type_sql(neutral_type(native))})"

@@ -1,8 +1,11 @@
+import random
 from datetime import UTC, datetime
 
 import pytest
 
 from patternops_core.definition.types import parse_value
+from patternops_core.gate.types import inference
+from tests.support.project import Project
 
 SPELLINGS = {
     "integer": (["1", " -7 ", "+3", "007", "2.0", "9223372036854775807"], ["1.5", "0x10", "1e3", "1_000", "9223372036854775808", "\u0661"]),
@@ -107,3 +110,39 @@ def test_a_column_that_was_empty_so_far_can_still_take_a_type_under_append(proje
         project.complete()
 
     assert project.rows("from p.s order by n") == [(1, None), (2, 5), (3, None)]
+
+
+@pytest.mark.parametrize("mark", [".", ","])
+def test_many_columns_are_typed_as_few_are_by_one_set_of_patterns(tmp_path, monkeypatch, mark):
+    dice = random.Random(mark)
+    cells = [
+        "",
+        " 7 ",
+        "-12",
+        "007",
+        f"1{mark}5",
+        f"0{mark}12345",
+        "1e-05",
+        "TRUE",
+        "2026-01-31",
+        "x",
+        "9" * 20,
+    ]
+    cells += ["2026-01-31 08:00", "2026-01-31T08:00:00Z", "31.01.2026"]
+    columns = [dice.choices(dice.sample(cells, dice.randint(1, 2)), k=4) for _ in range(30)]
+    rows = [[f"c{at}" for at in range(30)], *zip(*columns, strict=True)]
+    measures, calls = inference._measures, []
+    monkeypatch.setattr(inference, "_measures", lambda text: calls.append(text) or measures(text))
+
+    def loaded(folder):
+        project = Project(tmp_path / folder)
+        project.write("a.csv", "".join(";".join(row) + "\n" for row in rows))
+        read = f"{{decimal: '{mark}', header_row: 1, first_data_row: 2, footer_rows: 0}}"
+        project.pipeline(f"s: {{acquire: {{object: a.csv, read: {read}}}}}")
+        warnings = project.complete()["s"].warnings
+        return warnings, project.rows("select typeof(columns(*)), columns(*) from p.s")
+
+    stacked = loaded("stacked")
+    assert len(calls) < 12
+    monkeypatch.setattr(inference, "_FEW_COLUMNS", 30)
+    assert loaded("apart") == stacked
