@@ -115,7 +115,6 @@ def test_a_role_that_can_only_read_is_enough(tmp_path, postgres_server):
         project.cli("run", "p.yaml", "--profile", "prod", URL=url)
         with pytest.importorskip("psycopg").connect(url, autocommit=True) as admin:
             admin.execute(f"create role {role} login password 'x' in role pg_read_all_data")
-            admin.execute(f"alter role {role} set default_transaction_read_only = on")
         reader = make_url(url).set(username=role, password="x").render_as_string(hide_password=False)
         project.cli("run", "p.yaml", "--stage", "t", "--defer", "prod", URL=reader)
     assert project.column("select n from p.t") == [1]

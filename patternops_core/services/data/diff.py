@@ -216,10 +216,8 @@ class _Comparison:
             select([named(self._digest(), "_digest"), named(exp.convert(side), "_side")], rows)
             for side, rows in enumerate((self.old, self.new))
         )
-        shared = named(
-            fill("least(count(case when _side = 0 then 1 end), count(case when _side = 1 then 1 end))"),
-            "_shared",
-        )
+        old, new = (count_where(column("_side").eq(side)) for side in (0, 1))
+        shared = named(fill("case when $old < $new then $old else $new end", old=old, new=new), "_shared")
         groups = select([shared], exp.union(*sides, distinct=False)).group_by(column("_digest"))
         (matched,) = self.backend.fetch(select([fill("sum(_shared)")], groups))
         return 0, int(matched or 0)
