@@ -66,7 +66,7 @@ def test_each_message_is_stored_once_though_a_run_ends_within_a_batch(project, b
 
 @pytest.mark.parametrize(
     ("target", "skipped"),
-    [("delta.store:DeltaStore.commit", 0), ("pulsar.reading:Partition.acknowledge", 3)],
+    [("delta.store:DeltaStore.commit", 0), ("pulsar.consumer:Partition.acknowledge", 3)],
     ids=["before the commit", "between the commit and the acknowledgement"],
 )
 def test_a_kill_loses_and_doubles_nothing(project, topic, target, skipped):
