@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import random
 import threading
 from pathlib import Path
 from urllib.parse import unquote
@@ -126,6 +127,18 @@ def test_a_folder_is_removed_with_the_markers_that_other_writers_leave(bucket):
     folder_in(bucket).remove_folder("d")
 
     assert bucket.keys() == ["data/dd"]
+
+
+@pytest.mark.parametrize("largest_copy", [1 << 30, 0], ids=["by the server", "through this process"])
+def test_a_file_is_moved(bucket, monkeypatch, largest_copy):
+    monkeypatch.setattr(objects, "_LARGEST_COPY", largest_copy)
+    monkeypatch.setattr(objects, "PART_BYTES", 5 << 20)
+    content, folder = random.Random(0).randbytes(6 << 20), folder_in(bucket)
+    bucket.put("data/a", content)
+
+    folder.move(folder.entry("a"), "b")
+
+    assert (bucket.keys(), bucket.get("data/b") == content) == (["data/b"], True)
 
 
 def test_a_key_that_cannot_be_listed_fails_the_listing_with_the_fix(bucket, s3_proxy):
