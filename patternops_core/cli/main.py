@@ -19,6 +19,7 @@ from patternops_core.cli import (
     lineage,
     mcp,
     metrics,
+    plan,
     privacy,
     project,
     quarantine,
@@ -42,6 +43,7 @@ app.command()(project.init)
 app.command()(discovery.discover)
 app.command()(definitions.validate)
 app.command("test")(definitions.run_tests)
+app.command()(plan.plan)
 app.command()(runs.run)
 app.command()(runs.backfill)
 app.command()(data.query)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol, runtime_checkable
 
 from patternops_core.contracts.connection import Bound
+from patternops_core.contracts.data import Data
 from patternops_core.contracts.relation import Rows
 
 
@@ -89,3 +90,26 @@ class TableDestination(Protocol):
         Raises CommitConflictError unless the receipt's number follows the latest, and UnknownOutcomeError
         if it cannot tell whether the commit landed.
         """
+
+
+class Alterations(Data):
+    """What a delivery does to a table's definition."""
+
+    creates: bool = False
+    added: dict[str, str] = {}
+    """Each new column's neutral type."""
+    renamed: dict[str, str] = {}
+    """Each column's new name."""
+    widened: dict[str, str] = {}
+    """Each column's new neutral type."""
+
+
+@runtime_checkable
+class PreviewsDeliveries(Protocol):
+    """A TableDestination that `plan` can ask. Neither call writes, locks or creates anything."""
+
+    def peek(self, table: str, *, count: bool = False) -> TableState:
+        """As `state`, without waiting for a delivery that is in flight."""
+
+    def preview(self, delivery: Delivery) -> Alterations:
+        """Say how `deliver` would alter the table, or raise what it would whatever the rows are."""

@@ -75,13 +75,14 @@ def file_of(url: URL) -> Path | None:
 
 
 class Database:
-    def __init__(self, url: URL) -> None:
+    def __init__(self, url: URL, *, migrates: bool = True) -> None:
         self._file = file_of(url)
         self._engine = _sqlite(self._file, url) if self._file else _postgres(url)
         # SQLite makes a waiting writer sleep for longer than a transaction takes, so threads queue here.
         self._turn = threading.RLock() if self._file else nullcontext()
-        with self.transaction("format") as connection:
-            migrate(connection)
+        if migrates:
+            with self.transaction("format") as connection:
+                migrate(connection)
 
     @contextmanager
     def transaction(self, subject: str | None = None) -> Iterator[Connection]:

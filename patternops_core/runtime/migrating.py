@@ -15,18 +15,18 @@ from patternops_core.contracts.telemetry import Location
 from patternops_core.definition.fields import uses_key
 from patternops_core.echo import feeds, profiles, samples
 from patternops_core.gate.maintenance import rename
-from patternops_core.policy.stored_state import Today, compare
+from patternops_core.policy.stored_state import Today, Verdict, compare
 from patternops_core.registry import providers
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.versions.commits import commits, recorded_state
 
 
-def migrate(workspace: Workspace, plan: Plan, attempt: Attempt, head: Snapshot) -> Snapshot:
-    """Obey the comparison, and give the head from which the stage goes on.
+def plan_migration(plan: Plan, attempt: Attempt, head: Snapshot) -> tuple[Verdict, dict[str, Snapshot]]:
+    """Compare the stored state with the definition, and raise a refusal. Nothing is written.
 
-    Each step is a commit of its own, so after a kill the next run takes the steps that are left.
+    The verdict comes with the heads under the dataset's other names.
     """
-    stage, backend, ledger = attempt.stage, attempt.backend, attempt.backend.ledger
+    stage, ledger = attempt.stage, attempt.backend.ledger
     others = {name: ledger.head(name) for name in filter(None, (*stage.former_names, head.state.renamed_to))}
     hashes = any(uses_key(each.masking) for each in stage.definition.columns.values())
     today = Today(
@@ -46,6 +46,16 @@ def migrate(workspace: Workspace, plan: Plan, attempt: Attempt, head: Snapshot) 
         raise TerminalError(
             f"{verdict.adopt} is still a stage, and would lose its data; remove `was`, or that stage"
         )
+    return verdict, others
+
+
+def migrate(workspace: Workspace, plan: Plan, attempt: Attempt, head: Snapshot) -> Snapshot:
+    """Obey the comparison, and give the head from which the stage goes on.
+
+    Each step is a commit of its own, so after a kill the next run takes the steps that are left.
+    """
+    stage, backend, ledger = attempt.stage, attempt.backend, attempt.backend.ledger
+    verdict, others = plan_migration(plan, attempt, head)
     if verdict.adopt or verdict.rename:
         origin = others[verdict.adopt] if verdict.adopt else head
         assert origin.manifest

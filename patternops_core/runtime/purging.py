@@ -1,6 +1,6 @@
 """Removes values that are masked now from old versions, and from the datasets that were made of them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
 from patternops_core.contracts.attempt import Attempt
@@ -91,6 +91,17 @@ def mark_computed(
     workspace: Workspace, backend: Backend, related: RelatedColumns, dataset: str, purge: Purge
 ) -> None:
     """Mark the datasets that were computed from the unmasked values, and drop their old versions."""
+    for head, manifest in rebuild_marks(backend, related, dataset, purge):
+        if manifest:
+            backend.commit(head, manifest, Change())
+            workspace.audit.catch_up(manifest)
+        drop_old_versions(workspace, backend, head.dataset)
+
+
+def rebuild_marks(
+    backend: Backend, related: RelatedColumns, dataset: str, purge: Purge
+) -> Iterator[tuple[Snapshot, Manifest | None]]:
+    """Give each dataset that was computed from the unmasked values, with the commit that is to mark it."""
     masked = related.passed_on({f"{dataset}.{name}": mask for name, mask in purge.masks.items() if mask})
     computed = related.computed_from((f"{dataset}.{name}" for name in purge.masks), besides=masked)
     for other, names in by_dataset(computed).items():
@@ -98,14 +109,13 @@ def mark_computed(
         state = head.state
         unmasked = {each.name for each in state.columns if each.name in names and each.type != "boolean"}
         is_marked = state.awaits_rebuild and unmasked <= set(state.unmasked)
+        manifest = None
         if not (is_marked or state.removed) and state.oldest_inputs.get(dataset, 0) <= purge.last_clear:
             after = {"awaits_rebuild": True, "unmasked": tuple(sorted({*state.unmasked, *unmasked}))}
             manifest = Amendment(head, "remask").manifest(
                 state.model_copy(update=after), f"to be rebuilt, since {dataset} has gained a mask"
             )
-            backend.commit(head, manifest, Change())
-            workspace.audit.catch_up(manifest)
-        drop_old_versions(workspace, backend, other)
+        yield head, manifest
 
 
 def missing_masks(backend: Backend, head: Snapshot, wanted: Mapping[str, str]) -> dict[str, str]:

@@ -137,10 +137,10 @@ class Tracer:
         if isinstance(node, exp.Select):
             return self._select(node, scope)
         if isinstance(node, exp.SetOperation):
-            return self._combine(node, self.query(node.left, scope), self.query(node.right, scope))
+            return self.combine(node, self.query(node.left, scope), self.query(node.right, scope))
         if isinstance(node, exp.Subquery) and not node.args.get("pivots"):
             return self.query(node.this, scope)
-        return self._unknown(node, scope)
+        return self.unknown(node, scope)
 
     def _define(self, cte: exp.CTE, scope: Scope, *, recursive: bool) -> None:
         name, body = cte.alias.lower(), cte.this
@@ -158,7 +158,7 @@ class Tracer:
     def _spread(shape: Shape) -> int:
         return len(shape.rest) + sum(len(column.origins) for column in shape.columns)
 
-    def _combine(self, node: exp.SetOperation, left: Shape, right: Shape) -> Shape:
+    def combine(self, node: exp.SetOperation, left: Shape, right: Shape) -> Shape:
         if not isinstance(node, exp.Union):
             return left
         if node.args.get("by_name"):
@@ -178,16 +178,21 @@ class Tracer:
         for item in node.expressions:
             shapes.append(self.item(item, node, scope))
             scope.aliases.extend(shapes[-1].columns)
-        joins = node.args.get("joins") or []
-        for clause in [*(node.args.get(key) for key in _CLAUSES), *(join.args.get("on") for join in joins)]:
-            if clause:
-                self.origins(clause, scope)
         columns = tuple(column for shape in shapes for column in shape.columns)
-        return Shape(columns, all(shape.complete for shape in shapes), _NONE.union(*(s.rest for s in shapes)))
+        rest = _NONE.union(*(shape.rest for shape in shapes))
+        found = Shape(columns, all(shape.complete for shape in shapes), rest)
+        self.clauses(node, scope, found)
+        return found
+
+    def clauses(self, node: exp.Select, scope: Scope, shape: Shape) -> Origins:
+        """What the clauses that pick a SELECT's rows look at."""
+        joins = node.args.get("joins") or []
+        clauses = [*(node.args.get(key) for key in _CLAUSES), *(join.args.get("on") for join in joins)]
+        return _NONE.union(*(self.origins(clause, scope) for clause in clauses if clause))
 
     def source(self, node: exp.Expr, scope: Scope) -> Shape:
         if node.args.get("pivots") or (node.parent and node.parent.args.get("pivots")):
-            return self._unknown(node, scope)
+            return self.unknown(node, scope)
         if dataset := dataset_of(node):
             shape = self.datasets.get(dataset, Shape(complete=False))
         elif isinstance(node, exp.Table) and (cte := self._cte(node, scope)):
@@ -195,7 +200,7 @@ class Tracer:
         elif isinstance(node, exp.Subquery | exp.Lateral) and isinstance(node.this, exp.Query):
             shape = self.query(node.this, scope)
         elif node.find(exp.Join):
-            shape = self._unknown(node, scope)
+            shape = self.unknown(node, scope)
         else:
             shape = _opaque(also=self.origins(node, scope))
         return _renamed(shape, node.alias_column_names)
@@ -204,7 +209,7 @@ class Tracer:
         name = node.name.lower()
         return next((each.ctes[name] for each in scope.chain() if name in each.ctes), None)
 
-    def _unknown(self, node: exp.Expr, scope: Scope) -> Shape:
+    def unknown(self, node: exp.Expr, scope: Scope) -> Shape:
         tables = node.find_all(exp.Table)
         shapes = [self.datasets.get(dataset_of(table) or "") or self._cte(table, scope) for table in tables]
         return _opaque(*filter(None, shapes), *(shape for each in scope.chain() for shape in each.shapes))

@@ -36,7 +36,7 @@ _MEMORY = "erased"
 _GROUP, _DIGEST = "scope", "digest"
 _OWNER = "owner"
 """For a merge key: the group and digest of the value that it was found by, with which it is readmitted."""
-_COLUMNS = (_GROUP, _DIGEST, _OWNER)
+LIST_COLUMNS = (_GROUP, _DIGEST, _OWNER)
 
 
 def name_scope(name: str) -> str:
@@ -109,9 +109,9 @@ class SuppressionList:
             for scope, found in keys.items()
             for key, text in found
         }
-        rows: exp.Query = select(_COLUMNS, self._loaded(entries))
+        rows: exp.Query = select(LIST_COLUMNS, self._loaded(entries))
         if self._stored:
-            rows = rows.union(select(_COLUMNS, self._entries))
+            rows = rows.union(select(LIST_COLUMNS, self._entries))
         known = self._stored.scopes if self._stored else {}
         added = {_group_of(each): tuple(sorted(each)) for each in (scopes, *([scope] for scope in keys))}
         return self._commit(rows, known | added, detail)
@@ -129,7 +129,7 @@ class SuppressionList:
         is_theirs = self._is_of(scopes, texts)
         owner = fill("$group || $digest", group=column(_GROUP), digest=column(_DIGEST))
         owners = select([named(owner, "_theirs")], self._entries).where(is_theirs.copy())
-        rest = select(_COLUMNS, self._entries).where(
+        rest = select(LIST_COLUMNS, self._entries).where(
             exp.not_(is_theirs), exp.not_(column(_OWNER).isin(query=owners))
         )
         return self._commit(rest, self._stored.scopes, detail)
@@ -171,7 +171,7 @@ class SuppressionList:
         return hashed(folded(text), self.key)
 
     def _loaded(self, entries: Collection[tuple[str, str, str]]) -> Relation:
-        table = pa.table(dict(zip(_COLUMNS, zip(*sorted(entries), strict=True), strict=True)))
+        table = pa.table(dict(zip(LIST_COLUMNS, zip(*sorted(entries), strict=True), strict=True)))
         return self._backend.stage(
             select(table.schema.names, self._backend.load(Rows(table.schema, table.to_batches)))
         )

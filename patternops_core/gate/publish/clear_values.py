@@ -22,9 +22,10 @@ def must_send_anew(keys: PublishedKeys) -> bool:
     if keys.table.receipts.keys() - {source.dataset_id}:
         raise TerminalError(f"{said}, and other stages publish to it too; empty the table, or {by_hand}")
     rows = keys.destination.state(name, attempt.check_deadline, count=True).rows
-    sent = count_rows(attempt.backend, source.relation)
+    state = source.snapshot.state
+    sent = count_rows(attempt.backend, source.relation) if state.in_place else state.total_rows
     # Rows that the dataset lacks, such as earlier batches, may exist nowhere else.
-    loses_rows = rows > sent or bool(source.snapshot.state.batch)
+    loses_rows = rows > sent or bool(state.batch)
     if attempt.full_refresh and (attempt.consent.yes or not loses_rows):
         return True
     flags = "--full-refresh --yes" if loses_rows else "--full-refresh"

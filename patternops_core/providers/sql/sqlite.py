@@ -61,6 +61,9 @@ class SQLiteConnection(TableConnection):
             f"{self._path}, {super().check()}" if self._path.exists() else f"{self._path} does not exist yet"
         )
 
+    def _is_missing(self) -> bool:
+        return not self._path.exists()
+
     def _open_file(self, operation: Operation) -> Database:
         if operation.writes:
             try:

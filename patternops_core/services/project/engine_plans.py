@@ -39,7 +39,7 @@ def engine_plans(plan: Plan, only: str | None = None) -> dict[str, OnEngine]:
     workspace = Workspace(plan.environment)
     zone = plan.definition.schedule.timezone
     with workspace.remote_engine(zone) if workspace.has_remote_engine else workspace.backend(zone) as backend:
-        backend.bind(_values(plan))
+        backend.bind(values_now(plan))
         plans = {}
         for stage in stages:
             try:
@@ -96,8 +96,8 @@ def _no_rows(backend: Backend | RemoteQueries, columns: Sequence[StoredColumn | 
     return replace(relation, untyped=frozenset(name for name, type_ in types.items() if type_ is None))
 
 
-def _values(plan: Plan) -> TypedValues:
-    """Those of a run started now. A parameter with no default is NULL."""
+def values_now(plan: Plan) -> TypedValues:
+    """Give the parameters and times of a run started now. A parameter with no default is NULL."""
     schedule, now = plan.definition.schedule, datetime.now(UTC)
     window = last_complete_window(plan.windows, now)
     times = {"window_start": window.start, "window_end": window.end, NOW: now}

@@ -8,13 +8,14 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from patternops_core.contracts.connection import Part, Reading
-from patternops_core.contracts.delivery import Delivery, Receipt, TableState
+from patternops_core.contracts.delivery import Alterations, Delivery, Receipt, TableState
 from patternops_core.contracts.relation import Rows
 from patternops_core.contracts.survey import Survey
 from patternops_core.toolkit.database.column_checks import BatchChecker
 from patternops_core.toolkit.database.database import Database
 from patternops_core.toolkit.database.ddl import (
     add_columns,
+    alterations,
     create_table,
     evolve_columns,
     has_nothing_to_create,
@@ -66,13 +67,26 @@ class TableConnection:
     ) -> TableState:
         with self._publishing(table, check_deadline) as (database, name):
             database.lock(name)  # The rows and the receipts must be those of the same delivery.
-            receipts, found = Receipts(database, name), database.describe(name)
-            latest = receipts.latest_of_each() if receipts.exists() else {}
-            if found is None:
-                return TableState(receipts=latest)
-            counted = sa.select(sa.func.count()).select_from(found.clause)
-            rows = database.connection.execute(counted).scalar_one() if count else database.has_any(found)
-            return TableState(rows=int(rows), identity=database.identity(name), receipts=latest)
+            return _state(database, name, count=count)
+
+    def peek(self, table: str, *, count: bool = False) -> TableState:
+        if self._is_missing():
+            return TableState()
+        with closing(self._open(Operation(f"look at `{table}`"))) as database, database.exclusive():
+            return _state(database, database.locate(table), count=count)
+
+    def preview(self, delivery: Delivery) -> Alterations:
+        if self._is_missing():
+            return Alterations(creates=True)
+        operation = Operation(f"publish to `{delivery.table}`")
+        with closing(self._open(operation)) as database, database.exclusive():
+            _require_mode(database, delivery)
+            table = database.describe(database.locate(delivery.table))
+            return alterations(database, table, delivery) if table else Alterations(creates=True)
+
+    def _is_missing(self) -> bool:
+        """Whether the database itself is still to be made by a first delivery."""
+        return False
 
     @contextmanager
     def keys(
@@ -105,9 +119,7 @@ class TableConnection:
 
     def deliver(self, delivery: Delivery) -> int:
         with self._publishing(delivery.table, delivery.check_deadline) as (database, name):
-            if delivery.mode == "merge" and not database.merges:
-                fix = "merge in the dataset, and publish that with `replace`, `append` or `window`"
-                raise database.failure(Cause(f"`merge` is not supported in this database; {fix}"))
+            _require_mode(database, delivery)
             database.lock(name)
             database.check_transactional(name)
             receipts, table = Receipts(database, name), database.describe(name)
@@ -140,6 +152,22 @@ class TableConnection:
         with closing(self._open(operation)) as database, database.exclusive():
             database.begin_writing()
             yield database, database.locate(table)
+
+
+def _state(database: Database, name: TableName, *, count: bool) -> TableState:
+    receipts, found = Receipts(database, name), database.describe(name)
+    latest = receipts.latest_of_each() if receipts.exists() else {}
+    if found is None:
+        return TableState(receipts=latest)
+    counted = sa.select(sa.func.count()).select_from(found.clause)
+    rows = database.connection.execute(counted).scalar_one() if count else database.has_any(found)
+    return TableState(rows=int(rows), identity=database.identity(name), receipts=latest)
+
+
+def _require_mode(database: Database, delivery: Delivery) -> None:
+    if delivery.mode == "merge" and not database.merges:
+        fix = "merge in the dataset, and publish that with `replace`, `append` or `window`"
+        raise database.failure(Cause(f"`merge` is not supported in this database; {fix}"))
 
 
 def _source_table(database: Database, name: str) -> Table:

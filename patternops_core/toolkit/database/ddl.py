@@ -1,9 +1,12 @@
 """Gives a table the columns that a delivery needs, under their names and in their types."""
 
+from dataclasses import replace
+
 import sqlalchemy as sa
 
-from patternops_core.contracts.delivery import Delivery
+from patternops_core.contracts.delivery import Alterations, Delivery
 from patternops_core.toolkit.database import evolution
+from patternops_core.toolkit.database.column_checks import MatchedColumns
 from patternops_core.toolkit.database.database import Database
 from patternops_core.toolkit.database.model import Table, TableColumn, TableName, quoted
 from patternops_core.toolkit.database.session import Cause, Operation
@@ -36,16 +39,12 @@ def create_table(database: Database, name: TableName, delivery: Delivery) -> Tab
 
 def evolve_columns(database: Database, table: Table, delivery: Delivery) -> Table:
     """Widen and rename columns. Where DDL commits by itself, a later delivery does only what is left."""
-    renames = evolution.plan_renames((each.name for each in table.columns), delivery)
-    widened = evolution.widened_columns(table, delivery, renames)
-    changes = [(column, wider) for column, type_ in widened if (wider := evolution.wider_type(column, type_))]
-    for name in renames.values():
-        database.check_name(name)
+    renames, changes = _planned(database, table, delivery)
     for column, wider in changes:
-        _check_widening(database, table, column, wider)
+        _refuse_overflow(database, table, column, wider)
     for column, wider in changes:
         database.widen(table, column, wider)
-    for column, type_ in widened:
+    for column, type_ in evolution.widened_columns(table, delivery, renames):
         if type_ == "datetime" and "date" in column.takes:
             database.convert_dates(table, column)
     for old, new in renames.items():
@@ -53,9 +52,36 @@ def evolve_columns(database: Database, table: Table, delivery: Delivery) -> Tabl
     return _described(database, table.name) if changes or renames else table
 
 
-def _check_widening(database: Database, table: Table, column: TableColumn, wider: str) -> None:
-    if views := database.dependent_views(table, column):
-        raise database.cannot_widen(table, column, wider, evolution.view_in_the_way(views))
+def alterations(database: Database, table: Table, delivery: Delivery) -> Alterations:
+    """Say what `evolve_columns` and `add_columns` would do, and refuse a column that would not fit."""
+    renames, changes = _planned(database, table, delivery)
+    columns = [replace(each, name=renames.get(each.name, each.name)) for each in table.columns]
+    renamed = Table(table.name, columns)
+    widened = {renames.get(column.name, column.name): wider for column, wider in changes}
+    staying = Table(table.name, [each for each in columns if each.name not in widened])
+    MatchedColumns(staying, delivery, database.operation, database.type_name)
+    added = {name: delivery.types[name] for name in typed_columns(delivery) if not renamed.find(name)}
+    for name in added:
+        database.check_name(name)
+    return Alterations(added=added, renamed=renames, widened=widened)
+
+
+def _planned(
+    database: Database, table: Table, delivery: Delivery
+) -> tuple[dict[str, str], list[tuple[TableColumn, str]]]:
+    """Give the columns' new names, and those that must be widened with their new types."""
+    renames = evolution.plan_renames((each.name for each in table.columns), delivery)
+    widened = evolution.widened_columns(table, delivery, renames)
+    changes = [(column, wider) for column, type_ in widened if (wider := evolution.wider_type(column, type_))]
+    for name in renames.values():
+        database.check_name(name)
+    for column, wider in changes:
+        if views := database.dependent_views(table, column):
+            raise database.cannot_widen(table, column, wider, evolution.view_in_the_way(views))
+    return renames, changes
+
+
+def _refuse_overflow(database: Database, table: Table, column: TableColumn, wider: str) -> None:
     if (whole := evolution.digits_at_risk(column, wider)) is not None:
         limit: sa.ColumnClause[int] = sa.literal_column(str(10**whole))
         if database.has_any(table, sa.or_(table[column] >= limit, table[column] <= -limit)):

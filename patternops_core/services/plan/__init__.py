@@ -1,0 +1,1 @@
+"""What the definitions would do to the stored state, worked out without reading or writing a row."""

@@ -1,0 +1,508 @@
+"""`plan` says what a run would do, and the run then does it."""
+
+import shlex
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from patternops_core.services.plan.planner import plan_path
+from tests.support.postgres_engine import server  # noqa: F401
+
+TARGET = "profiles: {dev: {connections: {db: {type: sql, url: 'sqlite:///out/d.db'%s}}}}\n"
+FILES = 'acquire: {object: "in/*.csv", incremental: files}'
+
+
+@pytest.fixture(autouse=True)
+def _source(project):
+    project.write("in/1.csv", "id,n,city\n1,5,Oslo\n2,6,Rome\n")
+    project.write("patternops.yaml", TARGET % "")
+
+
+def tree(project):
+    return {
+        path: path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns)
+        for path in project.root.rglob("*")
+    }
+
+
+def planned(project, file=""):
+    """Plan, and insist that no file has changed."""
+    before = tree(project)
+    found = plan_path(project.root / file, None).datasets
+    assert tree(project) == before
+    return found
+
+
+def changes(project, file=""):
+    return {name: each.change for name, each in planned(project, file).items() if each.change != "none"}
+
+
+def edit(project, old, new, file="p.yaml"):
+    text = (project.root / file).read_text()
+    assert old in text
+    project.write(file, text.replace(old, new))
+
+
+def said(found):
+    return " | ".join([*found.reasons, found.fix or ""])
+
+
+def refused_alike(project, stage):
+    """Give the refusal, once the run has failed with the same words."""
+    found = planned(project)[f"p.{stage}"]
+    error = project.error(stage)
+    assert found.change == "refused"
+    assert error.startswith(found.reasons[0])
+    assert error.endswith(found.fix)
+    return error
+
+
+def in_target(project, *statements):
+    with closing(sqlite3.connect(project.root / "out/d.db")) as database, database:
+        return [row for each in statements for row in database.execute(each).fetchall()]
+
+
+def test_a_project_that_never_ran_is_new_and_stays_untouched(project):
+    project.code("def same(context):\n    return []\n", TARGET % "")
+    project.pipeline(
+        f"""
+        s: {{{FILES}, columns: {{city: {{type: text, mask: hash}}}}, checks: {{big: n > 1}}}}
+        t: {{transform: "select id, n * 2 as n, city from s"}}
+        u: {{use: same, inputs: [t]}}
+        table: {{publish: {{dataset: t, to: db, object: t, write: {{mode: merge, key: id, missing: keep}}}}}}
+        file: {{publish: {{dataset: u, object: files/u.csv}}}}
+        """
+    )
+    before = tree(project)
+
+    found = project.json("plan", PATTERNOPS_CACHE="off")
+
+    assert tree(project) == before
+    assert {each["change"] for each in found["datasets"].values()} == {"new"}
+    assert "only a run tells all columns of p.s" in found["datasets"]["p.t"]["unknown"][0]
+    assert found["datasets"]["p.table"]["publication"]["alterations"]["creates"]
+
+
+READERS = f"""
+    s: {{{FILES}}}
+    m: {{transform: "select id, n * 2 as n, city from s where id > 0"}}
+    ids: {{transform: select id from m}}
+    rows: {{transform: select count(*) as c from m}}
+    total: {{transform: select sum(n) as total from m}}
+    big: {{transform: select id from m where n > 3}}
+    big_ids: {{transform: select id from big}}
+    joined: {{transform: "select s.city from s join m on s.n = m.n"}}
+    by_id: {{transform: "select s.city from s join m using (id)"}}
+    star: {{transform: select * from m}}
+    star_ids: {{transform: select id from star}}
+    checked: {{transform: "select id, n from m", checks: {{small: n < 99}}}}
+    checked_ids: {{transform: select id from checked}}
+"""
+
+
+def test_a_change_reaches_only_what_depends_on_it(project):
+    project.pipeline(READERS)
+    project.complete()
+    everything = {name for name in project.plan().stages if name not in ("s", "m")}
+    of_n = {"total", "big", "big_ids", "joined", "star", "checked", "checked_ids"}
+    assert changes(project) == {}
+
+    for old, new, affected in [
+        ("n * 2", "n * 3", of_n),
+        ("id > 0", "id > 1", everything),
+        ("n, city from s", "n, city, 1 as one from s", {"star"}),
+        ("n, city from s", "n from s", {"star"}),
+    ]:
+        project.pipeline(READERS.replace(old, new, 1))
+        assert changes(project) == {"p.m": "changed"} | {f"p.{name}": "affected" for name in affected}, new
+
+    found = planned(project)["p.m"]
+    assert "the column `city` is removed" in found.reasons
+    assert "-  city" in found.sql_diff.splitlines()
+    assert found.stored_rows == "rebuilt"
+
+
+def test_layout_comments_case_and_defaults_are_no_change(project):
+    project.pipeline(
+        f"""
+        s: {{{FILES}, columns: {{id: integer, n: integer}}, checks: {{big: n > 1}}}}
+        t: {{transform: "select id, sum(n) as n from s where (n > 1) group by id"}}
+        """
+    )
+    project.complete()
+    project.write("t.sql", 'SELECT "id", -- the key\n  SUM(N) n\nFROM p.S /* all */ WHERE n>1 GROUP BY id;')
+    project.pipeline(
+        f"""
+        t: {{transform: {{sql_file: t.sql}}, write: replace, description: Sums}}
+        s:
+          {FILES}
+          write: append
+          checks: {{big: {{expect: "(N>1)"}}}}
+          columns: {{n: {{type: integer, required: false, description: A number}}, id: integer}}
+        """
+    )
+
+    assert changes(project) == {}
+    assert project.cli("plan").stdout == "No changes: 2 unchanged.\n"
+
+
+@pytest.mark.parametrize(
+    ("stage", "hint"),
+    [
+        ("{transform: select citty from s}", "did you mean `city`"),
+        ("{transform: select * from s, checks: {c: citty is not null}}", "did you mean `city`"),
+        ("{transform: select * from s, write: {mode: merge, key: idd}}", "did you mean `id`"),
+        ("{transform: select city + 1 as x from s}", "No function matches"),
+        ("{publish: {dataset: s, to: db, object: t, write: {mode: merge, key: idd}}}", "did you mean `id`"),
+        ('{acquire: {object: "in/*.csv"}, checks: {c: citty is not null}}', "did you mean `city`"),
+    ],
+)
+def test_sql_and_checks_are_bound_against_stored_columns(project, stage, hint):
+    project.pipeline(f's: {{{FILES}}}\nt: {{acquire: {{object: "in/*.csv"}}}}')
+    project.complete()
+    project.pipeline(f"s: {{{FILES}}}\nt: {stage}")
+
+    found = planned(project)["p.t"]
+
+    assert (found.change, hint in said(found)) == ("refused", True)
+    project.error("t")
+
+
+def test_columns_are_carried_through_changed_stages(project):
+    project.pipeline(f"s: {{{FILES}}}\nm: {{transform: select * from s}}\nt: {{transform: select n from m}}")
+    project.complete()
+
+    edit(project, "select * from s", "select * exclude (n) from s")
+    assert changes(project) == {"p.m": "changed", "p.t": "refused"}
+    edit(project, "select * exclude (n) from s", "select * exclude (n), n as k from s")
+    edit(project, "select n from m", "select k from m")
+    assert changes(project) == {"p.m": "changed", "p.t": "changed"}
+    project.complete()
+
+
+KEPT = f"""
+    s: {{{FILES}, columns: {{n: integer}}}}
+    t:
+      transform: {{sql: "select id, n, city, length(city) as size from s", incremental: {{changes: s}}}}
+      write: {{mode: merge, key: id}}
+    last: {{transform: select id from t}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("stage", "old", "new", "words"),
+    [
+        ("s", "n: integer", "n: date", "is stored as integer"),
+        ("s", "n: integer", "city: {type: text, mask: hash}", "patternops remask"),
+        ("s", ", incremental: files", "", "would wipe"),
+        ("t", "key: id", "key: n", "`write.key` was `id`"),
+        ("t", "id, n,", "id, cast(n as text) as n,", "is stored as integer"),
+    ],
+)
+def test_a_refusal_is_the_runs_own(project, stage, old, new, words):
+    project.pipeline(KEPT)
+    project.complete()
+    edit(project, old, new)
+
+    assert "which would be refused" in said(planned(project)["p.last"])
+    assert words in refused_alike(project, stage)
+
+
+def test_a_new_mask_is_refused_for_what_later_stages_keep(project):
+    stages = """
+        s: {acquire: {object: in/1.csv}}
+        t: {transform: "select id, city from s", write: {mode: merge, key: id}}
+        """
+    for number, (sql, stage) in enumerate([("city", "s"), ("upper(city) as big", "t")]):
+        project.cli("drop", "p", "--yes", status=0 if number else 2)
+        project.pipeline(stages.replace("city", sql))
+        project.complete()
+        edit(project, "1.csv}", "1.csv}, columns: {city: {type: text, mask: hash}}")
+
+        assert "patternops remask" in refused_alike(project, stage)
+
+
+def test_another_mask_key_is_refused_and_a_missing_one_is_not_known(project, monkeypatch):
+    project.write("patternops.yaml", "profiles: {dev: {mask_key: '${env:KEY}'}}")
+    project.pipeline(
+        "s: {acquire: {object: in/1.csv, incremental: {cursor: id}}, columns: {city: {type: text, mask: redact}}}"
+    )
+    monkeypatch.setenv("KEY", "the-first-key-of-this-project")
+    project.complete()
+    assert changes(project) == {}
+
+    monkeypatch.setenv("KEY", "the-second-key-of-this-project")
+    assert "another mask key" in refused_alike(project, "s")
+    monkeypatch.delenv("KEY")
+    found = planned(project)["p.s"]
+    assert (found.change, "mask key" in found.unknown[0]) == ("none", True)
+
+
+def test_an_input_that_was_dropped_is_refused_where_its_rows_would_count_twice(project):
+    project.pipeline(
+        f"s: {{{FILES}}}\nt: {{transform: {{sql: select count(*) as c from s, incremental: {{changes: s}}}}}}"
+    )
+    project.complete()
+    project.cli("drop", "p.s", "--yes")
+
+    assert "begun anew" in refused_alike(project, "t")
+
+
+def test_an_incremental_stage_keeps_old_rows_until_the_fix_is_run(project):
+    project.pipeline(KEPT)
+    project.complete()
+    edit(project, "length(city)", "length(city) + 1")
+
+    found = planned(project)["p.t"]
+
+    assert (found.stored_rows, "2 stored rows keep the old logic" in said(found)) == ("mixed", True)
+    project.cli(*shlex.split(found.fix.split("`")[1])[1:])
+    assert project.column("select size from p.t") == [5, 5]
+
+
+PUBLISHED = f"""
+    s: {{{FILES}, columns: {{n: integer}}}}
+    t: {{transform: "select s.* from s"}}
+    ids: {{transform: select id from t}}
+    out: {{publish: {{dataset: t, to: db, object: t, write: {{mode: merge, key: id, missing: keep}}}}}}
+"""
+
+
+def test_renames_carry_over_and_leave_no_orphan(project):
+    project.pipeline(PUBLISHED)
+    project.complete()
+
+    project.pipeline(
+        PUBLISHED.replace("s: {acq", "raw: {was: s, acq").replace("s.* from s", "raw.* from raw")
+    )
+    assert changes(project) == {"p.raw": "changed"}
+    assert planned(project)["p.raw"].stored_rows == "migrated"
+
+    (project.root / "p.yaml").unlink()
+    project.pipeline(PUBLISHED, name="q", header="was: p")
+    assert changes(project) == dict.fromkeys(["q.s", "q.t", "q.ids"], "changed")
+    project.complete("q")
+    assert changes(project) == {}
+
+
+def test_a_published_table_is_altered_as_planned(project):
+    project.pipeline(PUBLISHED)
+    project.complete()
+    edit(project, "n: integer", 'n: "decimal(30,2)", town: {type: text, was: city}')
+    edit(project, "s.* from", "s.*, 1 as one from")
+
+    found = planned(project)
+
+    assert changes(project) == {"p.s": "changed", "p.t": "changed", "p.out": "affected"}
+    assert found["p.s"].stored_rows == "migrated"
+    assert found["p.out"].publication.alterations.model_dump() == {
+        "creates": False,
+        "added": {"one": "integer"},
+        "renamed": {"city": "town"},
+        "widened": {"n": "decimal(30,2)"},
+    }
+    project.complete()
+    assert in_target(project, "select name from pragma_table_info('t')") == [
+        ("id",),
+        ("n",),
+        ("town",),
+        ("one",),
+    ]
+    assert changes(project) == {}
+
+
+def test_a_destination_that_cannot_be_reached_is_judged_by_the_dataset(project, monkeypatch):
+    project.write("patternops.yaml", "profiles: {dev: {connections: {db: {type: sql, url: '${env:DB}'}}}}")
+    monkeypatch.setenv("DB", "sqlite:///out/d.db")
+    project.pipeline(PUBLISHED)
+    project.complete()
+    monkeypatch.delenv("DB")
+    edit(project, "s.* from", "s.*, 1 as one from")
+
+    found = planned(project)["p.out"]
+
+    assert (found.change, found.publication.alterations.added) == ("affected", {"one": "integer"})
+    assert "receipts" in found.unknown[0]
+
+
+def test_the_table_and_its_receipts_refuse_as_in_a_run(project):
+    project.pipeline(f"s: {{{FILES}}}\nout: {{publish: {{dataset: s, to: db, object: t, write: append}}}}")
+    project.complete()
+
+    project.pipeline(f"r: {{{FILES}}}\nout: {{publish: {{dataset: r, to: db, object: t, write: append}}}}")
+    assert "may double them" in refused_alike(project, "out")
+
+    project.pipeline(
+        f"s: {{{FILES}}}\nt: {{transform: select city as n from s}}\nout: {{publish: {{dataset: t, to: db, object: t}}}}"
+    )
+    assert "would not keep values of type text" in refused_alike(project, "out")
+
+
+def test_a_table_with_values_that_are_masked_now_is_refused(project):
+    project.pipeline(
+        "s: {acquire: {object: in/1.csv}}\nout: {publish: {dataset: s, to: db, object: t, write: append}}"
+    )
+    project.complete()
+    edit(project, "1.csv}", "1.csv}, columns: {city: {type: text, mask: hash}}")
+
+    assert "in the clear" in refused_alike(project, "out")
+
+
+def test_a_class_that_newly_reaches_a_destination_is_named(project):
+    project.write("patternops.yaml", TARGET % ", cleared: [pii]")
+    project.pipeline(PUBLISHED)
+    project.complete()
+    edit(project, "n: integer", "n: integer, city: {type: text, class: pii}")
+
+    assert planned(project)["p.out"].publication.new_classes == {"city": ("pii",)}
+    assert "`city`, classified as pii, newly reaches `db: t`" in project.cli("plan").stdout
+    project.complete()
+    assert planned(project)["p.out"].publication.new_classes == {}
+
+
+def test_personal_data_that_a_run_has_found_is_refused_at_a_destination(project):
+    project.write("in/1.csv", "id,mail\n1,ada@example.com\n2,bob@example.com\n")
+    project.pipeline(
+        f"s: {{{FILES}}}\nt: {{transform: select id from s}}\nout: {{publish: {{dataset: t, object: t.csv}}}}"
+    )
+    project.complete()
+    edit(project, "select id", "select *")
+
+    assert planned(project)["p.out"].publication.new_classes == {"mail": ("pii",)}
+    assert "look like personal data" in refused_alike(project, "out")
+
+
+def test_a_stage_renamed_without_was_leaves_an_orphan_with_unmasked_values(project):
+    project.pipeline(f"s: {{{FILES}}}")
+    project.complete()
+    project.pipeline(f"raw: {{{FILES}, columns: {{city: {{type: text, mask: hash}}}}}}")
+
+    found = planned(project)["p.s"]
+
+    assert changes(project) == {"p.raw": "new", "p.s": "orphaned"}
+    assert "`city` unmasked, which p.raw masks" in said(found)
+    assert found.fix == "if it was renamed, give p.raw `was: s`; if not, remove it with `patternops drop p.s`"
+    project.cli("drop", "p.s", "--yes")
+    assert changes(project) == {"p.raw": "new"}
+
+
+def test_one_file_is_planned_with_its_readers_in_other_pipelines(project):
+    project.pipeline(f's: {{{FILES}}}\nt: {{transform: "select id, n from s"}}')
+    project.pipeline("a: {transform: select n from p.t}\nb: {transform: select id from p.t}", name="q")
+    project.pipeline("c: {transform: select 1 as x}", name="r")
+    assert "run that stage first" in said(planned(project, "q.yaml")["q.a"])
+    for name in "pqr":
+        project.complete(name)
+    project.pipeline("d: {transform: select 2 as x}", name="r")
+
+    edit(project, "id, n from", "id, n + 1 as n from")
+    assert list(planned(project, "p.yaml")) == ["p.s", "p.t", "q.a"]
+    assert changes(project, "p.yaml") == {"p.t": "changed", "q.a": "affected"}
+    assert changes(project, "q.yaml") == {}
+
+    edit(project, "id, n + 1 as n from", "id from")
+    found = project.json("plan", "p.yaml", status=1)["datasets"]["q.a"]
+    assert (found["change"], "unknown column `n`" in found["reasons"][1]) == ("refused", True)
+
+
+def test_a_stage_that_the_profile_leaves_out_is_no_orphan(project):
+    project.pipeline(f"s: {{{FILES}}}\nt: {{transform: select id from s, tags: [slow]}}")
+    project.complete()
+    project.write("patternops.yaml", "profiles: {dev: {leave_out: [slow]}}")
+
+    assert changes(project) == {}
+    assert "leaves it out" in said(planned(project)["p.t"])
+
+
+def test_outside_code_is_affected_by_any_column_and_its_own_changes_are_not_known(project):
+    project.code("def copy(context, factor: int = 1):\n    return [{'k': factor}]\n")
+    project.pipeline(
+        f"""
+        s: {{{FILES}}}
+        m: {{transform: "select id, n from s"}}
+        u: {{use: copy, inputs: [m]}}
+        t: {{transform: select k from u}}
+        """
+    )
+    project.complete()
+    assert changes(project) == {}
+    assert planned(project)["p.u"].unknown == ("whether the code of `own_stages:copy` has changed",)
+
+    edit(project, "id, n from", "id, n + 1 as n from")
+    assert changes(project) == {"p.m": "changed", "p.u": "affected", "p.t": "affected"}
+    edit(project, "inputs: [m]", "inputs: [m], with: {factor: 2}")
+    edit(project, "select k", "select other")
+    assert "`with.factor` is set to `2`" in planned(project)["p.u"].reasons
+    assert "unknown column `other`" in planned(project)["p.t"].unknown[0]
+
+
+@pytest.mark.parametrize("write", ["{mode: window, column: day}", "append"])
+def test_the_backfill_commands_bring_every_window_up_to_date(project, write):
+    days = ["2025-03-01", "2025-03-02", "2025-03-04"]
+    project.pipeline(
+        f"""
+        t:
+          transform: "select cast($window_start as date) as day, 1 as n"
+          write: {write}
+        """
+    )
+    for day in days:
+        project.complete(window=day)
+    edit(project, "1 as n", "2 as n")
+
+    commands = planned(project)["p.t"].backfill
+
+    assert commands[-1].endswith("p.yaml --stage t --from 2025-03-04 --to 2025-03-04")
+    for command in commands:
+        assert planned(project)["p.t"].backfill or write == "append"
+        project.cli(*shlex.split(command)[1:])
+    assert project.column("select n from p.t") == [2, 2, 2]
+    assert planned(project)["p.t"].backfill == ()
+
+
+def test_markdown_keeps_users_text_as_text(project):
+    project.pipeline("t: {transform: select 'a' as x}")
+    project.complete()
+    project.pipeline(
+        """
+        t:
+          transform: "select '\\n```\\n# heading\\e[2J' as x"
+          checks: {c: "x <> '`<img src=x> @team [a](http://example.com) `` *b*'"}
+        """
+    )
+    markdown_it = pytest.importorskip("markdown_it")
+
+    text = project.cli("plan", "--format", "markdown").stdout
+
+    blocks = markdown_it.MarkdownIt().parse(text)
+    spans = [each for block in blocks for each in block.children or ()]
+    assert [each.tag for each in blocks if each.type == "heading_open"] == ["h2", "h3"]
+    assert {each.type for each in spans} == {"text", "code_inline"}
+    assert not any(sign in each.content for each in spans if each.type == "text" for sign in ("@", "://"))
+    assert "# heading" in next(each.content for each in blocks if each.type == "fence")
+    assert "\x1b" not in text + project.cli("plan").stdout
+
+
+@pytest.mark.postgres
+def test_it_works_on_postgresql_and_creates_nothing_there(project, server):  # noqa: F811
+    project.pipeline(KEPT)
+    assert set(changes(project).values()) == {"new"}
+    assert server.execute("select * from pg_tables where tablename = '_store'").fetchall() == []
+    project.complete()
+    assert changes(project) == {}
+
+    edit(project, "id, n,", "id, cast(n as text) as n,")
+    assert "is stored as integer" in refused_alike(project, "t")
+
+
+def test_no_engine_is_started_for_spark_and_its_limits_are_known(project):
+    pytest.importorskip("pyspark")
+    project.pipeline(KEPT)
+    project.complete()
+    project.write("patternops.yaml", "profiles: {dev: {engine: {type: spark}}}")
+    edit(project, "length(city)", "length(city) + 1")
+
+    found = project.json("plan", JAVA_HOME="/nowhere")["datasets"]
+
+    assert [each["change"] for each in found.values()] == ["none", "changed", "none"]
