@@ -25,6 +25,7 @@ TOOLS = {
     for each in (
         Tool(definition_tools.list_pipelines, "read"),
         Tool(definition_tools.validate_pipelines, "read"),
+        Tool(definition_tools.plan_pipelines, "read", reaches_outside=True),
         Tool(definition_tools.explain_pipeline, "read"),
         Tool(definition_tools.trace_lineage, "read"),
         Tool(history_tools.list_runs, "read"),

@@ -8,6 +8,8 @@ from patternops_core.contracts.context import Window
 from patternops_core.contracts.governance import CallTarget
 from patternops_core.mcp.replies import DefinitionProblem, Page, Part, problems_in, within_project
 from patternops_core.mcp.tool import Call, Name, Paged
+from patternops_core.services.plan.planner import plan_changes
+from patternops_core.services.plan.report import Change, Publication, StoredRows
 from patternops_core.services.project.definitions import reviewed
 from patternops_core.services.project.explain import ProviderChoice, StageExplanation, explain
 from patternops_core.services.project.lineage import Direction, How
@@ -65,6 +67,36 @@ def validate_pipelines(call: Call, asked: OfAnyPipeline) -> Validation:
         problems=len(problems),
         items=problems[asked.span],
     )
+
+
+class DatasetChange(Part):
+    dataset: str
+    """As `pipeline.stage`. A `publish` stage counts as one."""
+    change: Change
+    reasons: tuple[str, ...]
+    fix: str | None
+    stored_rows: StoredRows | None
+    """What becomes of them. `mixed`: some stay as the earlier definition made them."""
+    sql_diff: str | None
+    backfill: tuple[str, ...]
+    """The commands that bring earlier windows up to date."""
+    publication: Publication | None
+    unknown: tuple[str, ...]
+    """What only a run can tell."""
+
+
+class PlannedChanges(Page[DatasetChange]):
+    status: Literal["ok", "refused"]
+    """Whether a run would be refused, for a dataset on any page."""
+
+
+def plan_pipelines(call: Call, asked: OfAnyPipeline) -> PlannedChanges:
+    """Say what a run of today's definitions would change in each stored dataset and published table, in
+    other pipelines too, and what it would refuse. It reads no rows and writes nothing.
+    """
+    found = plan_changes(call.catalog.compiled(asked.pipeline), call.catalog.compiled())
+    items = [DatasetChange.of(each, dataset=name) for name, each in found.datasets.items()]
+    return PlannedChanges(status="refused" if found.is_refused else "ok", items=items[asked.span])
 
 
 class OfStages(Paged):

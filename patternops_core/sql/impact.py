@@ -81,6 +81,12 @@ class _Influences(Tracer):
         super().__init__(datasets)
         self.rows: Origins = frozenset()
 
+    def query(self, node: exp.Expr, outer: Scope) -> Shape:
+        shape = super().query(node, outer)
+        if not isinstance(node, exp.Select) and (node.args.get("limit") or node.args.get("offset")):
+            self.rows |= shape.origins
+        return shape
+
     def clauses(self, node: exp.Select, scope: Scope, shape: Shape) -> Origins:
         found = super().clauses(node, scope, shape)
         sources = Shape(tuple(column for each in scope.shapes for column in each.columns))
@@ -102,8 +108,7 @@ class _Influences(Tracer):
         return found
 
     def combine(self, node: exp.SetOperation, left: Shape, right: Shape) -> Shape:
-        is_plain = isinstance(node, exp.Union) and not (node.args.get("distinct") or node.args.get("limit"))
-        if not is_plain:
+        if not isinstance(node, exp.Union) or node.args.get("distinct"):
             self.rows |= left.origins | right.origins
         return super().combine(node, left, right)
 
@@ -187,7 +192,7 @@ def _by_position(node: exp.Select, shape: Shape) -> Origins:
     group, order, distinct = (node.args.get(key) for key in ("group", "order", "distinct"))
     on = distinct.args.get("on") if distinct else None
     keys = [*(group.expressions if group else ()), *(on.expressions if on else ())]
-    keys += [each.this for each in order.expressions] if order and node.args.get("limit") else []
+    keys += [each.this for each in order.expressions] if order else []
     if any(isinstance(each, exp.Var) or each.name == "all" for each in keys):
         return shape.origins
     places = {each.to_py() - 1 for each in keys if isinstance(each, exp.Literal) and each.is_int}

@@ -49,7 +49,7 @@ def test_no_tool_gives_a_row_value_a_parameter_or_a_secret(project, monkeypatch)
         **dict.fromkeys(("trace_lineage", "get_profile", "summarise_quarantine", "replay_quarantine"), stage),
         "list_versions": stage,
         "diff_dataset": {**stage, "as_of": run_id},
-        "explain_pipeline": {"pipeline": "p"},
+        **{name: {"pipeline": "p"} for name in ("explain_pipeline", "plan_pipelines")},
         "get_run": {"pipeline": "p", "run_id": run_id},
         "backfill_pipeline": {**run, "stage": "t", "first": "2026-03-01", "last": "2026-03-01"},
         "erase_subject": {"column": "email", "values": [ADA], "dry_run": False},

@@ -216,3 +216,19 @@ def test_an_erasure_only_counts_until_told_otherwise(project):
 
     assert project.column("select id from shop.received order by id") == [3, 4]
     assert [each.identity.triggered_by for each in entries(project, "erasure")] == ["mcp", "mcp"]
+
+
+def test_an_agent_is_told_what_a_run_would_refuse(project):
+    project.write("a.csv", "id\n1\n")
+    project.pipeline("s: {acquire: {object: a.csv}}")
+    project.complete()
+    project.pipeline("s: {acquire: {object: a.csv}}\nt: {transform: select idd from s}")
+
+    found = Agent(project, "read").call("plan_pipelines")
+
+    assert found["status"] == "refused"
+    assert [(each["dataset"], each["change"]) for each in found["items"]] == [
+        ("p.s", "none"),
+        ("p.t", "refused"),
+    ]
+    assert "did you mean `id`" in found["items"][1]["fix"]

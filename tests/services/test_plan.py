@@ -155,11 +155,10 @@ def test_layout_comments_case_and_defaults_are_no_change(project):
         ("{transform: select * from s, write: {mode: merge, key: idd}}", "did you mean `id`"),
         ("{transform: select city + 1 as x from s}", "No function matches"),
         ("{publish: {dataset: s, to: db, object: t, write: {mode: merge, key: idd}}}", "did you mean `id`"),
-        ('{acquire: {object: "in/*.csv"}, checks: {c: citty is not null}}', "did you mean `city`"),
     ],
 )
 def test_sql_and_checks_are_bound_against_stored_columns(project, stage, hint):
-    project.pipeline(f's: {{{FILES}}}\nt: {{acquire: {{object: "in/*.csv"}}}}')
+    project.pipeline(f"s: {{{FILES}}}")
     project.complete()
     project.pipeline(f"s: {{{FILES}}}\nt: {stage}")
 
@@ -169,13 +168,22 @@ def test_sql_and_checks_are_bound_against_stored_columns(project, stage, hint):
     project.error("t")
 
 
+def test_a_check_of_a_source_is_bound_against_the_columns_that_it_has_given(project):
+    project.pipeline(f"s: {{{FILES}}}")
+    project.complete()
+    project.pipeline(f"s: {{{FILES}, checks: {{c: citty is not null}}}}")
+    project.write("in/2.csv", "id,n,city\n3,7,Bern\n")
+
+    assert "did you mean `city`" in refused_alike(project, "s")
+
+
 def test_columns_are_carried_through_changed_stages(project):
     project.pipeline(f"s: {{{FILES}}}\nm: {{transform: select * from s}}\nt: {{transform: select n from m}}")
     project.complete()
 
     edit(project, "select * from s", "select * exclude (n) from s")
     assert changes(project) == {"p.m": "changed", "p.t": "refused"}
-    edit(project, "select * exclude (n) from s", "select * exclude (n), n as k from s")
+    edit(project, "select * exclude (n) from s", "'select * exclude (n), n as k from s'")
     edit(project, "select n from m", "select k from m")
     assert changes(project) == {"p.m": "changed", "p.t": "changed"}
     project.complete()
@@ -334,7 +342,7 @@ def test_the_table_and_its_receipts_refuse_as_in_a_run(project):
     assert "may double them" in refused_alike(project, "out")
 
     project.pipeline(
-        f"s: {{{FILES}}}\nt: {{transform: select city as n from s}}\nout: {{publish: {{dataset: t, to: db, object: t}}}}"
+        f"s: {{{FILES}}}\nt: {{transform: select city as n from s}}\nout: {{publish: {{dataset: t, to: db, object: t, write: replace}}}}"
     )
     assert "would not keep values of type text" in refused_alike(project, "out")
 
@@ -361,10 +369,11 @@ def test_a_class_that_newly_reaches_a_destination_is_named(project):
     assert planned(project)["p.out"].publication.new_classes == {}
 
 
-def test_personal_data_that_a_run_has_found_is_refused_at_a_destination(project):
+@pytest.mark.parametrize("source", [FILES, "acquire: {object: in/1.csv}"])
+def test_personal_data_that_a_run_has_found_is_refused_at_a_destination(project, source):
     project.write("in/1.csv", "id,mail\n1,ada@example.com\n2,bob@example.com\n")
     project.pipeline(
-        f"s: {{{FILES}}}\nt: {{transform: select id from s}}\nout: {{publish: {{dataset: t, object: t.csv}}}}"
+        f"s: {{{source}}}\nt: {{transform: select id from s}}\nout: {{publish: {{dataset: t, object: t.csv}}}}"
     )
     project.complete()
     edit(project, "select id", "select *")

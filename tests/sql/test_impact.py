@@ -36,7 +36,7 @@ def traced(sql):
         ("select a as x from s union all select b from s", "", "ab"),
         ("(select a as x, b from s union all select a, b from r) order by b limit 1", "ab", "a"),
         ("select a as x, unnest([b]) as y from s", "ab", "a"),
-        ("select a as x from s, unnest([b]) as t(y)", "b", "a"),
+        ("select s.a as x from s, unnest([b]) as t(y)", "b", "a"),
         ("with w as (select a + 1 as k, b from s) select b as x from w where k > 1", "a", "b"),
     ],
 )

@@ -8,6 +8,7 @@ from datetime import timedelta
 from decimal import Decimal
 
 from patternops_core.services.data.maintenance import maintain
+from patternops_core.services.plan.planner import plan_path
 from patternops_core.services.privacy.erasure import erase
 from patternops_core.services.project.definitions import open_project
 from tests.support import processes
@@ -79,6 +80,8 @@ class Simulation:
         after = self.random.choice([self.rerun, self.backfill, self.erase, self.maintain, self.empty_source])
         self.log.append(after.__name__)
         after()
+        if self.random.random() < 0.5:
+            self.make_mistake()
 
     # Changes to the source and the definition.
 
@@ -183,7 +186,38 @@ class Simulation:
         self.files[name] = rows
         self.run_and_check()
 
+    def make_mistake(self):
+        """A change that cannot be run is refused by `plan` and by the run alike, and changes nothing."""
+        self._write()
+        file = self.project.root / "p.yaml"
+        old, new = self.random.choice(
+            [
+                ("where amount > 2", "where amuont > 2"),
+                ("select id, seq,", "select id, cast(seq as text) as seq,"),
+                ("columns: {", "columns: {seq: date, "),
+            ][: 2 if self.mode == "replace" else 3]  # A dataset that is replaced takes any type.
+        )
+        self.log.append(new)
+        file.write_text(file.read_text().replace(old, new))
+        self.run_as_planned(refused=True, window=DAYS[-1])
+        self._write()
+        self.check()
+
     # The runs, and the model.
+
+    def run_as_planned(self, *, refused=False, **arguments):
+        """Run, and hold the outcome against what `plan` has just said of it."""
+        planned, columns = plan_path(self.project.root, None).datasets, self._published_columns()
+        stages = self.project.run(**arguments).stages
+        failed = [f"p.{name}" for name, each in stages.items() if each.status == "failed"]
+        predicted = [name for name, each in planned.items() if each.change == "refused"]
+        # The run stops at its first refusal, and `plan` goes on.
+        assert (predicted[:1], bool(failed)) == (failed, refused), (planned, stages, self.log)
+        if not refused:
+            assert [each.error for each in stages.values() if each.error] == [], self.log
+            altered = planned["p.out"].publication.alterations
+            expected = {altered.renamed.get(name, name) for name in columns} | altered.added.keys()
+            assert not columns if altered.creates else self._published_columns() == expected, self.log
 
     def run_and_check(self):
         self._write()
@@ -191,8 +225,9 @@ class Simulation:
         self.random.shuffle(days)
         for day in days or [DAYS[-1]]:
             self.runs.append((f"run{self._next()}", day))
-            stages = self.project.run(run_id=self.runs[-1][0], window=day).stages
-            assert [each.error for each in stages.values() if each.error] == [], self.log
+            self.run_as_planned(run_id=self.runs[-1][0], window=day)
+        left = plan_path(self.project.root, None).datasets
+        assert {each.change for each in left.values()} == {"none"}, (left, self.log)
         self.due.clear()
         earlier = self._expected()
         self.taken = dict(self.files)
@@ -215,6 +250,9 @@ class Simulation:
         assert sorted(self.project.rows(f"select id, seq, {label}, amount from p.{t}")) == large, self.log
         published = self._sql("target.db", f"select id, seq, {label}, amount from items")
         assert sorted((*each[:3], Decimal(str(each[3]))) for each in published) == large, self.log
+
+    def _published_columns(self):
+        return {name for (name,) in self._sql("target.db", "select name from pragma_table_info('items')")}
 
     def _expected(self):
         rows = sorted((each for rows in self.taken.values() for each in rows), key=lambda each: each.seq)

@@ -21,8 +21,10 @@ from patternops_core.gate.maintenance import rename
 from patternops_core.gate.maintenance.amend import Amendment
 from patternops_core.gate.validate.scan import scan_batch
 from patternops_core.gate.validate.schema_evolution import evolved_columns, oldest_inputs, with_pasts
+from patternops_core.gate.validate.staged import Staged
 from patternops_core.pathway.increments import changed_rows
 from patternops_core.pathway.transform import derived_batch, transform_batch, untraced
+from patternops_core.policy.governance import detected_after_declaration
 from patternops_core.policy.stored_state import declared_masks, terms_of
 from patternops_core.registry import providers
 from patternops_core.registry.stages import unmet_by_inputs
@@ -93,7 +95,7 @@ class DatasetRun:
         expected = self._expected(other_source_columns=other_source_columns)
         try:
             batch = self._of_sql(attempt) if stage.sql else self._of_columns(attempt, expected)
-            staged = scan_batch(attempt, batch)
+            staged = self._with_detected(scan_batch(attempt, batch))
             if stage.definition.cursor and stage.definition.acquire and stage.definition.acquire.incremental:
                 Cursor(attempt, stage.definition.acquire.incremental, staged)
             kept = DatasetState() if stage.definition.write_mode == "replace" else self.head.state
@@ -187,6 +189,15 @@ class DatasetRun:
         }
         order = {name: at for at, name in enumerate(stored)}
         return tuple(sorted(found.values(), key=lambda each: order.get(each.name, len(order))))
+
+    def _with_detected(self, staged: Staged) -> Staged:
+        """Take it that personal data is found again where it was found before."""
+        declared, columns = self.stage.definition.columns, dict(staged.columns)
+        for old in () if self.stage.sql else self.head.state.columns:
+            if old.name in columns:
+                found = detected_after_declaration(declared.get(old.name), old.detected, traced=False)
+                columns[old.name] = columns[old.name].with_detected(*found)
+        return replace(staged, columns=columns)
 
     def _history_columns(self) -> tuple[StoredColumn, ...]:
         names = HISTORY_COLUMNS if self.stage.definition.write_mode == "history" else ()

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from sqlglot import exp
 
@@ -14,6 +14,7 @@ from patternops_core.contracts.plan import StagePlan, dataset_name
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.pipeline import Stage
 from patternops_core.definition.problems import listed, shortened
+from patternops_core.definition.types import widens
 from patternops_core.gate.validate.rules import columns_of
 from patternops_core.services.plan.dry_run import DryWorkspace
 from patternops_core.services.plan.report import Effect
@@ -226,22 +227,29 @@ class Comparison:
         return {"columns": {}, "checks": {}, **found}
 
 
-def schema_changes(
-    before: Sequence[StoredColumn], after: Sequence[StoredColumn]
-) -> Iterator[tuple[str, str]]:
-    """Give each column that comes, goes, or has another type, mask or class, and say how."""
+class ColumnChange(NamedTuple):
+    column: str
+    kind: Literal["added", "removed", "masked", "widened", "retyped", "classified"]
+    words: str
+
+
+def schema_changes(before: Sequence[StoredColumn], after: Sequence[StoredColumn]) -> Iterator[ColumnChange]:
     old, new = ({each.name: each for each in columns} for columns in (before, after))
     for name, now in new.items():
         if (was := old.get(name)) is None:
-            yield name, f"the column `{name}` is added" + (f", as {now.type}" if now.settled else "")
+            as_type = f", as {now.type}" if now.settled else ""
+            yield ColumnChange(name, "added", f"the column `{name}` is added{as_type}")
             continue
         if was.mask != now.mask:
-            yield name, f"`{name}` is masked by `{now.mask}`" if now.mask else f"`{name}` is no longer masked"
+            state = f"masked by `{now.mask}`" if now.mask else "no longer masked"
+            yield ColumnChange(name, "masked", f"`{name}` is {state}")
         elif was.type != now.type and was.settled and now.settled:
-            yield name, f"`{name}` goes from {was.type} to {now.type}"
+            words = f"`{name}` goes from {was.type} to {now.type}"
+            yield ColumnChange(name, "widened" if widens(was.type, now.type) else "retyped", words)
         if gained := sorted({*now.classes} - {*was.classes}):
-            yield name, f"`{name}` is now classified as {listed(gained)}"
-    yield from ((name, f"the column `{name}` is removed") for name in old if name not in new)
+            yield ColumnChange(name, "classified", f"`{name}` is now classified as {listed(gained)}")
+    for name in (each for each in old if each not in new):
+        yield ColumnChange(name, "removed", f"the column `{name}` is removed")
 
 
 def _differing(before: Any, after: Any, place: _Key = ()) -> Iterator[tuple[_Key, Any, Any]]:

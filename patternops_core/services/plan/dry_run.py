@@ -25,6 +25,7 @@ from patternops_core.contracts.manifest import ERASED_PEOPLE, Manifest, row_type
 from patternops_core.contracts.plan import Environment, Plan, StagePlan
 from patternops_core.contracts.relation import Relation
 from patternops_core.contracts.scaling import Size
+from patternops_core.echo.audit import AuditLog
 from patternops_core.echo.database import Database
 from patternops_core.gate.governance.suppression import LIST_COLUMNS
 from patternops_core.gate.quarantine.store import read_quarantine
@@ -131,9 +132,20 @@ class DryWorkspace(Workspace):
 
     @cached_property
     def state(self) -> Database:
-        if not self.has_state:
-            raise TerminalError("there is no state database here")
+        if self.state_problem:
+            raise TerminalError(self.state_problem)
         return Database(self.state_url, migrates=False)
+
+    @cached_property
+    def state_problem(self) -> str | None:
+        """Why the state database cannot be read. It is tried once, since a server may be slow to fail."""
+        try:
+            if not self.has_state:
+                return "there is no state database here"
+            AuditLog(Database(self.state_url, migrates=False), self.store).definition("")
+        except StageError as error:
+            return str(error)
+        return None
 
     @property
     def governance(self) -> Governance:

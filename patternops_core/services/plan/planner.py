@@ -12,6 +12,7 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.definition.discovery import pipeline_name
 from patternops_core.definition.problems import UsageError, listed, shown_path
+from patternops_core.runtime.inputs import version_to_read
 from patternops_core.services.plan.datasets import DatasetRun, Doubts
 from patternops_core.services.plan.differences import Comparison, Difference, schema_changes
 from patternops_core.services.plan.dry_run import DryWorkspace
@@ -77,7 +78,11 @@ class _Planner:
             for name, reason in plan.left_out.items() if is_chosen else ():
                 left_out = f"the profile `{plan.environment.profile}` leaves it out, since {reason}"
                 self._found[f"{plan.name}.{name}"] = DatasetPlan(change="none", reasons=(left_out,))
-        self._found |= dict(self._orphans())
+        for dataset, orphan in self._orphans():
+            # A `publish` stage may have taken its name.
+            if own := self._found.get(dataset):
+                orphan = own.model_copy(update={"reasons": (*own.reasons, *orphan.reasons, orphan.fix)})
+            self._found[dataset] = orphan
         return self._found | dict(self._broken_readers())
 
     def _has_changed(self, dataset: str) -> bool:
@@ -90,6 +95,7 @@ class _Planner:
             findings.inherited.append(f"it waits for {blocker}, which would be refused")
         try:
             with self._workspace.attempt(plan, stage, findings.unknown) as attempt:
+                self._choose_versions(plan, attempt, findings)
                 (self._publication if stage.verb == "publish" else self._dataset)(plan, attempt, findings)
         except TerminalError as error:
             if all(self._ledger.head(each).state.has_data for each in stage.reads):
@@ -107,36 +113,50 @@ class _Planner:
             self._blocked[stage.dataset] = blocker or stage.dataset
         return findings.as_plan()
 
+    def _choose_versions(self, plan: Plan, attempt: Attempt, findings: Findings) -> None:
+        """Look for other pipelines' batches. Which window a run asks for is not known."""
+        for dataset in (each for each in attempt.stage.reads if not each.startswith(f"{plan.name}.")):
+            try:
+                version_to_read(self._ledger, plan, attempt.stage, attempt.run, dataset)
+            except TerminalError as error:
+                if dataset in attempt.stage.window_batches:
+                    findings.unknown.append(f"whether its window has a batch; for a run now, {error}")
+                else:
+                    findings.refuse(error)
+
     def _dataset(self, plan: Plan, attempt: Attempt, findings: Findings) -> None:
         stage, ledger = attempt.stage, self._ledger
         run = DatasetRun(self._workspace, plan, stage, findings, self._doubts)
         run.migrate(attempt)
-        before, last = (
-            run.head.state,
-            next(batches_of(ledger, run.head), None) if run.head.state.has_data else None,
-        )
-        comparison = Comparison(self._workspace, stage, run.shapes())
+        before, comparison = run.head.state, Comparison(self._workspace, stage, run.shapes())
+        last = next(batches_of(ledger, run.head), None) if before.has_data else None
         own = comparison.since(last.definition, last.dataset.partition(".")[0]) if last else Difference()
         columns = run.predict(attempt, other_source_columns=own.other_source_columns)
+        advice = StoredRowsAdvice(ledger, plan, stage, findings, self._backfilled)
         if before.has_data:
             self._take(comparison, own, findings)
-            changes = list(schema_changes(before.columns, columns)) if not findings.refusal else []
-            if stage.dataset in self._doubts.incomplete and stage.sql:
-                changes = [each for each in changes if any(one.name == each[0] for one in columns)]
-            findings.effect.columns |= {name for name, _ in changes}
-            (findings.own if own.reasons else findings.inherited).extend(said for _, said in changes)
-            known = {each.name for each in before.columns}
-            findings.effect.rows |= comparison.decides_rows(findings.effect.columns & known)
+            changes = [] if findings.refusal else list(schema_changes(before.columns, columns))
+            if stage.sql and stage.dataset in self._doubts.incomplete:
+                changes = [each for each in changes if each.kind != "removed"]
+            (findings.own if own.reasons else findings.inherited).extend(each.words for each in changes)
+            effect = findings.effect
+            # A reader finds a new class in its own predicted columns, and no value changes with it.
+            effect.columns |= {each.column for each in changes if each.kind != "classified"}
+            widened = {each.column for each in changes if each.kind == "widened"} - own.effect.columns
+            effect.rows |= comparison.decides_rows(
+                (effect.columns - widened) & {e.name for e in before.columns}
+            )
             if run.rebuilds:
-                findings.inherited.append("it is rebuilt from its whole input, which has lost or masked rows")
+                findings.inherited.append("its input has lost or masked rows, so it starts over")
+            is_stale = effect.rows or bool(effect.columns - widened)
+            advice.for_dataset(comparison, is_stale=is_stale, rebuilds=run.rebuilds)
         else:
             findings.is_new, findings.effect = True, Effect(rows=True)
             findings.own.append(f"nothing is stored yet; it {stage.summary}")
+            advice.for_new_dataset()
         if run.purge:
             findings.consequences.append("old versions that hold values which are masked now are removed")
         self._note_unknown(stage, findings, {each.name for each in before.columns})
-        advice = StoredRowsAdvice(ledger, plan, stage, findings, self._backfilled)
-        advice.for_dataset(comparison, rebuilds=run.rebuilds)
         run.commit(attempt, columns)
 
     def _publication(self, plan: Plan, attempt: Attempt, findings: Findings) -> None:
@@ -148,18 +168,20 @@ class _Planner:
             own = comparison.since(last.definition or "", (last.stage or "").partition(".")[0])
             self._take(comparison, own, findings)
             changes = schema_changes(sent, attempt.inputs[stage.inputs[0]].columns) if sent else ()
-            findings.inherited += [f"in what it sends, {said}" for _, said in changes]
+            findings.inherited += [f"in what it sends, {each.words}" for each in changes]
             findings.inherited += [
                 f"in what it sends, `{each.source}` is renamed to `{each.name}`"
                 for each in sent or ()
                 if each.source != each.name
             ]
+        elif workspace.state_problem and workspace.store.head(stage.inputs[0]).state.has_data:
+            findings.unknown.append(f"what it has published so far: {workspace.state_problem}")
+            self._take(Comparison(workspace, stage, {}), Difference(), findings)
         else:
             findings.is_new = True
             findings.own.append(f"nothing has been published yet; it {stage.summary}")
-        PublishRun(
-            workspace, attempt, findings, sent, stage.inputs[0] not in self._doubts.incomplete
-        ).carry_out()
+        is_complete = stage.inputs[0] not in self._doubts.incomplete
+        PublishRun(workspace, attempt, findings, sent, is_complete).carry_out()
         if last:
             windows = (each.window for each in publications(workspace, stage) if each.window)
             StoredRowsAdvice(self._ledger, plan, stage, findings, self._backfilled).for_publication(windows)

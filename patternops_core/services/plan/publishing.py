@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.attempt import Attempt, Input
 from patternops_core.contracts.audit import AuditEvent
 from patternops_core.contracts.delivery import (
     Alterations,
@@ -33,6 +33,7 @@ from patternops_core.policy.governance import DETECTED_CLASS
 from patternops_core.registry import providers
 from patternops_core.services.plan.dry_run import DryWorkspace
 from patternops_core.services.plan.report import Findings, Publication
+from patternops_core.sql.analysis import columns_in
 from patternops_core.versions.commits import commits
 
 
@@ -115,10 +116,7 @@ class PublishRun:
         except TransientError as error:
             findings.unknown.append(f"what the destination would say: {error}")
         except (TerminalError, GovernanceDenialError) as error:
-            if not self.is_complete and str(error).startswith("there is no column"):
-                findings.unknown.append(f"whether {stage.inputs[0]} will have the columns that it names")
-            else:
-                findings.refuse(error)
+            findings.refuse(error)
         findings.publication = Publication(
             place=stage.place or "", alterations=alterations, new_classes=self._new_classes()
         )
@@ -145,8 +143,7 @@ class PublishRun:
         attempt, publish = self.attempt, self.attempt.stage.definition.publish
         assert publish
         (source,) = attempt.inputs.values()
-        if source.columns:
-            TablePublisher(attempt, publish, source, table).deliver()
+        TablePublisher(attempt, publish, self._with_named_columns(source), table).deliver()
         if publish.write.mode == "merge" and self.sent is not None:
             masks = {each.name: each.mask for each in self.sent}
             if masked := [
@@ -165,14 +162,37 @@ class PublishRun:
                 )
         return table.alterations or self._by_the_dataset(source.columns)
 
+    def _with_named_columns(self, source: Input) -> Input:
+        """Take it that a dataset whose columns are not all known has those that the stage names."""
+        publish, manifest = self.attempt.stage.definition.publish, source.snapshot.manifest
+        assert publish
+        assert manifest
+        write, known = publish.write, {each.name for each in source.columns}
+        named = {
+            *publish.key,
+            *write.key,
+            *filter(None, (write.order_by, write.column)),
+            *columns_in(write.delete_when),
+        }
+        lacking = sorted(named - known) if not self.is_complete else []
+        if lacking:
+            self.findings.unknown.append(f"whether {manifest.dataset} will have {listed(lacking)}")
+        elif known:
+            return source
+        more = [StoredColumn(name=name, type="timestamp", settled=False) for name in lacking or ["any"]]
+        state = manifest.state.model_copy(update={"columns": (*source.columns, *more)})
+        snapshot = replace(source.snapshot, manifest=manifest.model_copy(update={"state": state}))
+        untyped = frozenset(each.name for each in state.columns if not each.settled)
+        return replace(
+            source, snapshot=snapshot, relation=replace(self.attempt.backend.read(snapshot), untyped=untyped)
+        )
+
     def _by_the_dataset(self, columns: Sequence[StoredColumn]) -> Alterations:
         """Tell what a table that cannot be asked would need, if it is as it was last published."""
         if self.sent is None:
             return Alterations()
-        sent, typed = (
-            {each.name: each for each in self.sent if each.settled},
-            [e for e in columns if e.settled],
-        )
+        sent = {each.name: each for each in self.sent if each.settled}
+        typed = [each for each in columns if each.settled]
         return Alterations(
             added={each.name: each.type for each in typed if each.name not in sent},
             renamed={each.source: name for name, each in sent.items() if each.source and each.source != name},
@@ -187,7 +207,7 @@ class PublishRun:
         attempt, stage = self.attempt, self.attempt.stage
         assert stage.definition.publish
         (source,) = attempt.inputs.values()
-        require_columns(stage.definition.publish.key, [each.name for each in source.columns])
+        require_columns(stage.definition.publish.key, list(self._with_named_columns(source).relation.columns))
         last_writer = None
         if stage.to_topic:
             self.findings.unknown.append("what the topic's receipts allow, since no broker is asked")

@@ -33,27 +33,23 @@ class StoredRowsAdvice:
     backfilled: set[str]
     """The datasets whose earlier windows are out of date. This one joins them if its are."""
 
-    def for_dataset(self, comparison: Comparison, *, rebuilds: bool) -> None:
-        """Call it before the dataset's predicted commit."""
-        stage, findings, state = self.stage, self.findings, self.ledger.head(self.stage.dataset).state
-        definition, is_stale = stage.definition, bool(findings.effect) and not rebuilds
-        if not state.has_data:
+    def for_new_dataset(self) -> None:
+        stage = self.stage
+        if stage.per_window and not stage.holds_one_window:
             inputs = (each for each in stage.inputs if self.ledger.head(each).state.newest_window)
-            if stage.per_window and not stage.holds_one_window:
-                self._backfill(
-                    {window for each in inputs for window in last_batches(self.ledger, each)}, "it lacks"
-                )
-            return
+            self._backfill({one for each in inputs for one in last_batches(self.ledger, each)}, "it lacks")
+
+    def for_dataset(self, comparison: Comparison, *, is_stale: bool, rebuilds: bool) -> None:
+        """Advise on a dataset whose rows today's definitions would make otherwise, if it `is_stale`."""
+        stage, findings = self.stage, self.findings
+        definition, rows = stage.definition, self.ledger.head(stage.dataset).state.total_rows
         takes_windows = stage.per_window and (not definition.incremental or bool(stage.window_batches))
         if takes_windows and definition.write_mode != "history":
-            self._for_windows(comparison)
-        elif definition.write_mode == "replace" or rebuilds:
-            if findings.effect or findings.own or rebuilds:
-                findings.stored_rows = (
-                    findings.stored_rows if not findings.effect and not rebuilds else "rebuilt"
-                )
-        elif is_stale and state.total_rows:
-            self._for_kept_rows(state.total_rows)
+            self._for_windows(comparison, is_stale=is_stale)
+        elif rebuilds or (definition.write_mode == "replace" and findings.effect):
+            findings.stored_rows = "rebuilt"
+        elif is_stale and rows:
+            self._for_kept_rows(rows)
         if findings.stored_rows is None and (findings.own or findings.inherited):
             findings.stored_rows = "kept"
 
@@ -68,7 +64,7 @@ class StoredRowsAdvice:
         elif stage.per_window:
             self._backfill(set(windows), "the destination has the earlier result of")
 
-    def _for_windows(self, comparison: Comparison) -> None:
+    def _for_windows(self, comparison: Comparison, *, is_stale: bool) -> None:
         stage, findings = self.stage, self.findings
 
         @cache
@@ -76,30 +72,30 @@ class StoredRowsAdvice:
             return bool(comparison.since(fingerprint, pipeline).effect)
 
         # Windows from before an earlier change are out of date too, until they have been backfilled.
+        batches = last_batches(self.ledger, stage.dataset)
         stale = {
             window
-            for window, each in last_batches(self.ledger, stage.dataset).items()
-            if findings.effect or differs(each.definition, each.dataset.partition(".")[0])
+            for window, each in batches.items()
+            if is_stale or differs(each.definition, each.dataset.partition(".")[0])
         }
         if not stale:
             return
         findings.stored_rows = "rebuilt" if stage.holds_one_window and findings.effect else "mixed"
         if stage.appends_every_run:
             # A backfill alone would add each window's rows a second time.
-            first, *others = sorted(
-                stale | last_batches(self.ledger, stage.dataset).keys(), key=lambda e: e.end
+            first, *others = sorted(batches, key=lambda each: each.end)
+            stages = self._with_batches([first])
+            self.backfilled.update(self.plan.stages[name].dataset for name in stages)
+            findings.backfill.append(
+                self._refresh("--window", window_name(self.plan.windows, first), stages=stages)
             )
-            window = window_name(self.plan.windows, first)
-            findings.backfill.append(self._refresh("--window", window, stages=self._with_batches([first])))
             self._backfill(set(others), "the earlier definition made", len(stale))
         else:
             self._backfill(stale, "the earlier definition made")
 
     def _for_kept_rows(self, rows: int) -> None:
         definition, findings = self.stage.definition, self.findings
-        findings.stored_rows = "mixed" if findings.stored_rows is None or findings.effect.rows else "migrated"
-        if findings.stored_rows == "migrated":
-            return
+        findings.stored_rows = "mixed"
         if definition.write_mode == "history":
             findings.consequences.append(
                 "its stored versions stay as they are, and a row that differs gets a new one"
