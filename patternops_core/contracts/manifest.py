@@ -166,8 +166,8 @@ class DatasetState(Data):
     """The last version in which rows were removed other than by key, perhaps to come again."""
     rows_deleted: int = 0
     """The last version in which a key may have been deleted."""
-    restored: int = 0
-    """The last version that brought an earlier one back."""
+    undone: tuple[tuple[int, int], ...] = ()
+    """For each restore, here or upstream: the first version that it undid, and the one that did."""
     rows_erased: int = 0
     """How many rows erasures have removed."""
     batch: LastBatch | None = None
@@ -190,6 +190,14 @@ class DatasetState(Data):
     @property
     def has_data(self) -> bool:
         return self.origin is not None
+
+    @property
+    def restored(self) -> int:
+        """The last version that undid earlier ones."""
+        return self.undone[-1][1] if self.undone else 0
+
+    def has_undone(self, version: int) -> bool:
+        return any(first <= version < end for first, end in self.undone)
 
     @property
     def attachments(self) -> list[str]:
@@ -237,6 +245,11 @@ class Manifest(Data):
     same_rows_as: int | None = None
     """The earliest commit since which the rows and the columns have not changed, if that is another."""
     state: DatasetState
+
+    @property
+    def author(self) -> str:
+        """The run whose id its batch's rows have."""
+        return self.reuses or self.run_id
 
     @property
     def rows_id(self) -> int:

@@ -90,13 +90,21 @@ class OtherProfile:
                 f"it reads {snapshot.dataset}, which has no data here or in `{self.name}`; run that stage "
                 "first"
             )
+        if stage.verb == "publish":
+            raise TerminalError(
+                f"only this profile's own datasets are published; run {snapshot.dataset} here, or leave "
+                "this stage out"
+            )
         snapshot = self.governed(snapshot, stage.upstream_classes)
         if needed := [
             name for name in self.barred_columns(snapshot) if _needs(stage, snapshot.dataset, name)
         ]:
             raise self.refusal(snapshot, needed)
         assert snapshot.manifest
-        return Input(snapshot, self.read(reader, snapshot), snapshot.manifest.version, self.name)
+        rows = self.read(reader, snapshot)
+        if not stage.sql:  # Outside code is streamed its inputs, which a back end does only of what it holds.
+            rows = replace(reader.stage(select(rows.columns, rows)), untyped=rows.untyped)
+        return Input(snapshot, rows, snapshot.manifest.version, self.name)
 
     @cached_property
     def _backend(self) -> Backend:

@@ -42,7 +42,13 @@ def version_to_read(ledger: Ledger, plan: Plan, stage: StagePlan, run: Run, data
     if own.state.batch.used_window:
         return own
     is_latest = own.state.batch.version == batch.version
-    return head if is_latest or not _needs_own_batch(ledger, stage, dataset, own) else own
+    if is_latest or not _needs_own_batch(ledger, stage, dataset, own):
+        return head
+    if head.state.has_undone(own.state.batch.version):
+        raise TerminalError(
+            f"this run's batch of {dataset} was undone by a restore; run `{name}` again first"
+        )
+    return own
 
 
 def _needs_own_batch(ledger: Ledger, stage: StagePlan, dataset: str, own: Snapshot) -> bool:

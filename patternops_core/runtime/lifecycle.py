@@ -14,6 +14,7 @@ from patternops_core.contracts.errors import (
     GovernanceDenialError,
     QualityBreachError,
     StageError,
+    TerminalError,
 )
 from patternops_core.contracts.manifest import Manifest, QuarantineBatch
 from patternops_core.contracts.plan import Plan, StagePlan
@@ -39,6 +40,7 @@ from patternops_core.runtime.reuse import Repeatable, may_be_reused, reusable_co
 from patternops_core.runtime.sizing import Sizer
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.binding import NOW
+from patternops_core.versions.time_travel import undone_refusal
 
 log = logging.getLogger("patternops")
 
@@ -110,6 +112,10 @@ class Lifecycle:
             self.workspace.audit.catch_up(earlier)
             self._restore_fresher(attempt, head.manifest)
             return
+        inputs = {name: each.snapshot for name, each in attempt.inputs.items()}
+        undone = undone_refusal(attempt.backend.ledger, self.stage, attempt.head, inputs)
+        if undone and not attempt.consent.yes:
+            raise TerminalError(undone)
         purge = plan_purge(attempt, head)
         source = (
             producer.source_state(attempt)

@@ -84,16 +84,12 @@ def reusable_commit(attempt: Attempt, key: str) -> Manifest | None:
     try:
         attempt.backend.read(head)
         if batches := [
-            each.attachment for each in head.state.quarantine if each.run_id == _author(head.manifest)
+            each.attachment for each in head.state.quarantine if each.run_id == head.manifest.author
         ]:
             attempt.backend.read_attachments(head.dataset, batches)
     except TerminalError:
         return None
     return head.manifest
-
-
-def _author(manifest: Manifest) -> str:
-    return manifest.reuses or manifest.run_id
 
 
 def _reads_clock(stage: StagePlan) -> bool:

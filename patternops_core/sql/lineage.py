@@ -25,7 +25,14 @@ def may_read(query: exp.Expr, column: str) -> bool:
         if not (each.parent and function_name(each.parent) == "count")
     )
     names = (each.name.lower() for each in query.find_all(exp.Identifier))
-    return column.lower() in names or next(stars, None) is not None or query.find(exp.Columns) is not None
+    tables = {each.alias_or_name.lower() for each in query.find_all(exp.Table)}
+    takes_unnamed = (
+        query.find(exp.Columns, exp.PositionalColumn)
+        or any(each.method == "NATURAL" for each in query.find_all(exp.Join))
+        or any(not each.table and each.name.lower() in tables for each in query.find_all(exp.Column))
+        or any(each.args.get("pivots") or each.alias_column_names for each in query.find_all(exp.Table))
+    )
+    return column.lower() in names or next(stars, None) is not None or bool(takes_unnamed)
 
 
 def classes_in_reach(query: exp.Expr, columns: Iterable[tuple[str, Iterable[str]]]) -> frozenset[str]:

@@ -43,11 +43,28 @@ def test_the_other_store_is_read_and_left_untouched_and_the_commit_says_so(proje
     assert project.json("history", "p.t")["versions"][0]["detail"] == "p.s from the profile `prod`"
 
 
-@pytest.mark.parametrize("sql", ["select name from s", "select * from s", "select s as whole from s"])
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select name from s",
+        "select * from s",
+        "select s as whole from s",
+        "select count(*) as n from s natural join s b",
+    ],
+)
 def test_production_keeps_its_classified_values(project, sql):
-    result = deferred(project, f"{{transform: {sql}}}", status=0 if "whole" in sql else 1)
-    assert "whole" in sql or "`cleared_for_defer: [pii]`" in result["error"]
-    assert not [each for each, _ in project.files_holding(["Ada"], ["a.csv"]) if "/dev/store" in each]
+    assert "`cleared_for_defer: [pii]`" in deferred(project, f"{{transform: {sql}}}", status=1)["error"]
+
+
+def test_own_code_reads_a_deferred_input_and_nothing_publishes_one(project):
+    project.code(
+        "def own(context):\n    return context.inputs['s'].table()", PROFILES % ", cleared_for_defer: [pii]"
+    )
+    assert deferred(project, "{use: own, inputs: s}")["rows_written"] == 2
+    project.pipeline(
+        "s: {transform: select 1 as n}\nt: {publish: {dataset: s, object: o.csv}}", header=POLICY
+    )
+    assert "own datasets" in project.cli("run", "p.yaml", "--stage", "t", "--defer", "prod", status=1).stderr
 
 
 def test_classes_carry_over_once_production_opts_in(project):

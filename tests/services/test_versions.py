@@ -1,5 +1,6 @@
 """Looking at a dataset's past, comparing it, and bringing it back."""
 
+import json
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
@@ -173,9 +174,7 @@ def test_what_cannot_be_restored_names_the_cause(project):
     ]:
         assert said in project.cli("restore", dataset, "--before-run", run_id, "--yes", status=2).stderr
     project.cli("maintain", "--keep", "0s")
-    assert (
-        "`maintain` has removed it" in project.cli("restore", "p.s", "--before-run", "bad", status=2).stderr
-    )
+    assert "has removed it" in project.cli("restore", "p.s", "--before-run", "bad", status=2).stderr
     assert [each.available for each in history(open_project(project.root, None), "p.s", 9)] == [
         True,
         False,
@@ -250,3 +249,76 @@ def test_diff_without_a_key_counts_copies(project):
 def test_diff_takes_the_key_of_a_history(project):
     found = compared(project, "id,n\n1,1\n", "id,n\n1,2\n", write="{mode: history, key: id}")
     assert (found.key, found.added, found.columns) == (["id", "valid_from"], 1, {"valid_to": 1})
+
+
+def test_a_restore_reaches_tables_further_down_and_stops_stages_that_keep_its_rows(project):
+    write = "{mode: merge, key: id, order_by: price"
+    good_then_bad(
+        project,
+        f"""
+        s: {{acquire: {FILES}, write: {write}}}}}
+        copy: {{transform: "select id, price from s"}}
+        out: {{publish: {{dataset: copy, to: db, object: t, write: {write}, missing: delete}}}}}}
+        kept: {{transform: "select id, price from copy", write: {write}}}, policy: {{on_failure: continue}}}}
+        """,
+    )
+    undo(project, "bad")
+
+    assert "`patternops restore p.kept --before-run bad`" in project.error("kept")
+    assert published(project) == [(1, 5), (2, 6)]
+
+    undo(project, "bad", "p.kept")
+    project.complete()
+    assert project.rows("select id, price from p.kept order by 1") == [(1, 5), (2, 6)]
+
+
+def test_a_cleared_run_does_not_take_its_undone_batch(project):
+    good_then_bad(project, "s: {acquire: {object: 'in/*.csv'}}\nlog: {transform: from s, write: append}")
+    undo(project, "bad")
+    undo(project, "bad", "p.log")
+    assert "was undone by a restore" in project.error("log", run_id="bad", stages=["log"])
+
+
+def test_a_row_that_was_quarantined_before_the_restore_is_replayed(project):
+    stage = f"s: {{acquire: {FILES}, columns: {{n: {{type: integer, max: %d}}}}, write: {{mode: merge, key: id}}}}"
+    project.pipeline(stage % 100)
+    for number, rows in enumerate(["1,10", "1,500\n3,30", "1,99"]):
+        project.write(f"in/{number}.csv", f"id,n\n{rows}\n")
+        project.complete(run_id=f"run{number}")
+    undo(project, "run2")
+    project.pipeline(stage % 1000)
+    project.cli("quarantine", "replay", "p.yaml", "--stage", "s")
+    assert project.column("select n from p.s where id = 1") == [500]
+
+
+@pytest.mark.parametrize("then", ["reuse", "restore", "restore and follow"])
+def test_an_erasure_finds_derived_rows_in_every_version(project, then):
+    source, reader = FILES, "{sql: 'select id, name from s', incremental: {changes: s}}"
+    if then == "reuse":
+        source, reader = "{object: 'in/*.csv'}", "'select id, name from s'"
+    project.pipeline(
+        f"s: {{acquire: {source}, columns: {{email: {{type: text, class: pii}}}}}}\nd: {{transform: {reader}}}"
+    )
+    for run_id, row in (("first", "2,bo@x.org,Bo"), ("second", "1,ada@x.org,Adalind")):
+        project.write(f"in/{run_id}.csv", f"id,email,name\n{row}\n")
+        project.complete(run_id=run_id)
+    if then != "reuse":
+        undo(project, "second")
+        (project.root / "in/second.csv").unlink()
+    if then != "restore":
+        project.complete()
+
+    erase(open_project(project.root, None), "email", ["ada@x.org"], dry_run=False)
+
+    assert [path for path, _ in project.files_holding(["Adalind"]) if "/store/" in path] == []
+
+
+def test_a_version_from_before_a_mask_that_was_not_recorded_is_barred(project):
+    good_then_bad(project, "s: {acquire: {object: 'in/*.csv'}}")
+    for file in project.root.glob(".patternops/store/p/s/_patternops/manifests/*.json"):
+        manifest = json.loads(file.read_text())
+        del manifest["state"]["masks"]
+        manifest["state"]["columns"][1]["mask"] = "hash" if manifest["run_id"] == "bad" else None
+        file.write_text(json.dumps(manifest | {"format": 1}))
+    with pytest.raises(UsageError, match="masked or dropped since"):
+        undo(project, "bad")

@@ -41,6 +41,16 @@ class DerivedRows:
             copies = {own: name for own, name in copies.items() if name in telling}
         if is_keyed or source.state.mode == "append":
             self._link(source, copies, [])
+        read = reader.manifest.inputs.get(source.dataset, 0) if reader.manifest else 0
+        if source.state.mode == "append" and 0 < read < source.state.rows_taken_back:
+            # The reader still has what it made from rows that the input has lost since.
+            seen = next(
+                (each for each in commits(backend.ledger, source.manifest) if each.version == read), None
+            )
+            if version := seen and backend.ledger.at(seen.dataset, seen.id):
+                self._link(version, copies, [])
+            else:
+                self.is_complete = False
         # Elsewhere the same values may stand for someone else in another version, as row numbers do.
         if source.state.mode != "append":
             for manifest, runs in self._versions_read():
@@ -77,7 +87,7 @@ class DerivedRows:
         for batch in islice(batches_of(ledger, self._reader), 1 if self._reader.state.batch else None):
             for name in batch.inputs.keys() & {source.dataset, *source.state.former_names}:
                 read = by_version.get(batch.inputs[name])
-                runs[read.version if read else 0].append(batch.run_id)
+                runs[read.version if read else 0].append(batch.author)
         return [(by_version.get(version), each) for version, each in runs.items()]
 
     def _link(self, version: Snapshot, copies: Mapping[str, str], runs: list[str]) -> None:

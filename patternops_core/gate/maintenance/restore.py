@@ -34,7 +34,8 @@ def restoration(
         target.manifest.model_copy(update={"state": recorded_state(backend.ledger, target)}),
         target.handle,
     )
-    state, stored = carried_state(backend, amendment, earlier, names), backend.read(target)
+    # The attachments are copied, since `maintain` may remove the old version at any time.
+    state, stored = carried_state(backend, amendment, earlier, names, moves=True), backend.read(target)
     rows = select((named(column(name), names.get(name, name)) for name in stored.columns), stored)
     add: exp.Query
     if now.batch or _schema(state) != _schema(now):
@@ -46,7 +47,7 @@ def restoration(
     version = amendment.version
     same = ("id", "former_names", "former_columns", "source_names", "rows_erased")
     after = {key: getattr(now, key) for key in same} | {
-        "restored": version,
+        "undone": (*now.undone, (target.manifest.version + 1, version)),
         "rows_deleted": version if removed else now.rows_deleted,
         "rows_taken_back": version if removed and "write.key" not in state.terms else now.rows_taken_back,
         # It is the newest batch now. It keeps its run, so that whoever has appended it does not do so again.

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
 from sqlglot import exp
 
@@ -21,6 +22,7 @@ from patternops_core.gate.validate.rules import require_columns
 from patternops_core.sql.build import cast, column, exists, fill, named, same, select
 from patternops_core.sql.measures import count_rows
 from patternops_core.versions.change_feed import ChangeFeed, rows_of
+from patternops_core.versions.commits import commits
 
 
 def changes_since(
@@ -162,6 +164,11 @@ class TopicPublisher:
                 f"{self._dataset} was begun anew, so the topic would get its rows twice; "
                 "to send them all again, run this stage with `--full-refresh`"
             )
+        elif not (self._batch or self._publish.changes) and since and self._was_written_anew(since):
+            raise TerminalError(
+                f"a restore has written all rows of {self._dataset} again, so the topic would get them "
+                "twice; to send them all again, run this stage with `--full-refresh`"
+            )
         if since >= version:
             return None
         changed = ChangeFeed(attempt.backend, self._source, since).changed
@@ -178,6 +185,11 @@ class TopicPublisher:
             )
         rows = select(self._types, changed)
         return rows, count_rows(attempt.backend, rows)
+
+    def _was_written_anew(self, since: int) -> bool:
+        chain = commits(self._attempt.backend.ledger, self._source.snapshot.manifest)
+        later = takewhile(lambda each: each.version > since, chain if self._state.restored > since else ())
+        return any(each.restores and 0 < each.counts.written == each.state.total_rows for each in later)
 
     def _begun(self, last: _Receipt | None) -> _Receipt:
         assert self._source.snapshot.manifest

@@ -37,6 +37,7 @@ from patternops_core.policy.stored_state import declared_masks, terms_of
 from patternops_core.sql.build import any_of, select, value_text
 from patternops_core.sql.measures import count_rows
 from patternops_core.versions.commits import fresher_commits, newest_window
+from patternops_core.versions.time_travel import first_undone_batch, follows_restores
 
 
 class Description:
@@ -101,7 +102,7 @@ class Description:
             terms=terms_of(self._stage),
             rows_taken_back=version if takes_back else before.rows_taken_back,
             rows_deleted=version if write.deletes_keys else before.rows_deleted,
-            restored=self._head.state.restored,
+            undone=self._undone(version),
             rows_erased=kept.rows_erased,
             batch=self._batch(version) if replaces else kept.batch if candidate.replayed else None,
             oldest_inputs=oldest_inputs(attempt, DatasetState() if is_rebuilt else kept),
@@ -127,6 +128,14 @@ class Description:
         is_same = last and kept.has_data and not (added or removed) and state.columns == kept.columns
         reuse = {"reuse_key": candidate.reuse_key, "same_rows_as": last.rows_id if last and is_same else None}
         return manifest.model_copy(update=reuse), change
+
+    def _undone(self, version: int) -> tuple[tuple[int, int], ...]:
+        """A restore upstream is passed on, since this dataset's readers may have taken its effects too."""
+        attempt, head = self._attempt, self._head
+        inputs = {name: each.snapshot for name, each in attempt.inputs.items()}
+        first = first_undone_batch(attempt.backend.ledger, head, inputs)
+        follows = first and follows_restores(attempt.stage) and not self._candidate.replayed
+        return (*head.state.undone, *([(first.version, version)] if first and follows else []))
 
     def _purge(self, version: int, *, is_rebuilt: bool) -> Purge | None:
         purge = self._candidate.purge or (Purge() if self._head.state.awaits_rebuild and is_rebuilt else None)
@@ -232,9 +241,9 @@ def repetition(attempt: Attempt, last: Manifest, progress: Mapping[str, Any]) ->
     return last.model_copy(
         update={
             **_stamp(attempt, id_, last.id),
-            "detail": f"reused the result of the run `{last.reuses or last.run_id}`",
+            "detail": f"reused the result of the run `{last.author}`",
             "counts": counts,
-            "reuses": last.reuses or last.run_id,
+            "reuses": last.author,
             "same_rows_as": last.rows_id,
             "state": state.model_copy(update=changes),
         }

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 from sqlglot import exp
 
@@ -19,7 +20,7 @@ from patternops_core.gate.validate.write_rules import in_window
 from patternops_core.sql.build import any_of, as_type, column, fill, select
 from patternops_core.sql.measures import count_rows
 from patternops_core.sql.sources import from_files, from_loaded_files
-from patternops_core.versions.commits import fresher_commits, newest_window
+from patternops_core.versions.commits import fresher_commits, newest_window, standing_commits
 
 
 @dataclass(frozen=True)
@@ -66,14 +67,14 @@ class Target:
         if not self.kept.total_rows:
             return None
         if replayed := self.candidate.replayed:
-            since = self._read(replayed.batch.version)
+            since = self._changed_after(replayed.batch.version)
             return select([exp.Star()], since).where(exp.not_(store.was_replayed()))
         if attempt.backfill and attempt.stage.definition.cursor:
             return self.rows
         if attempt.stage.per_window:
             return None
         first = min((each.version for each in fresher_commits(attempt, self.head)), default=None)
-        return None if first is None else self._read(first - 1)
+        return None if first is None else self._changed_after(first - 1)
 
     def memory(self, kind: str) -> Relation | None:
         name = self.kept.progress.memories.get(kind)
@@ -123,6 +124,15 @@ class Target:
                 f"{cause}, and would remove {rows:,} stored rows; restore the source or, if that is meant, "
                 "set `write.allow_empty: true`"
             )
+
+    def _changed_after(self, version: int) -> exp.Query:
+        rows = self._read(version)
+        if self.kept.restored <= version:
+            return rows
+        # A restore has written old rows again, so their runs tell how new they are.
+        chain = standing_commits(self.attempt.backend.ledger, self.head.manifest)
+        runs = {each.run_id for each in takewhile(lambda each: each.version > version, chain) if each.mode}
+        return select([exp.Star()], rows).where(column(RUN_ID).isin(*sorted(runs)) if runs else exp.false())
 
     def _read(self, since: int = 0) -> exp.Query:
         return self._typed(self.attempt.backend.read(self.head, since))

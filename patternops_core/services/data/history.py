@@ -11,7 +11,7 @@ from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import CommitConflictError
 from patternops_core.contracts.manifest import Manifest
 from patternops_core.contracts.results import Counts
-from patternops_core.definition.problems import UsageError
+from patternops_core.definition.problems import DefinitionError, UsageError
 from patternops_core.gate.maintenance.restore import restoration
 from patternops_core.registry import providers
 from patternops_core.runtime.local import new_run_id
@@ -136,19 +136,17 @@ def _version_before(ledger: Ledger, head: Snapshot, run_id: str) -> tuple[Snapsh
 
 def _refuse_unrestorable(workspace: Workspace, head: Snapshot) -> None:
     state, dataset = head.state, head.dataset
-    if state.batch and (state.newest_window or state.batch.used_window):
+    stage = None
+    with suppress(DefinitionError):  # A broken definition is one reason to restore.
+        stage = stage_of(workspace, dataset)
+    if state.batch and (state.newest_window or state.batch.used_window or (stage and stage.per_window)):
         raise UsageError(
             f"{dataset} holds one window's batch at a time, so nothing has piled up in it; run the bad "
             "window again, or restore the datasets that have gathered its rows"
         )
-    if state.terms.get("incremental") == "messages":
-        stage = stage_of(workspace, dataset)
-        if not (
-            stage
-            and stage.connection
-            and "rewind" in providers.described("connection", stage.connection.type).can
-        ):
-            raise UsageError(
-                f"the broker cannot send {dataset} its later messages again, so a restore would lose them; "
-                "filter the bad rows out in a stage that reads it"
-            )
+    broker = stage and stage.connection and providers.described("connection", stage.connection.type)
+    if state.terms.get("incremental") == "messages" and not (broker and "rewind" in broker.can):
+        raise UsageError(
+            f"the broker cannot send {dataset} its later messages again, so a restore would lose them; "
+            "filter the bad rows out in a stage that reads it"
+        )

@@ -209,7 +209,7 @@ def _corrections(
 def _held(backend: Backend, stage: StagePlan, run_id: str | None, sample: int) -> Quarantined:
     head = backend.ledger.head(stage.dataset)
     own = backend.ledger.find(stage.dataset, run_id) if run_id else None
-    run_id = (own and own.manifest and own.manifest.reuses) or run_id
+    run_id = own.manifest.author if own and own.manifest else run_id
     batches = tuple(each for each in head.state.quarantine if run_id in (None, each.run_id))
     held = read_quarantine(backend, head, batches)
     reasons: Counter[str] = Counter()

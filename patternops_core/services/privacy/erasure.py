@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
-from patternops_core.contracts.backend import Backend, Change, Snapshot
+from patternops_core.contracts.backend import Backend, Change, Ledger, Snapshot
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import CommitConflictError, TerminalError
 from patternops_core.contracts.manifest import Manifest
@@ -100,6 +100,7 @@ def erase(
         done = _erase_from_all(workspace, backend, searches, None if dry_run else reason)
         if not dry_run:
             _clear_unfinished(workspace, backend)
+            _drop_versions_downstream(backend.ledger, searches)
             forget_values(workspace, searches)
     unreached += _clear_work(workspace, dry_run)
     unreached += places_outside(workspace, searches)
@@ -236,6 +237,13 @@ def _erase_from(
             backend.ledger.prune(dataset, datetime.now(UTC))
         return Erased(dataset=dataset, columns=names, **vars(found))
     raise CommitConflictError(f"runs keep committing to {dataset}; pause them, and erase again")
+
+
+def _drop_versions_downstream(ledger: Ledger, searched: Collection[str]) -> None:
+    """A reader's old versions may hold rows of a person who has left the input, and they can be restored."""
+    for dataset in set(ledger.datasets()).difference(searched):
+        if not ledger.head(dataset).state.oldest_inputs.keys().isdisjoint(searched):
+            ledger.prune(dataset, datetime.now(UTC))
 
 
 def _clear_unfinished(workspace: Workspace, backend: Backend) -> None:
