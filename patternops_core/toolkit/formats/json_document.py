@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from patternops_core.contracts.errors import TerminalError, UnclearFileError
+from patternops_core.toolkit.formats.constants import cut
 from patternops_core.toolkit.formats.header import HeaderTest
 from patternops_core.toolkit.formats.text import BLOCK_BYTES, MAX_RECORD_BYTES, TextFile
 
@@ -36,14 +37,15 @@ def is_document(file: TextFile, *, named_so: bool) -> bool:
 
 
 def records_of(file: TextFile, path: str | None, is_record: HeaderTest | None) -> Iterator[pa.Array]:
+    """Yield the records in blocks, each with a line feed at its end."""
     texts, size = [], 0
     for text in _Document(file).records(path, is_record):
-        texts.append(text)
+        texts.append(f"{text}\n".encode())
         if (size := size + len(text)) >= BLOCK_BYTES:
-            yield pa.array(texts, pa.string())
+            yield cut(b"".join(texts), map(len, texts))
             texts, size = [], 0
     if texts:
-        yield pa.array(texts, pa.string())
+        yield cut(b"".join(texts), map(len, texts))
 
 
 class _Document:

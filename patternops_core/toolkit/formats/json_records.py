@@ -5,7 +5,6 @@ import json
 import re
 import zlib
 from abc import ABC, abstractmethod
-from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, partial
@@ -24,7 +23,7 @@ from patternops_core.sql.local_formats import is_number
 from patternops_core.sql.naming import likeness, loose_name, snake_case
 from patternops_core.toolkit.formats import flat_json
 from patternops_core.toolkit.formats.codec import open_codec
-from patternops_core.toolkit.formats.constants import FALSE, number, positions, text
+from patternops_core.toolkit.formats.constants import FALSE, cut, number, positions, text
 from patternops_core.toolkit.formats.debezium import ChangeEvents, is_tombstone
 from patternops_core.toolkit.formats.flat_json import FlatRecord
 from patternops_core.toolkit.formats.header import MAX_COLUMNS, HeaderTest
@@ -259,7 +258,7 @@ class JsonFile(JsonRecords):
     def _blocks(self, warn: Callable[[str], None] | None = None) -> Iterator[pa.Table]:
         first, events = 1, ChangeEvents() if self._format == "debezium" else None
         if self._is_document:
-            batches = map(ended, records_of(self._file, self._read.records, self._is_record))
+            batches = records_of(self._file, self._read.records, self._is_record)
         else:
             batches = map(_lines, self._file.blocks())
         for texts in batches:
@@ -294,8 +293,7 @@ def _lines(block: bytes) -> pa.Array:
     """Each with a line feed at its end. They share the block's memory."""
     block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
     block += b"" if block.endswith(b"\n") else b"\n"
-    ends = array("i", accumulate(map(len, io.BytesIO(block)), initial=0))
-    return pa.Array.from_buffers(pa.string(), len(ends) - 1, [None, pa.py_buffer(ends), pa.py_buffer(block)])
+    return cut(block, map(len, io.BytesIO(block)))
 
 
 def ended(texts: pa.Array) -> pa.Array:
@@ -324,8 +322,9 @@ class _Stream:
 
 def _shallow(texts: pa.Array) -> pa.Array:
     """Counting brackets is a cheap bound on depth, so only a line with very many is looked at closely."""
-    brackets = pc.add(pc.count_substring(texts, "["), pc.count_substring(texts, "{"))
-    crowded = pc.greater(brackets, number(MAX_DEPTH))
+    crowded = pc.greater(pc.binary_length(texts), number(2 * MAX_DEPTH))
+    if crowded.true_count:
+        crowded = pc.match_substring_regex(texts.view(pa.binary()), rf"^([^[{{]*[[{{]){{{MAX_DEPTH + 1}}}")
     if not crowded.true_count:
         return pc.invert(crowded)
     verdicts = [_depth(text) <= MAX_DEPTH for text in texts.filter(crowded).to_pylist()]
