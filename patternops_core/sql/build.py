@@ -76,9 +76,14 @@ def table(relation: Relation, alias: str = "") -> exp.Table:
     return exp.table_(relation.name, quoted=True, alias=alias or None)
 
 
-def select(columns: Iterable[exp.Expr | str], source: Relation | exp.Query, alias: str = "") -> exp.Select:
+def select(
+    columns: Iterable[exp.Expr | str], source: Relation | exp.Query, alias: str = "", *, copy: bool = True
+) -> exp.Select:
+    """Without `copy`, a query becomes part of the result. Copying that of a wide table takes seconds."""
     items = [column(item) if isinstance(item, str) else item for item in columns]
-    origin = table(source, alias) if isinstance(source, Relation) else source.subquery(alias or "t")
+    origin = (
+        table(source, alias) if isinstance(source, Relation) else source.subquery(alias or "t", copy=copy)
+    )
     return exp.Select(expressions=items).from_(origin, copy=False)
 
 

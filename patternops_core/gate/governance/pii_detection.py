@@ -175,12 +175,12 @@ def _sample(source: Relation, rows: int, texts: Mapping[str, exp.Expr]) -> exp.Q
         share=math.ceil(_TURN * min(1, SAMPLE_ROWS / rows)),
     )
     cut = (fill("left($text, $most)", text=text, most=SAMPLE_CHARACTERS) for text in texts.values())
-    return select(map(named, cut, texts), numbered).where(sampled)
+    return select(map(named, cut, texts), numbered, copy=False).where(sampled, copy=False)
 
 
 def _suspects(sample: Relation | exp.Query, names: Sequence[str], patterns: Mapping[str, str]) -> exp.Query:
     """The sample's distinct values that are worth a closer look, in one column for one scan."""
-    cells = select(["_name", "_value"], unpivoted(sample, names))
+    cells = select(["_name", "_value"], unpivoted(sample, names), copy=False)
     return cells.where(may_hold_a_find(column("_value"), patterns), copy=False).distinct(copy=False)
 
 

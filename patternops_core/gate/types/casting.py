@@ -85,8 +85,7 @@ def apply_types(
         cast_failures.append(named(failure, f"_cast_failure_{name}"))
     query = select(arrived, batch.relation)
     for layer in filter(None, (tidy, standard, parsed, cast_failures)):
-        below = query.subquery("t", copy=False)  # A copy of a wide table's query takes seconds.
-        query = exp.Select(expressions=[exp.Star(), *layer]).from_(below, copy=False)
+        query = select([exp.Star(), *layer], query, copy=False)
     names = [item.alias_or_name for item in [*arrived, *tidy, *standard, *parsed, *cast_failures]]
     return Typed(attempt.backend.view(query, names), columns)
 

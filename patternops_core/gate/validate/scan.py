@@ -233,8 +233,9 @@ def _scan(
     marked = select(
         [exp.Star(), named(exp.true() if judged_later else any_quarantining(rules), "_may_be_quarantined")],
         judged,
+        copy=False,
     )
     kept = [
         named(fill("case when _may_be_quarantined then $text end", text=texts[name]), name) for name in texts
     ]
-    return select([*(value.alias_or_name for value in values), *kept], marked)
+    return select([*(value.alias_or_name for value in values), *kept], marked, copy=False)

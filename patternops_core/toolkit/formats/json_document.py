@@ -21,12 +21,13 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
 
 def is_document(file: TextFile, *, named_so: bool) -> bool:
     """JSON Lines has a whole value on its first line, and more after it."""
-    start = ""
+    start, more = "", None
     for text in file.texts():
         start = (start + text).lstrip()
-        if _SECOND_LINE.search(start) or len(start) > MAX_RECORD_BYTES:
+        more = _SECOND_LINE.search(start) if "\n" in start or "\r" in start else None
+        if more or len(start) > MAX_RECORD_BYTES:
             break
-    first, *more = _SECOND_LINE.split(start, maxsplit=1)
+    first = start[: more.start()] if more else start
     if not first.startswith("[") and not (named_so and first):
         return False
     try:
