@@ -1,5 +1,6 @@
 """A DuckDB session over a file store."""
 
+import gc
 import glob
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -53,6 +54,7 @@ _ROW_GROUP = 122_880
 _GROUPS_PER_FILE = ROWS_IN_A_FILE // _ROW_GROUP
 _PORTION_BYTES = 32 << 20
 """For each thread. Staged, they take about three times as much."""
+_LONG_SQL = 300_000
 _NUMBERS = itertools.count()
 """One count for all sessions, since those of one database share its functions."""
 
@@ -294,6 +296,8 @@ class DuckDBBackend(FileStoreBackend):
     def _create(self, kind: str, sql: str, types: dict[str, str] | None = None) -> Relation:
         name = _fresh_name()
         with self._errors(binding=kind == "view"):
+            if len(sql) > _LONG_SQL:  # Its trees are cyclic garbage, and DuckDB is about to need the room.
+                gc.collect()
             self._connection.execute(f"create {kind} {name} as {sql}")
         return Relation(name, types or dict(self._describe(name)))
 
