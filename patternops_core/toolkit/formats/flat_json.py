@@ -17,7 +17,8 @@ import pyarrow.csv as arrow_csv
 from patternops_core.toolkit.formats.constants import binary
 
 SAMPLE_ROWS = 50
-_MAX_KEYS = 300
+_MAX_KEYS, _MAX_KEY_LETTERS = 300, 10_000
+"""More would make a pattern too large to be quick."""
 
 _PLAIN = r'[^"\\\x00-\x1f]*'
 _HEX = "[0-9a-fA-F]"
@@ -43,7 +44,8 @@ class FlatRecord:
         """It has no key, and no key with a string, that no valid record of the sample has."""
         records = {each: json.loads(each, parse_int=float) for each in sample if _FLAT.fullmatch(each)}
         counts = Counter(map(tuple, records.values()))
-        if not counts or len(keys := counts.most_common(1)[0][0]) > _MAX_KEYS:
+        keys = max(counts, key=counts.__getitem__, default=())
+        if not 0 < len(keys) <= _MAX_KEYS or sum(map(len, keys)) > _MAX_KEY_LETTERS:
             return None
         alike = {each: record for each, record in records.items() if tuple(record) == keys}
         values = {key: [each[key] for each in alike.values() if each[key] is not None] for key in keys}

@@ -61,7 +61,7 @@ class JsonRecords(ABC):
         self._read, self._only, self._beside, self._keeps_bodies = read, only, beside, keeps_bodies
         self._variants: dict[str, list[str]] = {}
         self._has_texts = False
-        self._flat: dict[tuple[int, ...], tuple[FlatRecord | None, pa.Array]] = {}
+        self._flat: dict[tuple[object, ...], tuple[FlatRecord | None, pa.Array]] = {}
 
     @property
     @abstractmethod
@@ -92,18 +92,18 @@ class JsonRecords(ABC):
         found = pa.table(rows, names)
         if not len(others):
             return found
-        # The sort is stable, so this gives the place in the block of each row of the two tables.
+        # The sort is stable, so it gives each row's place in the block.
         places = pc.array_sort_indices(is_flat).cast(pa.int64())
-        return pa.concat_tables([parse(others).rename_columns(names), found]).take(
-            pc.inverse_permutation(places)
-        )
+        both = pa.concat_tables([parse(others).rename_columns(names), found])
+        return both.take(pc.inverse_permutation(places))
 
     def _flat_records(self, block: pa.Table) -> tuple[FlatRecord | None, pa.Array]:
         """The block's usual record, and which are like it. That holds for as long as its bytes do."""
         if len(block) <= flat_json.SAMPLE_ROWS:
             return None, pa.repeat(FALSE, len(block))
         texts, usable = block["text"].chunk(0), block["usable"].chunk(0)
-        key = (len(block), *(zlib.crc32(each) for each in texts.buffers() + usable.buffers() if each))
+        sums = (zlib.crc32(each) for each in texts.buffers() if each)
+        key = (block["line"][0].as_py(), block["source"][0].as_py(), *sums)
         if key not in self._flat:
             sample = texts[: flat_json.SAMPLE_ROWS].filter(usable[: flat_json.SAMPLE_ROWS])
             flat = FlatRecord.most_common(sample.to_pylist())
@@ -142,10 +142,8 @@ class JsonRecords(ABC):
             variants = self._variants.get(key, [key])
             cells = ", ".join(f"cells[{len(pointers) + at + 1}]" for at in range(len(variants)))
             pointers += [nested.pointer([each]) for each in variants]
-            cell, numeric = (
-                fill(f"coalesce({cells})" if variants[1:] else cells),
-                self._is_numeric(declared, kind),
-            )
+            cell = fill(f"coalesce({cells})" if variants[1:] else cells)
+            numeric = self._is_numeric(declared, kind)
             whole = (declared or kind) == "json"
             value = (
                 nested.as_json(cell) if whole else nested.as_cell(cell, numeric=numeric, decimal_mark=mark)
