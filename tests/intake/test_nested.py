@@ -68,7 +68,7 @@ def test_a_document_is_streamed_alike_wherever_its_pieces_end(project, monkeypat
         text.TextFile(lambda: path.open("rb"), "a", None, None), "data.items", None
     )
 
-    assert [each for batch in found for each in batch.to_pylist()] == records
+    assert [each for batch in found for each in batch.to_pylist()] == [f"{each}\n" for each in records]
 
 
 def test_paths_reach_into_json_parquet_and_flattened_files_and_keep_every_digit(project):

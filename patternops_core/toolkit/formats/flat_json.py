@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from patternops_core.toolkit.formats.constants import binary
+from patternops_core.toolkit.formats.constants import binary, cut
 
 SAMPLE_ROWS = 50
-_MAX_KEYS, _MAX_KEY_LETTERS = 300, 10_000
+_MAX_KEYS, _MAX_KEY_LETTERS = 150, 3000
 """More would make a pattern too large to be quick."""
 
 _PLAIN = r'[^"\\\x00-\x1f]*'
@@ -111,7 +111,8 @@ def _unescaped(values: pa.Array) -> pa.Array:
     if not escaped.true_count:
         return values
     plain = json.loads('["' + '","'.join(values.filter(escaped).to_pylist()) + '"]')
-    return pc.replace_with_mask(values, escaped, pa.array(plain, pa.string()))
+    encoded = list(map(str.encode, plain))
+    return pc.replace_with_mask(values, escaped, cut(b"".join(encoded), map(len, encoded)))
 
 
 def _quoted(key: str) -> str:
