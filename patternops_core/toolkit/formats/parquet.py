@@ -77,7 +77,7 @@ class ParquetFile:
 def _batch_rows(file: pq.ParquetFile) -> int:
     """The rows that fill a few blocks. The footer's sizes hide repeated values, so some rows are read."""
     groups = map(file.metadata.row_group, range(file.num_row_groups))
-    widths = [each.total_byte_size // each.num_rows for each in groups if each.num_rows]
+    widths: list[int] = [each.total_byte_size // each.num_rows for each in groups if each.num_rows]
     if widths:
         first = next(file.iter_batches(_PROBED_ROWS))
         widths.append(first.nbytes // len(first))

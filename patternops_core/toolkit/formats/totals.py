@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import pairwise
 
@@ -84,11 +84,13 @@ class Sums:
         """Refuse one of the `doubtful` lines that adds up the rows between it and the next labelled one."""
         places = {key for line in doubtful for key in _amounts(labelled_rows[line])}
         edges = [0, *sorted(labelled_rows), 1 << 62]
-        groups: list[Counter[object]] = [Counter() for _ in edges[1:]]
+        groups = [defaultdict[object, float](float) for _ in edges[1:]]
         for block in self._records() if places else ():
             for group, (start, end) in zip(groups, pairwise(edges), strict=True):
                 rows = block.filter(pc.and_(pc.greater(block[LINE], start), pc.less(block[LINE], end)))
-                group.update({"rows": len(rows), **{key: _sum(rows[str(key[0])], key[1]) for key in places}})
+                group["rows"] += len(rows)
+                for place, mark in places if len(rows) else ():
+                    group[place, mark] += _sum(rows[str(place)], mark)
         for line, beside in zip(edges[1:], pairwise(groups), strict=False):
             row = labelled_rows[line]
             is_plain, own = any(map(_LABEL.fullmatch, row)), _amounts(row) if line in doubtful else {}
