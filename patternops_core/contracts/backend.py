@@ -14,7 +14,7 @@ Every error that leaves a back end is a StageError whose message holds no row va
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -245,6 +245,25 @@ class ReadsOtherStores(Protocol):
 
     def read_from(self, store: FileStore, snapshot: Snapshot) -> Relation | None:
         """As `read`. None if it cannot reach that store."""
+
+
+@runtime_checkable
+class ReadsSources(Protocol):
+    """A back end whose executors can run PatternOps' own readers.
+
+    Tasks and their results are pickled. The result of one that raises an error is None. Both calls raise a
+    StageError if the executors can run no task.
+    """
+
+    def reaches(self, storage_options: Mapping[str, str] | None) -> bool:
+        """Whether executors may be sent to a folder with these credentials. None stands for a disk."""
+
+    def run_tasks(self, tasks: Sequence[Callable[[], object]]) -> list[Any]: ...
+
+    def load_tasks(
+        self, schema: pa.Schema, tasks: Sequence[Callable[[], Generator[pa.RecordBatch, None, object]]]
+    ) -> tuple[Relation, list[Any]]:
+        """As `load`, for the rows that the tasks yield. They are whole only if no result is None."""
 
 
 @runtime_checkable

@@ -37,6 +37,8 @@ class Reading:
     """Raises once the attempt is out of time. A source calls it while it waits."""
     on_close: Callable[[Callable[[], None]], object] = lambda close: None
     """Takes a function to call when the attempt ends."""
+    executors_reach: Callable[[Mapping[str, str] | None], bool] | None = None
+    """`ReadsSources.reaches`, if the engine has it. Files that they reach may be `DivisiblePart`s."""
 
     def unnamed_file(self) -> IO[bytes]:
         """Open a file for unmasked rows. It lasts the attempt, and a kill leaves nothing of it."""
@@ -100,6 +102,29 @@ class TablePart(Part, Protocol):
 def is_table(part: Part) -> TypeGuard[TablePart]:
     # Not `isinstance`, which would ask a file for its columns, and so read it.
     return hasattr(part, "narrowed")
+
+
+class DivisiblePart(Part, Protocol):
+    """A file that an engine's executors can read in pieces. Tasks and pieces are pickled, and hold no row."""
+
+    @property
+    def size(self) -> int: ...
+
+    def surveys(self) -> Sequence[Callable[[], object]] | None:
+        """List the tasks that must look through it before its columns are asked for. None if it has a form
+        that only the worker reads."""
+
+    def take_surveys(self, results: Sequence[object]) -> None:
+        """Take what each of those tasks returned, or None for one that failed."""
+
+    def pieces(self, *, whole: bool) -> Sequence[Part]:
+        """List parts whose rows, in order, are its own. One of several fails unless it can prove that."""
+
+    def joined_warnings(self, warnings: Sequence[str]) -> list[str]:
+        """Turn the warnings of several pieces into those of the whole."""
+
+    def refuse_changed(self) -> None:
+        """Raise a TransientError if it is no longer as it was listed."""
 
 
 class Source(Protocol):

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -35,6 +35,7 @@ from patternops_core.definition.pipeline import (
 )
 from patternops_core.definition.problems import listed
 from patternops_core.definition.reading import Read
+from patternops_core.intake.executor_reads import ExecutorReads, executor_reads
 from patternops_core.intake.paths import follow_paths
 from patternops_core.sql.analysis import columns_in
 from patternops_core.sql.build import column, fill, named, select
@@ -103,6 +104,7 @@ def acquire_batch(
     )
     groups: dict[_Signature, list[_MatchedPart]] = defaultdict(list)
     known = known_names(attempt)
+    executors = executor_reads(attempt, parts) if of_files else None
     for part in parts:
         attempt.check_deadline()
         if stage.columns and isinstance(part, SeeksHeader):
@@ -129,7 +131,7 @@ def acquire_batch(
     if not groups:
         groups[tuple((name, UNTYPED, None) for name in columns_of_no_rows(attempt))] = []
     relations = {
-        signature: _load(attempt, signature, group, acquire.read, coverage)
+        signature: _load(attempt, signature, group, acquire.read, coverage, executors)
         for signature, group in groups.items()
     }
     types = _common_types(relations)
@@ -209,48 +211,65 @@ def columns_of_no_rows(attempt: Attempt) -> list[str]:
 
 
 def _load(
-    attempt: Attempt, signature: _Signature, parts: Sequence[_MatchedPart], read: Read, coverage: Coverage
+    attempt: Attempt,
+    signature: _Signature,
+    parts: Sequence[_MatchedPart],
+    read: Read,
+    coverage: Coverage,
+    executors: ExecutorReads | None,
 ) -> Relation:
     declared = _known_types(attempt)
     schema = pa.schema(
         [*((name, pa.string() if isinstance(kind, str) else kind) for name, kind, _ in signature), *_MARKS]
     )
 
+    reads = [(each.part, partial(_batches_of, each.origins, declared, schema)) for each in parts]
+
     def batches() -> Iterator[pa.RecordBatch]:
         rows = 0
-        for each in parts:
-            wanted: dict[int, str | None] = {origin.index: None for origin in each.origins.values()}
-            wanted |= {
-                origin.index: declared[name]
-                for name, origin in each.origins.items()
-                if name in declared and not origin.steps
-            }
-            order = [
-                *(list(wanted).index(origin.index) for origin in each.origins.values()),
-                len(wanted),
-                len(wanted) + 1,
-            ]
-            not_data = 0
-            for batch in each.part.read(wanted, attempt.warn):
+        for part, batches_of in reads:
+            for batch in batches_of(part, coverage, attempt.warn):
                 attempt.check_deadline()
-                if NOT_DATA in batch.schema.names and (count := batch[NOT_DATA].true_count):
-                    coverage.not_data[each.part.name] = not_data = not_data + count
-                    batch = batch.filter(pc.invert(batch[NOT_DATA]))
-                renamed = batch.select(order).rename_columns(schema.names)
-                if renamed.schema.types != schema.types:
-                    raise TransientError(f"`{each.part.name}` changed while it was being read")
-                if len(batch):
-                    coverage.empty.discard(each.part.name)
                 attempt.progress(rows := rows + len(batch))
-                yield pa.record_batch(renamed.columns, schema=schema)
+                yield batch
 
-    loaded = attempt.backend.load(Rows(schema, batches))
+    loaded = executors.load(schema, reads, coverage) if executors else None
+    loaded = loaded or attempt.backend.load(Rows(schema, batches))
     relation = attempt.backend.view(select(loaded.columns, loaded), schema.names)
     return (
         follow_paths(attempt, relation, parts[0].origins, f"`{parts[0].part.name}`", read.decimal)
         if parts
         else relation
     )
+
+
+def _batches_of(
+    origins: Mapping[str, Origin],
+    declared: Mapping[str, str],
+    schema: pa.Schema,
+    part: Part,
+    coverage: Coverage,
+    warn: Callable[[str], None],
+) -> Iterator[pa.RecordBatch]:
+    """Yield a part's data rows under their final names. This runs on the worker, or on an executor."""
+    wanted: dict[int, str | None] = {origin.index: None for origin in origins.values()}
+    wanted |= {
+        origin.index: declared[name]
+        for name, origin in origins.items()
+        if name in declared and not origin.steps
+    }
+    order = [*(list(wanted).index(origin.index) for origin in origins.values()), len(wanted), len(wanted) + 1]
+    not_data = 0
+    for batch in part.read(wanted, warn):
+        if NOT_DATA in batch.schema.names and (count := batch[NOT_DATA].true_count):
+            coverage.not_data[part.name] = not_data = not_data + count
+            batch = batch.filter(pc.invert(batch[NOT_DATA]))
+        renamed = batch.select(order).rename_columns(schema.names)
+        if renamed.schema.types != schema.types:
+            raise TransientError(f"`{part.name}` changed while it was being read")
+        if len(batch):
+            coverage.empty.discard(part.name)
+        yield pa.record_batch(renamed.columns, schema=schema)
 
 
 def _known_types(attempt: Attempt) -> dict[str, str]:

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from patternops_core.contracts.attempt import Attempt, Increment
+from patternops_core.contracts.backend import ReadsSources
 from patternops_core.contracts.connection import FileSource, Part, Reading, Source, is_table
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.errors import TerminalError, TransientError
@@ -88,6 +89,7 @@ def reading_of(attempt: Attempt, acquire: Acquire) -> Reading:
         query=query_of(attempt, acquire),
         check_deadline=attempt.check_deadline,
         on_close=attempt.on_close,
+        executors_reach=attempt.backend.reaches if isinstance(attempt.backend, ReadsSources) else None,
     )
 
 

@@ -10,6 +10,7 @@ from patternops_core.contracts.errors import TerminalError, TransientError, clas
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Publish
+from patternops_core.providers.files.pieces import DivisibleFile
 from patternops_core.providers.files.provider import FORMATS, READABLE, ZIP, Options, suffixes
 from patternops_core.providers.files.readers import is_temporary, open_file, refuse_table_files
 from patternops_core.toolkit.formats.writer import write_file
@@ -38,10 +39,10 @@ class FilesConnection:
             names = (each.name for each in entries if is_parquet or each.name.endswith(".parquet"))
             refuse_table_files(self._folder, names)
         self._listed = {entry.name: entry for entry in entries}
-        return [
-            open_file(partial(self._folder.open, entry), name, reading)
-            for name, entry in sorted(self._listed.items())
-        ]
+        listed = [entry for _, entry in sorted(self._listed.items())]
+        if listed and reading.executors_reach and reading.executors_reach(self._folder.storage_options()):
+            return [DivisibleFile(self._folder, entry, reading) for entry in listed]
+        return [open_file(partial(self._folder.open, entry), entry.name, reading) for entry in listed]
 
     def objects(self, pattern: str | None) -> list[str]:
         named = self._folder.entry(pattern) if pattern else None

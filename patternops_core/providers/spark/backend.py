@@ -18,6 +18,7 @@ from patternops_core.contracts.relation import Relation, Rows
 from patternops_core.providers.spark import errors
 from patternops_core.providers.spark.session import Session
 from patternops_core.providers.spark.settings import PARTITIONS
+from patternops_core.providers.spark.tasks import Task
 from patternops_core.sql.build import select
 from patternops_core.toolkit.engine.arrow import loaded_type, streamed_type
 from patternops_core.toolkit.engine.file_backend import FILE, FileStoreBackend
@@ -89,11 +90,12 @@ _ROWS_IN_A_FILE = 1_000_000
 
 
 class SparkBackend(FileStoreBackend, RenderingBackend):
-    def __init__(self, session: Session, store: FileStore, *, sets_partitions: bool) -> None:
+    def __init__(self, session: Session, store: FileStore, *, sets_partitions: bool, has_keys: bool) -> None:
+        """`has_keys` says whether Spark was given the store's credentials."""
         FileStoreBackend.__init__(self, store)
         RenderingBackend.__init__(self)
         self._session = session
-        self._sets_partitions = sets_partitions
+        self._sets_partitions, self._has_keys = sets_partitions, has_keys
         self._parameters: dict[str, str] = {}
 
     def bind(self, values: TypedValues) -> None:
@@ -108,6 +110,17 @@ class SparkBackend(FileStoreBackend, RenderingBackend):
 
     def load(self, rows: Rows) -> Relation:
         return self._register(self._session.load(rows))
+
+    def reaches(self, storage_options: Mapping[str, str] | None) -> bool:
+        """Spark is sent no credentials that it does not have already."""
+        return self._has_keys and storage_options in (None, self._store.staging_area.storage_options())
+
+    def run_tasks(self, tasks: Sequence[Task]) -> list[Any]:
+        return self._session.run_tasks(tasks)
+
+    def load_tasks(self, schema: pa.Schema, tasks: Sequence[Task]) -> tuple[Relation, list[Any]]:
+        rows, results = self._session.load_tasks(schema, tasks)
+        return self._register(rows), results
 
     def optimise(self, query: exp.Query, sizes: Mapping[str, int]) -> Tuned:
         tuned, steps = query.copy(), []

@@ -21,8 +21,17 @@ from patternops_core.toolkit.transpiler.dialects.spark.syntax import native, typ
 from patternops_core.toolkit.transpiler.terms import element_of
 
 BLOCKS = "block binary"
+WRITING = {
+    "compression": "none",
+    "parquet.enable.dictionary": "false",
+    "parquet.block.size": str(8 << 20),
+    "parquet.page.size.row.check.min": "1",
+    "parquet.page.size.row.check.max": "1",
+}
+"""For blocks that Spark writes. It reads a whole row group at once, and else sizes one every 100 rows."""
 _SCHEMA = pa.schema({"block": pa.binary()})
 _BLOCK_BYTES = 1 << 20
+_NONCE_BYTES = 12
 _BLOCKS_IN_A_FILE = 256
 _READING = "map('mode', 'FAILFAST', 'allowUnquotedControlChars', 'true')"
 _FROM_TEXT = {
@@ -37,7 +46,7 @@ def write_encrypted(
     rows: Rows, types: Sequence[str], key: bytes, staging_area: StagingArea, folder: str
 ) -> list[str]:
     """Write the rows as encrypted blocks, and give the files."""
-    cipher, blocks, files = AESGCM(key), _blocks(rows, types), list[str]()
+    blocks, files = (block for batch in rows.open() for block in blocks_of(batch, types)), list[str]()
     for first in blocks:
         files.append(f"{folder}/{len(files):06}.parquet")
         with (
@@ -47,9 +56,17 @@ def write_encrypted(
             ) as file,
         ):
             for block in itertools.chain([first], itertools.islice(blocks, _BLOCKS_IN_A_FILE - 1)):
-                nonce = secrets.token_bytes(12)
-                file.write_table(pa.table([[nonce + cipher.encrypt(nonce, block, None)]], _SCHEMA))
+                file.write_table(pa.table([[encrypt(key, block)]], _SCHEMA))
     return files
+
+
+def encrypt(key: bytes, plain: bytes) -> bytes:
+    nonce = secrets.token_bytes(_NONCE_BYTES)
+    return nonce + AESGCM(key).encrypt(nonce, plain, None)
+
+
+def decrypt(key: bytes, encrypted: bytes) -> bytes:
+    return AESGCM(key).decrypt(encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:], None)
 
 
 def decrypted(blocks: str, key: str, types: Sequence[str]) -> str:
@@ -66,15 +83,14 @@ def decrypted(blocks: str, key: str, types: Sequence[str]) -> str:
     return f"(select {values} from ({rows}))"
 
 
-def _blocks(rows: Rows, types: Sequence[str]) -> Iterator[bytes]:
-    for batch in rows.open():
-        step = max(1, len(batch) * _BLOCK_BYTES // max(1, batch.nbytes))
-        for start in range(0, len(batch), step):
-            cells = map(_as_json, batch.slice(start, step).columns, types)
-            labelled = ((f'{"," if at else "{"}"c{at}":', each) for at, each in enumerate(cells))
-            records = pc.binary_join_element_wise(*itertools.chain.from_iterable(labelled), "}", "")
-            joined = pc.binary_join(pa.ListArray.from_arrays([0, len(records)], records), ",")
-            yield b"[" + joined[0].as_buffer().to_pybytes() + b"]"
+def blocks_of(batch: pa.RecordBatch, types: Sequence[str]) -> Iterator[bytes]:
+    step = max(1, len(batch) * _BLOCK_BYTES // max(1, batch.nbytes))
+    for start in range(0, len(batch), step):
+        cells = map(_as_json, batch.slice(start, step).columns, types)
+        labelled = ((f'{"," if at else "{"}"c{at}":', each) for at, each in enumerate(cells))
+        records = pc.binary_join_element_wise(*itertools.chain.from_iterable(labelled), "}", "")
+        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(records)], records), ",")
+        yield b"[" + joined[0].as_buffer().to_pybytes() + b"]"
 
 
 def _as_json(values: pa.Array, type_: str) -> pa.Array:

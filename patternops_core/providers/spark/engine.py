@@ -31,7 +31,8 @@ class SparkEngine:
                         access[key] = value
 
             session = Session(spark, store, folder, opened.pop_all(), renew_keys)
-        return SparkBackend(session, store, sets_partitions=settings.PARTITIONS not in self._options.config)
+        sets_partitions = settings.PARTITIONS not in self._options.config
+        return SparkBackend(session, store, sets_partitions=sets_partitions, has_keys=True)
 
     def check(self) -> str:
         with open_session(self._options, "UTC", {}) as spark, translated_errors():

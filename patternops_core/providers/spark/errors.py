@@ -22,10 +22,11 @@ class _KilledForMemoryError(TransientError):
     lacked_memory = True
 
 
+PYTHON_FAILED = "a function in Python failed on an executor"
 _ABOUT_VALUES = {
     "RECURSION_LEVEL_LIMIT": "a recursive query went deeper than `spark.sql.cteRecursionLevelLimit`",
     "StackOverflowError": "a text is too long for a pattern; raise `-Xss` in Spark's Java options",
-    "PythonException|PYTHON_EXCEPTION": "a function in Python failed on an executor",
+    "PythonException|PYTHON_EXCEPTION": PYTHON_FAILED,
 }
 _ABOUT_SPARK: dict[str, tuple[type[StageError], str]] = {
     "OPERATION_CANCELED|SPARK_JOB_CANCELLED": (

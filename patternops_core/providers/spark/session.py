@@ -7,16 +7,17 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 
 from patternops_core.contracts.backend import FileStore, TypedValues
-from patternops_core.contracts.errors import StageError, StageTimeoutError, classify_os_error
+from patternops_core.contracts.errors import StageError, StageTimeoutError, TerminalError, classify_os_error
 from patternops_core.contracts.relation import Rows
-from patternops_core.providers.spark import encryption
-from patternops_core.providers.spark.errors import translated_errors
+from patternops_core.providers.spark import encryption, tasks
+from patternops_core.providers.spark.errors import PYTHON_FAILED, translated_errors
 from patternops_core.sql.build import value_text
 from patternops_core.toolkit.engine.arrow import loaded_type
 from patternops_core.toolkit.transpiler.dialects.spark.compiler import bound_view
@@ -24,6 +25,9 @@ from patternops_core.toolkit.transpiler.dialects.spark.syntax import native, no_
 from patternops_core.toolkit.transpiler.terms import Table
 
 _ENCRYPTION_KEY = "encryption key"
+_KEY_SQL = f"(select c0 from {bound_view(_ENCRYPTION_KEY)})"
+_LEAF_TASKS = "spark.sql.leafNodeDefaultParallelism"
+_MOST_TASKS = 256
 _FEW_ROWS = 20_000
 """So many are fetched at once. More go through files, so that no one process holds them all."""
 
@@ -107,9 +111,26 @@ class Session:
             if not files:
                 return no_rows(dict(columns))
             blocks = self.view_of(self._parquet(files, encryption.BLOCKS))
-        return Table(
-            encryption.decrypted(blocks, f"(select c0 from {bound_view(_ENCRYPTION_KEY)})", types), columns
-        )
+        return Table(encryption.decrypted(blocks, _KEY_SQL, types), columns)
+
+    def run_tasks(self, given: Sequence[tasks.Task]) -> list[Any]:
+        with self._running(given, ()) as outputs:
+            return tasks.results(self.collect(outputs)["result"].to_pylist(), len(given), self._key)
+
+    def load_tasks(self, schema: pa.Schema, given: Sequence[tasks.Task]) -> tuple[Table, list[Any]]:
+        """The executors write the encrypted blocks, so a source is read once however often it is scanned."""
+        columns = tuple((each.name, loaded_type(each)) for each in schema)
+        types = [type_ for _, type_ in columns]
+        with self._running(given, types) as outputs:
+            folder = self._written(outputs, encryption.WRITING)
+        with self.working():
+            files = self._store.staging_area.parquet_files(folder)
+            kept = (batch["result"].drop_null().to_pylist() for batch in self._batches_in(files, ["result"]))
+            results = tasks.results(itertools.chain.from_iterable(kept), len(given), self._key)
+            # One scan would take the files by their size, and not in the order of the source's rows.
+            views = [self.view_of(self._parquet([file], encryption.BLOCKS)) for file in files]
+        blocks = " union all ".join(f"select block from {view} where block is not null" for view in views)
+        return Table(encryption.decrypted(f"({blocks})", _KEY_SQL, types), columns), results
 
     def collect(self, frame: DataFrame) -> pa.Table:
         with self.working():
@@ -152,6 +173,25 @@ class Session:
         with suppress(StageError), translated_errors():
             self.spark.interruptAll()
 
+    @contextmanager
+    def _running(self, given: Sequence[tasks.Task], types: Sequence[str]) -> Iterator[DataFrame]:
+        """Yield the tasks' output, not yet computed. Each is a task of Spark's too, up to a limit."""
+        try:
+            with self.working():
+                self.spark.conf.set(_LEAF_TASKS, str(min(len(given), _MOST_TASKS)))
+                view = self.view_of(self.spark.createDataFrame(tasks.encrypted(given, self._key)))
+                keyed = self.frame(f"select number, task, {_KEY_SQL} as key from {view}")
+                outputs = keyed.mapInArrow(tasks.runner(types), tasks.OUTPUT)
+            yield outputs
+        except StageTimeoutError:
+            raise
+        except StageError as error:
+            # A task hides its own errors, so one of Python's comes from its start.
+            raise TerminalError(tasks.UNUSABLE) if PYTHON_FAILED in str(error) else error from None
+        finally:
+            with suppress(StageError), translated_errors():
+                self.spark.conf.unset(_LEAF_TASKS)
+
     def _send_values(self, sql: str) -> None:
         """Those that the SQL names, as Arrow, which Spark shows in no plan."""
         with self._sending:
@@ -172,10 +212,10 @@ class Session:
             frame.write.options(**options).parquet(_address(folder))
         return folder
 
-    def _batches_in(self, files: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def _batches_in(self, files: Sequence[str], columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
         for file in files:
             with self.working(), self._store.open_file(file) as stream:
-                yield from pq.ParquetFile(stream, pre_buffer=False).iter_batches()
+                yield from pq.ParquetFile(stream, pre_buffer=False).iter_batches(columns=columns)
 
     def _new_folder(self) -> str:
         return f"{self._folder}/{next(self._numbers)}"

@@ -45,7 +45,7 @@ class DelimitedFile:
         table, places = self._head.table, self._places
         short_rows, first_short = 0, None
         typed = {places[index] for index, type_ in wanted.items() if type_}
-        for records in table.marked(partial(self._records, self._head), typed, warn):
+        for records in self._marked(self._head, typed, warn):
             is_short = pc.less(records["cells"], number(len(table.names)))
             short = records[LINE].filter(pc.and_not(is_short, pc.or_(records[MALFORMED], records[NOT_DATA])))
             if len(short):
@@ -63,6 +63,9 @@ class DelimitedFile:
     @cached_property
     def _places(self) -> list[int]:
         return self._head.table.places() if self._head else []
+
+    def _marked(self, head: Head, typed: set[int], warn: Callable[[str], None]) -> Iterator[pa.Table]:
+        return head.table.marked(partial(self._records, head), typed, warn)
 
     def _records(self, head: Head) -> Iterator[pa.Table]:
         line, unfinished, width = head.lines + 1, b"", len(head.table.names)

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, partial
 from itertools import accumulate
+from typing import NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -43,6 +44,14 @@ _PADDED = r"^(-?[1-9][0-9]{0,2}\.[0-9]{2})0$"
 _Wanted = Mapping[int, str | None]
 
 
+class SeenKeys(NamedTuple):
+    kinds: dict[str, set[str]]
+    """The JSON types of each key, in the order in which the keys first came."""
+    together: set[str]
+    """The loose names that one record has in several spellings."""
+    has_texts: bool
+
+
 class JsonRecords(ABC):
     """Blocks of texts as a part.
 
@@ -60,7 +69,6 @@ class JsonRecords(ABC):
     ) -> None:
         self._read, self._only, self._beside, self._keeps_bodies = read, only, beside, keeps_bodies
         self._variants: dict[str, list[str]] = {}
-        self._has_texts = False
         self._flat: dict[tuple[object, ...], tuple[FlatRecord | None, pa.Array]] = {}
 
     @property
@@ -171,14 +179,14 @@ class JsonRecords(ABC):
         return list(_query(codec, sql, {}, block.filter(is_new))[0].to_pylist())
 
     @cached_property
-    def _keys(self) -> dict[str, str]:
-        """Each with its kind. Any record may bring a new key, so this reads them all."""
+    def seen_keys(self) -> SeenKeys:
+        """Any record may bring a new key, so this reads them all."""
         kinds: dict[str, set[str]] = defaultdict(set)
         together: set[str] = set()
-        loose = cache(loose_name)
+        loose, has_texts = cache(loose_name), False
         with open_codec() as codec:
             for block, structures in worked_ahead(partial(self._structures, codec), self._blocks()):
-                self._has_texts = self._has_texts or bool(block.num_rows)
+                has_texts = has_texts or bool(block.num_rows)
                 for structure in structures.result():
                     record = json.loads(structure)
                     for key, kind in record.items() if isinstance(record, dict) else ():
@@ -188,6 +196,12 @@ class JsonRecords(ABC):
                 if len(kinds) > MAX_COLUMNS:
                     self._shed(kinds)
                     loose.cache_clear()
+        return SeenKeys(kinds, together, has_texts)
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        """Each with its kind."""
+        (kinds, together, _), loose = self.seen_keys, cache(loose_name)
         # Keys that differ only in case or in the signs between words are one, unless a record has both.
         alike = defaultdict(list)
         for key in kinds:
@@ -236,7 +250,7 @@ class JsonFile(JsonRecords):
 
     @cached_property
     def _keys(self) -> dict[str, str]:
-        if (keys := super()._keys) or not self._has_texts:
+        if (keys := super()._keys) or not self.seen_keys.has_texts:
             return keys
         if self._format == "debezium":
             raise TerminalError(f"no line of `{self.name}` is a change event; the file needs one a line")
@@ -253,8 +267,12 @@ class JsonFile(JsonRecords):
         named_so = self._format == "json"
         return bool(named_so and self._read.records) or is_document(self._file, named_so=named_so)
 
+    @property
+    def has_independent_lines(self) -> bool:
+        return self._format != "debezium" and not self._is_document
+
     def _blocks(self, warn: Callable[[str], None] | None = None) -> Iterator[pa.Table]:
-        first, events = 1, ChangeEvents() if self._format == "debezium" else None
+        first, events = self._file.first_line, ChangeEvents() if self._format == "debezium" else None
         if self._is_document:
             batches = records_of(self._file, self._read.records, self._is_record)
         else:

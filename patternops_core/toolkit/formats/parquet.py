@@ -25,6 +25,8 @@ class ParquetFile:
         self._decimal_mark = decimal_mark
         self._open = open_
         self.name = name
+        self.row_groups: Sequence[int] | None = None
+        """Those that are read. None means all."""
 
     @cached_property
     def columns(self) -> Sequence[tuple[str, pa.DataType | str]]:
@@ -36,7 +38,7 @@ class ParquetFile:
 
     def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
         with self._opened() as file:
-            for batch in file.iter_batches(_batch_rows(file)):
+            for batch in file.iter_batches(_batch_rows(file), self.row_groups):
                 columns = {
                     str(index): self._readable(batch.column(index), type_) for index, type_ in wanted.items()
                 }
@@ -45,6 +47,10 @@ class ParquetFile:
                     MALFORMED: pa.repeat(FALSE, len(batch)),
                 }
                 yield pa.record_batch(columns | marks)
+
+    def count_row_groups(self) -> int:
+        with self._opened() as file:
+            return int(file.num_row_groups)
 
     def _readable(self, values: pa.Array, declared: str | None) -> pa.Array:
         """Decimals of more digits than engines have go on as text, so each value that fits is kept."""

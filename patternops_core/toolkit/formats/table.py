@@ -18,7 +18,7 @@ from patternops_core.toolkit.formats.header import HeaderTest, Row, is_value, is
 from patternops_core.toolkit.formats.totals import LINE
 
 _MAX_DROPPED_COLUMNS = 20_000
-_FOOTER_ROWS = 20
+FOOTER_ROWS = 20
 _MAX_DETAILS = 8
 """More rows of several cells above the header may be a table of their own."""
 _ROWS_BELOW_TOTAL = 3
@@ -127,7 +127,7 @@ class Table:
             trusts_labels=subtotals == "skip",
         )
         start, held, first = self._first_data_line(typed, sums), None, None
-        keep, count = max(self._read.footer_rows or 0, _FOOTER_ROWS), 0
+        keep, count = max(self._read.footer_rows or 0, FOOTER_ROWS), 0
         labelled: dict[int, Row] = {}
         doubtful: set[int] = set()
 

@@ -37,6 +37,7 @@ class TextFile:
     name: str
     encoding: str | None
     compression: str | None
+    first_line: int = 1
 
     def blocks(self) -> Iterator[bytes]:
         """Each block ends with a line end, but for the last one if the file does not."""

@@ -37,7 +37,8 @@ class HostedEngine(ABC):
             folder = opened.enter_context(store.staging_area.folder())
             spark = opened.enter_context(self._spark(zone))
             session = Session(spark, store, folder, opened.pop_all())
-        return SparkBackend(session, store, sets_partitions=settings.PARTITIONS not in self._config)
+        sets_partitions = settings.PARTITIONS not in self._config
+        return SparkBackend(session, store, sets_partitions=sets_partitions, has_keys=False)
 
     def check(self) -> str:
         with self._spark("UTC") as spark, translated_errors():
