@@ -63,6 +63,13 @@ def remote_engine():
     }
 
 
+def jobs_so_far():
+    """Count the jobs of the local driver, those of its Connect server included."""
+    from pyspark import SparkContext
+
+    return SparkContext._active_spark_context._jsc.sc().dagScheduler().numTotalJobs()
+
+
 @contextmanager
 def standalone_cluster(folder):
     """A master and two workers of one core each. Yields its address."""

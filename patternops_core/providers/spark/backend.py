@@ -13,13 +13,13 @@ from sqlglot import exp
 
 from patternops_core.contracts.backend import EnginePlan, FileStore, Snapshot, Tuned, TypedValues
 from patternops_core.contracts.errors import StageError, TerminalError
-from patternops_core.contracts.manifest import row_types
+from patternops_core.contracts.manifest import DatasetState, row_types
 from patternops_core.contracts.relation import Relation, Rows
 from patternops_core.providers.spark import errors
 from patternops_core.providers.spark.session import Session
 from patternops_core.providers.spark.settings import PARTITIONS
 from patternops_core.providers.spark.tasks import Task
-from patternops_core.sql.build import select
+from patternops_core.sql.build import fill, select
 from patternops_core.toolkit.engine.arrow import loaded_type, streamed_type
 from patternops_core.toolkit.engine.file_backend import FILE, FileStoreBackend
 from patternops_core.toolkit.engine.rendering_backend import RenderingBackend
@@ -97,6 +97,8 @@ class SparkBackend(FileStoreBackend, RenderingBackend):
         self._session = session
         self._sets_partitions, self._has_keys = sets_partitions, has_keys
         self._parameters: dict[str, str] = {}
+        self._counts: dict[str, int] = {}
+        """The rows of each staged relation, by the query that would count them."""
 
     def bind(self, values: TypedValues) -> None:
         self._session.bind(values)
@@ -151,13 +153,18 @@ class SparkBackend(FileStoreBackend, RenderingBackend):
 
     def stage(self, query: exp.Query) -> Relation:
         rows = self._render(query)
-        return self._register(Table(self._session.staged(rows.sql), rows.columns))
+        view, count = self._session.staged(rows.sql)
+        staged = self._register(Table(view, rows.columns))
+        self._counts[select([fill("count(*)")], staged).sql()] = count
+        return staged
 
     def release(self, staged: Relation) -> None:
         self._session.drop(self._tables.pop(staged.name).sql)
 
     def fetch(self, query: exp.Query) -> tuple[Any, ...]:
-        (row,) = self._session.collect(self._session.frame(self._leaving(query).sql)).to_pylist()
+        if len(query.selects) == 1 and (count := self._counts.get(query.sql())) is not None:
+            return (count,)
+        (row,) = self._session.result(self._leaving(query).sql).to_pylist()
         return tuple(row.values())
 
     def stream(self, query: exp.Query) -> Rows:
@@ -167,10 +174,7 @@ class SparkBackend(FileStoreBackend, RenderingBackend):
         )
 
     def as_frame(self, query: exp.Query) -> DataFrame:
-        rows = self._leaving(query)
-        frame = self._session.frame(rows.sql)
-        with self._session.working():
-            return frame.toDF(*(name for name, _ in rows.columns))
+        return self._named(self._leaving(query))
 
     def from_frame(self, frame: object) -> tuple[Relation, list[str]]:
         if not isinstance(frame, DataFrame):
@@ -211,6 +215,13 @@ class SparkBackend(FileStoreBackend, RenderingBackend):
         self._session.frame(table.sql)
         return table
 
+    def _stored_rows(
+        self, paths: list[str], state: DatasetState, wanted: DatasetState | None = None
+    ) -> Relation:
+        rows = super()._stored_rows(paths, state, wanted)
+        self._session.note_size(self._tables[rows.name].sql, state.total_rows)
+        return rows
+
     def _files(self, paths: list[str]) -> Relation:
         if not paths:
             return self._register(no_rows({FILE: "text"}))
@@ -235,11 +246,20 @@ class SparkBackend(FileStoreBackend, RenderingBackend):
             return {each.name: loaded_type(each) for each in pq.read_schema(stream)}
 
     def _texts(self, query: exp.Query) -> list[str]:
-        return list(self._session.collect(self._session.frame(self._render(query).sql)).column(0).to_pylist())
+        return list(self._session.result(self._render(query).sql).column(0).to_pylist())
 
     def _write(self, query: exp.Query, path: str) -> int:
-        return self._session.write(self.as_frame(query).coalesce(1), path, whole=True)
+        return self._write_files(query, path, 1, whole=True)
 
     def _write_data(self, query: exp.Query, path: str, rows: int) -> int:
-        files = max(1, math.ceil(rows / _ROWS_IN_A_FILE))
-        return self._session.write(self.as_frame(query).coalesce(files), path, whole=False)
+        return self._write_files(query, path, max(1, math.ceil(rows / _ROWS_IN_A_FILE)), whole=False)
+
+    def _write_files(self, query: exp.Query, path: str, files: int, *, whole: bool) -> int:
+        rows = self._leaving(query)
+        with self._session.sized_for(rows.sql):
+            return self._session.write(self._named(rows).coalesce(files), path, whole=whole)
+
+    def _named(self, rows: Table) -> DataFrame:
+        frame = self._session.frame(rows.sql)
+        with self._session.working():
+            return frame.toDF(*(name for name, _ in rows.columns))

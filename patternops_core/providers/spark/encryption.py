@@ -44,9 +44,17 @@ _FROM_TEXT = {
 
 def write_encrypted(
     rows: Rows, types: Sequence[str], key: bytes, staging_area: StagingArea, folder: str
-) -> list[str]:
-    """Write the rows as encrypted blocks, and give the files."""
-    blocks, files = (block for batch in rows.open() for block in blocks_of(batch, types)), list[str]()
+) -> tuple[list[str], int]:
+    """Write the rows as encrypted blocks, and give the files and the number of rows."""
+    count, files = 0, list[str]()
+
+    def counted() -> Iterator[bytes]:
+        nonlocal count
+        for batch in rows.open():
+            count += len(batch)
+            yield from blocks_of(batch, types)
+
+    blocks = counted()
     for first in blocks:
         files.append(f"{folder}/{len(files):06}.parquet")
         with (
@@ -57,7 +65,7 @@ def write_encrypted(
         ):
             for block in itertools.chain([first], itertools.islice(blocks, _BLOCKS_IN_A_FILE - 1)):
                 file.write_table(pa.table([[encrypt(key, block)]], _SCHEMA))
-    return files
+    return files, count
 
 
 def encrypt(key: bytes, plain: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """One attempt's Spark session: SQL in; views, Arrow and Parquet files out."""
 
 import itertools
+import math
 import re
 import secrets
 import threading
@@ -11,12 +12,13 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from patternops_core.contracts.backend import FileStore, TypedValues
 from patternops_core.contracts.errors import StageError, StageTimeoutError, TerminalError, classify_os_error
 from patternops_core.contracts.relation import Rows
-from patternops_core.providers.spark import encryption, tasks
+from patternops_core.providers.spark import encryption, settings, tasks
 from patternops_core.providers.spark.errors import PYTHON_FAILED, translated_errors
 from patternops_core.sql.build import value_text
 from patternops_core.toolkit.engine.arrow import loaded_type
@@ -28,6 +30,9 @@ _ENCRYPTION_KEY = "encryption key"
 _KEY_SQL = f"(select c0 from {bound_view(_ENCRYPTION_KEY)})"
 _LEAF_TASKS = "spark.sql.leafNodeDefaultParallelism"
 _MOST_TASKS = 256
+_SMALL_ROWS = 100_000
+_VIEW = re.compile(r"\brows_[0-9]+\b")
+_MULTIPLIES = re.compile(r"\b(join|recursive|sequence)\b", re.IGNORECASE)
 _FEW_ROWS = 20_000
 """So many are fetched at once. More go through files, so that no one process holds them all."""
 
@@ -45,6 +50,7 @@ class Session:
         self._store, self._folder, self._opened = store, folder, opened
         self._numbers = itertools.count()
         self._unsent: dict[str, tuple[bytes | str | None, str]] = {}
+        self._sizes: dict[str, int] = {}
         self._sending = threading.Lock()
         self._interrupted = False
         self._key = secrets.token_bytes(32)
@@ -75,17 +81,39 @@ class Session:
             self._send_values(sql)
             return self.spark.sql(sql)
 
+    @contextmanager
+    def sized_for(self, sql: str) -> Iterator[None]:
+        """Within the block, run queries with little ceremony if this one is sure to handle few rows."""
+        rows = sum(self._sizes.get(view, math.inf) for view in _VIEW.findall(sql))
+        with self._set(settings.FOR_FEW_ROWS if rows <= _SMALL_ROWS and not _MULTIPLIES.search(sql) else {}):
+            yield
+
+    def note_size(self, sql: str, rows: int) -> None:
+        """Take the most rows that the views in this SQL can have."""
+        self._sizes |= dict.fromkeys(_VIEW.findall(sql), rows)
+
+    def result(self, sql: str) -> pa.Table:
+        frame = self.frame(sql)
+        with self.sized_for(sql):
+            return self.collect(frame)
+
     def view_of(self, frame: DataFrame) -> str:
         name = f"rows_{next(self._numbers)}"
         with self.working(binding=True):
             frame.createOrReplaceTempView(name)
         return name
 
-    def staged(self, sql: str) -> str:
-        """A view of its rows, which the executors hold."""
+    def staged(self, sql: str) -> tuple[str, int]:
+        """A view of its rows, which the executors hold, and their number. One job gives both."""
         frame = self.frame(sql)
-        with self.working():
-            return self.view_of(frame.localCheckpoint())
+        with self.sized_for(sql), self.working():
+            held = frame.localCheckpoint(eager=False)
+            with self._set(settings.ONE_JOB):
+                rows = held.count()
+            # In one partition, rows are aggregated and numbered without a shuffle.
+            view = self.view_of(held.coalesce(1) if rows <= _SMALL_ROWS else held)
+        self.note_size(view, rows)
+        return view, rows
 
     def drop(self, view: str) -> None:
         with self.working():
@@ -105,12 +133,13 @@ class Session:
         columns = tuple((each.name, loaded_type(each)) for each in rows.schema)
         types = [type_ for _, type_ in columns]
         with self.working():
-            files = encryption.write_encrypted(
+            files, count = encryption.write_encrypted(
                 rows, types, self._key, self._store.staging_area, self._new_folder()
             )
             if not files:
                 return no_rows(dict(columns))
             blocks = self.view_of(self._parquet(files, encryption.BLOCKS))
+        self.note_size(blocks, count)
         return Table(encryption.decrypted(blocks, _KEY_SQL, types), columns)
 
     def run_tasks(self, given: Sequence[tasks.Task]) -> list[Any]:
@@ -141,7 +170,8 @@ class Session:
 
         @cache
         def result() -> pa.Table | list[str]:
-            first = self.collect(frame.limit(_FEW_ROWS + 1))
+            with self.sized_for(sql):
+                first = self.collect(frame.limit(_FEW_ROWS + 1))
             return (
                 first
                 if len(first) <= _FEW_ROWS
@@ -177,20 +207,31 @@ class Session:
     def _running(self, given: Sequence[tasks.Task], types: Sequence[str]) -> Iterator[DataFrame]:
         """Yield the tasks' output, not yet computed. Each is a task of Spark's too, up to a limit."""
         try:
-            with self.working():
-                self.spark.conf.set(_LEAF_TASKS, str(min(len(given), _MOST_TASKS)))
+            with self._set({_LEAF_TASKS: str(min(len(given), _MOST_TASKS))}), self.working():
                 view = self.view_of(self.spark.createDataFrame(tasks.encrypted(given, self._key)))
                 keyed = self.frame(f"select number, task, {_KEY_SQL} as key from {view}")
-                outputs = keyed.mapInArrow(tasks.runner(types), tasks.OUTPUT)
-            yield outputs
+                yield keyed.mapInArrow(tasks.runner(types), tasks.OUTPUT)
         except StageTimeoutError:
             raise
         except StageError as error:
             # A task hides its own errors, so one of Python's comes from its start.
             raise TerminalError(tasks.UNUSABLE) if PYTHON_FAILED in str(error) else error from None
+
+    @contextmanager
+    def _set(self, wanted: Mapping[str, str]) -> Iterator[None]:
+        """Change settings for the block. They only save time, so one that a server refuses is passed over."""
+        earlier: dict[str, str | None] = {}
+        try:
+            for key, value in wanted.items():
+                with self.working(), suppress(AnalysisException):
+                    before = self.spark.conf.get(key, None)
+                    self.spark.conf.set(key, value)
+                    earlier[key] = before
+            yield
         finally:
             with suppress(StageError), translated_errors():
-                self.spark.conf.unset(_LEAF_TASKS)
+                for key, before in earlier.items():
+                    self.spark.conf.unset(key) if before is None else self.spark.conf.set(key, before)
 
     def _send_values(self, sql: str) -> None:
         """Those that the SQL names, as Arrow, which Spark shows in no plan."""

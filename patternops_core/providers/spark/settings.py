@@ -78,6 +78,17 @@ OF_A_SESSION = {
 }
 """The profile's `config` goes before these and the next."""
 
+ONE_JOB = {"spark.sql.adaptive.enabled": "false"}
+"""Adaptive execution makes a job of each shuffle, and plans the query again after it."""
+
+FOR_FEW_ROWS = {
+    **ONE_JOB,
+    PARTITIONS: "1",
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+}
+"""For a query that would take longer to compile than to interpret."""
+
 PROTECTIVE = {
     "spark.log.level": "OFF",  # The error of a task may quote a row.
     "spark.io.encryption.enabled": "true",  # What spills cannot be read once the driver is gone.

@@ -1,7 +1,10 @@
 """Spark's aggregates and window functions."""
 
+from collections.abc import Sequence
+
 from sqlglot import exp
 
+from patternops_core.sql.build import AMONG_FEW
 from patternops_core.toolkit.transpiler.aggregates import AggregateCall, written_share
 from patternops_core.toolkit.transpiler.dialects.spark.casts import convert
 from patternops_core.toolkit.transpiler.dialects.spark.syntax import filled, typed
@@ -11,6 +14,11 @@ from patternops_core.toolkit.transpiler.terms import INT128, INTEGERS, Term, is_
 class SparkAggregate(AggregateCall):
     frames = ("rows", "range")
     counts_backwards = True
+    _is_profiling = False
+
+    def _unwrapped(self, given: Sequence[exp.Expr]) -> list[exp.Expr]:
+        self._is_profiling |= any(each.parent and AMONG_FEW in each.parent.meta for each in given)
+        return super()._unwrapped(given)
 
     def _window(self, window: exp.Expr) -> str:
         sql = super()._window(window)
@@ -21,6 +29,9 @@ class SparkAggregate(AggregateCall):
         return f"{sql[:frame]} order by 0 {sql[frame:]}"
 
     def _meaning(self, name: str, arguments: list[Term]) -> Term | None:
+        if self._is_profiling:  # For each DISTINCT of a query, Spark would copy and shuffle every row.
+            hashed = filled("if({0} is null, null, xxhash64({0}))", arguments[0].sql)
+            return typed(f"size(collect_set({hashed}))", "integer")
         if self._filters and not self._skips_nulls and name in ("first", "last"):
             return self._of_all_rows(name, arguments)
         return super()._meaning(name, arguments)
