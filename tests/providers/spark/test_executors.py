@@ -106,5 +106,5 @@ def test_a_small_stage_takes_one_job_for_each_of_its_steps(project, monkeypatch)
         assert project.run(stages=[stage]).stages[stage].warnings == ()
         jobs[stage] = jobs_so_far() - before
 
-    # Both stage, measure, write and profile. The first also looks for other formats, and for personal data.
-    assert jobs == {"a": 6, "t": 4}
+    # Both stage, measure, write and profile. The first also looks at types, formats and personal data.
+    assert jobs == {"a": 7, "t": 4}
