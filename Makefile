@@ -68,7 +68,7 @@ test-airflow-3.1 test-airflow-3.2: test-airflow-%: .venv-airflow-%/.installed
 	$(<D)/bin/pytest --no-skips tests/orchestrators/airflow/older_airflow.py $(PYTEST_ARGS)
 
 benchmarks: $(INSTALLED)
-	$(INSTALL) '.[dbt,gx,benchmarks]'
+	$(INSTALL) '.[dbt,gx,spark,benchmarks]'
 	$(BIN)/python -m benchmarks $(BENCHMARK_ARGS)
 
 services:

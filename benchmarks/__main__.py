@@ -24,6 +24,7 @@ BENCHMARKS = (
     "scrub",
     "messages",
     "sql_chain",
+    "spark_reads",
     "airflow_dags",
     "dagster_definitions",
 )

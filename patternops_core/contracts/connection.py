@@ -110,6 +110,9 @@ class DivisiblePart(Part, Protocol):
     @property
     def size(self) -> int: ...
 
+    def digest_task(self) -> Callable[[], str] | None:
+        """Give a task for its `FileSource.digest`. None if that needs no reading."""
+
     def surveys(self) -> Sequence[Callable[[], object]] | None:
         """List the tasks that must look through it before its columns are asked for. None if it has a form
         that only the worker reads."""

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.backend import ReadsSources
-from patternops_core.contracts.connection import DivisiblePart, Part
+from patternops_core.contracts.connection import DivisiblePart, FileSource, Part
 from patternops_core.contracts.errors import StageError, StageTimeoutError
 from patternops_core.contracts.relation import Coverage, Relation, SeeksHeader
 from patternops_core.definition.pipeline import Stage
@@ -46,14 +46,30 @@ def executor_reads(attempt: Attempt, parts: Sequence[Part]) -> "ExecutorReads | 
     return reads if reads.survey(list(map(_file_of, parts))) else None
 
 
+def digests(attempt: Attempt, source: FileSource, parts: Sequence[Part]) -> Iterator[str]:
+    """Yield each file's digest. Executors take those of a large source, or the worker would read it all."""
+    files, found = list(map(_file_of, parts)), [None] * len(parts)
+    if isinstance(attempt.backend, ReadsSources) and _are_divisible(files) and _are_large(files):
+        tasks = [task for each in files if (task := each.digest_task())]
+        try:
+            found = attempt.backend.run_tasks(tasks) if tasks else found
+        except StageTimeoutError:
+            raise
+        except StageError as error:
+            log.info("%s: the worker takes the files' digests, since %s", attempt.stage.dataset, error)
+    for part, digest in zip(parts, found, strict=True):
+        attempt.check_deadline()
+        yield digest or source.digest(part.name)
+
+
 class ExecutorReads:
     def __init__(self, attempt: Attempt, backend: ReadsSources) -> None:
         self._attempt, self._backend = attempt, backend
 
     def survey(self, files: Sequence[DivisiblePart]) -> bool:
-        if not all(hasattr(each, "pieces") for each in files):
+        if not _are_divisible(files):
             return self._leave_to_worker("the session has no credentials for it")
-        if sum(each.size for each in files) < LEAST_BYTES:
+        if not _are_large(files):
             return self._leave_to_worker("it is small")
         surveys = []
         for file in files:
@@ -134,6 +150,15 @@ def _read(stage: Stage, piece: Part, batches_of: _BatchesOf) -> Generator[pa.Rec
         rows += len(batch)
         yield batch
     return _Report(rows, sum(coverage.not_data.values()), warnings)
+
+
+def _are_divisible(files: Sequence[Part]) -> bool:
+    # Not `isinstance`, which would ask a file for its columns, and so read it.
+    return all(hasattr(each, "pieces") for each in files)
+
+
+def _are_large(files: Sequence[DivisiblePart]) -> bool:
+    return sum(each.size for each in files) >= LEAST_BYTES
 
 
 def _file_of(part: Part) -> DivisiblePart:

@@ -13,6 +13,7 @@ from patternops_core.contracts.connection import FileSource, Part
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.partitions import date_in_path
+from patternops_core.intake.executor_reads import digests
 from patternops_core.sql.build import select
 from patternops_core.sql.measures import count_rows, records
 from patternops_core.sql.sources import from_files
@@ -39,13 +40,13 @@ def not_yet_loaded(
     attempt: Attempt, source: FileSource, parts: Sequence[Part]
 ) -> tuple[list[Part], Increment]:
     """For `incremental: files`: the parts that are new, or whose content has changed."""
-    known, touched = _remembered(attempt), {}
-    for part in parts:
-        attempt.check_deadline()
-        # The stamp is taken first: if the file changes from here on, the next run sees it.
-        earlier, stamp = known.get(part.name), source.stamp(part.name)
-        if not (earlier and earlier.stamp == stamp):
-            touched[part.name] = _Record(part.name, stamp, source.digest(part.name), run_id=attempt.run.id)
+    # The stamp is taken first: if the file changes from here on, the next run sees it.
+    known, stamps = _remembered(attempt), {part.name: source.stamp(part.name) for part in parts}
+    unsure = [part for part in parts if part.name not in known or known[part.name].stamp != stamps[part.name]]
+    touched = {
+        part.name: _Record(part.name, stamps[part.name], digest, run_id=attempt.run.id)
+        for part, digest in zip(unsure, digests(attempt, source, unsure), strict=True)
+    }
     if not touched:
         return [], Increment()
     _follow_moves(attempt, source, known, touched)

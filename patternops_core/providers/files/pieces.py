@@ -80,6 +80,11 @@ class _Piece(_OpenFile):
     end_line: int | None = None
     keys: SeenKeys | None = None
 
+    def digest(self) -> str:
+        digest = self._folder.digest(self.entry)
+        self.refuse_changed()
+        return digest
+
     def survey(self) -> tuple[int, SeenKeys | None]:
         """Count a range's lines, and find the keys of JSON records."""
         self.refuse_changed()
@@ -128,6 +133,9 @@ class DivisibleFile(_OpenFile):
     @property
     def size(self) -> int:
         return self.entry.size
+
+    def digest_task(self) -> Callable[[], str] | None:
+        return self._whole().digest if self._folder.is_local else None
 
     def surveys(self) -> Sequence[Callable[[], object]] | None:
         match self._reader:

@@ -19,6 +19,7 @@ from patternops_core.gate.validate.measure import measure
 from patternops_core.gate.validate.scan import compare_rows, scan_batch
 from patternops_core.gate.validate.staged import Staged
 from patternops_core.intake.acquire import acquire_batch
+from patternops_core.intake.executor_reads import digests
 from patternops_core.intake.messages import refuse_refresh, take_messages
 from patternops_core.intake.open_transactions import with_horizon
 from patternops_core.intake.pushdown import oldest_rows
@@ -43,7 +44,7 @@ class AcquireRows:
             return None
         parts, increment = select_parts(attempt, self.acquire, files)
         listing = listing_of(files, parts)
-        contents = [(part.name, files.digest(part.name)) for part in parts]
+        contents = list(zip((part.name for part in parts), digests(attempt, files, parts), strict=True))
 
         def is_current() -> bool:
             try:

@@ -9,6 +9,7 @@ import pytest
 from patternops_core.intake import executor_reads
 from patternops_core.providers.files import pieces
 from patternops_core.toolkit.formats.delimited import DelimitedFile
+from patternops_core.toolkit.storage.local import LocalFolder
 from tests.support.project import MASK_KEY, Project
 from tests.support.s3 import write_profile
 from tests.support.spark import MARKS, jobs_so_far, local_engine, remote_engine, s3_jars
@@ -58,7 +59,8 @@ def test_executors_read_files_in_pieces_as_the_worker_does(tmp_path, caplog, mon
         )
     expected = outcome(projects[0])
     write_profile(projects[1], engine=local_engine())
-    monkeypatch.delattr(DelimitedFile, "read")
+    monkeypatch.delattr(DelimitedFile, "read")  # Only in this process, which is the worker.
+    monkeypatch.delattr(LocalFolder, "digest")
 
     assert outcome(projects[1]) == expected
     assert caplog.text.count("the executors read the source (files: 1, pieces: 2)") == 2
