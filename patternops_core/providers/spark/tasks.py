@@ -14,7 +14,6 @@ from typing import Any
 
 import pyarrow as pa
 
-import patternops_core
 from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.providers.spark import encryption
 
@@ -74,6 +73,6 @@ def _run(task: bytes, key: bytes, types: Sequence[str]) -> Generator[pa.RecordBa
 def _fingerprint() -> str:
     """Digest the code that reads. A version number would not tell two builds of one release apart."""
     digest = hashlib.sha256(f"{version('pyarrow')} {version('duckdb')}".encode())
-    for file in sorted(Path(patternops_core.__file__).parent.rglob("*.py")):
+    for file in sorted(Path(__file__).parents[2].rglob("*.py")):
         digest.update(file.read_bytes())
     return digest.hexdigest()
