@@ -97,7 +97,7 @@ class SparkBackend(FileStoreBackend, RenderingBackend):
         self._session = session
         self._sets_partitions, self._has_keys = sets_partitions, has_keys
         self._parameters: dict[str, str] = {}
-        self._counts: dict[str, int] = {}
+        self._counts: dict[exp.Query, int] = {}
         """The rows of each staged relation, by the query that would count them."""
 
     def bind(self, values: TypedValues) -> None:
@@ -155,15 +155,15 @@ class SparkBackend(FileStoreBackend, RenderingBackend):
         rows = self._render(query)
         view, count = self._session.staged(rows.sql)
         staged = self._register(Table(view, rows.columns))
-        self._counts[select([fill("count(*)")], staged).sql()] = count
+        self._counts[select([fill("count(*)")], staged)] = count
         return staged
 
     def release(self, staged: Relation) -> None:
         self._session.drop(self._tables.pop(staged.name).sql)
 
     def fetch(self, query: exp.Query) -> tuple[Any, ...]:
-        if len(query.selects) == 1 and (count := self._counts.get(query.sql())) is not None:
-            return (count,)
+        if [type(each) for each in query.selects] == [exp.Count] and query in self._counts:
+            return (self._counts[query],)
         (row,) = self._session.result(self._leaving(query).sql).to_pylist()
         return tuple(row.values())
 

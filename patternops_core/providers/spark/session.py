@@ -52,7 +52,7 @@ class Session:
         self._unsent: dict[str, tuple[bytes | str | None, str]] = {}
         self._sizes: dict[str, int] = {}
         self._sending = threading.Lock()
-        self._interrupted = False
+        self._interrupted = self._lacks_code = False
         self._key = secrets.token_bytes(32)
         self.bind({_ENCRYPTION_KEY: (self._key, "binary")})
 
@@ -206,16 +206,17 @@ class Session:
     @contextmanager
     def _running(self, given: Sequence[tasks.Task], types: Sequence[str]) -> Iterator[DataFrame]:
         """Yield the tasks' output, not yet computed. Each is a task of Spark's too, up to a limit."""
+        if self._lacks_code:
+            raise TerminalError(tasks.UNUSABLE)
         try:
             with self._set({_LEAF_TASKS: str(min(len(given), _MOST_TASKS))}), self.working():
                 view = self.view_of(self.spark.createDataFrame(tasks.encrypted(given, self._key)))
                 keyed = self.frame(f"select number, task, {_KEY_SQL} as key from {view}")
                 yield keyed.mapInArrow(tasks.runner(types), tasks.OUTPUT)
-        except StageTimeoutError:
-            raise
-        except StageError as error:
+        except TerminalError as error:
             # A task hides its own errors, so one of Python's comes from its start.
-            raise TerminalError(tasks.UNUSABLE) if PYTHON_FAILED in str(error) else error from None
+            self._lacks_code = PYTHON_FAILED in str(error) or str(error) == tasks.UNUSABLE
+            raise TerminalError(tasks.UNUSABLE) if self._lacks_code else error from None
 
     @contextmanager
     def _set(self, wanted: Mapping[str, str]) -> Iterator[None]:
