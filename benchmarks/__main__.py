@@ -15,6 +15,8 @@ BENCHMARKS = (
     "json_lines",
     "wide",
     "memory",
+    "wide_cells",
+    "postgres",
     "merge",
     "first_merge",
     "history",
