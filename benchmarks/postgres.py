@@ -41,8 +41,18 @@ set -e -o pipefail
 "$0" -X "$1" -c 'copy orders to stdout' | "$0" -X "$1" -c 'copy copied.orders from stdin'
 """
 _STAGES = {
-    "orders": {"acquire": {"from": "shop", "object": "orders"}, "columns": {"email": {"type": "text", "class": "none"}}},
-    "copied": {"publish": {"dataset": "orders", "to": "shop", "object": "copied.orders", "write": {"mode": "replace"}}},
+    "orders": {
+        "acquire": {"from": "shop", "object": "orders"},
+        "columns": {"email": {"type": "text", "class": "none"}},
+    },
+    "copied": {
+        "publish": {
+            "dataset": "orders",
+            "to": "shop",
+            "object": "copied.orders",
+            "write": {"mode": "replace"},
+        }
+    },
 }
 
 
@@ -76,7 +86,9 @@ def own_server() -> Iterator[Server]:
 
 def measure(bench: Bench) -> Iterator[Ratio]:
     rows, folder, home = bench.sized(3_000_000), bench.folder, bench.folder / "home"
-    (pipeline := folder / "shop.json").write_text(json.dumps({"pipeline": "shop", "stages": _STAGES}, indent=1))
+    (pipeline := folder / "shop.json").write_text(
+        json.dumps({"pipeline": "shop", "stages": _STAGES}, indent=1)
+    )
     with own_server() as server:
         profile = {"connections": {"shop": {"type": "postgres", "url": server.url}}}
         (folder / "patternops.yaml").write_text(json.dumps({"profiles": {"dev": profile}}))

@@ -24,9 +24,13 @@ def measure(bench: Bench) -> Iterator[Ratio]:
         "notes": {"acquire": {"object": "notes.csv"}, "columns": columns},
         "parquet": {"publish": {"dataset": "notes", "object": "copied.parquet"}},
         "csv": {"publish": {"dataset": "notes", "object": "copied.csv"}},
-        "table": {"publish": {"dataset": "notes", "to": "shop", "object": "copied", "write": {"mode": "replace"}}},
+        "table": {
+            "publish": {"dataset": "notes", "to": "shop", "object": "copied", "write": {"mode": "replace"}}
+        },
     }
-    (pipeline := folder / "shop.json").write_text(json.dumps({"pipeline": "shop", "stages": stages}, indent=1))
+    (pipeline := folder / "shop.json").write_text(
+        json.dumps({"pipeline": "shop", "stages": stages}, indent=1)
+    )
     with own_server() as server:
         profile = {
             "engine": {"type": "duckdb", "memory_limit": "1GB"},

@@ -26,6 +26,7 @@ from patternops_core.gate.types.text_order import refuse_text_order
 from patternops_core.gate.validate.rules import require_columns
 from patternops_core.gate.validate.staged import DELETES
 from patternops_core.gate.validate.write_rules import content
+from patternops_core.gate.write.long_values import LONG_DIGEST, LongValues
 from patternops_core.gate.write.modes import newest_of
 from patternops_core.sql.analysis import parse_predicate
 from patternops_core.sql.binding import fix_clock
@@ -42,16 +43,17 @@ def rows_to_merge(
     backend, names = attempt.backend, [each.name for each in source.columns]
     identity = list(dict.fromkeys([*write.key, *filter(None, [write.order_by])]))
     marked = select([*names, named(_deletes(write, changed), DELETES)], changed)
-    winners = backend.stage(newest_of(marked, write.key, write.order_by))
+    short = LongValues(source.columns, identity).set_aside(backend, marked)
+    winners = backend.stage(newest_of(short.query, write.key, write.order_by))
     read = count_rows(backend, changed)
     if count_rows(backend, winners) < read:
-        _refuse_ties(attempt, write, source, changed, winners, identity)
+        _refuse_ties(attempt, write, source, short.query, winners, identity)
     deletions = [select(identity, winners).where(column(DELETES))] if write.delete_when else []
     if gone:
         deletions.append(select(identity, gone))
         read += count_rows(backend, gone)
     united = exp.union(*deletions, distinct=False) if len(deletions) > 1 else next(iter(deletions), None)
-    return select(names, winners).where(exp.not_(column(DELETES))), united, read
+    return select(names, short.restored(winners)).where(exp.not_(column(DELETES))), united, read
 
 
 def _deletes(write: Write, rows: Relation) -> exp.Expr:
@@ -66,9 +68,12 @@ def _deletes(write: Write, rows: Relation) -> exp.Expr:
 
 
 def _refuse_ties(
-    attempt: Attempt, write: Write, source: Input, changed: Relation, winners: Relation, identity: list[str]
+    attempt: Attempt, write: Write, source: Input, changed: exp.Query, winners: Relation, identity: list[str]
 ) -> None:
-    differs = content(source.columns, "other").neq(content(source.columns, "winner"))
+    differs = exp.or_(
+        content(source.columns, "other").neq(content(source.columns, "winner")),
+        exp.not_(same([LONG_DIGEST], "other", "winner")),
+    )
     tied = exists(changed, "other", same(identity, "other", "winner"), differs)
     if keys := count_rows(attempt.backend, select([exp.Star()], winners, "winner").where(tied)):
         fix = "add to `key`" if write.order_by else "add `order_by`, or add to `key`"

@@ -13,6 +13,7 @@ from patternops_core.contracts.relation import RUN_ID, SOURCE, Relation, Rows
 from patternops_core.gate.validate.staged import DELETES, Staged
 from patternops_core.gate.validate.write_rules import has_repeats, key_match, keys_are_known, order_column
 from patternops_core.gate.write.lacking_columns import arrivals_with_kept_values
+from patternops_core.gate.write.long_values import LONG_DIGEST, LongValues
 from patternops_core.gate.write.modes import PlannedWrite, add_all, newest_of
 from patternops_core.gate.write.targets import Target
 from patternops_core.sql.build import cast, column, equal, exists, fill, named, same, select, table
@@ -27,17 +28,20 @@ def merge(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
     key, order = stage.write.key, order_column(stage)
     if _is_plain_insert(staged, target):
         return add_all(attempt, staged, target, target.candidate.measured.counts.written)
-    arriving = arrivals_with_kept_values(attempt, staged, target, target.stored)
+    long_values = LongValues(target.columns, [*key, order])
+    arriving = long_values.set_aside(
+        backend, arrivals_with_kept_values(attempt, staged, target, target.stored)
+    )
     agree = key_match(backend, staged.accepted(), key)
     same_key = agree(key, "other", "batch")
     # The one pass over all of the dataset's columns. What follows needs only the rows that the batch names.
-    rivals = backend.stage(
-        select([exp.Star()], target.rows, "other").where(exists(staged.accepted(), "batch", same_key))
-    )
+    names = [each.name for each in target.columns]
+    in_batch = select(names, target.rows, "other").where(exists(staged.accepted(), "batch", same_key))
+    rivals = backend.stage(long_values.shortened(in_batch))
     deleted = None if increment.rebuilds else target.memory("deletions")
     deletions = target.without_taken_back(with_run_id(deleted)) if deleted else None
     windows = _windows_of_keys(target)
-    best = select([exp.Star()], newest_of(arriving, key, order), "batch")
+    best = select([exp.Star()], newest_of(arriving.query, key, order), "batch")
     if stage.write.missing == "delete" and target.is_of_older_window:
         best = best.where(exp.false())  # A later window has said what all the keys are.
     if newer := target.newer:
@@ -58,7 +62,7 @@ def merge(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
         best = best.where(exp.not_(exists(others, "other", same_key, outranks)))
     winners = backend.stage(best)
     # A row that wins with the values already stored is left as it is, so that it does not count as changed.
-    same_values = same((each.name for each in target.columns), "other", "batch")
+    same_values = same([*names, LONG_DIGEST], "other", "batch")
     unchanged = exists(rivals, "other", same_values, exp.not_(column(DELETES, "batch")))
     changed = select([exp.Star()], winners, "batch").where(exp.not_(unchanged))
     # Stored in the key's order, rows that change together tend to lie in the same file.
@@ -74,17 +78,17 @@ def merge(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
     memories = {}
     if order and stage.write.delete_when:
         # Each deleted key's order is remembered, so that a late, older row cannot bring it back.
-        names = list(dict.fromkeys([*key, order, SOURCE]))
+        remembered = list(dict.fromkeys([*key, order, SOURCE]))
         run = named(exp.Literal.string(attempt.run.id), RUN_ID)
         memories["deletions"] = _updated(
-            select([*names, run], winners).where(column(DELETES)), deletions, winners, key
+            select([*remembered, run], winners).where(column(DELETES)), deletions, winners, key
         )
     if _tracks_windows(target):
         memories["windows"] = _updated(
             select([*key, named(_window_end(target), _WINDOW_END)], winners), windows, winners, key
         )
     return PlannedWrite(
-        add=select([exp.Star()], changes).where(exp.not_(column(DELETES))),
+        add=arriving.restored(changes).where(exp.not_(column(DELETES))),
         written=count_rows(backend, winners),
         remove=exp.or_(remove, exists(gone, "gone", same(key, "gone", STORED)))
         if gone and absent

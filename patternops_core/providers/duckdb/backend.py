@@ -38,6 +38,7 @@ from patternops_core.providers.duckdb.types import (
 from patternops_core.sql.build import AMONG_FEW, select, value_text
 from patternops_core.sql.dialect import AsWritten, as_written
 from patternops_core.sql.measures import unpivoted
+from patternops_core.toolkit.engine.batches import sized_batches
 from patternops_core.toolkit.engine.file_backend import (
     FILE,
     FileStoreBackend,
@@ -49,8 +50,9 @@ from patternops_core.toolkit.engine.file_backend import (
 if TYPE_CHECKING:
     from patternops_core.toolkit.formats.bridge import Bridge
 
-_BATCH_ROWS = 100_000
-_ROW_GROUP = 122_880
+_VECTOR = 2048
+"""The rows that DuckDB handles at once, whatever their width."""
+_ROW_GROUP, _GROUP_BYTES = 122_880, 32 << 20
 _GROUPS_PER_FILE = ROWS_IN_A_FILE // _ROW_GROUP
 _PORTION_BYTES = 32 << 20
 """For each thread. Staged, they take about three times as much."""
@@ -166,12 +168,12 @@ class DuckDBBackend(FileStoreBackend):
             cursor = self._closers.enter_context(self._connect("UTC"))
             self._cursors.append(cursor)
             _set_variables(cursor, self._values)
-            return cursor.sql(text).to_arrow_reader(_BATCH_ROWS)
+            return cursor.sql(text).to_arrow_reader(_VECTOR)
 
         def batches() -> Iterator[pa.RecordBatch]:
             with self._errors():
                 try:
-                    yield from open_reader(sql)
+                    yield from sized_batches(open_reader(sql))
                 except (OSError, pa.ArrowException) as error:  # The engine's, as text through Arrow.
                     raise translate(error) from None
 
@@ -262,8 +264,9 @@ class DuckDBBackend(FileStoreBackend):
 
     def _copy(self, query: exp.Query, path: str, options: str) -> int:
         target = _render(exp.Literal.string(path))
+        options = f"format parquet, row_group_size_bytes '{_GROUP_BYTES}B', {options}"
         with self._errors():
-            sql = f"copy ({_render(query)}) to {target} (format parquet, {options})"
+            sql = f"copy ({_render(query)}) to {target} ({options})"
             ((written,),) = self._connection.execute(sql).fetchall()
         return int(written)
 

@@ -72,12 +72,18 @@ class BulkPostgreSQL(PostgreSQL):
 
 def as_csv(batch: pa.RecordBatch) -> memoryview:
     """Write a batch as CSV for COPY, in which all text is quoted and NULL is nothing."""
-    columns = [_as_bytea(each) if each.type == pa.binary() else each for each in batch.columns]
+    columns = list(map(_writable, batch.columns))
     sink = pa.BufferOutputStream()
     options = pyarrow.csv.WriteOptions(include_header=False)
     pyarrow.csv.write_csv(pa.record_batch(columns, batch.schema.names), sink, options)
     return memoryview(sink.getvalue())
 
 
-def _as_bytea(values: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise("\\x", to_hex(values).cast(pa.string()), "")
+def _writable(values: pa.Array) -> pa.Array:
+    if values.type == pa.binary():
+        return pc.binary_join_element_wise("\\x", to_hex(values).cast(pa.string()), "")
+    if pa.types.is_timestamp(values.type) and values.type.tz:
+        # Arrow takes over ten times as long to write a time that has a zone.
+        in_utc = values.cast(pa.timestamp(values.type.unit))
+        return pc.binary_join_element_wise(in_utc.cast(pa.string()), "Z", "")
+    return values

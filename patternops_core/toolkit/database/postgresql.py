@@ -6,6 +6,7 @@ import os
 import secrets
 import socket
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
@@ -152,6 +153,16 @@ class PostgreSQL(Database):
         return value
 
     def fetch(self, query: Query, kinds: Sequence[str]) -> Iterator[Fetched]:
+        """Parse each batch in a thread while the server makes the next. Only the caller's thread queries."""
+        with ThreadPoolExecutor(1, "patternops-parse") as parser:
+            parsing: list[Future[Fetched]] = []
+            for text in self._row_texts(query):
+                parsing.append(parser.submit(parsed_rows, text, kinds))
+                if len(parsing) > 1:
+                    yield parsing.pop(0).result()
+            yield from (each.result() for each in parsing)
+
+    def _row_texts(self, query: Query) -> Iterator[bytes]:
         """Stream by a cursor. COPY takes no bound values, and lets no other query in until it ends."""
         cursor = f"patternops_{secrets.token_hex(6)}"
         line = sa.cast(sa.func.row(sa.null(), *query.selected_columns, sa.null()), sa.Text)
@@ -165,7 +176,7 @@ class PostgreSQL(Database):
                 if not text:
                     self.connection.exec_driver_sql(f"close {cursor}")
                     return
-            yield parsed_rows(text, kinds)
+            yield text
             count = next_batch_rows(count, len(text), _MOST_ROWS)
 
     def lines(self, statement: str) -> bytes:
