@@ -86,7 +86,7 @@ def test_publishing_by_merge_sorts_no_long_value_and_still_finds_ties(project, l
         ]
     assert 0 < max(longest_sorted) < 100
 
-    write_rows(project, [(1, 3, LONG + "a"), (1, 3, LONG + "b")])
+    write_rows(project, [(1, 3, LONG + "a"), (1, 3, LONG + "b"), (2, 1, "short")])
     assert "1 keys have differing rows" in project.error("out")
 
 
