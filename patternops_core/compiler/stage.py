@@ -21,7 +21,7 @@ from patternops_core.compiler.scope import Report, Scope
 from patternops_core.contracts.plan import Binding, StagePlan, Verb, dataset_name, fingerprint_of, meaning_of
 from patternops_core.contracts.relation import QUARANTINE_SUFFIX
 from patternops_core.contracts.results import Action
-from patternops_core.definition.document import Place, read_source
+from patternops_core.definition.document import Place, Substituted, read_source
 from patternops_core.definition.fields import uses_key
 from patternops_core.definition.pipeline import (
     LOCAL_CONNECTION,
@@ -178,11 +178,13 @@ class StageCompiler:
         if transform.sql_file is None:
             return transform.sql
         document = self.scope.document
-        path = document.source.path.parent / transform.sql_file
+        place = (*self.place, "transform", "sql_file")
+        node, path = document.node_at(place), document.named_file(place)
         if not path.is_file():
             self._report(
                 ("transform", "sql_file"),
-                f"there is no file `{transform.sql_file}` beside the pipeline; add it",
+                f"there is no file `{transform.sql_file}` beside "
+                f"{'this base' if node.source else 'the pipeline'}; add it",
             )
             return None
         try:
@@ -191,8 +193,14 @@ class StageCompiler:
             document.problems.extend(error.problems)
             return None
         document.included.append(source)
-        self.report_sql = lambda offset, message: document.problems.append(source.problem_at(offset, message))
-        return source.text
+        substitute, known = document.substitute.get(self.name), len(document.problems)
+        sql = substitute(source) if substitute else Substituted(source.text, source.text, ())
+        if not substitute and (offset := source.text.find("${var:")) >= 0:
+            document.problems.append(source.problem_at(offset, "unknown variable; give it under `vars`"))
+        self.report_sql = lambda offset, message: document.problems.append(
+            source.problem_at(sql.written_offset(offset), message + document.context(node))
+        )
+        return None if document.problems[known:] else sql.text
 
     def _connection(self, use: Acquire | Publish | None) -> Binding | None:
         if use is None:

@@ -4,13 +4,15 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from patternops_core.definition.document import decode, parse_document
+from patternops_core.definition.bases import base_paths
+from patternops_core.definition.document import decode, parse_document, read_source
 from patternops_core.definition.ignore_files import prefer_not_ignored
 from patternops_core.definition.limits import MAX_FILE_BYTES
 from patternops_core.definition.problems import DefinitionError, SourceText
@@ -22,7 +24,19 @@ from patternops_core.definition.scalars import NAME_PATTERN
 # Many tools have `stages` or `pipelines`. Only ours has a mapping of stages that each hold a verb.
 
 OTHER_KEYS = frozenset(
-    {"version", "was", "description", "owner", "tags", "schedule", "parameters", "policy", "stages"}
+    {
+        "version",
+        "was",
+        "description",
+        "owner",
+        "tags",
+        "schedule",
+        "parameters",
+        "policy",
+        "stages",
+        "extends",
+        "vars",
+    }
 )
 """The top-level keys of a pipeline besides its name."""
 _VERB_VALUES: dict[str, tuple[type, ...]] = {
@@ -126,7 +140,8 @@ def pipeline_name(path: Path) -> str | None:
     """
     if path.suffix.lower() not in SUFFIXES or path.name == PROFILE_FILE:
         return None
-    return _name(str(path), {}, {})
+    name = _name(str(path), {}, {})
+    return None if name == "" and path in _bases([path], project_root(path.parent)) else name
 
 
 def pipeline_files(folder: Path, *, recursive: bool = True) -> Iterator[Path]:
@@ -144,8 +159,27 @@ def pipeline_files(folder: Path, *, recursive: bool = True) -> Iterator[Path]:
 
 def named_files(folder: Path, known: KnownNames, *, recursive: bool = True) -> Iterator[tuple[str, str]]:
     """List them all with their names. `known` spares reading unchanged ones, and is brought up to date."""
-    before, seen = dict(known), {folder.resolve()}
+    before = dict(known)
     known.clear()
+    found = {file: _name(file, before, known) for file in _candidates(folder, recursive=recursive)}
+    nameless = [Path(file) for file, name in found.items() if name == ""]
+    bases = {str(each) for each in _bases(nameless, project_root(folder))} if nameless else ()
+    return ((file, name) for file, name in found.items() if name is not None and file not in bases)
+
+
+def _bases(nameless: Collection[Path], root: Path) -> set[Path]:
+    """Tell bases from pipelines that have lost their name: a base lies in `bases`, or is extended."""
+    found = {path for path in nameless if "bases" in Path(os.path.relpath(path, root)).parts[:-1]}
+    for file in map(Path, _candidates(root, recursive=True) if len(found) < len(nameless) else ()):
+        with suppress(DefinitionError):
+            if "extends" in (source := read_source(file)).text:
+                named = base_paths(parse_document(source).root, project_root(file.parent))
+                found.update(path for _, path in named if path != file and path in nameless)
+    return found
+
+
+def _candidates(folder: Path, *, recursive: bool) -> Iterator[str]:
+    seen = {folder.resolve()}
     for parent, folders, files in os.walk(folder, followlinks=True):
         below = {
             Path(parent, name).resolve(): name for name in sorted(folders, reverse=True) if name[0] != "."
@@ -154,9 +188,7 @@ def named_files(folder: Path, known: KnownNames, *, recursive: bool = True) -> I
         seen.update(below)
         for each in sorted(files):
             if each[0] != "." and each.lower().endswith(SUFFIXES) and each != PROFILE_FILE:
-                file = f"{parent.rstrip('/')}/{each}"
-                if (name := _name(file, before, known)) is not None:
-                    yield file, name
+                yield f"{parent.rstrip('/')}/{each}"
 
 
 def project_root(folder: Path) -> Path:

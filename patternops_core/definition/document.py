@@ -9,7 +9,7 @@ from __future__ import annotations
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 import yaml
 
 from patternops_core.definition import limits
-from patternops_core.definition.problems import DefinitionError, Problem, SourceText
+from patternops_core.definition.problems import DefinitionError, Problem, SourceText, shown_path
 
 Place = tuple[str | int, ...]
 """The keys and indexes that lead from the top of a document to one value."""
@@ -51,6 +51,24 @@ _SYNTAX_ADVICE = {
 }
 
 
+@dataclass(frozen=True)
+class Substituted:
+    """A text whose variables have been replaced."""
+
+    written: str
+    text: str
+    spans: tuple[tuple[int, int, int], ...]
+    """For each variable: where it starts and ends as written, and the length of its value."""
+
+    def written_offset(self, offset: int) -> int:
+        """An offset within a value stands for the variable's start."""
+        for start, end, length in self.spans:
+            if offset < start + length:
+                return min(offset, start)
+            offset += end - start - length
+        return offset
+
+
 @dataclass
 class Node:
     value: str | list[Node] | dict[str, Node]
@@ -61,6 +79,11 @@ class Node:
     values: int = 1
     characters: int = 0
     depth: int = 1
+    source: SourceText | None = None
+    """The base that it was written in. None for the document's own file."""
+    copy: str = ""
+    """Which copy of a `for_each` it belongs to, in words."""
+    substituted: Substituted | None = None
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -88,22 +111,48 @@ class Document:
     problems: list[Problem]
     included: list[SourceText] = field(default_factory=list)
     """The other files that were read for it. A cached plan holds only while they are the same."""
+    substitute: dict[str, Callable[[SourceText], Substituted]] = field(default_factory=dict)
+    """By stage: replaces the variables in a file that it names."""
 
     def report(self, place: Place, message: str, *, at_key: bool = False) -> None:
-        node = self._find(place, at_key)
-        self.problems.append(self.source.problem(node.line, node.column, message))
+        self.report_at(self._find(place, at_key), message)
+
+    def report_at(self, node: Node, message: str) -> None:
+        source = node.source or self.source
+        self.problems.append(source.problem(node.line, node.column, message + self.context(node)))
 
     def report_within(self, place: Place, offset: int, message: str) -> None:
         """Report a problem at an offset into a scalar's text, however that is quoted or folded."""
-        node, text = self._find(place, at_key=False), self.source.text
-        position = self.source.offset(node.line, node.column)
+        node = self._find(place, at_key=False)
+        self.report_inside(
+            node, node.substituted.written_offset(offset) if node.substituted else offset, message
+        )
+
+    def report_inside(self, node: Node, offset: int, message: str) -> None:
+        """The offset is into the scalar as it was written."""
+        source = node.source or self.source
+        text, position = source.text, source.offset(node.line, node.column)
         if node.style in ("|", ">"):
             position = text.find("\n", position)
         found = position
-        for character in str(node.value)[: offset + 1]:
+        for character in (node.substituted.written if node.substituted else str(node.value))[: offset + 1]:
             if not character.isspace() and (match := text.find(character, position)) >= 0:
                 found, position = match, match + 1
-        self.problems.append(self.source.problem_at(found, message))
+        self.problems.append(source.problem_at(found, message + self.context(node)))
+
+    def context(self, node: Node) -> str:
+        """Say which use of a line is meant, since a base or a `for_each` has several."""
+        extended = f"as {shown_path(self.source.path)} extends it" if node.source else ""
+        said = ", ".join(filter(None, [node.copy, extended]))
+        return f" ({said})" if said else ""
+
+    def node_at(self, place: Place) -> Node:
+        return self._find(place, at_key=False)
+
+    def named_file(self, place: Place) -> Path:
+        """Give the file that a value names, from the folder of the file in which its key was written."""
+        holder = self._find(place, at_key=True).source or self.source
+        return holder.path.parent / str(self.node_at(place).value)
 
     def raise_problems(self) -> None:
         if self.problems:

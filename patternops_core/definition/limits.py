@@ -10,3 +10,4 @@ MAX_SQL_CHARACTERS = 100_000
 MAX_SQL_NESTING = 200  # Of brackets and CASE.
 MAX_SQL_DEPTH = 900  # DuckDB's own limit is 1,000, and the gate adds some levels.
 MAX_SQL_CHAIN = 2_000  # Of AND, OR and UNION.
+MAX_BASES = 32

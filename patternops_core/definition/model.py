@@ -3,9 +3,10 @@
 import ast
 import inspect
 import textwrap
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, GetJsonSchemaHandler, model_validator
 from pydantic.json_schema import JsonSchemaValue
@@ -57,6 +58,23 @@ class Model(BaseModel):
             schema.clear()
             schema["anyOf"] = [long_form["properties"][cls.shorthand], long_form]
         return reference
+
+
+def model_at(model: type[Model], place: Sequence[str | int]) -> type[Model]:
+    """The innermost model on the way to a place."""
+    annotation: Any = model
+    for step in place:
+        if get_origin(annotation) is tuple:
+            break
+        annotation = (
+            get_args(annotation)[1] if get_origin(annotation) is dict else model.keys().get(str(step))
+        )
+        for member in (
+            (annotation,) if get_origin(annotation) is dict else (annotation, *get_args(annotation))
+        ):
+            if isinstance(member, type) and issubclass(member, Model):
+                annotation = model = member
+    return model
 
 
 def _attribute_docstrings(model: type[Model]) -> dict[str, str]:

@@ -3,15 +3,16 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from patternops_core.definition.discovery import mistyped_key
+from patternops_core.definition.bases import merge_bases
+from patternops_core.definition.discovery import mistyped_key, project_root
 from patternops_core.definition.document import Document, Place, parse_document, read_source
 from patternops_core.definition.limits import MAX_STAGES
-from patternops_core.definition.model import Model
+from patternops_core.definition.model import Model, model_at
 from patternops_core.definition.pipeline import FORMAT_VERSION, Pipeline, Stage
 from patternops_core.definition.problems import advice
 from patternops_core.definition.profile import ProfileFile
@@ -20,7 +21,9 @@ from patternops_core.definition.technology import (
     technology_in,
     technology_key_message,
 )
+from patternops_core.definition.variables import expand
 
+_REUSE = re.compile(r"extends|vars|for_each|\$\{var:")
 # What is left of `decimal(12,2)` once YAML has split it. The first half gets the message.
 _DECIMAL_TAIL = re.compile(r"[0-9]+\s*\)")
 
@@ -64,7 +67,7 @@ def report_invalid(
 def _message(detail: ErrorDetails, model: type[Model], place: Place, in_pipeline: bool) -> str:
     key = next((step for step in reversed(place) if isinstance(step, str)), "the file")
     kind, given, context = detail["type"], detail["input"], detail.get("ctx", {})
-    owner = _model_at(model, place[:-1])
+    owner = model_at(model, place[:-1])
     if kind == "extra_forbidden":
         return _unknown_key(key, given, owner, in_pipeline)
     if kind == "missing":
@@ -83,7 +86,7 @@ def _message(detail: ErrorDetails, model: type[Model], place: Place, in_pipeline
     if kind == "greater_than_equal":
         return f"`{key}` is at least {context['ge']}; raise it"
     if kind == "model_type":
-        keys = ", ".join(_model_at(model, place).keys())
+        keys = ", ".join(model_at(model, place).keys())
         return f"`{key}` must be a mapping, with keys such as: {keys}"
     return f"`{key}` must be {_EXPECTED[kind]}" if kind in _EXPECTED else f"`{key}`: {detail['msg']}"
 
@@ -95,24 +98,8 @@ def _unknown_key(key: str, value: Any, owner: type[Model], in_pipeline: bool) ->
         return f"unknown key `{key}`; did you mean `{ours}`?"
     if value == "" and not key.isidentifier():
         return "this is read as a key; inside braces, quote text with a comma and put a space after a colon"
-    return f"unknown key `{key}`; {advice(key, owner.keys())}"
-
-
-def _model_at(model: type[Model], place: Place) -> type[Model]:
-    """The innermost model on the way to a place."""
-    annotation: Any = model
-    for step in place:
-        if get_origin(annotation) is tuple:
-            break
-        annotation = (
-            get_args(annotation)[1] if get_origin(annotation) is dict else model.keys().get(str(step))
-        )
-        for member in (
-            (annotation,) if get_origin(annotation) is dict else (annotation, *get_args(annotation))
-        ):
-            if isinstance(member, type) and issubclass(member, Model):
-                annotation = model = member
-    return model
+    expanded = {Pipeline: ("extends", "vars"), Stage: ("for_each",)}.get(owner, ())
+    return f"unknown key `{key}`; {advice(key, [*owner.keys(), *expanded])}"
 
 
 @dataclass(frozen=True)
@@ -135,6 +122,9 @@ def read_pipeline(path: Path) -> Pipeline:
 
 def read_leniently(path: Path) -> Reading:
     document = parse_document(read_source(path))
+    if _REUSE.search(document.source.text):
+        merge_bases(document, project_root(path.parent))
+        expand(document)
     content = _content(document)
     if "pipeline" not in content and (key := mistyped_key(content)):
         document.report((key,), f"unknown key `{key}`; did you mean `pipeline`?", at_key=True)

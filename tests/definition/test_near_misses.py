@@ -79,7 +79,7 @@ def test_another_tools_file_is_left_alone(project, tool):
 
 
 def test_the_keys_that_mark_a_pipeline_are_those_of_the_format():
-    assert {*OTHER_KEYS, "pipeline"} == set(Pipeline.keys())
+    assert {*OTHER_KEYS, "pipeline"} == {*Pipeline.keys(), "extends", "vars"}
 
 
 @pytest.mark.parametrize("line", ["  a: b\n", "    a: {b, c, d}\n", "\n", "  # a\n", " \n"])

@@ -57,6 +57,11 @@ def valid(compiled: Compiled) -> Plan:
 
 def _sql_files(file: Path) -> list[Path]:
     with suppress(DefinitionError):  # Compiling reports it.
-        transforms = (stage.transform for stage in read_leniently(file).pipeline.stages.values())
-        return [file.parent / each.sql_file for each in transforms if each and each.sql_file]
+        reading = read_leniently(file)
+        transforms = {name: stage.transform for name, stage in reading.pipeline.stages.items()}
+        return [
+            reading.document.named_file(("stages", name, "transform", "sql_file"))
+            for name, each in transforms.items()
+            if each and each.sql_file
+        ]
     return []
