@@ -73,7 +73,9 @@ class StageCompiler:
         rules.review_columns(scope, self.name)
         named = columns.published_columns(scope, self.inputs) if stage.publish else known
         rules.review_checks(scope, self.name, named)
-        writing.review_writing(scope, self.name, self.inputs, named)
+        source = stage.acquire and scope.settings.environment.connections.get(stage.acquire.from_)
+        from_table = bool(source and "keys" in connections.abilities(source))
+        writing.review_writing(scope, self.name, self.inputs, named, from_table=from_table)
         tree = self.sql.tree if self.sql else None
         messages.review_posting(scope, self.name, self.inputs, named)
         project = model_projects.bound_project(scope, self.name)

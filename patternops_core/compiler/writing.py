@@ -36,19 +36,27 @@ def added_columns(stage: Stage) -> tuple[PlannedColumn, ...]:
     )
 
 
-def review_writing(scope: Scope, name: str, inputs: list[str], known: KnownColumns) -> None:
+def review_writing(
+    scope: Scope, name: str, inputs: list[str], known: KnownColumns, *, from_table: bool
+) -> None:
+    """`from_table` says that the stage acquires from a connection that knows its tables' keys."""
     stage, schedule = scope.pipeline.stages[name], scope.pipeline.schedule
     if stage.publish:
         write = stage.publish.write
-        found = [*_key_problems(write, write.mode), *_column_problems(write, None, known)]
+        sources = [scope.planned[each].definition.write_mode for each in inputs if each in scope.planned]
+        has_key = all(each in ("merge", "history") for each in sources)
+        found = [
+            *_key_problems(write, write.mode, has_default=has_key),
+            *_column_problems(write, None, known),
+        ]
         found += _doubling_problems(scope, write, inputs)
         problems = [(("publish", *place), message) for place, message in found]
     else:
         problems = [
-            *_key_problems(stage.write, stage.write_mode),
+            *_key_problems(stage.write, stage.write_mode, has_default=from_table),
             *_column_problems(stage.write, stage.cursor, known),
         ]
-        problems += _increment_problems(scope, stage, inputs)
+        problems += _increment_problems(scope, stage, inputs, from_table=from_table)
     if stage.acquire:
         problems += _acquire_problems(stage, stage.acquire, schedule.timezone)
     if stage.in_place:
@@ -109,10 +117,10 @@ def with_flows(scope: Scope, plan: Plan) -> Plan:
     return plan.model_copy(update={"stages": stages, "warnings": tuple(warnings)})
 
 
-def _key_problems(write: Write, mode: str) -> _Problems:
+def _key_problems(write: Write, mode: str, *, has_default: bool) -> _Problems:
     needed, allowed = _KEYS[mode]
     for key in needed:
-        if not getattr(write, key):
+        if not (getattr(write, key) or (key == "key" and has_default)):
             yield ("write",), f"`{mode}` needs `{key}`; add it"
     for key in write.model_fields_set - {"mode", *needed, *allowed}:
         modes = [other for other, keys in _KEYS.items() if key in keys[0] + keys[1]]
@@ -155,7 +163,7 @@ def _column_problems(write: Write, cursor: str | None, known: KnownColumns) -> _
         yield ("write", "mode"), f"`history` adds the column `{name}`; give the stage's own another name"
 
 
-def _increment_problems(scope: Scope, stage: Stage, inputs: list[str]) -> _Problems:
+def _increment_problems(scope: Scope, stage: Stage, inputs: list[str], *, from_table: bool) -> _Problems:
     if stage.incremental and stage.write_mode in ("replace", "window"):
         yield (
             ("write", "mode"),
@@ -164,7 +172,7 @@ def _increment_problems(scope: Scope, stage: Stage, inputs: list[str]) -> _Probl
                 "use `append`, `merge` or `history`"
             ),
         )
-    if stage.write.missing == "delete" and stage.acquire and stage.incremental:
+    if stage.write.missing == "delete" and stage.acquire and stage.incremental and not from_table:
         yield (
             ("write", "missing"),
             "an increment does not show which keys have gone; remove `incremental`, or use `delete_when`",

@@ -101,6 +101,8 @@ class Increment:
     """Under a cursor: which rows the source may still commit behind it, if the source can tell."""
     retracted: exp.Expr | None = None
     """A condition on the stored rows that were made from rows which the input has lost or changed."""
+    source_keys: Relation | None = None
+    """Under a cursor with `missing: delete`: every key that the source has, as it would be stored."""
     rebuilds: bool = False
     """Whether the batch was made from the whole input, and so is all that the dataset should have."""
     after_commit: Callable[[], None] = lambda: None

@@ -135,6 +135,11 @@ class Source(Protocol):
         """List the parts that the stage's `object` names."""
 
 
+class KeyedSource(Source, Protocol):
+    def primary_key(self, name: str) -> tuple[list[str], list[str]]:
+        """Give the names of a table's columns, and of those that make its primary key."""
+
+
 @runtime_checkable
 class FileSource(Source, Protocol):
     """A source whose parts are files, so that they can be taken once, by date, or when they are ready."""

@@ -1,6 +1,7 @@
 """Picks the parts of a source that this run takes: those of its window, that are ready, and that are new."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
@@ -23,6 +24,11 @@ from patternops_core.intake.pushdown import cursor_floor, known_type, narrowed
 from patternops_core.policy.windows import joined
 from patternops_core.sql.build import value_text
 from patternops_core.versions.commits import batches_of
+
+_COPY = re.compile(
+    r"(?i)(?:(?: - | )copy(?: [0-9]+)?)?(?: ?\((?:[0-9]+|copy)\))?(?=\.[^/]*$)|(?:^|(?<=/))copy of "
+)
+"""What browsers and file managers add to the name of a second copy."""
 
 
 def unready_folders(acquire: Acquire, source: FileSource, parts: Sequence[Part]) -> set[PurePosixPath]:
@@ -119,6 +125,7 @@ def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Se
     if not isinstance(source, FileSource):
         return parts, Increment()
     parts = _ready(attempt, acquire, source, parts)
+    _refuse_copies(source, parts)
     if attempt.stage.watchable and not attempt.backfill:
         progress["position"] = listing_of(source, parts)
     increment = Increment()
@@ -165,3 +172,20 @@ def _ready(attempt: Attempt, acquire: Acquire, source: FileSource, parts: Sequen
             raise TransientError(message)
         attempt.warn(message)
     return [part for part in parts if not waiting or PurePosixPath(part.name).parent not in waiting]
+
+
+def _refuse_copies(source: FileSource, parts: Sequence[Part]) -> None:
+    """Refuse a file that was downloaded or pasted twice. Equal content under other names may be meant."""
+    names = {part.name for part in parts}
+    for name in names:
+        original = _COPY.sub("", name)
+        if (
+            original != name
+            and original in names
+            and source.size(name) == source.size(original)
+            and source.digest(name) == source.digest(original)
+        ):
+            raise TerminalError(
+                f"`{name}` is a copy of `{original}`, so its rows would count twice; remove it or, if they "
+                "are new rows, give it a name of its own"
+            )

@@ -27,6 +27,7 @@ from patternops_core.gate.quarantine.replay import replay_candidate
 from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.runtime.attempts import open_attempt
 from patternops_core.runtime.clocks import Deadline
+from patternops_core.runtime.default_keys import with_default_key
 from patternops_core.runtime.deferring import OtherProfile
 from patternops_core.runtime.handlers.choice import Producer, Publisher, handler_for
 from patternops_core.runtime.handlers.derive import PassThrough
@@ -75,6 +76,12 @@ class Lifecycle:
 
     def carry_out(self, *, pass_through: bool = False) -> None:
         self.workspace.audit.keep_definition(self.stage.fingerprint, self.stage.meaning)
+        stage = with_default_key(
+            self.workspace, self.workspace.store, self.stage, replaying=bool(self.request.replay)
+        )
+        replace(self, stage=stage)._carry_out(pass_through)
+
+    def _carry_out(self, pass_through: bool) -> None:
         try:
             if self.request.replay:
                 self._replay(*self.request.replay)

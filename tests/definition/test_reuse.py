@@ -4,6 +4,7 @@ import jsonschema
 import pytest
 import yaml
 
+from patternops_core.compiler.cache.folder import CacheFolder
 from patternops_core.compiler.project import Projects, compile_path
 from patternops_core.definition.discovery import pipeline_name
 from patternops_core.definition.pipeline import Pipeline
@@ -119,7 +120,7 @@ def test_a_sql_file_lies_beside_its_base_and_takes_variables(project):
         ("tables: [a, b, c], ", "", "base.yaml:5:24: unknown variable `tables`"),
         ("least: 3", "least: low", "(in the copy for table: a)"),
         ("least: 3", "least: '${var:least}'", "without end: least -> least"),
-        ("[a, b, c]", "[a, a, b, c]", "base.yaml:4:3: there is already a stage `a`"),
+        ("[a, b, c]", "[a, a, b, c]", "p.yaml:6:3: there is already a stage `a`"),
         ("[a, b, c]", "a", "base.yaml:5:5: `for_each` is one name with a list"),
         ("Of ${var:table}", "Of ${var:tables}", "p.yaml:7:68: `tables` is no text"),
         ("{mask: null, class: pii}", "text", "p.yaml:7:24: this would take `mask` away"),

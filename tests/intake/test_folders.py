@@ -79,3 +79,13 @@ def test_a_zip_that_cannot_be_read_whole_names_the_cause(project, monkeypatch, m
     project.pipeline("s: {acquire: {object: a.zip}}")
 
     assert expected in project.error()
+
+
+@pytest.mark.parametrize("name", ["a (1).csv", "a(2).csv", "a - Copy.csv", "a copy 2.csv", "Copy of a.csv"])
+def test_a_second_download_of_a_file_is_refused_unless_it_differs(project, name):
+    project.pipeline("s: {acquire: {object: 'in/*.csv', incremental: files}}")
+    for each in ("a.csv", "b.csv", name):
+        project.write(f"in/{each}", "n\n1\n")
+    assert f"`in/{name}` is a copy of `in/a.csv`" in project.error()
+    project.write(f"in/{name}", "n\n2\n")
+    assert project.complete()["s"].rows_written == 3

@@ -12,6 +12,7 @@ from patternops_core.definition.problems import UsageError
 from patternops_core.providers.delta.store import DeltaStore
 from patternops_core.services.data.diff import diff
 from patternops_core.services.data.history import history, restore
+from patternops_core.services.plan.planner import plan_path
 from patternops_core.services.privacy.erasure import erase
 from patternops_core.services.project.definitions import open_project
 
@@ -266,6 +267,7 @@ def test_a_restore_reaches_tables_further_down_and_stops_stages_that_keep_its_ro
 
     assert "`patternops restore p.kept --before-run bad`" in project.error("kept")
     assert published(project) == [(1, 5), (2, 6)]
+    assert plan_path(project.root, None).datasets["p.kept"].change == "refused"
 
     undo(project, "bad", "p.kept")
     project.complete()

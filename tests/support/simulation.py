@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import Decimal
 
+from patternops_core.services.data.history import restore
 from patternops_core.services.data.maintenance import maintain
 from patternops_core.services.plan.planner import plan_path
 from patternops_core.services.privacy.erasure import erase
@@ -77,7 +78,9 @@ class Simulation:
             self.log.append(before.__name__)
             before()
         self.run_and_check()
-        after = self.random.choice([self.rerun, self.backfill, self.erase, self.maintain, self.empty_source])
+        after = self.random.choice(
+            [self.rerun, self.backfill, self.erase, self.maintain, self.empty_source, self.bad_load]
+        )
         self.log.append(after.__name__)
         after()
         if self.random.random() < 0.5:
@@ -184,6 +187,23 @@ class Simulation:
         assert "allow_empty" in self.project.error(self.names["s"][-1], window=day), self.log
         self.check()
         self.files[name] = rows
+        self.run_and_check()
+
+    def bad_load(self):
+        """Wrong rows reach every stage and the table. After a restore, the next run takes them all back."""
+        files, source, run_id = dict(self.files), self.names["s"][-1], f"bad{self._next()}"
+        self._add(replace(self._row(self._next()), amount=Decimal(99)), DAYS[-1])
+        if not self.has_files:
+            self.update()
+        self._write()
+        self.project.complete(run_id=run_id, window=DAYS[-1])
+        for name in self.files.keys() - files.keys():
+            (self.project.root / name).unlink()
+            del self.written[name]
+        self.files = files
+        restore(open_project(self.project.root, None), f"p.{source}", run_id, dry_run=False)
+        self.project.complete(stages=[self.names["t"][-1], "out"], window=DAYS[-1])
+        self.check()
         self.run_and_check()
 
     def make_mistake(self):

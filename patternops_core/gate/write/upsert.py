@@ -128,6 +128,10 @@ def _keys_gone(staged: Staged, target: Target, winners: Relation) -> Relation | 
     stored = select(stage.write.key, target.rows, STORED)
     if increment.rebuilds or increment.retracted:
         stored, present = stored.where(increment.retracted), winners
+    elif increment.source_keys:
+        # A key of this batch that has gone since stays until the next run, so that it is removed only once.
+        stored = stored.where(exp.not_(exists(winners, "won", same(stage.write.key, "won", STORED))))
+        present = increment.source_keys
     elif (
         stage.write.missing == "delete"
         and not (stage.incremental or target.is_of_older_window)

@@ -38,6 +38,7 @@ PROVIDER = ConnectionProvider(
     options=Options,
     locator="patternops_core.toolkit.locations:of_table",
     verbs=("acquire", "publish"),
+    can=("keys",),
     review=_review,
     requires=("psycopg",),
     install="pip install 'patternops[postgres]'",

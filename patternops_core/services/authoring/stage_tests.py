@@ -22,12 +22,13 @@ from patternops_core.contracts.plan import (
     dataset_name,
 )
 from patternops_core.contracts.relation import QUARANTINE_SUFFIX, REASONS
-from patternops_core.definition.pipeline import TEST_SOURCE, Acquire, Column, Stage, StageTest
+from patternops_core.definition.pipeline import TEST_SOURCE, Acquire, Column, Stage, StageTest, Write
 from patternops_core.definition.problems import UsageError, advice
 from patternops_core.definition.reading import Read
 from patternops_core.definition.types import parse_value
 from patternops_core.policy.windows import named_window
 from patternops_core.registry import providers
+from patternops_core.runtime.default_keys import lacks_key
 from patternops_core.runtime.request import RunRequest
 from patternops_core.runtime.stage import run_stage
 from patternops_core.runtime.workspace import Workspace
@@ -212,7 +213,8 @@ def _fed(stage: StagePlan, rows: _Rows, folder: Path) -> StagePlan:
     columns = {
         name: column.model_copy(update={"path": None}) for name, column in stage.definition.columns.items()
     }
-    definition = stage.definition.model_copy(update={"acquire": acquire, "columns": columns})
+    write = Write() if lacks_key(stage) else stage.definition.write  # Only the source's table knows the key.
+    definition = stage.definition.model_copy(update={"acquire": acquire, "columns": columns, "write": write})
     return stage.model_copy(update={"definition": definition, "connection": local_connection(file)})
 
 

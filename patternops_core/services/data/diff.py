@@ -13,11 +13,11 @@ from patternops_core.contracts.json_values import json_value
 from patternops_core.contracts.relation import Relation
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.fields import uses_key
-from patternops_core.definition.pipeline import HISTORY_COLUMNS
 from patternops_core.definition.problems import DefinitionError, UsageError, advice, listed
 from patternops_core.definition.types import common_type
 from patternops_core.gate.governance.enforce import governed_columns
 from patternops_core.gate.validate.write_rules import content, has_repeats, key_match
+from patternops_core.runtime.default_keys import published_key, stored_key
 from patternops_core.runtime.deferring import OtherProfile
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.data.datasets import head_of, rows_in, stage_of
@@ -166,8 +166,9 @@ def _shared_type(old: StoredColumn, new: StoredColumn) -> str:
 
 
 def _key(head: Snapshot, given: Sequence[str], types: dict[str, str], skipped: dict[str, str]) -> list[str]:
-    own = [name for name in head.state.terms.get("write.key", "").split(", ") if name]
-    key = list(dict.fromkeys(given or [*own, *(HISTORY_COLUMNS[:1] if head.state.mode == "history" else ())]))
+    key = list(
+        dict.fromkeys(given or (published_key(head.dataset, head.state) if stored_key(head.state) else ()))
+    )
     for name in key:
         if name in skipped:
             raise UsageError(f"`{name}` cannot be the key, as {skipped[name]}; give another with `--key`")

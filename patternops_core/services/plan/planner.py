@@ -8,10 +8,11 @@ from pathlib import Path
 
 from patternops_core.compiler.project import Compiled, Project, Projects
 from patternops_core.contracts.attempt import Attempt
-from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.definition.discovery import pipeline_name
 from patternops_core.definition.problems import UsageError, listed, shown_path
+from patternops_core.runtime.default_keys import stored_key, with_default_key, with_key
 from patternops_core.runtime.inputs import version_to_read
 from patternops_core.services.plan.datasets import DatasetRun, Doubts
 from patternops_core.services.plan.differences import Comparison, Difference, schema_changes
@@ -22,6 +23,7 @@ from patternops_core.services.plan.report import DatasetPlan, Effect, Findings, 
 from patternops_core.services.plan.stored_rows import StoredRowsAdvice
 from patternops_core.services.project.definitions import load, reviewed
 from patternops_core.versions.commits import batches_of
+from patternops_core.versions.time_travel import undone_refusal
 
 
 def plan_path(path: Path, profile: str | None) -> ProjectPlan:
@@ -56,6 +58,7 @@ class _Planner:
         self._workspace, self._ledger = workspace, workspace.ledger
         self._chosen = {plan.name: plan for plan in chosen}
         self._plans = {plan.name: plan for plan in project.plans} | self._chosen
+        self._unknown_keys: set[str] = set()
         self._broken = {pipeline_name(file) or "": error for file, error in project.errors.items()}
         self._found: dict[str, DatasetPlan] = {}
         self._effects: dict[str, Effect] = {}
@@ -93,6 +96,7 @@ class _Planner:
         waited_for = [*stage.reads, *(f"{plan.name}.{name}" for name in stage.definition.after)]
         if blocker := next(filter(None, map(self._blocked.get, waited_for)), None):
             findings.inherited.append(f"it waits for {blocker}, which would be refused")
+        stage = self._keyed(stage, findings)
         try:
             with self._workspace.attempt(plan, stage, findings.unknown) as attempt:
                 self._choose_versions(plan, attempt, findings)
@@ -113,6 +117,18 @@ class _Planner:
             self._blocked[stage.dataset] = blocker or stage.dataset
         return findings.as_plan()
 
+    def _keyed(self, stage: StagePlan, findings: Findings) -> StagePlan:
+        """Ask the source for the key that a stage does not state. No row is read."""
+        try:
+            return with_default_key(self._workspace, self._ledger, stage)
+        except StageError as error:
+            if isinstance(error, TerminalError) and self._unknown_keys.isdisjoint(stage.inputs):
+                findings.refuse(error)
+            else:
+                findings.unknown.append(f"what its key is: {error}")
+            self._unknown_keys.add(stage.dataset)
+            return with_key(stage, stored_key(self._ledger.head(stage.dataset).state))
+
     def _choose_versions(self, plan: Plan, attempt: Attempt, findings: Findings) -> None:
         """Look for other pipelines' batches. Which window a run asks for is not known."""
         for dataset in (each for each in attempt.stage.reads if not each.startswith(f"{plan.name}.")):
@@ -128,6 +144,9 @@ class _Planner:
         stage, ledger = attempt.stage, self._ledger
         run = DatasetRun(self._workspace, plan, stage, findings, self._doubts)
         run.migrate(attempt)
+        inputs = {name: each.snapshot for name, each in attempt.inputs.items()}
+        if undone := undone_refusal(ledger, stage, run.head, inputs):
+            findings.refuse(undone)
         before, comparison = run.head.state, Comparison(self._workspace, stage, run.shapes())
         last = next(batches_of(ledger, run.head), None) if before.has_data else None
         own = comparison.since(last.definition, last.dataset.partition(".")[0]) if last else Difference()

@@ -39,6 +39,12 @@ class TableConnection:
         reading.on_close(database.close)
         return [TableRows(name, database, _source_table(database, name), reading.acquire.read)]
 
+    def primary_key(self, name: str) -> tuple[list[str], list[str]]:
+        with closing(self._open(Operation(f"read `{name}`"))) as database:
+            table = _source_table(database, name)
+            with database.exclusive():
+                return [each.name for each in table.columns], database.primary_key(table.name)
+
     def objects(self, pattern: str | None) -> list[str]:
         with closing(self._open(Operation("list the tables"))) as database, database.exclusive():
             names = [each for each in database.tables() if each.rpartition(".")[2] != RECEIPTS_TABLE]

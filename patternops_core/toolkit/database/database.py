@@ -93,6 +93,12 @@ class Database(Session):
             ]
         return Table(name, columns)
 
+    def primary_key(self, name: TableName) -> list[str]:
+        found = sa.inspect(self.connection).get_pk_constraint(
+            quoted(name.name), name.schema and quoted(name.schema)
+        )
+        return [self.stored_name(each) for each in found["constrained_columns"]]
+
     def column(self, name: str, type_: TypeEngine[Any]) -> TableColumn:
         return portable_types.column(self.stored_name(name), type_)
 

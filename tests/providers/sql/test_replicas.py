@@ -1,0 +1,84 @@
+"""A table is mirrored by its own primary key, deletes included."""
+
+import pytest
+
+from patternops_core.services.plan.planner import plan_path
+from tests.support.databases import on
+from tests.support.project import hashed
+
+pytestmark = on("sqlite", "postgres", "mysql")
+STAGES = """
+    s:
+      acquire: {from: db, object: items, incremental: {cursor: changed}%s}
+      columns: {%s}
+      write: {mode: merge, missing: delete}
+    out: {publish: {dataset: s, to: db, object: mirror, write: merge}}
+"""
+
+
+def run(database, *statements):
+    for each in statements:
+        database.run(each)
+
+
+def replica(project, database, columns="", acquire=""):
+    run(
+        database,
+        "create table items (shop varchar(9), n integer, price integer, changed integer, primary key (shop, n))",
+        "insert into items values ('a', 1, 5, 1), ('a', 2, 6, 2), ('b', 1, 7, 3)",
+    )
+    project.pipeline(STAGES % (acquire, columns))
+    assert {each.change for each in plan_path(project.root, None).datasets.values()} == {"new"}
+    project.complete()
+
+
+def mirror(database, key="shop"):
+    return sorted(map(tuple, database.rows(f"select {key}, n, price from mirror")))
+
+
+def test_deletes_reach_the_dataset_and_its_table_also_under_a_hashed_key(project, database):
+    replica(project, database, "store: {type: text, source: shop, mask: hash}")
+    run(
+        database,
+        "delete from items where shop = 'a' and n = 1",
+        "update items set price = 8, changed = 4 where shop = 'b'",
+    )
+    project.complete()
+    assert mirror(database, "store") == sorted([(hashed("a"), 2, 6), (hashed("b"), 1, 8)])
+
+
+def test_a_quarantined_key_stays_and_one_that_has_left_the_filter_goes(project, database):
+    replica(project, database, "price: {type: integer, min: 0}", ", where: price < 100")
+    run(
+        database,
+        "update items set price = -1, changed = 4 where n = 2",
+        "update items set price = 100, changed = 5 where shop = 'b'",
+        "insert into items values ('c', 1, 1, 6)",
+    )
+    project.complete()
+    assert mirror(database) == [("a", 1, 5), ("a", 2, 6), ("c", 1, 1)]
+
+
+def test_an_emptied_table_is_refused(project, database):
+    replica(project, database)
+    database.run("delete from items")
+    assert "`write.allow_empty: true`" in project.error()
+    assert len(mirror(database)) == 3
+
+
+@pytest.mark.parametrize(
+    ("table", "columns", "said"),
+    [
+        ("(id integer, changed integer)", "", "has no primary key"),
+        (
+            "(id integer primary key, changed integer)",
+            "id: {type: integer, mask: redact}",
+            "masked by `hash`",
+        ),
+    ],
+)
+def test_a_table_without_a_usable_key_names_the_fix(project, database, table, columns, said):
+    database.run(f"create table items {table}")
+    project.pipeline(STAGES % ("", columns))
+    assert said in project.error()
+    assert said in str(plan_path(project.root, None).datasets["p.s"])
