@@ -12,6 +12,7 @@ import random
 from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -72,10 +73,13 @@ class Executors(Worker):
     def _run(self, task, finish):
         sent = pickle.dumps(task)
         assert b"Zo\xc3\xab" not in sent
-        try:
-            return pickle.loads(pickle.dumps(finish(pickle.loads(sent)())))
-        except Exception:
-            return None
+        with mock.patch("tempfile.TemporaryFile") as on_disk:
+            try:
+                result = pickle.loads(pickle.dumps(finish(pickle.loads(sent)())))
+            except Exception:
+                result = None
+        assert not on_disk.called
+        return result
 
 
 @pytest.fixture
@@ -133,6 +137,7 @@ def messy_csv(dice):
     above = dice.choice([""] * 4 + ["Report\n\n", "\ufeff", "sep=,\n"])
     below = dice.choice(["\n"] * 5 + ["", "\n9,cut", f"\nTotal,,{total}\n", "\nSource: us\n", "\n\n\n"])
     content = above + "id,name,amount\n" + "\n".join(rows) + below
+    content = content.replace(",", dice.choice([",", ",", ";"])).replace("Lee;", "Lee,")
     return "csv", content.replace("\n", dice.choice(["\n", "\n", "\r\n"])).encode()
 
 

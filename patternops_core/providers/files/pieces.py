@@ -14,9 +14,10 @@ from patternops_core.contracts.errors import TransientError
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import SeeksHeader
 from patternops_core.providers.files.provider import suffixes
-from patternops_core.providers.files.readers import delimiter_of, open_file
+from patternops_core.providers.files.readers import open_file
 from patternops_core.toolkit.formats import ranges, text
 from patternops_core.toolkit.formats.delimited import DelimitedFile
+from patternops_core.toolkit.formats.dialect import Dialect
 from patternops_core.toolkit.formats.header import HeaderTest
 from patternops_core.toolkit.formats.json_records import JsonFile, SeenKeys
 from patternops_core.toolkit.formats.parquet import ParquetFile
@@ -79,6 +80,7 @@ class _Piece(_OpenFile):
     first_line: int = 1
     end_line: int | None = None
     keys: SeenKeys | None = None
+    dialect: Dialect | None = None
 
     def digest(self) -> str:
         digest = self._folder.digest(self.entry)
@@ -117,8 +119,10 @@ class _Piece(_OpenFile):
             elif isinstance(reader, JsonFile):
                 reader = JsonFile(self._range, read.model_copy(update={"format": "jsonl"}), "jsonl")
             else:
-                whole, delimiter = TextFile(open_, self.name, None, None), delimiter_of(self.name, read)
-                reader = DelimitedRange(whole, reading, delimiter, self._range, self.end_line)
+                whole = TextFile(open_, self.name, None, None)
+                reader = DelimitedRange(whole, reading, self._range, self.end_line)
+        if isinstance(reader, DelimitedFile):
+            reader.known_dialect = self.dialect
         if self.keys and isinstance(reader, JsonFile):
             reader.seen_keys = self.keys
         return reader
@@ -157,13 +161,16 @@ class DivisibleFile(_OpenFile):
                 self._reader.seen_keys = keys
 
     def pieces(self, *, whole: bool) -> Sequence[Part]:
-        keys = self._reader.seen_keys if isinstance(self._reader, JsonFile) else None
         if isinstance(self._reader, ParquetFile) and not whole:
             return self._divided()
+        found: dict[str, Any] = {
+            "keys": self._reader.seen_keys if isinstance(self._reader, JsonFile) else None,
+            "dialect": self._reader.dialect if isinstance(self._reader, DelimitedFile) else None,
+        }
         if whole or not (lines := self._first_lines):
-            return [replace(self._whole(), keys=keys)]
+            return [replace(self._whole(), **found)]
         return [
-            replace(each, first_line=lines[at], end_line=each.stop and lines[at + 1], keys=keys)
+            replace(each, first_line=lines[at], end_line=each.stop and lines[at + 1], **found)
             for at, each in enumerate(self._divided())
         ]
 

@@ -8,7 +8,6 @@ from pathlib import PurePosixPath
 from patternops_core.contracts.connection import Part, Reading
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import SeeksHeader
-from patternops_core.definition.reading import Read
 from patternops_core.providers.files.provider import READABLE, ZIP, suffixes
 from patternops_core.toolkit.formats.bundle import Bundle, members_of
 from patternops_core.toolkit.formats.delimited import DelimitedFile
@@ -77,12 +76,7 @@ def open_file(open_: Opener, name: str, reading: Reading) -> Part:
     text = TextFile(open_, name, read.encoding, compression)
     if format_ in ("json", "jsonl", "debezium"):
         return JsonFile(text, read, format_, only=reading.declared if reading.drops_others else None)
-    return DelimitedFile(text, reading, delimiter_of(name, read))
-
-
-def delimiter_of(name: str, read: Read) -> str | None:
-    """None if it is to be found in the file."""
-    return read.delimiter or ("\t" if (read.format or READABLE.get(suffixes(name)[0])) == "tsv" else None)
+    return DelimitedFile(text, reading, read.delimiter or ("\t" if format_ == "tsv" else None))
 
 
 def _zipped(open_: Opener, name: str, reading: Reading, is_header: HeaderTest | None) -> list[Part]:

@@ -28,6 +28,8 @@ class DelimitedFile:
     def __init__(self, file: TextFile, reading: Reading, delimiter: str | None) -> None:
         self._file, self._reading, self._delimiter = file, reading, delimiter
         self._is_header: HeaderTest | None = None
+        self.known_dialect: Dialect | None = None
+        """If another reader has found it, no sample is written to this machine's disk for the sniffer."""
 
     def expect(self, is_header: HeaderTest) -> None:
         self._is_header = is_header
@@ -39,6 +41,10 @@ class DelimitedFile:
     @property
     def columns(self) -> Sequence[tuple[str, str]]:
         return [(self._head.table.names[place], UNTYPED) for place in self._places] if self._head else []
+
+    @property
+    def dialect(self) -> Dialect | None:
+        return self._head.dialect if self._head else None
 
     def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
         assert self._head
@@ -58,7 +64,7 @@ class DelimitedFile:
 
     @cached_property
     def _head(self) -> Head | None:
-        return read_head(self._file, self._reading, self._delimiter, self._is_header)
+        return read_head(self._file, self._reading, self._delimiter, self._is_header, self.known_dialect)
 
     @cached_property
     def _places(self) -> list[int]:

@@ -92,7 +92,7 @@ class Head:
 
 
 def read_head(
-    file: TextFile, reading: Reading, delimiter: str | None, test: HeaderTest | None
+    file: TextFile, reading: Reading, delimiter: str | None, test: HeaderTest | None, known: Dialect | None
 ) -> Head | None:
     """None if the file is blank."""
     read = reading.acquire.read
@@ -103,7 +103,8 @@ def read_head(
     if all(header.is_blank([line.decode().strip()]) for line in lines[bool(stated) :]):
         return None
     heads: dict[str, Head] = {}
-    for dialect in _dialects(b"".join(lines[skipped:]).rstrip(b"\r\n") + b"\n", read, delimiter):
+    sample = b"".join(lines[skipped:]).rstrip(b"\r\n") + b"\n"
+    for dialect in [known] if known else _dialects(sample, read, delimiter):
         if dialect.delimiter not in heads or not all(_merits(heads[dialect.delimiter].table)):
             heads[dialect.delimiter] = _head(file.name, lines, skipped, dialect, reading, test)
             table = heads[dialect.delimiter].table

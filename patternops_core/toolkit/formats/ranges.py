@@ -77,10 +77,8 @@ class DelimitedRange(DelimitedFile):
     neighbouring rows see across the edge. `end_line` is the next range's first.
     """
 
-    def __init__(
-        self, file: TextFile, reading: Reading, delimiter: str | None, own: TextRange, end_line: int | None
-    ) -> None:
-        super().__init__(file, reading, delimiter)
+    def __init__(self, file: TextFile, reading: Reading, own: TextRange, end_line: int | None) -> None:
+        super().__init__(file, reading, None)
         self._own, self._end_line = own, end_line
 
     def _body(self, head: Head) -> Iterator[bytes]:
