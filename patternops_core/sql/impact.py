@@ -61,6 +61,8 @@ def normalised(
     for column in tree.find_all(exp.Column):
         if column.table in qualifiers:
             column.set("table", exp.to_identifier(qualifiers[column.table]))
+    for node in list(tree.find_all(exp.Join, exp.Ordered, exp.Var, exp.Alias)):
+        _drop_defaults(node)
     # Around a whole item, a whole condition or a single value, brackets group nothing.
     for bracket in list(tree.find_all(exp.Paren)):
         is_single = isinstance(bracket.this, exp.Column | exp.Paren) and bracket.arg_key != "expressions"
@@ -69,6 +71,18 @@ def normalised(
         ):
             bracket.replace(bracket.this)
     return tree
+
+
+def _drop_defaults(node: exp.Expr) -> None:
+    """Remove the words that a formatter adds or removes: INNER, OUTER, ASC and `a AS a`."""
+    if isinstance(node, exp.Join) and node.kind in ("INNER", "OUTER"):
+        node.set("kind", None)
+    elif isinstance(node, exp.Ordered) and not node.args.get("desc"):
+        node.set("desc", None)
+    elif isinstance(node, exp.Var):
+        node.set("this", node.name.upper())
+    elif isinstance(node, exp.Alias) and isinstance(node.this, exp.Column) and node.this.name == node.alias:
+        node.replace(node.this)
 
 
 def formatted(tree: exp.Expr) -> str:
@@ -193,7 +207,7 @@ def _by_position(node: exp.Select, shape: Shape) -> Origins:
     on = distinct.args.get("on") if distinct else None
     keys = [*(group.expressions if group else ()), *(on.expressions if on else ())]
     keys += [each.this for each in order.expressions] if order else []
-    if any(isinstance(each, exp.Var) or each.name == "all" for each in keys):
+    if any(isinstance(each, exp.Var) or each.name.lower() == "all" for each in keys):
         return shape.origins
     places = {each.to_py() - 1 for each in keys if isinstance(each, exp.Literal) and each.is_int}
     is_all = bool(group and group.args.get("all"))

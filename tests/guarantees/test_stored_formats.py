@@ -4,6 +4,7 @@ import tarfile
 
 import pytest
 
+from tests.support.planning import changes
 from tests.support.project import REPOSITORY, hashed
 from tests.support.tables import sql
 
@@ -60,3 +61,7 @@ def test_format_1_is_guarded_like_a_new_dataset(stored, old, new, stage, cause):
 
     assert cause in stored.error(stage, stages=["batches", stage])
     assert stored.rows(f"from p.{stage} order by all") == before
+
+
+def test_format_1_can_be_planned(stored):
+    assert changes(stored) == {}

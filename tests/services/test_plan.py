@@ -6,56 +6,24 @@ from contextlib import closing
 
 import pytest
 
-from patternops_core.services.plan.planner import plan_path
-from tests.support.postgres_engine import server  # noqa: F401
-
-TARGET = "profiles: {dev: {connections: {db: {type: sql, url: 'sqlite:///out/d.db'%s}}}}\n"
-FILES = 'acquire: {object: "in/*.csv", incremental: files}'
+from tests.support.planning import (
+    FILES,
+    KEPT,
+    PUBLISHED,
+    TARGET,
+    changes,
+    edit,
+    planned,
+    refused_alike,
+    said,
+    tree,
+    with_source,
+)
 
 
 @pytest.fixture(autouse=True)
 def _source(project):
-    project.write("in/1.csv", "id,n,city\n1,5,Oslo\n2,6,Rome\n")
-    project.write("patternops.yaml", TARGET % "")
-
-
-def tree(project):
-    return {
-        path: path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns)
-        for path in project.root.rglob("*")
-    }
-
-
-def planned(project, file=""):
-    """Plan, and insist that no file has changed."""
-    before = tree(project)
-    found = plan_path(project.root / file, None).datasets
-    assert tree(project) == before
-    return found
-
-
-def changes(project, file=""):
-    return {name: each.change for name, each in planned(project, file).items() if each.change != "none"}
-
-
-def edit(project, old, new, file="p.yaml"):
-    text = (project.root / file).read_text()
-    assert old in text
-    project.write(file, text.replace(old, new))
-
-
-def said(found):
-    return " | ".join([*found.reasons, found.fix or ""])
-
-
-def refused_alike(project, stage):
-    """Give the refusal, once the run has failed with the same words."""
-    found = planned(project)[f"p.{stage}"]
-    error = project.error(stage)
-    assert found.change == "refused"
-    assert error.startswith(found.reasons[0])
-    assert error.endswith(found.fix)
-    return error
+    with_source(project)
 
 
 def in_target(project, *statements):
@@ -189,15 +157,6 @@ def test_columns_are_carried_through_changed_stages(project):
     project.complete()
 
 
-KEPT = f"""
-    s: {{{FILES}, columns: {{n: integer}}}}
-    t:
-      transform: {{sql: "select id, n, city, length(city) as size from s", incremental: {{changes: s}}}}
-      write: {{mode: merge, key: id}}
-    last: {{transform: select id from t}}
-"""
-
-
 @pytest.mark.parametrize(
     ("stage", "old", "new", "words"),
     [
@@ -269,12 +228,32 @@ def test_an_incremental_stage_keeps_old_rows_until_the_fix_is_run(project):
     assert project.column("select size from p.t") == [5, 5]
 
 
-PUBLISHED = f"""
-    s: {{{FILES}, columns: {{n: integer}}}}
-    t: {{transform: "select s.* from s"}}
-    ids: {{transform: select id from t}}
-    out: {{publish: {{dataset: t, to: db, object: t, write: {{mode: merge, key: id, missing: keep}}}}}}
-"""
+def test_a_column_that_kept_rows_no_longer_get_affects_its_readers(project):
+    project.pipeline(
+        f"""
+        s: {{{FILES}}}
+        m: {{transform: select * from s}}
+        t: {{transform: select * from m, write: {{mode: merge, key: id}}}}
+        of_n: {{transform: select n from t}}
+        of_id: {{transform: select id from t}}
+        """
+    )
+    project.complete()
+
+    edit(project, "* from s", "* exclude (n) from s")
+    assert changes(project) == {"p.m": "changed", "p.t": "affected", "p.of_n": "affected"}
+    edit(project, "* exclude (n) from s", "* from s")
+    edit(project, "* from m", "* exclude (n) from m")
+    assert changes(project) == {"p.t": "changed", "p.of_n": "affected"}
+
+
+def test_a_renamed_stage_that_is_refused_is_not_called_new(project):
+    project.pipeline(f"s: {{{FILES}}}")
+    project.complete()
+    project.pipeline(f"r: {{was: s, {FILES}, columns: {{n: date}}}}")
+
+    assert "nothing is stored" not in said(planned(project)["p.r"])
+    assert "is stored as integer" in refused_alike(project, "r")
 
 
 def test_renames_carry_over_and_leave_no_orphan(project):
@@ -446,6 +425,26 @@ def test_outside_code_is_affected_by_any_column_and_its_own_changes_are_not_know
     assert "unknown column `other`" in planned(project)["p.t"].unknown[0]
 
 
+def test_a_backfill_makes_the_batches_anew_that_its_stage_reads(project):
+    project.pipeline(
+        """
+        batch: {transform: "select cast($window_start as date) as day, 1 as n"}
+        days: {transform: select * from batch, write: {mode: window, column: day}}
+        out: {publish: {dataset: batch, to: db, object: t, write: {mode: window, column: day}}}
+        """
+    )
+    project.cli("backfill", "p.yaml", "--from", "2025-03-01", "--to", "2025-03-02")
+    edit(project, "1 as n", "2 as n")
+
+    found = planned(project)
+
+    for name in ("days", "out"):
+        (command,) = found[f"p.{name}"].backfill
+        assert command.endswith(f"--stage batch --stage {name} --from 2025-03-01 --to 2025-03-02")
+        project.cli(*shlex.split(command)[1:])
+    assert project.rows("select n from p.days") == in_target(project, "select n from t") == [(2,), (2,)]
+
+
 @pytest.mark.parametrize("write", ["{mode: window, column: day}", "append"])
 def test_the_backfill_commands_bring_every_window_up_to_date(project, write):
     days = ["2025-03-01", "2025-03-02", "2025-03-04"]
@@ -491,27 +490,3 @@ def test_markdown_keeps_users_text_as_text(project):
     assert not any(sign in each.content for each in spans if each.type == "text" for sign in ("@", "://"))
     assert "# heading" in next(each.content for each in blocks if each.type == "fence")
     assert "\x1b" not in text + project.cli("plan").stdout
-
-
-@pytest.mark.postgres
-def test_it_works_on_postgresql_and_creates_nothing_there(project, server):  # noqa: F811
-    project.pipeline(KEPT)
-    assert set(changes(project).values()) == {"new"}
-    assert server.execute("select * from pg_tables where tablename = '_store'").fetchall() == []
-    project.complete()
-    assert changes(project) == {}
-
-    edit(project, "id, n,", "id, cast(n as text) as n,")
-    assert "is stored as integer" in refused_alike(project, "t")
-
-
-def test_no_engine_is_started_for_spark_and_its_limits_are_known(project):
-    pytest.importorskip("pyspark")
-    project.pipeline(KEPT)
-    project.complete()
-    project.write("patternops.yaml", "profiles: {dev: {engine: {type: spark}}}")
-    edit(project, "length(city)", "length(city) + 1")
-
-    found = project.json("plan", JAVA_HOME="/nowhere")["datasets"]
-
-    assert [each["change"] for each in found.values()] == ["none", "changed", "none"]

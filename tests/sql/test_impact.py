@@ -3,6 +3,7 @@
 import pytest
 
 from patternops_core.sql.analysis import parse_query
+from patternops_core.sql.dialect import as_written
 from patternops_core.sql.impact import dependencies, normalised
 from patternops_core.sql.lineage import Shape
 
@@ -81,3 +82,13 @@ def test_an_edit_changes_these_columns_or_else_the_rows(sql, old, new, changed):
     differing = {each.name for each in after.shape.columns if each not in before.shape.columns}
 
     assert (differing if before.rows == after.rows else None) == changed
+
+
+def test_what_a_formatter_changes_has_no_meaning():
+    plain = (
+        "select s.a, extract(year from s.b) y from s join r on s.a != r.a left join s t using (c) order by 1"
+    )
+    formal = """SELECT "s"."a" AS a, (EXTRACT(YEAR FROM S.B)) AS "y" FROM p.s INNER JOIN r ON s.a <> r.a
+        LEFT OUTER JOIN s AS t USING (C) ORDER BY 1 ASC -- by the key"""
+
+    assert len({as_written(normalised(parse_query(each, "p").tree)) for each in (plain, formal)}) == 1

@@ -88,6 +88,12 @@ class DatasetRun:
             self.purge = plan_purge(replace(attempt, head=self.head), self.head)
         except TerminalError as error:
             findings.refuse(error)
+            # The rest of the plan is still about the rows that it would take over.
+            holders = [
+                each for each in map(backend.ledger.head, self.stage.former_names) if each.state.has_data
+            ]
+            if holders and not self.head.state.has_data:
+                rename.rename(backend, self.head, holders[0], {})
 
     def predict(self, attempt: Attempt, *, other_source_columns: bool) -> tuple[StoredColumn, ...]:
         """Give the columns that the dataset would have, or as many as are known if it is refused."""
@@ -239,35 +245,34 @@ class DatasetRun:
         return replace(batch, source_types=untyped)
 
     def _report(self, attempt: Attempt, error: TerminalError) -> None:
-        """An error that may come only of what is not known yet is no refusal."""
-        stage, doubts = self.stage, self.doubts
-        incomplete = [each for each in stage.reads if each in doubts.incomplete]
-        tree = parse_query(stage.sql, stage.pipeline).tree if stage.sql else None
-        message, is_doubtful = str(error), bool(incomplete) and "column" in str(error)
-        if tree is not None:
-            is_of_sql = message.startswith("the SQL cannot run")
-            shapes = {
-                name: replace(each, complete=name not in incomplete) for name, each in self.shapes().items()
-            }
-            (shape, certain), (_, issues) = trace(tree, shapes), trace(tree, self.shapes())
-            guesses = any(name in stage.inputs and may_read(tree, column) for name, column in doubts.untyped)
-            lacks = (
-                bool(issues) if is_of_sql else is_doubtful and (not shape.complete or bool(stage.referenced))
-            )
-            is_doubtful = not (is_of_sql and certain) and ((bool(incomplete) and lacks) or guesses)
-            if is_of_sql and issues:
-                message = (certain or issues)[0].message + self._about_sources(attempt)
-        if is_doubtful:
-            waited_for = incomplete or [
-                each for each in stage.inputs if any(each == d for d, _ in doubts.untyped)
+        """Refuse, unless the error may come only of what is not known yet."""
+        stage, message = self.stage, str(error)
+        incomplete = [each for each in stage.reads if each in self.doubts.incomplete]
+        doubted = incomplete if "column" in message else []
+        if stage.sql and (tree := parse_query(stage.sql, stage.pipeline).tree):
+            shape, certain = trace(tree, self._open_shapes())
+            guessed = [
+                each for each, name in self.doubts.untyped if each in stage.inputs and may_read(tree, name)
             ]
-            self.findings.unknown.append(
-                f"whether it can run, since only a run tells all columns of {', '.join(waited_for)}; "
-                f"with those that are known: {message}"
-            )
-            doubts.untyped |= {(stage.dataset, each.name) for each in stage.columns if not each.type}
-        else:
+            if message.startswith("the SQL cannot run"):
+                issues = certain or trace(tree, self.shapes())[1]
+                message = issues[0].message + self._about_sources(attempt) if issues else message
+                doubted = [] if certain else incomplete if issues else guessed
+            else:
+                doubted = (doubted if stage.referenced or not shape.complete else []) or guessed
+        if not doubted:
             self.findings.refuse(message)
+            return
+        self.findings.unknown.append(
+            f"whether it can run, since only a run tells all columns of {', '.join(sorted({*doubted}))}; "
+            f"with those that are known: {message.partition('; use one of')[0]}"
+        )
+        self.doubts.untyped |= {(stage.dataset, each.name) for each in stage.columns if not each.type}
+
+    def _open_shapes(self) -> dict[str, Shape]:
+        """As `shapes`, but an input may have further columns where that is in doubt."""
+        shapes = self.shapes().items()
+        return {name: replace(each, complete=name not in self.doubts.incomplete) for name, each in shapes}
 
     def _about_sources(self, attempt: Attempt) -> str:
         sources = [name for name in self.stage.inputs if attempt.inputs[name].snapshot.state.has_source]
@@ -278,17 +283,15 @@ class DatasetRun:
     def _without_guesses(self, columns: Sequence[StoredColumn]) -> tuple[StoredColumn, ...]:
         """Pass the inputs' doubts on. A type that was computed from a guess is one too."""
         stage, doubts = self.stage, self.doubts
-        if stage.sql and not stage.columns_complete and (tree := parse_query(stage.sql, stage.pipeline).tree):
-            shapes = {
-                name: replace(each, complete=name not in doubts.incomplete)
-                for name, each in self.shapes().items()
-            }
-            if not doubts.incomplete.isdisjoint(shapes) and not trace(tree, shapes)[0].complete:
-                doubts.incomplete.add(stage.dataset)
-        guesses = {f"{dataset}.{name}" for dataset, name in doubts.untyped} if stage.sql else set()
-        guessed = {
-            each.name for each in columns if guesses & {*each.origins}
-        } - stage.definition.columns.keys()
+        tree = parse_query(stage.sql, stage.pipeline).tree if stage.sql else None
+        if tree is None:
+            return tuple(columns)
+        is_open = not (stage.columns_complete or doubts.incomplete.isdisjoint(stage.inputs))
+        if is_open and not trace(tree, self._open_shapes())[0].complete:
+            doubts.incomplete.add(stage.dataset)
+        guesses = {f"{dataset}.{name}" for dataset, name in doubts.untyped}
+        undeclared = (each for each in columns if each.name not in stage.definition.columns)
+        guessed = {each.name for each in undeclared if guesses & {*each.origins}}
         doubts.untyped |= {(stage.dataset, name) for name in guessed}
         unsettled = {"type": "text", "settled": False}
         return tuple(each.model_copy(update=unsettled) if each.name in guessed else each for each in columns)

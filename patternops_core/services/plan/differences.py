@@ -102,7 +102,20 @@ class Comparison:
                 )
                 found.rows |= bool(changed & traced.shape.rest)
                 reasons.append(f"it reads {dataset}, in which {_changes(read)}")
+            if traced and not found.rows and (lost := self._no_longer_filled(dataset, effect)):
+                found.columns |= lost
+                reasons.append(f"{dataset} no longer gives it {listed(sorted(lost))}")
         return found, reasons
+
+    def _no_longer_filled(self, dataset: str, effect: Effect) -> set[str]:
+        """Give its stored copies of an input's columns that have gone, as under `select *`."""
+        gone = {
+            f"{dataset}.{name}"
+            for name in effect.columns
+            if dataset in self.shapes and not self.shapes[dataset].matching(name)
+        }
+        stored = self.workspace.ledger.head(self.stage.dataset).state.columns
+        return {each.name for each in stored if each.copied and gone & {*each.origins}}
 
     def decides_rows(self, columns: set[str]) -> bool:
         """Whether other values in these columns may quarantine, filter or merge other rows."""
@@ -110,7 +123,9 @@ class Comparison:
         judged = {name for name, each in stage.columns.items() if list(constraints_of(each))}
         judged.update(*(columns_of(each) for each in stage.checks.values() if each.action == "quarantine"))
         judged.update(stage.write.key, stage.ordering, filter(None, [stage.write.column]))
-        judged.update(*map(columns_in, (stage.write.delete_when, stage.acquire and stage.acquire.where)))
+        judged.update(
+            columns_in(stage.write.delete_when), columns_in(stage.acquire.where if stage.acquire else None)
+        )
         # A history has a new version of a row whenever any of its values differs.
         return bool(columns & judged) or (bool(columns) and stage.write_mode == "history")
 
@@ -155,10 +170,8 @@ class Comparison:
         before, after = normalised(old, self._renamed_datasets(), columns), normalised(self._tree)
         if as_written(before) == as_written(after):
             return
-        lines = difflib.unified_diff(
-            *(formatted(each).splitlines() for each in (old, self._tree)), lineterm=""
-        )
-        found.sql_diff = "\n".join(list(lines)[2:])
+        old_lines, new_lines = (formatted(each).splitlines() for each in (old, self._tree))
+        found.sql_diff = "\n".join(list(difflib.unified_diff(old_lines, new_lines, lineterm=""))[2:])
         was, now = (dependencies(each, self.shapes) for each in (before, after))
         own = {former: name for name, earlier in self.stage.renamed_columns.items() for former in earlier}
         origins = {own.get(each.name, each.name): each.origins for each in was.shape.columns}
@@ -166,13 +179,17 @@ class Comparison:
             each.name for each in now.shape.columns if origins.get(each.name, each.origins) != each.origins
         }
         effect = self._of_outputs(now.shape, names)
-        if was.rows != now.rows or was.shape.rest != now.shape.rest:
-            effect.rows = True
+        effect.rows |= was.rows != now.rows or was.shape.rest != now.shape.rest
+        gone = sorted(origins.keys() - {each.name for each in now.shape.columns})
+        if effect.rows:
             found.reasons.append("its SQL may give other rows")
+        elif names:
+            found.reasons.append(f"its SQL computes {listed(sorted(names))} another way")
         else:
-            found.reasons.append(
-                f"its SQL computes {listed(sorted(names))} another way" if names else "its SQL has changed"
-            )
+            found.reasons.append("its SQL selects other columns, or in another order")
+        if gone and self.stage.definition.write_mode != "replace":
+            found.reasons.append(f"its SQL no longer gives {listed(gone)}, which new rows have as NULL")
+            effect.columns.update(gone)
         found.effect |= effect
 
     def _of_outputs(self, shape: Shape, names: set[str]) -> Effect:
