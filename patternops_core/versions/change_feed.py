@@ -57,7 +57,8 @@ class ChangeFeed:
         """Whether a row that the reader has seen was deleted or updated."""
         if not self._since or self._since >= self._source.version:
             return False
-        unchanged = self._state.total_rows - count_rows(self._backend, self.changed)
+        rows = self._state.total_rows
+        unchanged = rows - count_rows(self._backend, self.changed) if self.changed_after else 0
         return self.seen is None or unchanged < self.seen.state.total_rows
 
     def may_have_lost_keys(self, key: Sequence[str]) -> bool:

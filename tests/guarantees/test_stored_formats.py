@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 
-from tests.support.planning import changes
+from tests.support.planning import changes, planned, said
 from tests.support.project import REPOSITORY, hashed
 from tests.support.tables import sql
 
@@ -59,9 +59,10 @@ def test_format_1_is_guarded_like_a_new_dataset(stored, old, new, stage, cause):
     stored.write("p.yaml", (stored.root / "p.yaml").read_text().replace(old, new))
     before = stored.rows(f"from p.{stage} order by all")
 
+    assert cause in said(planned(stored)[f"p.{stage}"])
     assert cause in stored.error(stage, stages=["batches", stage])
     assert stored.rows(f"from p.{stage} order by all") == before
 
 
 def test_format_1_can_be_planned(stored):
-    assert changes(stored) == {}
+    assert changes(stored) == {"p.archive": "refused"}

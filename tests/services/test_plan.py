@@ -228,6 +228,25 @@ def test_an_incremental_stage_keeps_old_rows_until_the_fix_is_run(project):
     assert project.column("select size from p.t") == [5, 5]
 
 
+def test_an_incremental_stage_follows_an_input_that_is_rebuilt(project):
+    project.pipeline(
+        f"""
+        s: {{{FILES}}}
+        m: {{transform: "select id, n * 2 as n from s"}}
+        t: {{transform: {{sql: from m, incremental: {{changes: m}}}}, write: {{mode: merge, key: id}}}}
+        """
+    )
+    project.complete()
+    assert changes(project) == {}
+    edit(project, "n * 2", "n * 3")
+
+    found = planned(project)["p.t"]
+
+    assert (found.change, found.stored_rows, found.fix) == ("affected", "rebuilt", None)
+    project.complete()
+    assert project.column("select n from p.t order by id") == [15, 18]
+
+
 def test_a_column_that_kept_rows_no_longer_get_affects_its_readers(project):
     project.pipeline(
         f"""

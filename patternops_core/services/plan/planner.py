@@ -9,7 +9,8 @@ from pathlib import Path
 from patternops_core.compiler.project import Compiled, Project, Projects
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.errors import StageError, TerminalError
-from patternops_core.contracts.plan import Plan, StagePlan
+from patternops_core.contracts.plan import Plan, StagePlan, dataset_name
+from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.discovery import pipeline_name
 from patternops_core.definition.problems import UsageError, listed, shown_path
 from patternops_core.runtime.default_keys import stored_key, with_default_key, with_key
@@ -154,21 +155,15 @@ class _Planner:
         advice = StoredRowsAdvice(ledger, plan, stage, findings, self._backfilled)
         if before.has_data:
             self._take(comparison, own, findings)
-            changes = [] if findings.refusal else list(schema_changes(before.columns, columns))
-            if stage.sql and stage.dataset in self._doubts.incomplete:
-                changes = [each for each in changes if each.kind != "removed"]
-            (findings.own if own.reasons else findings.inherited).extend(each.words for each in changes)
-            effect = findings.effect
-            # A reader finds a new class in its own predicted columns, and no value changes with it.
-            effect.columns |= {each.column for each in changes if each.kind != "classified"}
-            widened = {each.column for each in changes if each.kind == "widened"} - own.effect.columns
-            effect.rows |= comparison.decides_rows(
-                (effect.columns - widened) & {e.name for e in before.columns}
-            )
-            if run.rebuilds:
-                findings.inherited.append("its input has lost or masked rows, so it starts over")
-            is_stale = effect.rows or bool(effect.columns - widened)
-            advice.for_dataset(comparison, is_stale=is_stale, rebuilds=run.rebuilds)
+            is_stale = self._take_columns(comparison, own, findings, before.columns, columns)
+            if run.rebuilds and before.awaits_rebuild:
+                findings.inherited.append("values that it was made from have been erased or masked")
+            rebuilds = run.rebuilds and (is_stale or before.awaits_rebuild)
+            if is_stale and not (rebuilds or own.effect) and (followed := self._followed(stage)):
+                findings.stored_rows = self._found[followed].stored_rows
+                findings.consequences.append(f"its rows change as those of {followed} do")
+            else:
+                advice.for_dataset(comparison, is_stale=is_stale, rebuilds=rebuilds)
         else:
             findings.is_new, findings.effect = True, Effect(rows=True)
             findings.own.append(f"nothing is stored yet; it {stage.summary}")
@@ -210,6 +205,32 @@ class _Planner:
         findings.own += own.reasons
         findings.inherited += reasons
         findings.effect, findings.sql_diff = own.effect | inherited, own.sql_diff
+
+    def _take_columns(
+        self,
+        comparison: Comparison,
+        own: Difference,
+        findings: Findings,
+        before: Sequence[StoredColumn],
+        after: Sequence[StoredColumn],
+    ) -> bool:
+        """Add the changes to its columns, and say whether its stored rows would now be made otherwise."""
+        stage, effect = comparison.stage, findings.effect
+        changes = [] if findings.refusal else list(schema_changes(before, after))
+        if stage.sql and stage.dataset in self._doubts.incomplete:
+            changes = [each for each in changes if each.kind != "removed"]
+        (findings.own if own.reasons else findings.inherited).extend(each.words for each in changes)
+        # A reader finds a new class in its own predicted columns, and no value changes with it.
+        effect.columns |= {each.column for each in changes if each.kind != "classified"}
+        widened = {each.column for each in changes if each.kind == "widened"} - own.effect.columns
+        effect.rows |= comparison.decides_rows((effect.columns - widened) & {each.name for each in before})
+        return effect.rows or bool(effect.columns - widened)
+
+    def _followed(self, stage: StagePlan) -> str | None:
+        """Give the input whose changes an incremental stage takes row by row, if no other one changes."""
+        followed = dataset_name(stage.definition.changes or "", stage.pipeline)
+        changed = [each for each in stage.reads if self._effects.get(each)]
+        return followed if stage.can_rebuild and changed == [followed] and followed in self._found else None
 
     def _note_unknown(self, stage: StagePlan, findings: Findings, stored: set[str]) -> None:
         definition = stage.definition
