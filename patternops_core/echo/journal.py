@@ -89,13 +89,13 @@ class Journal:
             row.pipeline, row.run_id, Window(row.window_start, row.window_end), row.started_at, row.parameters
         )
 
-    def results(self) -> dict[str, StageResult]:
+    def results(self, status: Status | None = None) -> dict[str, StageResult]:
         with self._transaction() as connection:
-            return self._results(connection)
+            return self._results(connection, status)
 
     def notes(self) -> dict[str, dict[str, Any]]:
         with self._transaction() as connection:
-            return {name: row.notes for name, row in self._stages(connection).items()}
+            return self._column(connection, "notes")
 
     def start(
         self,
@@ -114,7 +114,7 @@ class Journal:
                 notices.append(RunStarted(round_))
             if (earlier := rows[stage]).status == Status.RUNNING:
                 self._add_event(connection, stage, attempt, "superseded", "an earlier attempt had not ended")
-                lost = stopped(StageResult.model_validate(earlier.result), UNHEARD, retried=attempt > 1)
+                lost = stopped(self._results(connection, Status.RUNNING)[stage], UNHEARD, retried=attempt > 1)
                 notices.append(
                     metrics.end_attempt(connection, earlier.attempt_id, lost, _last_heard(earlier))
                 )
@@ -174,18 +174,14 @@ class Journal:
                     notices.append(self._skip(connection, rounds.latest, rows[name], decision, result.stage))
             broken_off = result.error_kind is ErrorKind.STOPPED
             done = [result.stage, *skipped]
-            notices.append(
-                rounds.advance(self._results(connection).values(), done, at, broken_off=broken_off)
-            )
+            notices.append(self._advance(connection, rounds, done, at, broken_off=broken_off))
 
     def skip(self, stage: str, decision: Decision) -> StageResult:
         with self._telling() as (connection, notices):
             row, rounds = self._stages(connection)[stage], Rounds(connection, self._key)
             if row.status != Status.SKIPPED and can_move(Status(row.status), Status.SKIPPED):
                 notices.append(self._skip(connection, rounds.latest, row, decision, None))
-            notices.append(
-                rounds.advance(self._results(connection).values(), [stage], _now(), broken_off=False)
-            )
+            notices.append(self._advance(connection, rounds, [stage], _now(), broken_off=False))
         return self._result(stage, Status.SKIPPED, decision=decision)
 
     def overrule(self, change: Overruling) -> None:
@@ -206,9 +202,10 @@ class Journal:
                 notices.append(
                     self._skip(connection, rounds.latest, rows[name], decision, _ANY_STAGE, change.at)
                 )
-            results = self._results(connection).values()
             notices.append(
-                rounds.advance(results, (), change.at, broken_off=True, failed=change.failure is not None)
+                self._advance(
+                    connection, rounds, (), change.at, broken_off=True, failed=change.failure is not None
+                )
             )
 
     def _fail(
@@ -221,7 +218,7 @@ class Journal:
             metrics.begin_attempt(
                 connection, AttemptStarted(round_, row.stage, result.attempts, attempt_id, at)
             )
-        self._put(connection, result, notes=row.notes)
+        self._put(connection, result, notes=self._column(connection, "notes")[row.stage])
         # Rows that the stage has written were told and counted then.
         facts = {name: getattr(result, name) for name in ("attempts", "error", "error_kind", "decision")}
         told = self._result(row.stage, result.status, **facts)
@@ -321,14 +318,34 @@ class Journal:
         }
         connection.execute(tables.events.insert(), {**self._key, **event, **more})
 
-    def _stages(self, connection: Connection) -> dict[str, Row[Any]]:
-        query = tables.stages.select().where(self._in(tables.stages)).order_by(tables.stages.c.position)
-        return {row.stage: row for row in connection.execute(query)}
+    def _advance(
+        self,
+        connection: Connection,
+        rounds: Rounds,
+        done: Collection[str],
+        at: datetime,
+        *,
+        broken_off: bool,
+        failed: bool = False,
+    ) -> Notice | None:
+        statuses = set(map(Status, self._column(connection, "status").values()))
+        if not rounds.note_done(statuses, done, broken_off=broken_off):
+            return None
+        return rounds.end(self._results(connection).values(), at, failed=failed)
 
-    def _results(self, connection: Connection) -> dict[str, StageResult]:
-        return {
-            name: StageResult.model_validate(row.result) for name, row in self._stages(connection).items()
-        }
+    def _stages(self, connection: Connection) -> dict[str, Row[Any]]:
+        """Leave out the results. Reading all of them for each stage would take time by the square."""
+        small = (each for each in tables.stages.c if each.name not in ("result", "notes"))
+        return {row.stage: row for row in connection.execute(select(*small).where(self._in(tables.stages)))}
+
+    def _column(self, connection: Connection, name: str, status: Status | None = None) -> dict[str, Any]:
+        stages = tables.stages
+        query = select(stages.c.stage, stages.c[name]).where(self._in(stages)).order_by(stages.c.position)
+        return dict(connection.execute(query.filter_by(status=status) if status else query).tuples().all())
+
+    def _results(self, connection: Connection, status: Status | None = None) -> dict[str, StageResult]:
+        found = self._column(connection, "result", status)
+        return {name: StageResult.model_validate(result) for name, result in found.items()}
 
     def _result(self, stage: str, status: Status, **values: Any) -> StageResult:
         return StageResult.model_validate({**self._key, "stage": stage, "status": status, **values})

@@ -47,24 +47,19 @@ class Rounds:
         self._set(round=round_.model_dump(mode="json"), awaited=list(awaited))
         return round_
 
-    def advance(
-        self,
-        stages: Collection[StageResult],
-        done: Collection[str],
-        at: datetime,
-        *,
-        broken_off: bool,
-        failed: bool = False,
-    ) -> RunEnded | None:
-        """End the round if nothing more is to come. After a kill, what has not started is not waited for."""
+    def note_done(self, statuses: Collection[Status], done: Collection[str], *, broken_off: bool) -> bool:
+        """Say whether nothing more is to come. After a kill, what has not started is not waited for."""
         if not self.is_open:
-            return None
+            return False
         awaited = [name for name in self._run.awaited if name not in done]
-        status = run_status(stages, failed=failed)
-        coming = awaited or any(each.status is Status.PENDING for each in stages)
-        if status in ("running", "waiting") or (coming and not broken_off):
-            if awaited != self._run.awaited:
-                self._set(awaited=awaited)
+        if awaited != self._run.awaited:
+            self._set(awaited=awaited)
+        coming = awaited or Status.PENDING in statuses
+        return not ({Status.RUNNING, Status.RETRYING}.intersection(statuses) or (coming and not broken_off))
+
+    def end(self, stages: Collection[StageResult], at: datetime, *, failed: bool) -> RunEnded | None:
+        """End the round, unless stages are waiting and none has failed it."""
+        if (status := run_status(stages, failed=failed)) == "waiting":
             return None
         self._set(awaited=None)
         totals = count_run(self._connection, self._key["pipeline"], Status(status))

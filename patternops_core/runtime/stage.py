@@ -91,7 +91,7 @@ def _recorded_attempt(
         journal.start(stage.name, request.attempt, attempt_id, awaited, list(request.own_sinks))
         journal.finish(attempt_id, refused, notes, recovery.decide_downstream(plan, refused))
         return refused
-    if skip := recovery.decide_start(plan, stage.name, journal.results()):
+    if skip := recovery.decide_start(plan, stage.name, journal.results(Status.FAILED)):
         return journal.skip(stage.name, skip)
     sizer = Sizer(workspace, plan, stage)
     lifecycle = Lifecycle(
