@@ -341,7 +341,7 @@ class Journal:
     def _column(self, connection: Connection, name: str, status: Status | None = None) -> dict[str, Any]:
         stages = tables.stages
         query = select(stages.c.stage, stages.c[name]).where(self._in(stages)).order_by(stages.c.position)
-        return dict(connection.execute(query.filter_by(status=status) if status else query).tuples().all())
+        return dict(connection.execute(query.filter_by(status=status) if status else query).all())
 
     def _results(self, connection: Connection, status: Status | None = None) -> dict[str, StageResult]:
         found = self._column(connection, "result", status)

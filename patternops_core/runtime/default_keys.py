@@ -12,6 +12,10 @@ from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.naming import locate_columns
 
 
+class NoKeyError(TerminalError):
+    """The source was reached, and has no key that will do."""
+
+
 def lacks_key(stage: StagePlan) -> bool:
     definition = stage.definition
     write = definition.publish.write if definition.publish else definition.write
@@ -31,7 +35,7 @@ def stored_key(state: DatasetState) -> list[str]:
 
 def published_key(dataset: str, state: DatasetState) -> list[str]:
     if state.has_data and not stored_key(state):
-        raise TerminalError(f"{dataset} has no key to merge by; give this stage's `write` a `key`")
+        raise NoKeyError(f"{dataset} has no key to merge by; give this stage's `write` a `key`")
     return [*stored_key(state), *(HISTORY_COLUMNS[:1] if state.mode == "history" else ())]
 
 
@@ -54,7 +58,7 @@ def _source_key(workspace: Workspace, ledger: Ledger, stage: StagePlan) -> list[
     source: KeyedSource = workspace.create("connection", stage.connection)
     (names, key), where = source.primary_key(acquire.object), f"`{acquire.object}`"
     if not key or not set(key) <= set(names):
-        raise TerminalError(
+        raise NoKeyError(
             f"{where} has no primary key; name the columns that tell its rows apart in `write.key`"
         )
     known = ledger.head(stage.dataset).state.source_names
@@ -63,7 +67,7 @@ def _source_key(workspace: Workspace, ledger: Ledger, stage: StagePlan) -> list[
     for each in key:
         declared = definition.columns.get(columns.get(each, ""))
         if each not in columns or (declared and declared.masking not in (None, "hash")):
-            raise TerminalError(
+            raise NoKeyError(
                 f"`{each}` is in the primary key of {where}, so it must be kept, and masked by `hash` if at "
                 "all; do that, or give another `write.key`"
             )

@@ -107,7 +107,7 @@ def test_print_and_schema(project):
     assert json.loads(project.cli("print", "p.yaml", "--as", "json").stdout)["stages"]["s"]["columns"] == {
         "a": "integer"
     }
-    assert json.loads(project.cli("schema").stdout)["required"] == ["pipeline", "stages"]
+    assert json.loads(project.cli("schema").stdout)["else"]["required"] == ["pipeline", "stages"]
 
 
 def test_an_ascii_locale_does_not_stop_output(project):

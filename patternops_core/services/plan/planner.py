@@ -13,7 +13,7 @@ from patternops_core.contracts.plan import Plan, StagePlan, dataset_name
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.discovery import pipeline_name
 from patternops_core.definition.problems import UsageError, listed, shown_path
-from patternops_core.runtime.default_keys import stored_key, with_default_key, with_key
+from patternops_core.runtime.default_keys import NoKeyError, stored_key, with_default_key, with_key
 from patternops_core.runtime.inputs import version_to_read
 from patternops_core.services.plan.datasets import DatasetRun, Doubts
 from patternops_core.services.plan.differences import Comparison, Difference, schema_changes
@@ -123,7 +123,7 @@ class _Planner:
         try:
             return with_default_key(self._workspace, self._ledger, stage)
         except StageError as error:
-            if isinstance(error, TerminalError) and self._unknown_keys.isdisjoint(stage.inputs):
+            if isinstance(error, NoKeyError) and self._unknown_keys.isdisjoint(stage.inputs):
                 findings.refuse(error)
             else:
                 findings.unknown.append(f"what its key is: {error}")
