@@ -17,9 +17,19 @@ from patternops_core.policy.ticks import Ticks, next_tick_to_run
 from patternops_core.policy.windows import first_window_end, last_complete_window
 from patternops_dagster.partitions import TICK_TAG, partition_of
 
+if TYPE_CHECKING:
+    from patternops_core.runtime.arrivals import Arrivals
+
 _MOST_RUNS_A_TICK = 500
 
 _Partitions = dg.TimeWindowPartitionsDefinition | None
+
+_IN_HAND = [
+    dg.DagsterRunStatus.QUEUED,
+    dg.DagsterRunStatus.STARTING,
+    dg.DagsterRunStatus.STARTED,
+    dg.DagsterRunStatus.CANCELING,
+]
 
 
 def pipeline_schedule(plan: Plan, job: str, partitions: _Partitions, running: bool) -> dg.ScheduleDefinition:
@@ -67,22 +77,10 @@ def run_for(plan: Plan, partitions: _Partitions, tick: datetime, run_key: str) -
     return dg.RunRequest(run_key=run_key, partition_key=partition, tags={TICK_TAG: tick.isoformat()})
 
 
-# The sensor that starts a run on an arrival. The core says what is waiting.
-
-if TYPE_CHECKING:
-    from patternops_core.runtime.arrivals import Arrivals
-
-_IN_HAND = [
-    dg.DagsterRunStatus.QUEUED,
-    dg.DagsterRunStatus.STARTING,
-    dg.DagsterRunStatus.STARTED,
-    dg.DagsterRunStatus.CANCELING,
-]
-
-
 def arrival_sensor(
     plan: Plan, job: str, partitions: dg.TimeWindowPartitionsDefinition | None, running: bool
 ) -> dg.SensorDefinition:
+    """Build the sensor that starts a run on an arrival. The core says what is waiting."""
     schedule, lookout = plan.definition.schedule, _Lookout(plan)
 
     def request(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:

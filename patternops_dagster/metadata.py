@@ -1,4 +1,4 @@
-"""A stage's result as Dagster metadata."""
+"""A stage's result as Dagster metadata, with its text escaped for Markdown."""
 
 import re
 from collections.abc import Iterable

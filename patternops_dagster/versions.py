@@ -31,10 +31,6 @@ class Version:
     """A digest of the definition and its SQL, without descriptions and tests."""
 
     @property
-    def is_broken(self) -> bool:
-        return self.content == _BROKEN
-
-    @property
     def op_tags(self) -> dict[str, str]:
         version = f"{self.structure}.{self.content}"
         return {PIPELINE_TAG: self.pipeline, _FILE: str(self.file), _VERSION: version}

@@ -1,4 +1,4 @@
-"""The profile's engine and store: stated, embedded, or chosen by its platform."""
+"""Chooses the profile's engine and store, and the engine of the gate, and reviews `scaling` against them."""
 
 from contextlib import suppress
 
@@ -9,6 +9,42 @@ from patternops_core.definition.problems import DefinitionError, listed
 from patternops_core.definition.profile import REFERENCE, Profile, ProviderChoice
 from patternops_core.definition.scaling import Bounds, Scaling, megabytes
 from patternops_core.registry import providers
+
+
+def bind_engine_and_store(
+    profile: Profile, document: Document, place: Place
+) -> tuple[Binding, Binding | None]:
+    """There is no store if the engine keeps the datasets."""
+    store = bind("store", "store", profile.store, document, (*place, "store"))
+    if profile.platform:
+        at = (*place, "platform")
+        engine, its_store = _of_platform(profile.platform, document, at)
+        if profile.engine:
+            document.report(
+                (*place, "engine"), "`platform` chooses the engine; keep one of them", at_key=True
+            )
+        if profile.store and its_store:
+            message = "the platform's `path` is the store already; keep one of them"
+            document.report((*place, "store"), message, at_key=True)
+        store, fix = its_store or store, "give `platform` or `store`"
+    else:
+        at = (*place, "engine")
+        if profile.engine and _is_only_a_platform(profile.engine.type):
+            message = f"`{profile.engine.type}` is a platform; write `platform` in place of `engine`"
+            document.report(at, message, at_key=True)
+            document.raise_problems()
+        engine, fix = bind("engine", "engine", profile.engine, document, at), "give `store`"
+    with suppress(providers.ProviderUnavailableError):  # It has been reported.
+        provider = providers.resolve("engine", engine.type)
+        if provider.keeps_datasets:
+            if profile.store:
+                message = f"the engine `{engine.type}` keeps datasets in its own tables; remove `store`"
+                document.report((*place, "store"), message, at_key=True)
+            return engine, None
+        if provider.is_a_service and not _may_be_shared(store):
+            message = f"the engine `{engine.type}` cannot reach a disk; {fix} an `s3://` path"
+            document.report((*at, "type"), message)
+    return engine, store
 
 
 def gate_engine(environment: Environment) -> Binding:
@@ -46,42 +82,6 @@ def review_scaling(scaling: Scaling, engine: Binding, document: Document, place:
     if scaling.pod_overhead and not sizing.in_worker:
         message = "the bounds are those of a cluster's executors, not of the task's pod; remove this"
         document.report((*place, "pod_overhead"), message, at_key=True)
-
-
-def bind_engine_and_store(
-    profile: Profile, document: Document, place: Place
-) -> tuple[Binding, Binding | None]:
-    """There is no store if the engine keeps the datasets."""
-    store = bind("store", "store", profile.store, document, (*place, "store"))
-    if profile.platform:
-        at = (*place, "platform")
-        engine, its_store = _of_platform(profile.platform, document, at)
-        if profile.engine:
-            document.report(
-                (*place, "engine"), "`platform` chooses the engine; keep one of them", at_key=True
-            )
-        if profile.store and its_store:
-            message = "the platform's `path` is the store already; keep one of them"
-            document.report((*place, "store"), message, at_key=True)
-        store, fix = its_store or store, "give `platform` or `store`"
-    else:
-        at = (*place, "engine")
-        if profile.engine and _is_only_a_platform(profile.engine.type):
-            message = f"`{profile.engine.type}` is a platform; write `platform` in place of `engine`"
-            document.report(at, message, at_key=True)
-            document.raise_problems()
-        engine, fix = bind("engine", "engine", profile.engine, document, at), "give `store`"
-    with suppress(providers.ProviderUnavailableError):  # It has been reported.
-        provider = providers.resolve("engine", engine.type)
-        if provider.keeps_datasets:
-            if profile.store:
-                message = f"the engine `{engine.type}` keeps datasets in its own tables; remove `store`"
-                document.report((*place, "store"), message, at_key=True)
-            return engine, None
-        if provider.is_a_service and not _may_be_shared(store):
-            message = f"the engine `{engine.type}` cannot reach a disk; {fix} an `s3://` path"
-            document.report((*at, "type"), message)
-    return engine, store
 
 
 def _of_platform(

@@ -1,4 +1,4 @@
-"""The one message that agents are given and send, and the feeds and brokers that carry it.
+"""An agent's context, the one message that it is given and sends, and the feeds and brokers that carry it.
 
 It is a public format, described in docs/agents.md. Keys may be added to it; any other change needs a new
 `format`.

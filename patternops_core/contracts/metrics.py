@@ -116,11 +116,10 @@ def _later(known: datetime | None, envelope: MetricsEnvelope) -> datetime:
     return max(known or envelope.ended_at, envelope.ended_at)
 
 
-# The metrics by name, read off Echo's totals. OTLP, Prometheus and the dashboards all go by this list.
-
-
 @dataclass(frozen=True)
 class Metric:
+    """One of the metrics below, read off Echo's totals. OTLP, Prometheus and the dashboards all use them."""
+
     name: str
     kind: Literal["counter", "gauge", "histogram"]
     meaning: str

@@ -1,4 +1,4 @@
-"""What a run tells the outside world, and the one thing that a sink must do with it."""
+"""What a run tells the outside world, what a sink must do with it, and the labels of the running stage."""
 
 import hashlib
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Dates in paths, as `partition.format` spells them."""
+"""Dates in paths, in the format of `partition.format`."""
 
 import re
 from datetime import datetime

@@ -251,7 +251,7 @@ class Partition(Model):
     column: Name
     """The column that gets the date."""
     format: Text = "%Y-%m-%d"
-    """How paths spell it, with %Y, %m, %d and %H."""
+    """Its format in paths, with %Y, %m, %d and %H."""
 
 
 class Changes(Model):

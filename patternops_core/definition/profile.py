@@ -1,12 +1,12 @@
 """The profile file, `patternops.yaml`, where all technology lives."""
 
 import re
-import warnings
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from patternops_core.definition.model import Model
+from patternops_core.definition.patterns import Pattern
 from patternops_core.definition.pipeline import FORMAT_VERSION
 from patternops_core.definition.scalars import (
     NAME_PATTERN,
@@ -15,116 +15,8 @@ from patternops_core.definition.scalars import (
     Labels,
     Name,
     Names,
-    Text,
 )
 from patternops_core.definition.scaling import Scaling
-
-EventKind = Literal["started", "completed", "failed", "warning", "decision", "superseded"]
-
-
-def _dataset(text: str) -> str:
-    if not re.fullmatch(rf"{NAME_PATTERN}\.{NAME_PATTERN}", text) or text.endswith("__quarantine"):
-        raise ValueError("write a dataset as `pipeline.stage`; a quarantine cannot be subscribed to")
-    return text
-
-
-_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-Datasets = Annotated[tuple[Annotated[str, AfterValidator(_dataset)], ...], _ONE_OR_MANY]
-
-
-class Agent(Model):
-    """A function that `patternops agents run` calls with each message that it subscribes to."""
-
-    shorthand = "use"
-
-    use: str
-    """`drift_monitor`, or `module:function`."""
-    events: Annotated[tuple[EventKind, ...], _ONE_OR_MANY] = ()
-    """The kinds of event that it is given."""
-    pipelines: Names = ()
-    """Only these pipelines' events and findings. Default: all."""
-    records: Datasets = ()
-    """The datasets whose new and changed rows it is given."""
-    findings: Names = ()
-    """The agents whose findings it is given."""
-    cleared: Names = ()
-    """The classes of column that it may see."""
-    start: Literal["earliest", "latest"] = "earliest"
-    """Whether a new subscription begins with all that there is, or only with what comes next."""
-    timeout: Duration = "1m"
-    """For one message."""
-    retries: Annotated[int, Field(ge=0, le=10)] = 2
-    """After a transient error or a timeout."""
-    on_failure: Literal["halt", "continue"] = "halt"
-    """`halt` keeps trying the message. `continue` reports it in a finding, and goes on to the next."""
-    with_: dict[str, Any] = Field(default={}, alias="with")
-    """Options for the function."""
-
-
-_MOST_REPEATS = 1000
-_PART = re.compile(
-    r"""(?P<escape>\\[pPx]\{\^?\w+\}|\\p[A-Z]|\\.)
-      | (?P<set>\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\])
-      | (?P<repeat>\{(?P<fewest>\d*)(?:,(?P<most>\d*))?\}\+?|[*+?]\+)
-      | (?P<group>\((?:\?(?:P?<\w+>|[ims-]*[:)]|.))?)
-      | .""",
-    re.VERBOSE | re.DOTALL,
-)
-_PORTABLE_GROUP = re.compile(r"\((?:\?(?:P<\w+>|[ims-]*[:)]))?")
-_UNICODE_CLASSES = (
-    "L[lmotu]?|M[cen]?|N[dlo]?|P[cdefios]?|S[ckmo]?|Z[lps]?"
-    "|Arabic|Cyrillic|Devanagari|Greek|Han|Hangul|Hebrew|Hiragana|Katakana|Latin|Thai"
-)
-_ONLY_IN_RE2 = re.compile(rf"\\[pP](?:\{{\^?(?:{_UNICODE_CLASSES})\}}|[LMNPSZ])|\\x\{{[0-9A-Fa-f]{{1,5}}\}}")
-
-
-def _portable(pattern: str) -> str:
-    """Errors about the profile quote no values, so none of these does."""
-    parts = list(_PART.finditer(pattern))
-    if any(map(_needs_backtracking, parts)):
-        raise ValueError(
-            "patterns are RE2, which has no look-around, back-references, possessive repeats, `{,n}`, `\\Z` "
-            "or `\\u`; write this one without them"
-        )
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            compiled = re.compile(_ONLY_IN_RE2.sub("a", pattern))
-    except (re.error, RecursionError, OverflowError) as error:
-        reason = error.msg if isinstance(error, re.error) else "it is too large"
-        raise ValueError(f"this is not a valid regular expression ({reason}); fix it") from None
-    if _repeats(parts) > _MOST_REPEATS:
-        raise ValueError(f"this repeats something over {_MOST_REPEATS} times; use `+` instead")
-    if any((found := compiled.search(text)) and not found[0] for text in ("", "a 1")):
-        raise ValueError("this matches empty text; make it need at least one character")
-    return pattern
-
-
-def _needs_backtracking(part: re.Match[str]) -> bool:
-    if part["group"]:
-        return not _PORTABLE_GROUP.fullmatch(part[0])
-    if part["repeat"]:
-        return part[0].endswith("+") or part["fewest"] == ""
-    unknown = "ZuUN123456789" + ("b" if part["set"] else "")
-    return any(each in unknown or not each.isascii() for each in re.findall(r"\\(.)", part[0]))
-
-
-def _repeats(parts: list[re.Match[str]]) -> int:
-    """The largest product of counts that lie inside each other, which RE2 limits."""
-    open_groups, last = [1], 1
-    for part in parts:
-        if part["group"] and not part[0].endswith(")"):
-            open_groups.append(1)
-        elif part["repeat"]:
-            last *= int(part["most"] or part["fewest"])
-        else:
-            last = open_groups.pop() if part[0] == ")" else 1
-        if not part["group"]:
-            open_groups[-1] = max(open_groups[-1], last)
-    return open_groups[0]
-
-
-Pattern = Annotated[Text, AfterValidator(_portable)]
-
 
 DEFAULT_HOME = ".patternops"
 PROFILE_FILE = "patternops.yaml"
@@ -167,6 +59,19 @@ DiskPath = Annotated[str, Field(min_length=1), AfterValidator(_on_disk)]
 """Absolute, or relative to the project's root."""
 FolderPath = Annotated[str, Field(min_length=1), AfterValidator(_on_disk_or_in_s3)]
 """As a DiskPath, or `s3://bucket/prefix`."""
+
+
+def _dataset(text: str) -> str:
+    if not re.fullmatch(rf"{NAME_PATTERN}\.{NAME_PATTERN}", text) or text.endswith("__quarantine"):
+        raise ValueError("write a dataset as `pipeline.stage`; a quarantine cannot be subscribed to")
+    return text
+
+
+_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Datasets = Annotated[tuple[Annotated[str, AfterValidator(_dataset)], ...], _ONE_OR_MANY]
+
+
+EventKind = Literal["started", "completed", "failed", "warning", "decision", "superseded"]
 
 
 class ProviderChoice(Model):
@@ -213,6 +118,35 @@ class Network(ProviderChoice):
     """The classes of column that may be sent to the broker."""
     records: Datasets = ()
     """Datasets to send for the agents of other programs, besides those that the profile's subscribe to."""
+
+
+class Agent(Model):
+    """A function that `patternops agents run` calls with each message that it subscribes to."""
+
+    shorthand = "use"
+
+    use: str
+    """`drift_monitor`, or `module:function`."""
+    events: Annotated[tuple[EventKind, ...], _ONE_OR_MANY] = ()
+    """The kinds of event that it is given."""
+    pipelines: Names = ()
+    """Only these pipelines' events and findings. Default: all."""
+    records: Datasets = ()
+    """The datasets whose new and changed rows it is given."""
+    findings: Names = ()
+    """The agents whose findings it is given."""
+    cleared: Names = ()
+    """The classes of column that it may see."""
+    start: Literal["earliest", "latest"] = "earliest"
+    """Whether a new subscription begins with all that there is, or only with what comes next."""
+    timeout: Duration = "1m"
+    """For one message."""
+    retries: Annotated[int, Field(ge=0, le=10)] = 2
+    """After a transient error or a timeout."""
+    on_failure: Literal["halt", "continue"] = "halt"
+    """`halt` keeps trying the message. `continue` reports it in a finding, and goes on to the next."""
+    with_: dict[str, Any] = Field(default={}, alias="with")
+    """Options for the function."""
 
 
 class WorkerZone(Model):

@@ -1,4 +1,7 @@
-"""Reads pipeline and profile files into their models."""
+"""Reads pipeline and profile files into their models, and words what is wrong with them.
+
+`extends`, `vars` and `for_each` are expanded first, so the models and the compiler see ordinary stages.
+"""
 
 import re
 from dataclasses import dataclass
@@ -23,7 +26,7 @@ from patternops_core.definition.technology import (
 )
 from patternops_core.definition.variables import expand
 
-_REUSE = re.compile(r"extends|vars|for_each|\$\{var:")
+_NEEDS_EXPANDING = re.compile(r"extends|vars|for_each|\$\{var:")
 # What is left of `decimal(12,2)` once YAML has split it. The first half gets the message.
 _DECIMAL_TAIL = re.compile(r"[0-9]+\s*\)")
 
@@ -50,58 +53,6 @@ _KNOWN_ELSEWHERE_AS = {
 }
 
 
-def report_invalid(
-    document: Document, model: type[Model], details: list[ErrorDetails], base: Place = ()
-) -> None:
-    split_decimal = any("splits `decimal" in detail["msg"] for detail in details)
-    for detail in details:
-        steps = detail["loc"]
-        if split_decimal and any(_DECIMAL_TAIL.fullmatch(str(step)) for step in steps):
-            continue
-        place = tuple(step for step in steps if step != "[key]")
-        at_key = steps[-1:] == ("[key]",) or detail["type"] == "extra_forbidden"
-        message = _message(detail, model, place, in_pipeline=not document.source.may_hold_secrets)
-        document.report((*base, *place), message, at_key=at_key)
-
-
-def _message(detail: ErrorDetails, model: type[Model], place: Place, in_pipeline: bool) -> str:
-    key = next((step for step in reversed(place) if isinstance(step, str)), "the file")
-    kind, given, context = detail["type"], detail["input"], detail.get("ctx", {})
-    owner = model_at(model, place[:-1])
-    if kind == "extra_forbidden":
-        return _unknown_key(key, given, owner, in_pipeline)
-    if kind == "missing":
-        return f"`{key}` is missing here; add it"
-    if given in ("", None) and detail["loc"][-1:] != ("[key]",):
-        return f"`{key}` has no value; give it one, or remove it"
-    if kind == "value_error" and key in ("from", "to") and re.search(r"^\w[\w/-]*\.\w+$", given):
-        return f"`{key}` names a connection in the profile; put the file's name under `object`"
-    if kind == "value_error":
-        return str(context["error"])
-    if kind == "literal_error":
-        choices = re.findall("'(.*?)'", context["expected"])
-        return f"`{key}` cannot be `{given}`; {advice(str(given), choices)}"
-    if kind == "less_than_equal":
-        return f"`{key}` is at most {context['le']}; lower it"
-    if kind == "greater_than_equal":
-        return f"`{key}` is at least {context['ge']}; raise it"
-    if kind == "model_type":
-        keys = ", ".join(model_at(model, place).keys())
-        return f"`{key}` must be a mapping, with keys such as: {keys}"
-    return f"`{key}` must be {_EXPECTED[kind]}" if kind in _EXPECTED else f"`{key}`: {detail['msg']}"
-
-
-def _unknown_key(key: str, value: Any, owner: type[Model], in_pipeline: bool) -> str:
-    if in_pipeline and (message := technology_key_message(key)):
-        return message
-    if (ours := _KNOWN_ELSEWHERE_AS.get(key)) and ours.partition(".")[0] in owner.keys():  # noqa: SIM118
-        return f"unknown key `{key}`; did you mean `{ours}`?"
-    if value == "" and not key.isidentifier():
-        return "this is read as a key; inside braces, quote text with a comma and put a space after a colon"
-    expanded = {Pipeline: ("extends", "vars"), Stage: ("for_each",)}.get(owner, ())
-    return f"unknown key `{key}`; {advice(key, [*owner.keys(), *expanded])}"
-
-
 @dataclass(frozen=True)
 class Reading:
     """As much of a pipeline as could be read, so that the compiler can add its problems to ours."""
@@ -122,7 +73,7 @@ def read_pipeline(path: Path) -> Pipeline:
 
 def read_leniently(path: Path) -> Reading:
     document = parse_document(read_source(path))
-    if _REUSE.search(document.source.text):
+    if _NEEDS_EXPANDING.search(document.source.text):
         merge_bases(document, project_root(path.parent))
         expand(document)
     content = _content(document)
@@ -198,3 +149,55 @@ def _refuse_technology(reading: Reading) -> None:
     for name, parameter in reading.pipeline.parameters.items():
         if found := storage_location_message(parameter.default or ""):
             reading.document.report(("parameters", name, "default"), found)
+
+
+def report_invalid(
+    document: Document, model: type[Model], details: list[ErrorDetails], base: Place = ()
+) -> None:
+    split_decimal = any("splits `decimal" in detail["msg"] for detail in details)
+    for detail in details:
+        steps = detail["loc"]
+        if split_decimal and any(_DECIMAL_TAIL.fullmatch(str(step)) for step in steps):
+            continue
+        place = tuple(step for step in steps if step != "[key]")
+        at_key = steps[-1:] == ("[key]",) or detail["type"] == "extra_forbidden"
+        message = _message(detail, model, place, in_pipeline=not document.source.may_hold_secrets)
+        document.report((*base, *place), message, at_key=at_key)
+
+
+def _message(detail: ErrorDetails, model: type[Model], place: Place, in_pipeline: bool) -> str:
+    key = next((step for step in reversed(place) if isinstance(step, str)), "the file")
+    kind, given, context = detail["type"], detail["input"], detail.get("ctx", {})
+    owner = model_at(model, place[:-1])
+    if kind == "extra_forbidden":
+        return _unknown_key(key, given, owner, in_pipeline)
+    if kind == "missing":
+        return f"`{key}` is missing here; add it"
+    if given in ("", None) and detail["loc"][-1:] != ("[key]",):
+        return f"`{key}` has no value; give it one, or remove it"
+    if kind == "value_error" and key in ("from", "to") and re.search(r"^\w[\w/-]*\.\w+$", given):
+        return f"`{key}` names a connection in the profile; put the file's name under `object`"
+    if kind == "value_error":
+        return str(context["error"])
+    if kind == "literal_error":
+        choices = re.findall("'(.*?)'", context["expected"])
+        return f"`{key}` cannot be `{given}`; {advice(str(given), choices)}"
+    if kind == "less_than_equal":
+        return f"`{key}` is at most {context['le']}; lower it"
+    if kind == "greater_than_equal":
+        return f"`{key}` is at least {context['ge']}; raise it"
+    if kind == "model_type":
+        keys = ", ".join(model_at(model, place).keys())
+        return f"`{key}` must be a mapping, with keys such as: {keys}"
+    return f"`{key}` must be {_EXPECTED[kind]}" if kind in _EXPECTED else f"`{key}`: {detail['msg']}"
+
+
+def _unknown_key(key: str, value: Any, owner: type[Model], in_pipeline: bool) -> str:
+    if in_pipeline and (message := technology_key_message(key)):
+        return message
+    if (ours := _KNOWN_ELSEWHERE_AS.get(key)) and ours.partition(".")[0] in owner.keys():  # noqa: SIM118
+        return f"unknown key `{key}`; did you mean `{ours}`?"
+    if value == "" and not key.isidentifier():
+        return "this is read as a key; inside braces, quote text with a comma and put a space after a colon"
+    expanded = {Pipeline: ("extends", "vars"), Stage: ("for_each",)}.get(owner, ())
+    return f"unknown key `{key}`; {advice(key, [*owner.keys(), *expanded])}"

@@ -16,14 +16,34 @@ from patternops_core.contracts import metrics
 from patternops_core.contracts.metrics import FAILING, RETRIES, ROWS, RUNS, SUCCESS, Metric
 from patternops_core.contracts.plan import Plan
 
-# One pipeline's alert rules. Those that page read a state, which a missed scrape cannot lose.
-
 _STAGE = "{{ $labels.pipeline }}.{{ $labels.stage }}"
 _SOME_YEAR = datetime(2024, 1, 1, tzinfo=UTC)
 _MINUTES_A_DAY = 1440
 
 
+_SOURCE = {"type": "prometheus", "uid": "${datasource}"}
+_PLACES = {"stat": (6, 4), "bargauge": (12, 8), "timeseries": (12, 8)}  # Of a grid that is 24 wide.
+
+
+def write_monitoring(folder: Path, plans: Sequence[Plan]) -> None:
+    """Write `alerts.yml` and `grafana/` into `folder`."""
+    plans = [plan for plan in plans if plan.stages]
+    boards = folder / "grafana"
+    boards.mkdir(parents=True, exist_ok=True)
+    # No pipeline's name has a hyphen.
+    wanted = {"all-pipelines": overview()} | {plan.name: dashboard_of(plan.name) for plan in plans}
+    for name, board in wanted.items():
+        (boards / f"{name}.json").write_text(json.dumps(board, indent=2) + "\n", encoding="utf-8")
+    for gone in boards.glob("*.json"):
+        if gone.stem not in wanted:
+            gone.unlink()
+    groups = [{"name": f"patternops.{plan.name}", "rules": rules_of(plan)} for plan in plans]
+    rules = yaml.safe_dump({"groups": groups}, sort_keys=False, width=10_000)
+    (folder / "alerts.yml").write_text(rules, encoding="utf-8")
+
+
 def rules_of(plan: Plan) -> list[dict[str, Any]]:
+    """Give one pipeline's alert rules. Those that page read a state, which a missed scrape cannot lose."""
     own = f'pipeline="{plan.name}"'
     # A stage that has left the file keeps its totals, and would be failing or stale for ever.
     stages = f'{own},stage=~"{"|".join(plan.stages)}"'
@@ -98,12 +118,6 @@ def _longest_gap(cron: str) -> timedelta:
     return max(gaps)
 
 
-# Grafana dashboards, as JSON to import or to provision. They hold names, and no free text of a user's.
-
-_SOURCE = {"type": "prometheus", "uid": "${datasource}"}
-_PLACES = {"stat": (6, 4), "bargauge": (12, 8), "timeseries": (12, 8)}  # Of a grid that is 24 wide.
-
-
 class _Panel(NamedTuple):
     title: str
     type: str
@@ -158,6 +172,7 @@ def _panels(chosen: str, by: str) -> list[_Panel]:
 
 
 def _dashboard(title: str, panels: list[_Panel]) -> dict[str, Any]:
+    """Build a dashboard to import or to provision. It holds names, and no free text of a user's."""
     placed, x, y = [], 0, 0
     for number, panel in enumerate(panels, 1):
         width, height = _PLACES[panel.type]
@@ -204,20 +219,3 @@ def _as_json(panel: _Panel) -> dict[str, Any]:
         "fieldConfig": {"defaults": defaults, "overrides": []},
         "options": {"orientation": "horizontal"} if panel.type == "bargauge" else {},
     }
-
-
-def write_monitoring(folder: Path, plans: Sequence[Plan]) -> None:
-    """Write `alerts.yml` and `grafana/` into `folder`."""
-    plans = [plan for plan in plans if plan.stages]
-    boards = folder / "grafana"
-    boards.mkdir(parents=True, exist_ok=True)
-    # No pipeline's name has a hyphen.
-    wanted = {"all-pipelines": overview()} | {plan.name: dashboard_of(plan.name) for plan in plans}
-    for name, board in wanted.items():
-        (boards / f"{name}.json").write_text(json.dumps(board, indent=2) + "\n", encoding="utf-8")
-    for gone in boards.glob("*.json"):
-        if gone.stem not in wanted:
-            gone.unlink()
-    groups = [{"name": f"patternops.{plan.name}", "rules": rules_of(plan)} for plan in plans]
-    rules = yaml.safe_dump({"groups": groups}, sort_keys=False, width=10_000)
-    (folder / "alerts.yml").write_text(rules, encoding="utf-8")

@@ -1,4 +1,7 @@
-"""Picks the parts of a source that this run takes: those of its window, that are ready, and that are new."""
+"""Picks the parts of a source that this run takes: those of its window, that are ready, and that are new.
+
+It also tells the source what the stage wants, including an endpoint's query parameters.
+"""
 
 import hashlib
 import re
@@ -29,74 +32,6 @@ _COPY = re.compile(
     r"(?i)(?:(?: - | )copy(?: [0-9]+)?)?(?: ?\((?:[0-9]+|copy)\))?(?=\.[^/]*$)|(?:^|(?<=/))copy of "
 )
 """What browsers and file managers add to the name of a second copy."""
-
-
-def unready_folders(acquire: Acquire, source: FileSource, parts: Sequence[Part]) -> set[PurePosixPath]:
-    folders = {PurePosixPath(part.name).parent for part in parts} if acquire.ready else ()
-    return {folder for folder in folders if not source.exists(str(folder / str(acquire.ready)))}
-
-
-def ready_parts(acquire: Acquire, source: FileSource, parts: Sequence[Part]) -> list[Part]:
-    """Those whose folders are ready."""
-    unready = unready_folders(acquire, source, parts)
-    return [part for part in parts if not unready or PurePosixPath(part.name).parent not in unready]
-
-
-def listing_of(source: FileSource, parts: Sequence[Part]) -> str:
-    """Changes when a file comes, goes or is written to."""
-    stamps = sorted((part.name, source.stamp(part.name)) for part in parts)
-    return hashlib.sha256(ascii(stamps).encode()).hexdigest()[:32]
-
-
-def query_of(attempt: Attempt, acquire: Acquire) -> dict[str, str]:
-    window = attempt.run.window
-    values = {**attempt.parameters, "window_start": window.start, "window_end": window.end}
-    query = acquire.query | {key: _spelt(values[name]) for key, name in acquire.query_parameters.items()}
-    incremental = acquire.incremental
-    if incremental and incremental.cursor and incremental.parameter:
-        type_ = known_type(attempt, incremental.cursor)
-        floor = cursor_floor(attempt, type_) if type_ else incremental.start
-        if floor is not None:
-            query[incremental.parameter] = _spelt(_just_before(floor))
-    return query
-
-
-def _just_before(floor: Value) -> Value:
-    """An endpoint may take "since" to mean "after". Rows that tie with the cursor must come all the same."""
-    if isinstance(floor, datetime):
-        return floor.replace(microsecond=0) - timedelta(seconds=1) if floor.year > 1 else floor
-    if isinstance(floor, date):
-        return floor - timedelta(days=1) if floor.year > 1 else floor
-    return floor - 1 if type(floor) is int and floor > 0 else floor
-
-
-def _spelt(value: Value) -> str:
-    if isinstance(value, datetime):
-        return (in_utc(value) if value.tzinfo else value).isoformat().replace("+00:00", "Z")
-    return value_text(value)
-
-
-def reading_of(attempt: Attempt, acquire: Acquire) -> Reading:
-    stage = attempt.stage.definition
-    dated = acquire.partition.column if acquire.partition else None
-    return Reading(
-        acquire=acquire,
-        scratch=attempt.scratch,
-        exact=stage.protects_values,
-        declared=list(
-            dict.fromkeys(
-                each.source or (each.path or name).partition(".")[0]
-                for name, each in stage.columns.items()
-                if name != dated
-            )
-        ),
-        known_names=set(attempt.head.state.source_names.values()),
-        drops_others=stage.other_columns == "drop",
-        query=query_of(attempt, acquire),
-        check_deadline=attempt.check_deadline,
-        on_close=attempt.on_close,
-        executors_reach=attempt.backend.reaches if isinstance(attempt.backend, ReadsSources) else None,
-    )
 
 
 def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Sequence[Part], Increment]:
@@ -136,6 +71,46 @@ def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Se
     elif acquire.incremental and [part.name for part in parts] != [acquire.object]:
         increment = changed_under_cursor(attempt, source, parts)
     return parts, replace(increment, progress=progress)
+
+
+def reading_of(attempt: Attempt, acquire: Acquire) -> Reading:
+    stage = attempt.stage.definition
+    dated = acquire.partition.column if acquire.partition else None
+    return Reading(
+        acquire=acquire,
+        scratch=attempt.scratch,
+        exact=stage.protects_values,
+        declared=list(
+            dict.fromkeys(
+                each.source or (each.path or name).partition(".")[0]
+                for name, each in stage.columns.items()
+                if name != dated
+            )
+        ),
+        known_names=set(attempt.head.state.source_names.values()),
+        drops_others=stage.other_columns == "drop",
+        query=query_of(attempt, acquire),
+        check_deadline=attempt.check_deadline,
+        on_close=attempt.on_close,
+        executors_reach=attempt.backend.reaches if isinstance(attempt.backend, ReadsSources) else None,
+    )
+
+
+def unready_folders(acquire: Acquire, source: FileSource, parts: Sequence[Part]) -> set[PurePosixPath]:
+    folders = {PurePosixPath(part.name).parent for part in parts} if acquire.ready else ()
+    return {folder for folder in folders if not source.exists(str(folder / str(acquire.ready)))}
+
+
+def ready_parts(acquire: Acquire, source: FileSource, parts: Sequence[Part]) -> list[Part]:
+    """Those whose folders are ready."""
+    unready = unready_folders(acquire, source, parts)
+    return [part for part in parts if not unready or PurePosixPath(part.name).parent not in unready]
+
+
+def listing_of(source: FileSource, parts: Sequence[Part]) -> str:
+    """Changes when a file comes, goes or is written to."""
+    stamps = sorted((part.name, source.stamp(part.name)) for part in parts)
+    return hashlib.sha256(ascii(stamps).encode()).hexdigest()[:32]
 
 
 def _windows_so_far(attempt: Attempt) -> tuple[Window, ...]:
@@ -189,3 +164,33 @@ def _refuse_copies(source: FileSource, parts: Sequence[Part]) -> None:
                 f"`{name}` is a copy of `{original}`, so its rows would count twice; remove it or, if they "
                 "are new rows, give it a name of its own"
             )
+
+
+def query_of(attempt: Attempt, acquire: Acquire) -> dict[str, str]:
+    window = attempt.run.window
+    values = {**attempt.parameters, "window_start": window.start, "window_end": window.end}
+    query = acquire.query | {
+        key: _as_query_value(values[name]) for key, name in acquire.query_parameters.items()
+    }
+    incremental = acquire.incremental
+    if incremental and incremental.cursor and incremental.parameter:
+        type_ = known_type(attempt, incremental.cursor)
+        floor = cursor_floor(attempt, type_) if type_ else incremental.start
+        if floor is not None:
+            query[incremental.parameter] = _as_query_value(_just_before(floor))
+    return query
+
+
+def _just_before(floor: Value) -> Value:
+    """An endpoint may take "since" to mean "after". Rows that tie with the cursor must come all the same."""
+    if isinstance(floor, datetime):
+        return floor.replace(microsecond=0) - timedelta(seconds=1) if floor.year > 1 else floor
+    if isinstance(floor, date):
+        return floor - timedelta(days=1) if floor.year > 1 else floor
+    return floor - 1 if type(floor) is int and floor > 0 else floor
+
+
+def _as_query_value(value: Value) -> str:
+    if isinstance(value, datetime):
+        return (in_utc(value) if value.tzinfo else value).isoformat().replace("+00:00", "Z")
+    return value_text(value)

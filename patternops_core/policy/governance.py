@@ -1,4 +1,4 @@
-"""Which classes a column keeps, where it may go, and what follows from the objections of policies."""
+"""Decides which classes a column keeps, where it may go, and whether a write or a tool's call is allowed."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
@@ -65,8 +65,8 @@ def detected_after_declaration(
 
 def decide_publication(classes: Mapping[str, Iterable[str]], connection: Binding) -> Decision:
     """`classes` holds those of each column to be published."""
-    barred = {name: sorted(set(held) - set(connection.cleared)) for name, held in classes.items()}
-    if culprits := [f"`{name}` is {listed(held)}" for name, held in barred.items() if held]:
+    barred = {name: sorted(set(own) - set(connection.cleared)) for name, own in classes.items()}
+    if culprits := [f"`{name}` is {listed(own)}" for name, own in barred.items() if own]:
         return Decision(
             action=Action.DENY,
             reason=f"the connection `{connection.name}` is not cleared for this: {'; '.join(culprits)}. "

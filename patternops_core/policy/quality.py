@@ -25,9 +25,9 @@ def decide_batch(stage: StagePlan, facts: BatchFacts) -> Decision:
     tally = f"{counts.quarantined:,} of {judged:,} rows were quarantined"
     objections = []
     if counts.quarantined > _allowed(limit, judged):
-        holding = [each for each in facts.checks if each.on_fail == "quarantine" and each.failed_rows]
-        # An expectation with `mostly` holds rows back even if it halts.
-        worst = sorted(holding or facts.checks, key=_most_rows_first)
+        quarantining = [each for each in facts.checks if each.on_fail == "quarantine" and each.failed_rows]
+        # An expectation with `mostly` quarantines rows even if it halts.
+        worst = sorted(quarantining or facts.checks, key=_most_rows_first)
         named = [f"{each.name}: {each.failed_rows:,}" for each in worst if each.failed_rows]
         causes = ", ".join(named[:_MOST_CAUSES])
         if more := named[_MOST_CAUSES:]:

@@ -1,4 +1,7 @@
-"""`use` stages: named in the profile file, or added through the entry point group `patternops.stages`."""
+"""Loads `use` stages, reads their options, and checks that what they need is there.
+
+They are named in the profile file, or added through the entry point group `patternops.stages`.
+"""
 
 import hashlib
 import importlib

@@ -23,17 +23,6 @@ from patternops_core.runtime.request import RunRequest, overruled, proposed_run
 from patternops_core.runtime.workspace import Workspace
 
 
-def attempts_cut_short(plan: Plan, request: RunRequest) -> dict[str, int]:
-    """How many attempts each stage had made that was running, or waiting for a retry."""
-    try:
-        state = Workspace(plan.environment, request.secret).state
-        results = Journal(state, plan.name, request.run_id, lambda notice: None).results()
-    except (StageError, OSError):
-        return {}  # The first stage meets the same trouble, and reports it.
-    open_ended = (Status.RUNNING, Status.RETRYING)
-    return {name: each.attempts for name, each in results.items() if each.status in open_ended}
-
-
 @dataclass(frozen=True, kw_only=True)
 class Launch:
     created: str = ""
@@ -103,6 +92,17 @@ def run_id_after(workspace: Workspace, plan: Plan, run_id: str, causes: Sequence
     """The id for a run that follows these updates: `run_id`, unless a run has followed them before."""
     with EchoMarks(workspace.state).locked(f"launch {plan.name}") as own:
         return _same_run(own, plan, run_id, causes)
+
+
+def attempts_cut_short(plan: Plan, request: RunRequest) -> dict[str, int]:
+    """How many attempts each stage had made that was running, or waiting for a retry."""
+    try:
+        state = Workspace(plan.environment, request.secret).state
+        results = Journal(state, plan.name, request.run_id, lambda notice: None).results()
+    except (StageError, OSError):
+        return {}  # The first stage meets the same trouble, and reports it.
+    open_ended = (Status.RUNNING, Status.RETRYING)
+    return {name: each.attempts for name, each in results.items() if each.status in open_ended}
 
 
 def _is_asked_anew(

@@ -13,7 +13,7 @@ from patternops_core.echo import profiles, samples
 from patternops_core.echo.history import expired_attempts
 from patternops_core.echo.journal import Journal
 from patternops_core.echo.states import UNHEARD, stopped
-from patternops_core.gate.quarantine.store import shown_columns, take_sample
+from patternops_core.gate.quarantine.sample import shown_columns, take_sample
 from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.gate.validate.profiling import is_protected, profile_batch
 from patternops_core.runtime.request import RunRequest

@@ -36,85 +36,6 @@ _overdue_at: dict[str, float] = {}
 """By address. Without it, a process that runs fifty stages would wait fifty times for a dead back end."""
 
 
-class Dispatcher:
-    def __init__(self, sink: Sink, address: str) -> None:
-        self._sink, self._address = sink, address
-        self._queue: SimpleQueue[tuple[Notice, Subject | None] | None] = SimpleQueue()
-        self._trouble: str | None = None
-        # A daemon, so that the process can exit while it hangs.
-        self._thread = threading.Thread(target=self._work, name="patternops-telemetry", daemon=True)
-        self._thread.start()
-
-    def take(self, notice: Notice, subject: Subject | None) -> None:
-        self._queue.put((notice, subject))
-
-    def close(self) -> None:
-        self._queue.put(None)
-
-    def wait(self, deadline: float) -> str | None:
-        """Wait for what it has taken to be sent, and say what went wrong."""
-        overdue_at = _overdue_at.get(self._address)
-        if overdue_at is not None and time.monotonic() - overdue_at < _LEFT_ALONE_SECONDS:
-            return None
-        self._thread.join(max(0, deadline - time.monotonic()))
-        if self._thread.is_alive():
-            _overdue_at[self._address] = time.monotonic()
-            return self._trouble or "it did not answer in time (PATTERNOPS_TELEMETRY_TIMEOUT sets the wait)"
-        return self._trouble
-
-    def _work(self) -> None:
-        began = time.monotonic()
-        while item := self._queue.get():
-            self._try(self._sink.send, *item)
-        self._try(self._sink.close)
-        if self._trouble is None and _overdue_at.get(self._address, began) < began:
-            _overdue_at.pop(self._address, None)  # It answers again.
-
-    def _try(self, step: Callable[..., None], *arguments: object) -> None:
-        try:
-            step(*arguments)
-        except Exception as error:
-            self._trouble = trouble_in(error)
-
-
-def trouble_in(error: Exception) -> str:
-    """A client's own message may quote an address with a key in it."""
-    return str(error) if isinstance(error, StageError) else f"it raised {type(error).__name__}"
-
-
-def subject_of(workspace: Workspace, plan: Plan, stage: StagePlan) -> Subject:
-    datasets = {
-        name: _locate(workspace, *plan.environment.keeper, name) for name in (stage.dataset, *stage.reads)
-    }
-    use = stage.definition.acquire or stage.definition.publish
-    outside = (
-        _locate(workspace, "connection", stage.connection, use.object) if use and stage.connection else None
-    )
-    return Subject(plan, stage, datasets, outside)
-
-
-def _locate(
-    workspace: Workspace, kind: Literal["connection", "engine", "store"], binding: Binding, name: str
-) -> Location:
-    # A wrong setting is the stage's to report. It still has lineage, under the name in the profile.
-    with suppress(StageError, ValueError, LookupError, OSError):
-        if locator := providers.described(kind, binding.type).locator:
-            # Apart, so that the name does not depend on which stages this process has run before.
-            secrets = workspace.secrets.apart()
-            found: Location = resolve_name(locator)(secrets.resolve(binding.options), workspace.site, name)
-            if not any(_shows(found, each) for each in secrets.known):
-                return found
-    return Location(f"patternops://{binding.name}", name)
-
-
-def _shows(location: Location, secret: str) -> bool:
-    """A locator may change its case, and split it between the namespace and the name."""
-    plain = secret.removeprefix("file://").rstrip("/").casefold()
-    is_our_word = plain == location.namespace.partition(":")[0]  # As with the user `postgres`.
-    whole = f"{location.namespace}/{location.name}".casefold()
-    return plain in (whole.removeprefix(plain) if is_our_word else whole)
-
-
 log = logging.getLogger("patternops")
 
 _PATIENCE_SECONDS = 2.0
@@ -225,3 +146,84 @@ def _patience() -> float:
             return min(seconds, _MOST_PATIENCE_SECONDS)
     log.warning("PATTERNOPS_TELEMETRY_TIMEOUT is no number of seconds, so %g is used", _PATIENCE_SECONDS)
     return _PATIENCE_SECONDS
+
+
+class Dispatcher:
+    """Sends to one sink from a thread of its own, so that a slow sink does not hold a stage up."""
+
+    def __init__(self, sink: Sink, address: str) -> None:
+        self._sink, self._address = sink, address
+        self._queue: SimpleQueue[tuple[Notice, Subject | None] | None] = SimpleQueue()
+        self._trouble: str | None = None
+        # A daemon, so that the process can exit while it hangs.
+        self._thread = threading.Thread(target=self._work, name="patternops-telemetry", daemon=True)
+        self._thread.start()
+
+    def take(self, notice: Notice, subject: Subject | None) -> None:
+        self._queue.put((notice, subject))
+
+    def close(self) -> None:
+        self._queue.put(None)
+
+    def wait(self, deadline: float) -> str | None:
+        """Wait for what it has taken to be sent, and say what went wrong."""
+        overdue_at = _overdue_at.get(self._address)
+        if overdue_at is not None and time.monotonic() - overdue_at < _LEFT_ALONE_SECONDS:
+            return None
+        self._thread.join(max(0, deadline - time.monotonic()))
+        if self._thread.is_alive():
+            _overdue_at[self._address] = time.monotonic()
+            return self._trouble or "it did not answer in time (PATTERNOPS_TELEMETRY_TIMEOUT sets the wait)"
+        return self._trouble
+
+    def _work(self) -> None:
+        began = time.monotonic()
+        while item := self._queue.get():
+            self._try(self._sink.send, *item)
+        self._try(self._sink.close)
+        if self._trouble is None and _overdue_at.get(self._address, began) < began:
+            _overdue_at.pop(self._address, None)  # It answers again.
+
+    def _try(self, step: Callable[..., None], *arguments: object) -> None:
+        try:
+            step(*arguments)
+        except Exception as error:
+            self._trouble = trouble_in(error)
+
+
+def trouble_in(error: Exception) -> str:
+    """Describe a sink's failure without a client's own message, which may quote an address with a key."""
+    return str(error) if isinstance(error, StageError) else f"it raised {type(error).__name__}"
+
+
+def subject_of(workspace: Workspace, plan: Plan, stage: StagePlan) -> Subject:
+    datasets = {
+        name: _locate(workspace, *plan.environment.keeper, name) for name in (stage.dataset, *stage.reads)
+    }
+    use = stage.definition.acquire or stage.definition.publish
+    outside = (
+        _locate(workspace, "connection", stage.connection, use.object) if use and stage.connection else None
+    )
+    return Subject(plan, stage, datasets, outside)
+
+
+def _locate(
+    workspace: Workspace, kind: Literal["connection", "engine", "store"], binding: Binding, name: str
+) -> Location:
+    # A wrong setting is the stage's to report. It still has lineage, under the name in the profile.
+    with suppress(StageError, ValueError, LookupError, OSError):
+        if locator := providers.described(kind, binding.type).locator:
+            # Apart, so that the name does not depend on which stages this process has run before.
+            secrets = workspace.secrets.apart()
+            found: Location = resolve_name(locator)(secrets.resolve(binding.options), workspace.site, name)
+            if not any(_shows(found, each) for each in secrets.known):
+                return found
+    return Location(f"patternops://{binding.name}", name)
+
+
+def _shows(location: Location, secret: str) -> bool:
+    """A locator may change its case, and split it between the namespace and the name."""
+    plain = secret.removeprefix("file://").rstrip("/").casefold()
+    is_our_word = plain == location.namespace.partition(":")[0]  # As with the user `postgres`.
+    whole = f"{location.namespace}/{location.name}".casefold()
+    return plain in (whole.removeprefix(plain) if is_our_word else whole)

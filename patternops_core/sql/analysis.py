@@ -1,4 +1,4 @@
-"""Reads a user's SQL: what it refers to, and whether it stays within what is portable and repeatable."""
+"""Parses a user's SQL, finds what it reads, and checks that it is portable, repeatable and not too deep."""
 
 import logging
 import re
@@ -28,90 +28,12 @@ _EXPONENT_BEFORE_A_SIGN = re.compile(r"[0-9_.]+[eE][0-9_]+(?=[+-])")
 _BEFORE_AN_ARGUMENT = (TokenType.L_PAREN, TokenType.COMMA)
 
 
-def tokenize(text: str) -> list[Token]:
-    tokens = DuckDB().tokenize(text)
-    # sqlglot takes `1e3+1` for one number.
-    while ends := [
-        token.start + number.end()
-        for token in tokens
-        if token.token_type == TokenType.NUMBER
-        and (number := _EXPONENT_BEFORE_A_SIGN.match(text[token.start : token.end + 1]))
-    ]:
-        text = " ".join(text[start:end] for start, end in pairwise([0, *ends, len(text)]))
-        tokens = DuckDB().tokenize(text)
-    for token, following in pairwise(tokens):
-        # The parser rewrites these on the spot, and not faithfully.
-        if token.token_type == TokenType.PIPE_GT:
-            raise UnsupportedError("the pipe `|>`")
-        if (token.token_type, following.token_type) == (TokenType.WITH, TokenType.OFFSET):
-            raise UnsupportedError("`WITH OFFSET` counts from 0, and `WITH ORDINALITY` from 1")
-    return _without_false_lambdas(tokens)
-
-
-def _without_false_lambdas(tokens: list[Token]) -> list[Token]:
-    """Keep `f(doc -> 'a')` a JSON lookup. After a `+`, which it drops, the parser sees no lambda."""
-    kept: list[Token] = []
-    calls: list[int] = []
-    for at, token in enumerate(tokens):
-        if token.token_type == TokenType.L_PAREN:
-            calls.append(at)
-        elif token.token_type == TokenType.R_PAREN:
-            del calls[-1:]
-        elif (
-            token.token_type == TokenType.ARROW and calls and tokens[at - 2].token_type in _BEFORE_AN_ARGUMENT
-        ):
-            is_path = at + 1 < len(tokens) and tokens[at + 1].text.startswith("$") and calls[-1] == at - 2
-            if is_path or not _TAKES_A_LAMBDA.fullmatch(tokens[calls[-1] - 1].text):
-                kept.insert(-1, Token(TokenType.PLUS, "+", token.line, token.col, token.start, token.end))
-        kept.append(token)
-    return kept
-
-
 _OPENING = (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE)
 _CLOSING = (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END)
 _FRAMES_FOR_A_BRACKET = 40
 _FRAMES_FOR_A_NODE = 6
 _FRAMES_OF_CALLERS = 500
 _SPLIT = "split it into CTEs or stages"
-
-
-class TooDeepError(Exception):
-    def __init__(self, reason: str, offset: int = 0) -> None:
-        super().__init__(f"the SQL is nested too deeply, with over {reason}")
-        self.offset = offset
-
-
-def admit_tokens(tokens: Sequence[Token]) -> None:
-    """Check the nesting of brackets and CASE, before the parser follows it."""
-    depth = deepest = 0
-    for token in tokens:
-        depth = max(0, depth + (token.token_type in _OPENING) - (token.token_type in _CLOSING))
-        deepest = max(deepest, depth)
-        if depth > MAX_SQL_NESTING:
-            raise TooDeepError(f"{MAX_SQL_NESTING} levels of brackets and CASE; {_SPLIT}", token.start)
-    _make_room(deepest * _FRAMES_FOR_A_BRACKET)
-
-
-def admit_tree(tree: exp.Expr) -> None:
-    """Check the length of chains such as `a + b + c`, which the parser reads in a loop."""
-    pending, deepest = [(tree, 0, 0)], 0
-    while pending:
-        node, links, depth = pending.pop()
-        if links > MAX_SQL_CHAIN:
-            raise TooDeepError(f"{MAX_SQL_CHAIN:,} of AND, OR or UNION in a row; use IN, VALUES or a join")
-        if depth > MAX_SQL_DEPTH:
-            raise TooDeepError(f"{MAX_SQL_DEPTH} operations on one value; {_SPLIT}")
-        deepest = max(deepest, links + depth)
-        # DuckDB makes one list of these, and so takes many more of them.
-        is_link = isinstance(node, exp.Connector | exp.Union)
-        pending += ((child, links + is_link, depth + (not is_link)) for child in node.iter_expressions())
-    _make_room(deepest * _FRAMES_FOR_A_NODE)
-
-
-def _make_room(frames: int) -> None:
-    """Raise the recursion limit for good, since the tree is walked again later, by any thread."""
-    if sys.getrecursionlimit() < frames + _FRAMES_OF_CALLERS:
-        sys.setrecursionlimit(frames + _FRAMES_OF_CALLERS)
 
 
 WINDOW_PARAMETERS = ("window_start", "window_end")
@@ -258,10 +180,10 @@ def _parse(text: str) -> tuple[exp.Expr | None, SqlIssue | None]:
             template.start(), "there is no templating; name stages plainly, and values as `$name`"
         )
     try:
-        admit_tokens(tokens := tokenize(text))
+        _admit_tokens(tokens := _tokenize(text))
         statements = parse(tokens, text)
         for statement in statements:
-            admit_tree(statement)
+            _admit_tree(statement)
     except TooDeepError as error:
         return None, SqlIssue(error.offset, str(error))
     except UnsupportedError as error:
@@ -391,3 +313,82 @@ def _parameters(tree: exp.Expr, text: str) -> dict[str, int]:
 def _find(pattern: str, text: str) -> int:
     match = re.search(pattern, text, re.IGNORECASE)
     return match.start() if match else 0
+
+
+def _tokenize(text: str) -> list[Token]:
+    """Split SQL into tokens, correcting where sqlglot would read it otherwise than DuckDB."""
+    tokens = DuckDB().tokenize(text)
+    # sqlglot takes `1e3+1` for one number.
+    while ends := [
+        token.start + number.end()
+        for token in tokens
+        if token.token_type == TokenType.NUMBER
+        and (number := _EXPONENT_BEFORE_A_SIGN.match(text[token.start : token.end + 1]))
+    ]:
+        text = " ".join(text[start:end] for start, end in pairwise([0, *ends, len(text)]))
+        tokens = DuckDB().tokenize(text)
+    for token, following in pairwise(tokens):
+        # The parser rewrites these on the spot, and not faithfully.
+        if token.token_type == TokenType.PIPE_GT:
+            raise UnsupportedError("the pipe `|>`")
+        if (token.token_type, following.token_type) == (TokenType.WITH, TokenType.OFFSET):
+            raise UnsupportedError("`WITH OFFSET` counts from 0, and `WITH ORDINALITY` from 1")
+    return _without_false_lambdas(tokens)
+
+
+def _without_false_lambdas(tokens: list[Token]) -> list[Token]:
+    """Keep `f(doc -> 'a')` a JSON lookup. After a `+`, which it drops, the parser sees no lambda."""
+    kept: list[Token] = []
+    calls: list[int] = []
+    for at, token in enumerate(tokens):
+        if token.token_type == TokenType.L_PAREN:
+            calls.append(at)
+        elif token.token_type == TokenType.R_PAREN:
+            del calls[-1:]
+        elif (
+            token.token_type == TokenType.ARROW and calls and tokens[at - 2].token_type in _BEFORE_AN_ARGUMENT
+        ):
+            is_path = at + 1 < len(tokens) and tokens[at + 1].text.startswith("$") and calls[-1] == at - 2
+            if is_path or not _TAKES_A_LAMBDA.fullmatch(tokens[calls[-1] - 1].text):
+                kept.insert(-1, Token(TokenType.PLUS, "+", token.line, token.col, token.start, token.end))
+        kept.append(token)
+    return kept
+
+
+class TooDeepError(Exception):
+    def __init__(self, reason: str, offset: int = 0) -> None:
+        super().__init__(f"the SQL is nested too deeply, with over {reason}")
+        self.offset = offset
+
+
+def _admit_tokens(tokens: Sequence[Token]) -> None:
+    """Check the nesting of brackets and CASE, before the parser follows it."""
+    depth = deepest = 0
+    for token in tokens:
+        depth = max(0, depth + (token.token_type in _OPENING) - (token.token_type in _CLOSING))
+        deepest = max(deepest, depth)
+        if depth > MAX_SQL_NESTING:
+            raise TooDeepError(f"{MAX_SQL_NESTING} levels of brackets and CASE; {_SPLIT}", token.start)
+    _make_room(deepest * _FRAMES_FOR_A_BRACKET)
+
+
+def _admit_tree(tree: exp.Expr) -> None:
+    """Check the length of chains such as `a + b + c`, which the parser reads in a loop."""
+    pending, deepest = [(tree, 0, 0)], 0
+    while pending:
+        node, links, depth = pending.pop()
+        if links > MAX_SQL_CHAIN:
+            raise TooDeepError(f"{MAX_SQL_CHAIN:,} of AND, OR or UNION in a row; use IN, VALUES or a join")
+        if depth > MAX_SQL_DEPTH:
+            raise TooDeepError(f"{MAX_SQL_DEPTH} operations on one value; {_SPLIT}")
+        deepest = max(deepest, links + depth)
+        # DuckDB makes one list of these, and so takes many more of them.
+        is_link = isinstance(node, exp.Connector | exp.Union)
+        pending += ((child, links + is_link, depth + (not is_link)) for child in node.iter_expressions())
+    _make_room(deepest * _FRAMES_FOR_A_NODE)
+
+
+def _make_room(frames: int) -> None:
+    """Raise the recursion limit for good, since the tree is walked again later, by any thread."""
+    if sys.getrecursionlimit() < frames + _FRAMES_OF_CALLERS:
+        sys.setrecursionlimit(frames + _FRAMES_OF_CALLERS)

@@ -15,17 +15,25 @@ from patternops_core.sql.analysis import function_name
 from patternops_core.sql.lineage import Origins, Output, Scope, Shape, Tracer
 from patternops_core.sql.naming import loose_name
 
-# Follows a field's path, such as `*.gift.to`, into a JSON value, one step at a time.
-#
-# It errs towards a match: keys match as column names do, and a list may be one object, or the reverse.
-
 ANY_ITEM = -1
+
+
+_Step = str | int | None
+_EXTRACTS = (
+    "json_extract",
+    "json_extract_string",
+    "json_extract_path",
+    "json_extract_path_text",
+    "json_value",
+)
+_STEP = re.compile(r'\.(?P<key>[^.\["*]+)|\."(?P<quoted>[^"\\]*)"|\[(?P<place>\d+)\]|(?P<item>\[\*\])|\.\*')
 
 
 def remaining(path: str, step: str | int | None) -> set[str]:
     """Give what may be left of a path below a key, a place in a list, or with None any key.
 
-    The empty path is the whole value.
+    The empty path is the whole value. It errs towards a match: keys match as column names do, and a list may
+    be one object, or the reverse.
     """
     if not path:
         return {""}
@@ -50,17 +58,6 @@ def overlaps(path: str, steps: list[str]) -> bool:
     for step in steps:
         paths = {left for each in paths for left in remaining(each, int(step) if step.isdigit() else step)}
     return bool(paths)
-
-
-_Step = str | int | None
-_EXTRACTS = (
-    "json_extract",
-    "json_extract_string",
-    "json_extract_path",
-    "json_extract_path_text",
-    "json_value",
-)
-_STEP = re.compile(r'\.(?P<key>[^.\["*]+)|\."(?P<quoted>[^"\\]*)"|\[(?P<place>\d+)\]|(?P<item>\[\*\])|\.\*')
 
 
 def placed_classes(classes: Iterable[str], fields: Iterable[tuple[str, str]]) -> Origins:

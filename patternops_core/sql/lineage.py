@@ -16,32 +16,6 @@ from patternops_core.definition.problems import advice
 from patternops_core.sql.analysis import SqlIssue, dataset_of, function_name, offset_of, sources_of
 from patternops_core.sql.binding import output_name
 
-
-def may_read(query: exp.Expr, column: str) -> bool:
-    """It errs towards yes: a star counts, and so does the same name in another table."""
-    stars = (
-        each
-        for each in query.find_all(exp.Star)
-        if not (each.parent and function_name(each.parent) == "count")
-    )
-    names = (each.name.lower() for each in query.find_all(exp.Identifier))
-    tables = {each.alias_or_name.lower() for each in query.find_all(exp.Table)}
-    takes_unnamed = (
-        query.find(exp.Columns, exp.PositionalColumn)
-        or any(each.method == "NATURAL" for each in query.find_all(exp.Join))
-        or any(not each.table and each.name.lower() in tables for each in query.find_all(exp.Column))
-        or any(each.args.get("pivots") or each.alias_column_names for each in query.find_all(exp.Table))
-    )
-    return column.lower() in names or next(stars, None) is not None or bool(takes_unnamed)
-
-
-def classes_in_reach(query: exp.Expr, columns: Iterable[tuple[str, Iterable[str]]]) -> frozenset[str]:
-    """Of columns, each with its classes. A `dataframe` function could put any of them anywhere."""
-    return frozenset(
-        each for name, classes in columns if classes and may_read(query, name) for each in classes
-    )
-
-
 Origins = frozenset[tuple[str, str]]
 """Columns of datasets, each as (dataset, column)."""
 
@@ -321,3 +295,28 @@ def _without_join_duplicates(columns: list[Output], select: exp.Select) -> list[
         key = column.name.lower() if natural or column.name.lower() in shared else index
         kept[key] = _merged(column.name, [kept[key], column]) if key in kept else column
     return list(kept.values())
+
+
+def may_read(query: exp.Expr, column: str) -> bool:
+    """It errs towards yes: a star counts, and so does the same name in another table."""
+    stars = (
+        each
+        for each in query.find_all(exp.Star)
+        if not (each.parent and function_name(each.parent) == "count")
+    )
+    names = (each.name.lower() for each in query.find_all(exp.Identifier))
+    tables = {each.alias_or_name.lower() for each in query.find_all(exp.Table)}
+    takes_unnamed = (
+        query.find(exp.Columns, exp.PositionalColumn)
+        or any(each.method == "NATURAL" for each in query.find_all(exp.Join))
+        or any(not each.table and each.name.lower() in tables for each in query.find_all(exp.Column))
+        or any(each.args.get("pivots") or each.alias_column_names for each in query.find_all(exp.Table))
+    )
+    return column.lower() in names or next(stars, None) is not None or bool(takes_unnamed)
+
+
+def classes_in_reach(query: exp.Expr, columns: Iterable[tuple[str, Iterable[str]]]) -> frozenset[str]:
+    """Of columns, each with its classes. A `dataframe` function could put any of them anywhere."""
+    return frozenset(
+        each for name, classes in columns if classes and may_read(query, name) for each in classes
+    )

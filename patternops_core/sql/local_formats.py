@@ -51,7 +51,7 @@ _DAY = "|".join(
 )
 _CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?(?: ?[AP]M)?"
 _WEEKDAY = r"(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?"
-_MOMENT = rf"^{_WEEKDAY}({_DAY})(?:(?:T|,? +)({_CLOCK})( ?(?:Z|UTC|GMT|[+-][0-9:]+))?)?$"
+_DATETIME = rf"^{_WEEKDAY}({_DAY})(?:(?:T|,? +)({_CLOCK})( ?(?:Z|UTC|GMT|[+-][0-9:]+))?)?$"
 _MINUS = "\u2212"
 # A code needs a space, or a course like CAD101 would be an amount.
 LOOKS_LIKE_NUMBER = (
@@ -104,22 +104,22 @@ def currency_code(sign: str) -> str:
     return _CURRENCY_CODES.get(sign, sign)
 
 
-def standardised(tidy: exp.Expr, type_: str, convention: str | None, *, stated: bool = False) -> exp.Expr:
-    """The second step. `convention` is a decimal mark or a date order, `stated` if it is the user's."""
+def standardised(tidy: exp.Expr, type_: str, mark_or_order: str | None, *, stated: bool = False) -> exp.Expr:
+    """Rewrite tidied text in the standard format. `stated` says that the user gave the mark or order."""
     if is_number(type_):
         return fill(
             "case when $grouped then translate($text, ', ''', '') else $text end",
-            grouped=matches(_with_point(tidy, convention), _GROUPED),
-            text=_with_point(tidy, convention),
+            grouped=matches(_with_point(tidy, mark_or_order), _GROUPED),
+            text=_with_point(tidy, mark_or_order),
         )
     if type_ == "time":
         return fill("case when $spelt then $clock end", spelt=matches(tidy, _CLOCK), clock=_clock(tidy))
     day, clock, offset = (
-        fill("regexp_extract($text, $pattern, $group)", text=tidy, pattern=_MOMENT, group=group)
+        fill("regexp_extract($text, $pattern, $group)", text=tidy, pattern=_DATETIME, group=group)
         for group in (1, 2, 3)
     )
-    iso_day = _day(day, convention)
-    if convention == "mdy" and not stated:
+    iso_day = _day(day, mark_or_order)
+    if mark_or_order == "mdy" and not stated:
         template = "case when regexp_matches($text, $dotted) then $day_first else $other end"
         iso_day = fill(template, text=tidy, dotted=_DOTTED_DAY, day_first=_day(day, "dmy"), other=iso_day)
     return fill(
@@ -144,12 +144,12 @@ def is_ambiguous_number(tidy: exp.Expr, sign: str) -> exp.Expr:
 
 
 def is_datetime_text(tidy: exp.Expr, type_: str) -> exp.Expr:
-    return matches(tidy, _CLOCK if type_ == "time" else _MOMENT)
+    return matches(tidy, _CLOCK if type_ == "time" else _DATETIME)
 
 
 def has_valid_day(tidy: exp.Expr) -> exp.Expr:
     """Whether it starts with a day of the calendar, in either order of day and month. NULL for NULL."""
-    day = fill("regexp_extract($text, $pattern, 1)", text=tidy, pattern=_MOMENT)
+    day = fill("regexp_extract($text, $pattern, 1)", text=tidy, pattern=_DATETIME)
     template = "case when $text is not null then coalesce($first, $second) is not null end"
     return fill(template, text=tidy, first=_day(day, "dmy"), second=_day(day, "mdy"))
 

@@ -140,7 +140,7 @@ def test_counters_are_right_after_short_lived_retried_and_killed_tasks(prometheu
     assert prometheus.values('pipeline_stage_failure_modes_total{stage="absent"} > 0', "mode") == {
         "continue": 2
     }
-    # Only the scrape was there to settle the killed one.
+    # Only the scrape was there to resolve the killed one.
     assert prometheus.values('pipeline_runs_total{status="failed"}', "pipeline") == {"p": 2, "killed": 1}
     assert prometheus.values('pipeline_stage_failures_total{pipeline="killed"} > 0', "cause") == {
         "stopped": 1

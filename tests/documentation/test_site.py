@@ -69,13 +69,13 @@ def test_the_run_page_says_what_failed_why_each_attempt_and_what_was_decided(pro
     assert "received failed after 2 attempts Why 2 of 3 rows were quarantined (amount.min: 2)" in text
     assert "What the policy decided halt the same rows would breach again" in text
     assert f"failed {MARKUP} <u> \\u202e retry the error is transient; retry 1 of 3" in text
-    assert "2 of 3 rows held amount.min 2" in text
+    assert "2 of 3 rows quarantined amount.min 2" in text
     assert "It did not run: it reads received, which failed." in text
     assert "Profile of the 1 row that passed" in text
     assert f"$x {MARKUP}" in text
 
 
-def test_the_command_on_the_page_shows_the_held_rows(project):
+def test_the_command_on_the_page_shows_the_quarantined_rows(project):
     text = page(project, run_file("p", RUN_ID)).text
     command = text[text.index("patternops quarantine") :].partition(" --profile a")[0]
 
@@ -105,7 +105,7 @@ def test_a_stage_lists_its_versions(tmp_path):
     assert table.index("&lt;tuesday&gt;") < table.index("monday")
 
 
-def test_a_row_held_for_two_reasons_counts_once_in_the_chart(tmp_path):
+def test_a_row_quarantined_for_two_reasons_counts_once_in_the_chart(tmp_path):
     project = Project(tmp_path)
     project.pipeline("s: {transform: select 1 as n, checks: {one: n > 1, two: n > 2}}")
     project.run()

@@ -168,7 +168,7 @@ def test_a_lost_state_database_is_reported_and_the_commits_are_entered_again(aud
     assert (faults(audited), faults(audited, first=5)) == (["entries 1 to 4 were removed"], [])
 
 
-def test_a_hash_that_was_noted_down_shows_a_log_that_was_rebuilt_with_its_witness(audited):
+def test_a_hash_that_was_noted_down_shows_a_log_that_was_rebuilt_with_its_anchor(audited):
     noted = audited.json("audit", "verify")["end"]["hash"]
     assert faults(audited, expected=noted) == []
 

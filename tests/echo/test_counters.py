@@ -36,7 +36,7 @@ def completed(run_id="r"):
     )
 
 
-def test_a_killed_attempt_gets_its_fail_event_span_message_and_count_once_when_echo_settles_it(
+def test_a_killed_attempt_gets_its_fail_event_span_message_and_count_once_when_echo_resolves_it(
     project, backend
 ):
     project.write("patternops.yaml", "profiles: {a: {telemetry: [{type: webhook, url: '${env:HOOK}'}]}}")

@@ -29,7 +29,7 @@ def assert_not_shown(project, *outputs, stored_anyway=False):
         pytest.param(f"id,email,note\n1,x,\n{SECRET},x\n", MASKED, id="shifted left"),
         pytest.param(f'note,email\n"oops,x\nfine,{SECRET}\n"hi",x\n', MASKED, id="stray quote"),
         pytest.param(f"1,{SECRET}\n2,x\n", MASKED, id="no header"),
-        pytest.param(f"email,E-Mail\nx,{SECRET}\n", MASKED, id="twin column"),
+        pytest.param(f"email,E-Mail\nx,{SECRET}\n", MASKED, id="duplicate column"),
         pytest.param(f'id,email\n1,"{SECRET}\n', MASKED, id="open quote"),
         pytest.param(
             f"email\n{SECRET}\n", "columns: {email: {type: integer, mask: redact}}", id="wrong type"

@@ -81,7 +81,7 @@ def test_csv_records_and_lines_match_pythons_reader_wherever_blocks_are_cut(
         ("a[1].jsonl", b'{"id": 1, "Full Name": "Zo\\u00eb"}\r\n\n{"id": 2}', ""),
     ],
 )
-def test_spellings_of_one_table_read_alike(project, name, content, options):
+def test_formats_of_one_table_read_alike(project, name, content, options):
     project.write(name, content)
 
     acquire(project, name, options)

@@ -28,7 +28,7 @@ def test_json_documents_and_lines_read_alike(project, name, content, read):
     assert project.rows("from p.s") == [(1, Decimal("0.10")), (2, None)]
 
 
-def test_what_is_no_record_in_a_document_is_held(project):
+def test_what_is_no_record_in_a_document_is_quarantined(project):
     project.write("a.json", '[{"id": 1}, null, 2.5, "x", {"id": ' + "[" * 500 + "]" * 500 + "}]")
     project.pipeline("s: {acquire: {object: a.json}}", header=LENIENT)
 
@@ -94,7 +94,7 @@ def test_paths_reach_into_json_parquet_and_flattened_files_and_keep_every_digit(
     ]
 
 
-def test_a_protected_value_stays_in_no_parent_whether_kept_or_held(project):
+def test_a_protected_value_stays_in_no_parent_whether_kept_or_quarantined(project):
     customers = [
         {"contact": {"email": "hush.1", "rate": 1}, "card": "hush.2", "tier": None},
         {"contact": {"email": "hush.3"}},

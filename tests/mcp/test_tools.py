@@ -171,7 +171,7 @@ def test_a_run_is_made_and_made_again_with_its_own_parameters(project):
     assert {each.identity.triggered_by for each in entries(project)} == {"mcp"}
 
 
-def test_held_rows_are_replayed_under_todays_definition(project):
+def test_quarantined_rows_are_replayed_under_todays_definition(project):
     shop(project).complete("shop", stages=["received"])
     agent = Agent(project, "write")
     shop(project, least=-9)

@@ -43,7 +43,7 @@ def graph_on(project, allowed, **settings):
     return triage.build_graph(connect, InMemorySaver(), **settings)
 
 
-async def test_rows_held_upstream_are_replayed_only_once_that_is_approved(project):
+async def test_rows_quarantined_upstream_are_replayed_only_once_that_is_approved(project):
     project.write("orders.csv", "id,amount\n1,20\n2,-5\n3,15\n")
     project.pipeline(ORDERS % 0)
     project.run()

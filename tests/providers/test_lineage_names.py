@@ -29,7 +29,7 @@ pytest.importorskip("snowflake.connector")
         ),
     ],
 )
-def test_a_destination_is_named_by_its_catalog_and_no_respelling_lets_a_secret_through(
+def test_a_destination_is_named_by_its_catalog_and_no_rewriting_lets_a_secret_through(
     project, monkeypatch, connection, expected
 ):
     monkeypatch.setenv("LAKE", "file:///hidden/lake/")

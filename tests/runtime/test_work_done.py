@@ -44,7 +44,7 @@ def calls(monkeypatch):
         ("3,1.50,13/01/2024,c@x.org", 3, 3),
     ],
 )
-def test_a_source_is_scanned_once_unless_another_spelling_explains_a_misfit(
+def test_a_source_is_scanned_once_unless_another_format_explains_a_cast_failure(
     project, calls, row, scans, written
 ):
     project.write(

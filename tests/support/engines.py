@@ -91,7 +91,7 @@ def assert_an_overtaken_run_loses_and_doubles_nothing(project, use, monkeypatch)
     assert project.column("select id from p.s order by id") == [2, 987654321]
 
 
-def assert_held_rows_are_replayed_and_a_person_is_erased(project, use):
+def assert_quarantined_rows_are_replayed_and_a_person_is_erased(project, use):
     """Gives the values that must be gone."""
     columns = "{id: integer, email: {type: text, mask: hash}, age: {type: integer, max: 120}}"
     stage = f"s: {{acquire: {{object: in.csv}}, columns: {columns}, write: {{mode: merge, key: id}}}}"

@@ -1,4 +1,4 @@
-"""Where governance is asked: before a batch is committed, and before a row is published."""
+"""Asks governance before a batch is committed or a row is published, with the classes that apply today."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace

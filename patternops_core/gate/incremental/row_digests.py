@@ -34,65 +34,6 @@ SEEN_KINDS = _ALL, _RECENT = "rows", "recent_rows"
 _FEW_DIGESTS = 10_000
 
 
-def with_kept(
-    attempt: Attempt, scanned: Staged, rows: exp.Query, scope: exp.Expr
-) -> tuple[exp.Query, dict[str, exp.Select]]:
-    """Give scanned rows digests of what they would be kept as, and count the kept copies of each digest."""
-    stored, quarantined = attempt.backend.read(attempt.head), read_quarantine(attempt.backend, attempt.head)
-    shared = [each for each in scanned.stored if each.name in stored.columns]
-    retyped = select((as_type(each.name, stored.columns[each.name], each.type) for each in shared), stored)
-    shown = [each.name for each in shared if each.name in quarantined.columns]
-    as_stored = named(content(shared), "_as_stored")
-    digests = [as_stored, named(joined_text(map(scanned.quarantined_text, shown)), "_as_quarantined")]
-    copies = named(fill("count(*)"), COPIES)
-    seen = {
-        "_as_stored": select([as_stored.copy(), copies], retyped).where(scope).group_by("1"),
-        "_as_quarantined": select(
-            [named(joined_text(map(column, shown)), "_as_quarantined"), copies.copy()], quarantined
-        ).group_by("1"),
-    }
-    return select([*scanned.relation.columns, *digests], rows), seen
-
-
-def beyond(rows: exp.Query, names: list[str], *records: Mapping[str, exp.Select]) -> exp.Query:
-    """The copies of each row beyond those that any record has. A record counts them by its digests."""
-    copy = fill("row_number() over (partition by $digest)", digest=column(next(iter(records[0]))))
-    numbered = select([exp.Star(), named(copy, "_copy")], rows)
-    query = select((column(name, "arrived") for name in names), numbered, "arrived")
-    for index, record in enumerate(records):
-        copies = []
-        for digest, counted in record.items():
-            # A join, since not every engine runs a correlated aggregate in one pass.
-            seen = f"seen{index}{digest}"
-            most = select([digest, named(fill("max(_copies)"), COPIES)], counted).group_by("1")
-            query = query.join(most.subquery(seen), on=same([digest], seen, "arrived"), join_type="left")
-            copies.append(fill("coalesce($copies, 0)", copies=column(COPIES, seen)))
-        query = query.where(column("_copy") > reduce(add, copies))
-    return query
-
-
-def are_other_rows(attempt: Attempt, scanned: Staged, rows: exp.Query, id_: str) -> bool:
-    """Whether rows whose ids have been loaded are mostly not the rows that were, not even edited.
-
-    An edit leaves some column as it was that tells rows apart, such as a name or a time of creation.
-    """
-    backend, state = attempt.backend, attempt.head.state
-    total = count_rows(backend, rows)
-    digested, kept = with_kept(attempt, scanned, rows, exp.true())
-    if 2 * (count_rows(backend, beyond(digested, [id_], kept)) - state.rows_erased) <= total:
-        return False
-    stored = backend.read(attempt.head)
-    names = [
-        each.name
-        for each in scanned.stored
-        if each.name != id_ and each.type == stored.columns.get(each.name) != "json"
-    ]
-    template = "count(distinct case when $new = $old then $new end)"
-    unchanged = [fill(template, new=column(name, "new"), old=column(name, "old")) for name in names]
-    pairs = select(unchanged, rows, "new").join(table(stored, "old"), on=equal([id_], "new", "old"))
-    return not (names and 2 * max(backend.fetch(pairs)) > total)
-
-
 DIGEST = "_digest"
 REMEMBERED_DIGEST = "_remembered_digest"
 """Of only the columns that the memory knows, so that a new column does not make old rows look new."""
@@ -169,3 +110,62 @@ class SeenRows:
                 return {_RECENT: select([exp.Star()], recent)}
         nothing = select([exp.Star()], rows).where(exp.false())
         return {_ALL: rows, **({_RECENT: nothing} if _RECENT in self._stored else {})}
+
+
+def with_kept(
+    attempt: Attempt, scanned: Staged, rows: exp.Query, scope: exp.Expr
+) -> tuple[exp.Query, dict[str, exp.Select]]:
+    """Give scanned rows digests of what they would be kept as, and count the kept copies of each digest."""
+    stored, quarantined = attempt.backend.read(attempt.head), read_quarantine(attempt.backend, attempt.head)
+    shared = [each for each in scanned.stored if each.name in stored.columns]
+    retyped = select((as_type(each.name, stored.columns[each.name], each.type) for each in shared), stored)
+    shown = [each.name for each in shared if each.name in quarantined.columns]
+    as_stored = named(content(shared), "_as_stored")
+    digests = [as_stored, named(joined_text(map(scanned.quarantined_text, shown)), "_as_quarantined")]
+    copies = named(fill("count(*)"), COPIES)
+    seen = {
+        "_as_stored": select([as_stored.copy(), copies], retyped).where(scope).group_by("1"),
+        "_as_quarantined": select(
+            [named(joined_text(map(column, shown)), "_as_quarantined"), copies.copy()], quarantined
+        ).group_by("1"),
+    }
+    return select([*scanned.relation.columns, *digests], rows), seen
+
+
+def beyond(rows: exp.Query, names: list[str], *records: Mapping[str, exp.Select]) -> exp.Query:
+    """The copies of each row beyond those that any record has. A record counts them by its digests."""
+    copy = fill("row_number() over (partition by $digest)", digest=column(next(iter(records[0]))))
+    numbered = select([exp.Star(), named(copy, "_copy")], rows)
+    query = select((column(name, "arrived") for name in names), numbered, "arrived")
+    for index, record in enumerate(records):
+        copies = []
+        for digest, counted in record.items():
+            # A join, since not every engine runs a correlated aggregate in one pass.
+            seen = f"seen{index}{digest}"
+            most = select([digest, named(fill("max(_copies)"), COPIES)], counted).group_by("1")
+            query = query.join(most.subquery(seen), on=same([digest], seen, "arrived"), join_type="left")
+            copies.append(fill("coalesce($copies, 0)", copies=column(COPIES, seen)))
+        query = query.where(column("_copy") > reduce(add, copies))
+    return query
+
+
+def are_other_rows(attempt: Attempt, scanned: Staged, rows: exp.Query, id_: str) -> bool:
+    """Whether rows whose ids have been loaded are mostly not the rows that were, not even edited.
+
+    An edit leaves some column as it was that tells rows apart, such as a name or a time of creation.
+    """
+    backend, state = attempt.backend, attempt.head.state
+    total = count_rows(backend, rows)
+    digested, kept = with_kept(attempt, scanned, rows, exp.true())
+    if 2 * (count_rows(backend, beyond(digested, [id_], kept)) - state.rows_erased) <= total:
+        return False
+    stored = backend.read(attempt.head)
+    names = [
+        each.name
+        for each in scanned.stored
+        if each.name != id_ and each.type == stored.columns.get(each.name) != "json"
+    ]
+    template = "count(distinct case when $new = $old then $new end)"
+    unchanged = [fill(template, new=column(name, "new"), old=column(name, "old")) for name in names]
+    pairs = select(unchanged, rows, "new").join(table(stored, "old"), on=equal([id_], "new", "old"))
+    return not (names and 2 * max(backend.fetch(pairs)) > total)

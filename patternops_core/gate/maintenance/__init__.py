@@ -1,1 +1,1 @@
-"""Commits that no run makes: erasures, new masks and renames."""
+"""Commits that no run makes: erasures, new masks, renames and restores."""

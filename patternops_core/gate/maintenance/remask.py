@@ -1,4 +1,4 @@
-"""Puts a mask that a definition has gained on the rows that were stored before it."""
+"""Finds what was stored before a definition gained a mask, and puts the mask on those rows."""
 
 from collections.abc import Collection, Mapping
 
@@ -25,7 +25,7 @@ from patternops_core.sql.naming import loose_name
 
 
 def clear_versions(backend: Backend, head: Snapshot, stage: Stage) -> Purge | None:
-    """Describe what such versions hold. The history is read only after the masks have changed."""
+    """Find the versions with values that are masked now. The history is read only after a mask changes."""
     masks, recorded = declared_masks(stage), head.state.masks or {}
     gained = {name for name, mask in masks.items() if recorded.get(name) != mask}
     if not (gained and head.manifest):

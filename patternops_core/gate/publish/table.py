@@ -1,4 +1,4 @@
-"""Publishing to a table: what it still lacks, judged by the receipts that it keeps with its rows."""
+"""Publishes to a table what it still lacks, judged by the receipts that it keeps with its rows."""
 
 import hashlib
 from dataclasses import replace
@@ -34,54 +34,6 @@ from patternops_core.sql.build import column, exists, fill, literal, named, same
 from patternops_core.sql.measures import count_rows
 from patternops_core.versions.change_feed import ChangeFeed
 from patternops_core.versions.commits import newer_batches, newest_window
-
-
-def rows_to_merge(
-    attempt: Attempt, write: Write, source: Input, changed: Relation, gone: Relation | None
-) -> tuple[exp.Query, exp.Query | None, int]:
-    """The rows, the deletions, and how many rows were looked at to find both."""
-    backend, names = attempt.backend, [each.name for each in source.columns]
-    identity = list(dict.fromkeys([*write.key, *filter(None, [write.order_by])]))
-    marked = select([*names, named(_deletes(write, changed), DELETES)], changed)
-    short = LongValues(source.columns, identity).set_aside(backend, marked)
-    winners = backend.stage(newest_of(short.query, write.key, write.order_by))
-    read = count_rows(backend, changed)
-    if count_rows(backend, winners) < read:
-        _refuse_ties(attempt, write, source, short.query, winners, identity)
-    deletions = [select(identity, winners).where(column(DELETES))] if write.delete_when else []
-    if gone:
-        deletions.append(select(identity, gone))
-        read += count_rows(backend, gone)
-    united = exp.union(*deletions, distinct=False) if len(deletions) > 1 else next(iter(deletions), None)
-    return select(names, short.restored(winners)).where(exp.not_(column(DELETES))), united, read
-
-
-def _deletes(write: Write, rows: Relation) -> exp.Expr:
-    tree = parse_predicate(write.delete_when).tree if write.delete_when else None
-    if tree is None:
-        return exp.false()
-    predicate = exp.Paren(this=fix_clock(tree.copy()))
-    for reference in list(predicate.find_all(exp.Column)):
-        if reference.name.lower() in rows.untyped:
-            reference.replace(exp.null())
-    return fill("coalesce($met, false)", met=predicate)
-
-
-def _refuse_ties(
-    attempt: Attempt, write: Write, source: Input, changed: exp.Query, winners: Relation, identity: list[str]
-) -> None:
-    differs = exp.or_(
-        content(source.columns, "other").neq(content(source.columns, "winner")),
-        exp.not_(same([LONG_DIGEST], "other", "winner")),
-    )
-    tied = exists(changed, "other", same(identity, "other", "winner"), differs)
-    if keys := count_rows(attempt.backend, select([exp.Star()], winners, "winner").where(tied)):
-        fix = "add to `key`" if write.order_by else "add `order_by`, or add to `key`"
-        raise TerminalError(
-            f"{keys:,} keys have differing rows with the same {listed(identity)}, "
-            f"and nothing says which is right; {fix}"
-        )
-
 
 _MAX_ROUNDS = 20
 _START_ANEW = "publish by `merge` or `replace`, or empty the table to have all rows sent again"
@@ -346,3 +298,50 @@ def _edge(instant: datetime, type_: str, zone: str) -> Value:
         return instant if type_ == "timestamp" else wall
     day_before = (instant - timedelta(microseconds=1)).astimezone(ZoneInfo(zone)).date()
     return day_before + timedelta(days=1)
+
+
+def rows_to_merge(
+    attempt: Attempt, write: Write, source: Input, changed: Relation, gone: Relation | None
+) -> tuple[exp.Query, exp.Query | None, int]:
+    """The rows, the deletions, and how many rows were looked at to find both."""
+    backend, names = attempt.backend, [each.name for each in source.columns]
+    identity = list(dict.fromkeys([*write.key, *filter(None, [write.order_by])]))
+    marked = select([*names, named(_deletes(write, changed), DELETES)], changed)
+    short = LongValues(source.columns, identity).set_aside(backend, marked)
+    winners = backend.stage(newest_of(short.query, write.key, write.order_by))
+    read = count_rows(backend, changed)
+    if count_rows(backend, winners) < read:
+        _refuse_ties(attempt, write, source, short.query, winners, identity)
+    deletions = [select(identity, winners).where(column(DELETES))] if write.delete_when else []
+    if gone:
+        deletions.append(select(identity, gone))
+        read += count_rows(backend, gone)
+    united = exp.union(*deletions, distinct=False) if len(deletions) > 1 else next(iter(deletions), None)
+    return select(names, short.restored(winners)).where(exp.not_(column(DELETES))), united, read
+
+
+def _deletes(write: Write, rows: Relation) -> exp.Expr:
+    tree = parse_predicate(write.delete_when).tree if write.delete_when else None
+    if tree is None:
+        return exp.false()
+    predicate = exp.Paren(this=fix_clock(tree.copy()))
+    for reference in list(predicate.find_all(exp.Column)):
+        if reference.name.lower() in rows.untyped:
+            reference.replace(exp.null())
+    return fill("coalesce($met, false)", met=predicate)
+
+
+def _refuse_ties(
+    attempt: Attempt, write: Write, source: Input, changed: exp.Query, winners: Relation, identity: list[str]
+) -> None:
+    differs = exp.or_(
+        content(source.columns, "other").neq(content(source.columns, "winner")),
+        exp.not_(same([LONG_DIGEST], "other", "winner")),
+    )
+    tied = exists(changed, "other", same(identity, "other", "winner"), differs)
+    if keys := count_rows(attempt.backend, select([exp.Star()], winners, "winner").where(tied)):
+        fix = "add to `key`" if write.order_by else "add `order_by`, or add to `key`"
+        raise TerminalError(
+            f"{keys:,} keys have differing rows with the same {listed(identity)}, "
+            f"and nothing says which is right; {fix}"
+        )

@@ -123,12 +123,12 @@ class QuarantineUpdate:
                 mask_key_id=staged.mask_key_id,
                 masked_rules=masked_rules(self.attempt.stage.definition),
                 conventions={
-                    name: shown for name, each in staged.columns.items() if (shown := _convention(each))
+                    name: shown for name, each in staged.columns.items() if (shown := _format_of(each))
                 },
                 version=self.version,
                 breach=breach,
             )
 
 
-def _convention(each: GateColumn) -> str | None:
+def _format_of(each: GateColumn) -> str | None:
     return "mixed" if each.local_format and each.local_format.others else each.earlier

@@ -88,7 +88,7 @@ def _obstacles(attempt: Attempt, batch: QuarantineBatch, unjudgeable: Mapping[st
             yield f"the mask of `{name}` has changed"
     if len({batch.mask_key_id, attempt.head.state.mask_key_id} - {None}) > 1:
         yield "they were hashed under another mask key"
-    for name in (name for name, convention in batch.conventions.items() if convention == "mixed"):
+    for name in (name for name, format_ in batch.conventions.items() if format_ == "mixed"):
         yield f"their files wrote `{name}` in different ways"
     for name, digest in masked_rules(stage).items():
         judged_again = name in stage.checks and name not in unjudgeable

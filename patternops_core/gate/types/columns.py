@@ -23,7 +23,7 @@ class LocalFormat:
     convention: str | None
     """Its decimal mark or date order. None if no value depends on it."""
     others: tuple[str, ...] = ()
-    """The parts that follow the opposite convention."""
+    """The parts that follow the other decimal mark or date order."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class GateColumn:
     lenient: bool = False
     """Whether it is acquired text that may be in a local format."""
     stated: str | None = None
-    """The convention that `read` gives for it."""
+    """The decimal mark or date order that `read` gives for it."""
     local_format: LocalFormat | None = None
     """None while it is read strictly."""
     candidate: str | None = None

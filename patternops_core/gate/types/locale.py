@@ -1,4 +1,4 @@
-"""Infers each file's decimal mark and date order, column by column, from all of the column's values."""
+"""Infers each file's decimal mark and date order from all of a column's values, and finds its currency."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -18,52 +18,6 @@ from patternops_core.sql import local_formats
 from patternops_core.sql.build import column, count_where, fill, named, select
 from patternops_core.sql.conversion import trimmed
 from patternops_core.sql.local_formats import is_number, matches
-
-
-def currencies_in(attempt: Attempt, batch: Batch, names: list[str]) -> dict[str, set[str]]:
-    """Find the currencies of each column's amounts, in one scan."""
-    if not names:
-        return {}
-    texts, values = [], []
-    for name in names:
-        text, tidy = trimmed(column(name)), column(f"_tidy_{name}")
-        texts += [
-            named(local_formats.currency_of(text), name),
-            named(local_formats.tidied(text, "float"), tidy.name),
-        ]
-        is_amount = exp.or_(*(local_formats.is_number_text(tidy, mark) for mark in ".,"))
-        template = "case when $sign is null then null when $is_amount then $sign end"
-        values.append(named(fill(template, sign=column(name), is_amount=is_amount), name))
-    signs = select(values, select(texts, batch.relation).where(exp.not_(column(MALFORMED)))).distinct()
-    found = attempt.backend.fetch(select((fill("list($sign)", sign=column(name)) for name in names), signs))
-    return {
-        name: {local_formats.currency_code(sign) for sign in each or () if sign}
-        for name, each in zip(names, found, strict=True)
-    }
-
-
-def with_currencies(
-    attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]
-) -> dict[str, GateColumn]:
-    """Record each number column's currency, and refuse a second one, in the batch or in the stored rows."""
-    names = [
-        name for name, each in columns.items() if each.local_format and local_formats.is_number(each.type)
-    ]
-    keeps_rows = attempt.stage.definition.write_mode != "replace" and attempt.head.state.total_rows
-    found = dict(columns)
-    for name, currencies in currencies_in(attempt, batch, names).items():
-        if not (currencies and (stored := columns[name].stored)):
-            continue
-        if keeps_rows and stored.currency:
-            currencies.add(stored.currency)
-        if len(currencies) > 1:
-            raise TerminalError(
-                f"`{name}` would hold amounts in {listed(sorted(currencies))}, which cannot be told apart as "
-                f"numbers; declare `{name}: text`, and split it into an amount and a currency in SQL"
-            )
-        found[name] = replace(columns[name], stored=stored.model_copy(update={"currency": min(currencies)}))
-    return found
-
 
 _CLEAR_MAJORITY = 3
 _DOUBTFUL_PER_EXAMPLE = 20
@@ -103,12 +57,12 @@ def any_in_another_format(backend: Backend, texts: exp.Query, type_: str) -> boo
     """Whether a survey would make anything of these values of the column `_text`."""
     tidy = column("_tidy")
     if is_number(type_):
-        spelt = exp.or_(local_formats.is_number_text(tidy, "."), local_formats.is_number_text(tidy, ","))
+        matching = exp.or_(local_formats.is_number_text(tidy, "."), local_formats.is_number_text(tidy, ","))
     else:
         dated = fill("$number is not null", number=local_formats.day_or_month(tidy, 1))
-        spelt = exp.or_(local_formats.is_datetime_text(tidy, type_), matches(tidy, _NO_CENTURY), dated)
+        matching = exp.or_(local_formats.is_datetime_text(tidy, type_), matches(tidy, _NO_CENTURY), dated)
     tidied = select([named(local_formats.tidied(column("_text"), type_), tidy.name)], texts)
-    return bool(backend.fetch(select([count_where(spelt)], tidied))[0])
+    return bool(backend.fetch(select([count_where(matching)], tidied))[0])
 
 
 def _survey(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]) -> dict[str, dict[str, Tally]]:
@@ -117,7 +71,7 @@ def _survey(attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]) -
     for name, each in columns.items():
         text, tidy = trimmed(column(name)), column(f"_tidy_{name}")
         texts += [named(text, name), named(local_formats.tidied(text, each.type), tidy.name)]
-        tests = (_number_tests if is_number(each.type) else _moment_tests)(
+        tests = (_number_tests if is_number(each.type) else _datetime_tests)(
             column(name), tidy, _telling_type(each)
         )
         for label, test in tests.items():
@@ -167,7 +121,7 @@ def _number_tests(text: exp.Expr, tidy: exp.Expr, type_: str) -> dict[str, exp.E
     return tests
 
 
-def _moment_tests(text: exp.Expr, tidy: exp.Expr, type_: str) -> dict[str, exp.Expr]:
+def _datetime_tests(text: exp.Expr, tidy: exp.Expr, type_: str) -> dict[str, exp.Expr]:
     numbers = {"first": local_formats.day_or_month(tidy, 1), "second": local_formats.day_or_month(tidy, 2)}
     usual = types.TIME if type_ == "time" else f"{types.DATETIME}|{types.INSTANT}"
     return {
@@ -186,7 +140,7 @@ def _resolve(each: GateColumn, parts: Mapping[str, Tally], nearby: Mapping[str, 
 
     `nearby` has the decimal marks and date orders that each file's columns show.
     """
-    own = {part: _own_convention(each, part, tally, "," in nearby[part]) for part, tally in parts.items()}
+    own = {part: _own_format(each, part, tally, "," in nearby[part]) for part, tally in parts.items()}
     shown = set(filter(None, own.values()))
     shown |= set(filter(None, [each.earlier]))
     fallback = next(iter(shown)) if len(shown) == 1 else None
@@ -196,12 +150,12 @@ def _resolve(each: GateColumn, parts: Mapping[str, Tally], nearby: Mapping[str, 
         or _last_resort(each, part, tally, nearby[part] | (shown if len(shown) > 1 else set()))
         for part, tally in parts.items()
     }
-    ranked = [convention for convention, _ in Counter(filter(None, chosen.values())).most_common()]
-    others = tuple(part for part, convention in chosen.items() if convention in ranked[1:])
+    ranked = [format_ for format_, _ in Counter(filter(None, chosen.values())).most_common()]
+    others = tuple(part for part, format_ in chosen.items() if format_ in ranked[1:])
     return LocalFormat(ranked[0] if ranked else fallback, others)
 
 
-def _own_convention(each: GateColumn, part: str, tally: Tally, commas_nearby: bool) -> str | None:
+def _own_format(each: GateColumn, part: str, tally: Tally, commas_nearby: bool) -> str | None:
     votes = {key: tally[key] for key in ((".", ",") if is_number(each.type) else ("dmy", "mdy"))}
     if is_number(each.type) and tally[","] * _DOUBTFUL_PER_EXAMPLE < tally["doubtful."]:
         votes[","] = 0
@@ -251,3 +205,48 @@ def _undecided(each: GateColumn, part: str, fault: str) -> AmbiguousFormatError:
         fix = "say which comes first, with `read: {date_order: dmy}` or `mdy`"
     fix += "" if each.declared else f", or declare `{each.name}: text`"
     return AmbiguousFormatError(f"the {what} of `{each.name}` in `{part}` {fault}; {fix}", each.name, option)
+
+
+def currencies_in(attempt: Attempt, batch: Batch, names: list[str]) -> dict[str, set[str]]:
+    """Find the currencies of each column's amounts, in one scan."""
+    if not names:
+        return {}
+    texts, values = [], []
+    for name in names:
+        text, tidy = trimmed(column(name)), column(f"_tidy_{name}")
+        texts += [
+            named(local_formats.currency_of(text), name),
+            named(local_formats.tidied(text, "float"), tidy.name),
+        ]
+        is_amount = exp.or_(*(local_formats.is_number_text(tidy, mark) for mark in ".,"))
+        template = "case when $sign is null then null when $is_amount then $sign end"
+        values.append(named(fill(template, sign=column(name), is_amount=is_amount), name))
+    signs = select(values, select(texts, batch.relation).where(exp.not_(column(MALFORMED)))).distinct()
+    found = attempt.backend.fetch(select((fill("list($sign)", sign=column(name)) for name in names), signs))
+    return {
+        name: {local_formats.currency_code(sign) for sign in each or () if sign}
+        for name, each in zip(names, found, strict=True)
+    }
+
+
+def with_currencies(
+    attempt: Attempt, batch: Batch, columns: Mapping[str, GateColumn]
+) -> dict[str, GateColumn]:
+    """Record each number column's currency, and refuse a second one, in the batch or in the stored rows."""
+    names = [
+        name for name, each in columns.items() if each.local_format and local_formats.is_number(each.type)
+    ]
+    keeps_rows = attempt.stage.definition.write_mode != "replace" and attempt.head.state.total_rows
+    found = dict(columns)
+    for name, currencies in currencies_in(attempt, batch, names).items():
+        if not (currencies and (stored := columns[name].stored)):
+            continue
+        if keeps_rows and stored.currency:
+            currencies.add(stored.currency)
+        if len(currencies) > 1:
+            raise TerminalError(
+                f"`{name}` would hold amounts in {listed(sorted(currencies))}, which cannot be told apart as "
+                f"numbers; declare `{name}: text`, and split it into an amount and a currency in SQL"
+            )
+        found[name] = replace(columns[name], stored=stored.model_copy(update={"currency": min(currencies)}))
+    return found

@@ -21,38 +21,6 @@ from patternops_core.sql.constraints import broken_when, constraints_of
 from patternops_core.sql.conversion import as_text
 from patternops_core.sql.masks import masked
 
-
-def columns_of(check: Check) -> set[str]:
-    return {
-        *check.unique,
-        *(name for text in check.row_sql.values() for name in columns_in(text)),
-        *([check.references.column] if check.references else []),
-    }
-
-
-def conditions_of(stage: Stage) -> dict[str, Check]:
-    """Its checks, and its `where` as one more."""
-    where = stage.acquire and stage.acquire.where
-    return stage.checks | ({"acquire.where": Check(expect=where)} if isinstance(where, str) else {})
-
-
-def masked_rules(stage: Stage) -> dict[str, str]:
-    masked = {name: column for name, column in stage.columns.items() if column.masking}
-    texts = {
-        f"{name}.{key}": repr(getattr(column, key))
-        for name, column in masked.items()
-        for key in ("type", *constraints_of(column))
-    }
-    for name, check in conditions_of(stage).items():
-        if (
-            check.action != "warn"
-            and not check.judges_batch
-            and not masked.keys().isdisjoint(columns_of(check))
-        ):
-            texts[name] = check.model_dump_json(exclude={"on_fail", "suite", "description", "mostly"})
-    return {name: hashlib.sha256(text.encode()).hexdigest()[:8] for name, text in texts.items()}
-
-
 _NUMBERS = {"integer", "decimal", "float"}
 
 
@@ -112,6 +80,38 @@ def require_columns(names: Sequence[str], known: Sequence[str]) -> None:
     for name in names:
         if name not in known:
             raise TerminalError(f"there is no column `{name}`; {advice(name, known)}")
+
+
+def columns_of(check: Check) -> set[str]:
+    return {
+        *check.unique,
+        *(name for text in check.row_sql.values() for name in columns_in(text)),
+        *([check.references.column] if check.references else []),
+    }
+
+
+def conditions_of(stage: Stage) -> dict[str, Check]:
+    """Give a stage's checks, and its `where` as one more."""
+    where = stage.acquire and stage.acquire.where
+    return stage.checks | ({"acquire.where": Check(expect=where)} if isinstance(where, str) else {})
+
+
+def masked_rules(stage: Stage) -> dict[str, str]:
+    """Digest each rule on a masked column. A replay cannot judge it again, so it must not have changed."""
+    masked = {name: column for name, column in stage.columns.items() if column.masking}
+    texts = {
+        f"{name}.{key}": repr(getattr(column, key))
+        for name, column in masked.items()
+        for key in ("type", *constraints_of(column))
+    }
+    for name, check in conditions_of(stage).items():
+        if (
+            check.action != "warn"
+            and not check.judges_batch
+            and not masked.keys().isdisjoint(columns_of(check))
+        ):
+            texts[name] = check.model_dump_json(exclude={"on_fail", "suite", "description", "mostly"})
+    return {name: hashlib.sha256(text.encode()).hexdigest()[:8] for name, text in texts.items()}
 
 
 def _constraints(attempt: Attempt, typed: Typed, name: str) -> Iterator[Rule]:

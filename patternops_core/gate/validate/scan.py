@@ -37,91 +37,34 @@ from patternops_core.sql.json_fields import FieldMasker
 from patternops_core.sql.local_formats import is_number
 from patternops_core.sql.measures import count_rows
 
-# Stages a batch strictly, and looks at its values' format only if that could explain a cast failure.
-#
-# So a source is scanned once, also if it has values like `n/a`. One with other formats is surveyed, and
-# staged again.
-
 _Columns = Mapping[str, GateColumn]
 
 
-def stage_with_formats(
-    attempt: Attempt, batch: Batch, columns: _Columns, stage: Callable[[_Columns], Staged]
-) -> Staged:
-    """`stage` types, checks and stages the batch. It is called once or twice."""
-    columns = with_currencies(attempt, batch, with_local_types(attempt, batch, columns))
-    open_ = {name: each for name, each in columns.items() if each.lenient and not each.local_format}
-    if not open_:
-        return stage(columns)
-    # After decimal commas, 1.500 would pass the strict reading with the wrong value.
-    if any(each.earlier == "," and not each.stated for each in open_.values()):
-        return stage(_in_formats(attempt, batch, columns, _formats(attempt, batch, open_, set(open_))))
-    staged = stage(columns)
-    failing, with_points = _findings(attempt, staged, open_)
-    formats = _formats(attempt, batch, open_, _explicable(attempt, staged, open_, failing))
-    remembered = {
-        name: each.remembering(".") if name in with_points else each for name, each in columns.items()
-    }
-    return (
-        stage(_in_formats(attempt, batch, remembered, formats))
-        if formats
-        else replace(staged, columns=remembered)
-    )
-
-
-def _findings(attempt: Attempt, staged: Staged, columns: _Columns) -> tuple[set[str], set[str]]:
-    """The columns in which a value fails its cast, and those in which a point was read as a decimal mark."""
-    cast_failures = {name: flag(f"{name}.type") for name in columns}
-    fractions = {
-        name: fill("$value <> floor($value)", value=column(name))
-        for name, each in columns.items()
-        if is_number(each.type) and each.type != "integer" and not each.mask
-    }
-    tests = [fill("bool_or($test)", test=test) for test in (*cast_failures.values(), *fractions.values())]
-    found = iter(attempt.backend.fetch(select(tests, staged.relation)))
-    return {name for name in cast_failures if next(found)}, {name for name in fractions if next(found)}
-
-
-def _explicable(attempt: Attempt, staged: Staged, columns: _Columns, failing: set[str]) -> set[str]:
-    """Those in which a cast failure may be in another format. A masked column has left no text to tell by."""
-    shown = [name for name in columns if name in failing and not columns[name].mask]
-    found = set()
-    for name in shown:
-        cast_failures = select([named(trimmed(staged.quarantined_text(name)), "_text")], staged.relation)
-        cast_failures = cast_failures.where(flag(f"{name}.type"), copy=False)
-        if any_in_another_format(attempt.backend, cast_failures, columns[name].type):
-            found.add(name)
-    return found | failing.difference(shown)
-
-
-def _formats(attempt: Attempt, batch: Batch, columns: _Columns, names: set[str]) -> dict[str, LocalFormat]:
-    stated = {name: LocalFormat(columns[name].stated) for name in names if columns[name].stated}
-    unknown = names - set(stated)
-    # Decimal commas in one column cast doubt on the points in the others.
-    if any(is_number(columns[name].type) for name in unknown):
-        unknown |= {name for name, each in columns.items() if is_number(each.type)}
-    surveyed = {name: each for name, each in columns.items() if name in unknown}
-    return stated | (infer_formats(attempt, batch, surveyed) if surveyed else {})
-
-
-def _in_formats(
-    attempt: Attempt, batch: Batch, columns: _Columns, formats: Mapping[str, LocalFormat]
-) -> _Columns:
-    in_formats = {name: columns[name].with_format(local_format) for name, local_format in formats.items()}
-    return {**columns, **with_currencies(attempt, batch, in_formats)}
-
-
 def scan_batch(attempt: Attempt, batch: Batch, *, whole_load: bool = False) -> Staged:
-    """Every row that was read, judged by the rules that need only the row itself."""
+    """Stage every row that was read, judged by the rules that need only the row itself."""
     columns = resolve_columns(attempt, batch)
     erased = ErasedRows(attempt, columns)
     stage = partial(_stage, attempt, batch, erased, whole_load)
-    staged = stage_with_formats(attempt, batch, columns, stage)
+    staged = _stage_with_formats(attempt, batch, columns, stage)
     if wider := widened_columns(attempt, staged):
         staged = stage({**staged.columns, **wider})
     staged = erased.left_out(staged)
     refuse_text_order(attempt, staged.relation, _undeclared_order(attempt, staged))
     return staged
+
+
+def compare_rows(attempt: Attempt, staged: Staged, increment: Increment | None = None) -> Staged:
+    """Apply the rules that compare a row with others. An increment's rows meet the stored ones too."""
+    comparisons = {
+        rule.name: rule.compare(key_of(rule.name), staged.relation) for rule in staged.rules if rule.compare
+    }
+    for name, is_stored in stored_duplicates(attempt, staged, increment).items() if increment else ():
+        comparisons[name] = exp.or_(comparisons[name], is_stored)
+    found = select([exp.convert(1)], staged.relation, "staged").where(any_of(comparisons.values()))
+    # Flagging stages every row again, which a valid batch is spared.
+    if comparisons and count_rows(attempt.backend, found):
+        staged = staged.flagged(attempt.backend, comparisons)
+    return write_rules.with_ties_quarantined(attempt, staged)
 
 
 def _undeclared_order(attempt: Attempt, staged: Staged) -> list[StoredColumn]:
@@ -188,20 +131,6 @@ def _direct_write(attempt: Attempt, columns: Mapping[str, GateColumn], rules: Se
     )
 
 
-def compare_rows(attempt: Attempt, staged: Staged, increment: Increment | None = None) -> Staged:
-    """Apply the rules that compare a row with others. An increment's rows meet the stored ones too."""
-    comparisons = {
-        rule.name: rule.compare(key_of(rule.name), staged.relation) for rule in staged.rules if rule.compare
-    }
-    for name, is_stored in stored_duplicates(attempt, staged, increment).items() if increment else ():
-        comparisons[name] = exp.or_(comparisons[name], is_stored)
-    found = select([exp.convert(1)], staged.relation, "staged").where(any_of(comparisons.values()))
-    # Flagging stages every row again, which a valid batch is spared.
-    if comparisons and count_rows(attempt.backend, found):
-        staged = staged.flagged(attempt.backend, comparisons)
-    return write_rules.with_ties_quarantined(attempt, staged)
-
-
 def _mask_key_id(attempt: Attempt, *, hashes: bool) -> str | None:
     """Hashes made under two keys never match, so a join of them would come out empty in silence."""
     users = {each.mask_key_id: name for name, each in attempt.inputs.items() if each.mask_key_id}
@@ -239,3 +168,73 @@ def _scan(
         named(fill("case when _may_be_quarantined then $text end", text=texts[name]), name) for name in texts
     ]
     return select([*(value.alias_or_name for value in values), *kept], marked, copy=False)
+
+
+def _stage_with_formats(
+    attempt: Attempt, batch: Batch, columns: _Columns, stage: Callable[[_Columns], Staged]
+) -> Staged:
+    """Stage a batch strictly, and look at its values' format only if that could explain a cast failure.
+
+    So a source is scanned once, also if it has values like `n/a`. One with other formats is surveyed, and
+    `stage`, which types, checks and stages the batch, is called again.
+    """
+    columns = with_currencies(attempt, batch, with_local_types(attempt, batch, columns))
+    open_ = {name: each for name, each in columns.items() if each.lenient and not each.local_format}
+    if not open_:
+        return stage(columns)
+    # After decimal commas, 1.500 would pass the strict reading with the wrong value.
+    if any(each.earlier == "," and not each.stated for each in open_.values()):
+        return stage(_in_formats(attempt, batch, columns, _formats(attempt, batch, open_, set(open_))))
+    staged = stage(columns)
+    failing, with_points = _failures_and_points(attempt, staged, open_)
+    formats = _formats(attempt, batch, open_, _explicable(attempt, staged, open_, failing))
+    remembered = {
+        name: each.remembering(".") if name in with_points else each for name, each in columns.items()
+    }
+    return (
+        stage(_in_formats(attempt, batch, remembered, formats))
+        if formats
+        else replace(staged, columns=remembered)
+    )
+
+
+def _failures_and_points(attempt: Attempt, staged: Staged, columns: _Columns) -> tuple[set[str], set[str]]:
+    """The columns in which a value fails its cast, and those in which a point was read as a decimal mark."""
+    cast_failures = {name: flag(f"{name}.type") for name in columns}
+    fractions = {
+        name: fill("$value <> floor($value)", value=column(name))
+        for name, each in columns.items()
+        if is_number(each.type) and each.type != "integer" and not each.mask
+    }
+    tests = [fill("bool_or($test)", test=test) for test in (*cast_failures.values(), *fractions.values())]
+    found = iter(attempt.backend.fetch(select(tests, staged.relation)))
+    return {name for name in cast_failures if next(found)}, {name for name in fractions if next(found)}
+
+
+def _explicable(attempt: Attempt, staged: Staged, columns: _Columns, failing: set[str]) -> set[str]:
+    """Those in which a cast failure may be in another format. A masked column has left no text to tell by."""
+    shown = [name for name in columns if name in failing and not columns[name].mask]
+    found = set()
+    for name in shown:
+        cast_failures = select([named(trimmed(staged.quarantined_text(name)), "_text")], staged.relation)
+        cast_failures = cast_failures.where(flag(f"{name}.type"), copy=False)
+        if any_in_another_format(attempt.backend, cast_failures, columns[name].type):
+            found.add(name)
+    return found | failing.difference(shown)
+
+
+def _formats(attempt: Attempt, batch: Batch, columns: _Columns, names: set[str]) -> dict[str, LocalFormat]:
+    stated = {name: LocalFormat(columns[name].stated) for name in names if columns[name].stated}
+    unknown = names - set(stated)
+    # Decimal commas in one column cast doubt on the points in the others.
+    if any(is_number(columns[name].type) for name in unknown):
+        unknown |= {name for name, each in columns.items() if is_number(each.type)}
+    surveyed = {name: each for name, each in columns.items() if name in unknown}
+    return stated | (infer_formats(attempt, batch, surveyed) if surveyed else {})
+
+
+def _in_formats(
+    attempt: Attempt, batch: Batch, columns: _Columns, formats: Mapping[str, LocalFormat]
+) -> _Columns:
+    in_formats = {name: columns[name].with_format(local_format) for name, local_format in formats.items()}
+    return {**columns, **with_currencies(attempt, batch, in_formats)}

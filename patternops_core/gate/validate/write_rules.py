@@ -1,4 +1,4 @@
-"""What a write mode or a cursor asks of each row."""
+"""What a write mode or a cursor asks of each row, and `unique` across a batch and the stored rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -31,53 +31,6 @@ from patternops_core.sql.build import (
 from patternops_core.sql.conversion import as_text
 from patternops_core.sql.measures import count_rows
 from patternops_core.sql.sources import from_loaded_files
-
-
-def unique_keys(stage: Stage) -> dict[str, tuple[str, ...]]:
-    """The columns of each `unique` rule, by the rule's name."""
-    keys: dict[str, tuple[str, ...]] = {
-        f"{name}.unique": (name,) for name, each in stage.columns.items() if each.unique
-    }
-    return keys | {
-        name: check.unique for name, check in stage.checks.items() if check.unique and not check.suite
-    }
-
-
-def stored_duplicates(attempt: Attempt, staged: Staged, increment: Increment) -> dict[str, exp.Expr]:
-    """For each rule, whether a `staged` row repeats the values of a stored row that will stay."""
-    stage, state = attempt.stage.definition, attempt.head.state
-    if not (stage.incremental and state.total_rows) or increment.rebuilds:
-        return {}
-    # Any mask but a hash makes different values equal.
-    comparable = {each.name for each in state.columns if each.settled and each.mask in (None, "hash")}
-    comparable &= {each.name for each in staged.stored if each.settled}
-    own_key = set(stage.write.key)
-    keys = {
-        rule: key
-        for rule, key in unique_keys(stage).items()
-        if comparable >= {*key, *own_key} and not (own_key and own_key <= set(key))
-    }
-    if not keys:
-        return {}
-    staying = select([exp.Star()], attempt.backend.read(attempt.head), STORED)
-    if stage.write_mode == "history":
-        staying = staying.where(fill("valid_to is null"))
-    elif increment.replaced_files:
-        staying = staying.where(exp.not_(from_loaded_files(increment.replaced_files, STORED)))
-    if increment.retracted:
-        staying = staying.where(exp.not_(increment.retracted))
-    if own_key:
-        staying = staying.where(
-            exp.not_(exists(staged.accepted(), "batch", same(stage.write.key, "batch", STORED)))
-        )
-    return {
-        rule: exp.and_(
-            exp.not_(key_of(rule).is_(exp.null())),
-            exists(select(map(column, key), staying), "other", equal(key, "other", "staged")),
-        )
-        for rule, key in keys.items()
-    }
-
 
 TIE = "write.key"
 Match = Callable[[Iterable[str], str, str], exp.Expr]
@@ -193,3 +146,49 @@ def _require_times(typed: Typed, names: Iterable[str | None]) -> None:
         stored = typed.columns[name].stored
         if stored and stored.settled and stored.type not in TEMPORAL:
             raise TerminalError(f"`{name}` is {stored.type}; declare it as a timestamp or a date")
+
+
+def unique_keys(stage: Stage) -> dict[str, tuple[str, ...]]:
+    """The columns of each `unique` rule, by the rule's name."""
+    keys: dict[str, tuple[str, ...]] = {
+        f"{name}.unique": (name,) for name, each in stage.columns.items() if each.unique
+    }
+    return keys | {
+        name: check.unique for name, check in stage.checks.items() if check.unique and not check.suite
+    }
+
+
+def stored_duplicates(attempt: Attempt, staged: Staged, increment: Increment) -> dict[str, exp.Expr]:
+    """For each rule, whether a `staged` row repeats the values of a stored row that will stay."""
+    stage, state = attempt.stage.definition, attempt.head.state
+    if not (stage.incremental and state.total_rows) or increment.rebuilds:
+        return {}
+    # Any mask but a hash makes different values equal.
+    comparable = {each.name for each in state.columns if each.settled and each.mask in (None, "hash")}
+    comparable &= {each.name for each in staged.stored if each.settled}
+    own_key = set(stage.write.key)
+    keys = {
+        rule: key
+        for rule, key in unique_keys(stage).items()
+        if comparable >= {*key, *own_key} and not (own_key and own_key <= set(key))
+    }
+    if not keys:
+        return {}
+    staying = select([exp.Star()], attempt.backend.read(attempt.head), STORED)
+    if stage.write_mode == "history":
+        staying = staying.where(fill("valid_to is null"))
+    elif increment.replaced_files:
+        staying = staying.where(exp.not_(from_loaded_files(increment.replaced_files, STORED)))
+    if increment.retracted:
+        staying = staying.where(exp.not_(increment.retracted))
+    if own_key:
+        staying = staying.where(
+            exp.not_(exists(staged.accepted(), "batch", same(stage.write.key, "batch", STORED)))
+        )
+    return {
+        rule: exp.and_(
+            exp.not_(key_of(rule).is_(exp.null())),
+            exists(select(map(column, key), staying), "other", equal(key, "other", "staged")),
+        )
+        for rule, key in keys.items()
+    }

@@ -21,12 +21,12 @@ from patternops_core.providers.dbt.selection import Selection, label
 from patternops_core.sql.build import cast, column, named
 from patternops_core.sql.dialect import as_written
 
-# dbt's private database, in memory. dbt-duckdb opens it, and hands it over through this plugin.
-
 _BATCH_ROWS = 100_000
 
 
 class Database:
+    """dbt's private database, in memory. dbt-duckdb opens it, and hands it over through this plugin."""
+
     _connection: duckdb.DuckDBPyConnection
     _failure: Exception | None = None
 

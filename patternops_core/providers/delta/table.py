@@ -1,4 +1,4 @@
-"""A dataset's Delta table: opening it, and readying it for a commit."""
+"""A dataset's Delta table: opening it, readying it for a commit, and what delta-rs's errors mean."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

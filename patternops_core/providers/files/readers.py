@@ -1,4 +1,4 @@
-"""Picks the reader for a file."""
+"""Picks the reader for a file, and refuses the files of a Delta, Iceberg or Hudi table."""
 
 import re
 from collections.abc import Iterable

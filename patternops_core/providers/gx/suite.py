@@ -14,8 +14,6 @@ from patternops_core.providers.gx import batch_expectations, row_expectations
 from patternops_core.providers.gx.arguments import Arguments, UntranslatableError
 from patternops_core.providers.gx.provider import Options
 
-# A `row_condition` as SQL. As in pandas, NULL differs from every value, and is neither above nor below.
-
 _SIGNS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _OPERATORS: dict[type, str] = {**_SIGNS, ast.In: "IN", ast.NotIn: "NOT_IN"}  # type: ignore[dict-item]
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -23,7 +21,87 @@ _IS_NULL = {"isnull": True, "isna": True, "notnull": False, "notna": False}
 _PANDAS_TOKEN = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]+)`|([&|])""")
 
 
+TRANSLATIONS = row_expectations.TRANSLATIONS | batch_expectations.TRANSLATIONS
+_FILLER = re.compile(r"^expect_(column_values_|column_|table_)?|to_(be_)?|(?<=not_)be_|values?_")
+_TYPED = "declare the column's type under `columns`"
+_INSTEAD = {
+    "expect_column_values_to_be_of_type": _TYPED,
+    "expect_column_values_to_be_in_type_list": _TYPED,
+    "expect_column_values_to_match_strftime_format": _TYPED,
+    "expect_column_values_to_be_dateutil_parseable": _TYPED,
+    "expect_column_values_to_be_json_parseable": _TYPED,
+}
+
+
+class GxSuite:
+    def __init__(self, options: Options, site: Site) -> None:
+        self._options = options
+        self._path = site.folder(options.file)
+        self.files = [self._path]
+
+    def expectations(self, column: Callable[[str], str]) -> Iterator[tuple[str, Expectation | Refusal]]:
+        for type_, given in self._entries():
+            theirs = given.get("column")
+            entry = f"{type_}:{theirs}" if isinstance(theirs, str) else type_
+            if {type_, entry.lower()} & set(self._options.leave_out):
+                continue
+            arguments = Arguments(given, column)
+            name = ".".join(filter(None, ["_".join(arguments.subjects), _FILLER.sub("", type_)]))
+            try:
+                yield name, _translated(type_, arguments)
+            except UntranslatableError as error:
+                yield name, Refusal(f"{error}, or add `{entry}` to the suite's `leave_out` in the profile")
+
+    def check(self) -> str:
+        return f"{len(self._entries())} expectations in {self._options.file}"
+
+    def _entries(self) -> list[tuple[str, dict[str, Any]]]:
+        file = self._options.file
+        if REFERENCE.search(file):
+            raise TerminalError("a suite is read before references are resolved; write its `file` out")
+        try:
+            suite = json.loads(self._path.read_bytes())
+        except OSError as error:
+            raise classify_os_error(error, f"read the suite `{file}`") from None
+        except (ValueError, RecursionError):
+            raise TerminalError(f"`{file}` is not JSON; save it from Great Expectations") from None
+        try:
+            # 0.18 and earlier say `expectation_type`.
+            entries = [
+                (str(each.get("type") or each["expectation_type"]), dict(each["kwargs"]))
+                for each in suite["expectations"]
+            ]
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise TerminalError(
+                f"`{file}` is no suite: it needs `expectations`, each with a `type` and `kwargs`"
+            ) from None
+        if not entries:
+            raise TerminalError(f"`{file}` has no expectations, so it would check nothing; add some")
+        return entries
+
+
+def _translated(type_: str, arguments: Arguments) -> Expectation:
+    if type_ not in TRANSLATIONS:
+        fix = _INSTEAD.get(type_, "write it as a check of your own")
+        raise UntranslatableError(f"`{type_}` cannot be run with the same meaning in the engine; {fix}")
+    parts = TRANSLATIONS[type_](arguments)
+    among = [row_condition(arguments), parts.pop("among", None)]
+    if "holds" not in parts:
+        parts["mostly"] = arguments.mostly()
+    arguments.refuse_unread()
+    return Expectation(
+        description=f"{type_}({arguments.summary})",
+        among=" and ".join(f"({each})" for each in among if each) or "true",
+        takes=arguments.takes,
+        **parts,
+    )
+
+
 def row_condition(arguments: Arguments) -> str | None:
+    """Turn a `row_condition` into SQL.
+
+    As in pandas, NULL differs from every value, and is neither above nor below one.
+    """
     given = arguments.get("row_condition", (str, dict))
     parser = arguments.get("condition_parser", str, "pandas")
     if isinstance(given, dict) and given.get("type") == "pass_through":
@@ -111,79 +189,3 @@ def _comparison(arguments: Arguments, column: str, operator: str, value: Any) ->
     else:
         raise ValueError(operator)
     return f"{'not ' if operator in ('!=', 'NOT_IN') else ''}coalesce({test}, false)"
-
-
-TRANSLATIONS = row_expectations.TRANSLATIONS | batch_expectations.TRANSLATIONS
-_FILLER = re.compile(r"^expect_(column_values_|column_|table_)?|to_(be_)?|(?<=not_)be_|values?_")
-_TYPED = "declare the column's type under `columns`"
-_INSTEAD = {
-    "expect_column_values_to_be_of_type": _TYPED,
-    "expect_column_values_to_be_in_type_list": _TYPED,
-    "expect_column_values_to_match_strftime_format": _TYPED,
-    "expect_column_values_to_be_dateutil_parseable": _TYPED,
-    "expect_column_values_to_be_json_parseable": _TYPED,
-}
-
-
-class GxSuite:
-    def __init__(self, options: Options, site: Site) -> None:
-        self._options = options
-        self._path = site.folder(options.file)
-        self.files = [self._path]
-
-    def expectations(self, column: Callable[[str], str]) -> Iterator[tuple[str, Expectation | Refusal]]:
-        for type_, given in self._entries():
-            theirs = given.get("column")
-            entry = f"{type_}:{theirs}" if isinstance(theirs, str) else type_
-            if {type_, entry.lower()} & set(self._options.leave_out):
-                continue
-            arguments = Arguments(given, column)
-            name = ".".join(filter(None, ["_".join(arguments.subjects), _FILLER.sub("", type_)]))
-            try:
-                yield name, _translated(type_, arguments)
-            except UntranslatableError as error:
-                yield name, Refusal(f"{error}, or add `{entry}` to the suite's `leave_out` in the profile")
-
-    def check(self) -> str:
-        return f"{len(self._entries())} expectations in {self._options.file}"
-
-    def _entries(self) -> list[tuple[str, dict[str, Any]]]:
-        file = self._options.file
-        if REFERENCE.search(file):
-            raise TerminalError("a suite is read before references are resolved; write its `file` out")
-        try:
-            suite = json.loads(self._path.read_bytes())
-        except OSError as error:
-            raise classify_os_error(error, f"read the suite `{file}`") from None
-        except (ValueError, RecursionError):
-            raise TerminalError(f"`{file}` is not JSON; save it from Great Expectations") from None
-        try:
-            # 0.18 and earlier say `expectation_type`.
-            entries = [
-                (str(each.get("type") or each["expectation_type"]), dict(each["kwargs"]))
-                for each in suite["expectations"]
-            ]
-        except (AttributeError, KeyError, TypeError, ValueError):
-            raise TerminalError(
-                f"`{file}` is no suite: it needs `expectations`, each with a `type` and `kwargs`"
-            ) from None
-        if not entries:
-            raise TerminalError(f"`{file}` has no expectations, so it would check nothing; add some")
-        return entries
-
-
-def _translated(type_: str, arguments: Arguments) -> Expectation:
-    if type_ not in TRANSLATIONS:
-        fix = _INSTEAD.get(type_, "write it as a check of your own")
-        raise UntranslatableError(f"`{type_}` cannot be run with the same meaning in the engine; {fix}")
-    parts = TRANSLATIONS[type_](arguments)
-    among = [row_condition(arguments), parts.pop("among", None)]
-    if "holds" not in parts:
-        parts["mostly"] = arguments.mostly()
-    arguments.refuse_unread()
-    return Expectation(
-        description=f"{type_}({arguments.summary})",
-        among=" and ".join(f"({each})" for each in among if each) or "true",
-        takes=arguments.takes,
-        **parts,
-    )

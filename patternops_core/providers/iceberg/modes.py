@@ -12,14 +12,15 @@ from patternops_core.contracts.delivery import Delivery
 from patternops_core.providers.iceberg.columns import Columns
 from patternops_core.providers.iceberg.files import Files, in_chunks
 
-# Merges by rewriting the files that hold a delivered key.
-#
-# The delivery's keys stay in memory, beside one stored file or one chunk of its rows at a time.
-
 _BYTES = pa.large_binary()
 
 
 class Merge:
+    """Merges by rewriting the files that hold a delivered key.
+
+    The delivery's keys stay in memory, beside one stored file or one chunk of its rows at a time.
+    """
+
     def __init__(self, files: Files, columns: Columns, delivery: Delivery) -> None:
         self._files, self._columns, self._delivery = files, columns, delivery
         # A column that the table lacks is NULL on both sides, so it tells no rows apart.

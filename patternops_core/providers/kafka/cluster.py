@@ -1,4 +1,4 @@
-"""A cluster's clients, and what it knows of a topic."""
+"""A cluster's clients, what it knows of a topic, and what its errors mean."""
 
 import logging
 import time
@@ -24,8 +24,6 @@ from patternops_core.contracts.errors import CommitConflictError, StageError, Te
 from patternops_core.contracts.provider import Site
 from patternops_core.definition.scalars import parse_duration
 from patternops_core.providers.kafka.provider import Options
-
-# Kafka's errors, classified. Its texts name brokers and topics, and never quote a message.
 
 _LOGIN = "fix `auth`, `tls` or `ca_file` in the profile"
 _FIXES = {
@@ -56,6 +54,7 @@ _TRANSIENT = {
 
 
 def classified(error: KafkaError, doing: str) -> StageError:
+    """Classify an error. Kafka's texts name brokers and topics, and never quote a message."""
     message = f"cannot {doing}: {error.str()}"
     if error.name() in _FENCED:
         return CommitConflictError(

@@ -1,4 +1,4 @@
-"""A client of the cluster, and the names of a topic's partitions."""
+"""A client of the cluster, the names of a topic's partitions, and what the cluster's errors mean."""
 
 import os
 from collections.abc import Iterator
@@ -12,8 +12,6 @@ from patternops_core.contracts.errors import StageError, TerminalError, Transien
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.pulsar.provider import Options
 from patternops_core.toolkit.messaging.options import seconds
-
-# Pulsar's errors, classified. Only an error's name is kept, so none quotes a message or a token.
 
 # The client reports a refused token or certificate as it does a broker that is down.
 _UNREACHED = "if it lasts, check `url`, `token` and `ca_file`"
@@ -41,7 +39,10 @@ _FIXES = {
 
 
 def classified(name: str, doing: str) -> StageError:
-    """Classify an error by its name. One with no known fix is the cluster's own, and so transient."""
+    """Classify an error by its name alone, so that none quotes a message or a token.
+
+    One with no known fix is the cluster's own, and so transient.
+    """
     if fix := _FIXES.get(name):
         return TerminalError(f"cannot {doing} ({name}); {fix}")
     return TransientError(

@@ -15,10 +15,17 @@ from patternops_core.providers.pulsar.cluster import Cluster, pulsar_errors, sho
 from patternops_core.toolkit.messaging.inbox import Inbox, Message
 from patternops_core.toolkit.messaging.options import seconds
 
-# How far each partition is stored. An exclusive subscription gives a partition in the order of its ids.
+_READ_MS = 1000
+
+
+_POLL_MS = 50
+_GLANCE_SECONDS = 0.25
+"""For redeliveries, where nothing is new. Any that are missed come with the next new message."""
 
 
 class Id(NamedTuple):
+    """A message's id. An exclusive subscription gives a partition in the order of these."""
+
     ledger: int
     entry: int
     batch_index: int
@@ -60,13 +67,11 @@ class Position(Data):
         return self.partitions.get(partition, Reached())
 
 
-# Whether a partition has news. Readers leave the subscription free for a run, and keep no backlog.
-
-_READ_MS = 1000
-
-
 def news(cluster: Cluster, partition: str, reached: Reached) -> str | None:
-    """Give None if nothing follows what is stored, else a text that changes when more arrives."""
+    """Give None if nothing follows what is stored, else a text that changes when more arrives.
+
+    It uses readers, which leave the subscription free for a run, and keep no backlog.
+    """
     numbered = re.search(r"-partition-([0-9]+)$", partition)
     index = int(numbered[1]) if numbered else -1  # The client takes an id with another for a later one.
     start = pulsar.MessageId(index, *reached.id) if reached.id.entry >= 0 else pulsar.MessageId.earliest
@@ -88,11 +93,6 @@ def _last_id(cluster: Cluster, partition: str) -> str:
             return str(Id.of(reader.read_next(_READ_MS).message_id()))
         except pulsar.Timeout:
             return "more"
-
-
-_POLL_MS = 50
-_GLANCE_SECONDS = 0.25
-"""For redeliveries, where nothing is new. Any that are missed come with the next new message."""
 
 
 class Partition:

@@ -1,4 +1,4 @@
-"""A connection to MySQL whose settings are ours, and whose one stream of rows can be stopped."""
+"""A connection to MySQL whose settings are ours and whose stream of rows can be stopped, and its errors."""
 
 import os
 import re
@@ -13,8 +13,6 @@ from patternops_core.contracts.errors import TransientError
 from patternops_core.toolkit.database.database import ROWS_AT_ONCE, Database, Fetched, next_batch_rows
 from patternops_core.toolkit.database.model import Query
 from patternops_core.toolkit.database.session import LOST, Cause, Operation, driver_error, make_engine
-
-# What went wrong in MySQL, told from its error numbers. Its messages quote rows and users.
 
 INTERRUPTED = 1317
 _FIX_ROWS = "catch such rows with a check, or change the table"
@@ -75,7 +73,7 @@ def number(error: Any) -> int | None:
 
 
 def explain(error: Any) -> Cause | None:
-    """Explain a driver's error, if it has a number."""
+    """Explain a driver's error by its number, if it has one. MySQL's messages quote rows and users."""
     if not (code := number(error)):
         return None
     message = str(error.args[1]) if len(error.args) > 1 else ""

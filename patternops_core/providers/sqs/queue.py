@@ -1,4 +1,4 @@
-"""The client, and the requests that are made of one queue."""
+"""The client, the requests that are made of one queue, and what their errors mean."""
 
 import os
 import re
@@ -16,8 +16,6 @@ from patternops_core.contracts.provider import Site
 from patternops_core.providers.sqs.provider import Options
 from patternops_core.toolkit.messaging.options import seconds
 from patternops_core.toolkit.storage.credentials import open_session
-
-# Classifies what goes wrong with SQS. Its own words may quote a message, so only its code is kept.
 
 _WRONG_KEYS = (
     *("InvalidClientTokenId", "UnrecognizedClientException", "InvalidSecurity"),
@@ -54,6 +52,7 @@ class TooManyInFlightError(TransientError):
 
 
 def classified(code: str, doing: str, *, servers_fault: bool) -> StageError:
+    """Classify an error by its code alone, since SQS's own words may quote a message."""
     code = code.removeprefix("AWS.SimpleQueueService.") if re.fullmatch(r"[\w.]{1,80}", code) else "no code"
     if code == "OverLimit":
         return TooManyInFlightError(f"cannot {doing}: the queue has too many messages in flight")

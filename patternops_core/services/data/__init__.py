@@ -1,1 +1,1 @@
-"""Reading, tidying and dropping datasets and their quarantines."""
+"""Reading, comparing, restoring, tidying and dropping datasets, and their quarantines."""

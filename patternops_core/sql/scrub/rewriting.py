@@ -5,6 +5,8 @@ or resembles a find, such as `123-45-6789-01`. Each match is put between marks, 
 
 Each function here takes over the tree that it is given. Large patterns stay out of lambdas, where DuckDB
 compiles them again for every 2,048 rows.
+
+The patterns at the end describe what stands around a number. All detectors of numbers share them.
 """
 
 from sqlglot import exp

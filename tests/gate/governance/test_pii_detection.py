@@ -49,7 +49,7 @@ def test_two_rows_are_enough(project, seen):
     assert seen["s"] == {"mobile": ("phone",)} | {kind: (kind,) for kind in columns}
 
 
-def test_a_few_finds_in_free_text_count_even_in_held_rows(project, seen):
+def test_a_few_finds_in_free_text_count_even_in_quarantined_rows(project, seen):
     notes = [f"order {4_000_000_000_000_000 + 37 * n} shipped on 2024-03-01" for n in range(2000)]
     notes[0], notes[900], notes[1500] = (
         "ask ann@example.com",
@@ -106,7 +106,7 @@ def test_only_undeclared_unclassified_columns_of_acquire_and_use_are_looked_at(p
     }
 
 
-def test_a_value_that_misfits_an_inferred_type_is_looked_at(project, seen):
+def test_a_value_that_fails_the_cast_to_an_inferred_type_is_looked_at(project, seen):
     project.pipeline("s: {acquire: {object: a.csv}}")
     for values in ([1, 2, 3], [4, 5, "ann@example.com"]):
         write(project, extra=values)

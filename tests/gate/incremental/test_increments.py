@@ -25,7 +25,7 @@ def ids(project, table="s"):
     return project.column(f"select id::int from p.{table} order by 1")
 
 
-def test_ties_copies_nulls_and_held_rows_are_each_taken_once(project):
+def test_ties_copies_nulls_and_quarantined_rows_are_each_taken_once(project):
     project.pipeline(CURSOR % "", header=LENIENT)
     rows = ["1,2024-01-01", "2,2024-01-02", "3,", "-4,2024-01-09", "5,2024-01-02,surplus"]
 

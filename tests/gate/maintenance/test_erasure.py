@@ -149,7 +149,7 @@ def test_a_union_does_not_lead_to_the_rows_of_other_things(project):
     assert erased(project, "id", "2", dry_run=True).keys() == {"p.customers", "p.suppliers", "p.parties"}
 
 
-def test_a_hash_is_found_by_any_spelling_of_its_typed_value(project):
+def test_a_hash_is_found_by_any_format_of_its_typed_value(project):
     project.pipeline("s: {acquire: {object: a.csv}, columns: {n: {type: integer, mask: hash}}}")
     project.write("a.csv", "n\n007\n8\n")
     project.complete()

@@ -151,7 +151,7 @@ def test_a_number_keeps_every_digit():
     assert ChangeEvents().row_of(text, 0).startswith('{"a":0.10000000000000000001,"b":[1e400],')
 
 
-def test_a_held_event_that_is_replayed_does_not_undo_a_later_one(project):
+def test_a_quarantined_event_that_is_replayed_does_not_undo_a_later_one(project):
     project.pipeline(
         f"s: {{{MERGE}, columns: {{id: integer, n: {{type: integer, max: 5}}}}, policy: {{quarantine: {{limit: 9}}}}}}"
     )
@@ -176,7 +176,7 @@ def test_documents_and_the_items_of_arrays_are_decoded():
     assert row_of(list(range(28))) == list(range(28))
 
 
-def test_no_spelling_of_an_unavailable_value_replaces_the_stored_one():
+def test_no_form_of_an_unavailable_value_replaces_the_stored_one():
     text = "__debezium_unavailable_value"
     numbers = list(text.encode())
     spellings = [[text], {text: text}, numbers, list(map(float, numbers))]

@@ -190,7 +190,7 @@ def test_bytes_come_back_as_they_were(project):
     assert (replay(project), project.rows("from p.s")) == ((1, 0), [(1, b"x")])
 
 
-def test_held_rows_keep_the_spellings_of_their_own_file(project):
+def test_quarantined_rows_keep_the_formats_of_their_own_file(project):
     stage = "s: {acquire: {object: '*.csv', incremental: files}, columns: {id: {type: integer, max: %d}, v: 'decimal(9,3)', d: date}}"
     project.pipeline(stage % 9)
     project.write("de.csv", "id;v;d\n1;1.234,5;13/01/2026\n99;1.250;01/02/2026\n")

@@ -52,7 +52,7 @@ AT = datetime(2024, 3, 14, 17, 5, tzinfo=UTC)
         ("time", ["8:05", "12:00 AM", "5:30:01pm", "17:00"], [time(8, 5), time(0), time(17, 30, 1), time(17)], ["25:00"]),
     ],
 )  # fmt: skip
-def test_spellings_are_settled_from_the_column_and_its_type(project, type_, good, values, bad):
+def test_formats_are_inferred_from_the_column_and_its_type(project, type_, good, values, bad):
     load(project, type_, [*good, *bad])
 
     assert outcome(project) == (values, bad)
@@ -71,7 +71,7 @@ def test_spellings_are_settled_from_the_column_and_its_type(project, type_, good
         ("float", ["1,5", *["1.234"] * 30], "{decimal: '.'}", [1.234] * 30),
     ],
 )  # fmt: skip
-def test_what_can_be_read_two_ways_fails_until_an_option_settles_it(project, type_, texts, read, values):
+def test_what_can_be_read_two_ways_fails_until_an_option_resolves_it(project, type_, texts, read, values):
     load(project, type_, texts)
     error = project.error()
     assert "`v` in `0.tsv`" in error
@@ -82,7 +82,7 @@ def test_what_can_be_read_two_ways_fails_until_an_option_settles_it(project, typ
     assert outcome(project)[0] == values
 
 
-def test_each_file_has_its_own_conventions_and_one_that_does_not_tell_follows_if_they_agree(project):
+def test_each_file_has_its_own_formats_and_one_that_does_not_tell_follows_if_they_agree(project):
     load(project, "date", ["13/01/2024", "01/02/2024"], ["03/04/2024"])
     assert outcome(project)[0] == [date(2024, 1, 13), date(2024, 2, 1), date(2024, 4, 3)]
 
@@ -111,7 +111,7 @@ def test_a_batch_that_does_not_tell_is_read_as_earlier_ones_were(project, type_,
 
 
 @pytest.mark.parametrize("text", ["3/14/24", "45365"])
-def test_a_date_with_no_century_is_held_and_the_cause_named(project, text):
+def test_a_date_with_no_century_is_quarantined_and_the_cause_named(project, text):
     load(project, "date", [text])
 
     result = project.complete()["s"]

@@ -7,7 +7,7 @@ from patternops_core.definition.types import parse_value
 from patternops_core.gate.types import inference
 from tests.support.project import Project
 
-SPELLINGS = {
+FORMATS = {
     "integer": (["1", " -7 ", "+3", "007", "2.0", "9223372036854775807"], ["1.5", "0x10", "1e3", "1_000", "9223372036854775808", "\u0661"]),
     "decimal(4,2)": (["1", "-.5", "99.99", "1.500", "1.5e1", "1e-2"], ["1.005", "100", ".", "1e-3", "NaN", "1,5"]),
     "float": (["0.1", "-1e-5", "3"], ["inf", "nan", "1e999", "0x1p3", "1_0"]),
@@ -23,9 +23,9 @@ SPELLINGS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("type_", SPELLINGS)
+@pytest.mark.parametrize("type_", FORMATS)
 def test_text_becomes_a_type_exactly_or_not_at_all_in_files_and_in_definitions_alike(project, type_):
-    good, bad = SPELLINGS[type_]
+    good, bad = FORMATS[type_]
     project.write("a.csv", "n;v\n" + "".join(f"{n};{text}\n" for n, text in enumerate([*good, " ", *bad])))
     project.pipeline(
         f"s: {{acquire: {{object: a.csv, read: {{timezone: Europe/Berlin}}}}, columns: {{v: '{type_}'}}}}",

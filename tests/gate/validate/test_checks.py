@@ -40,7 +40,7 @@ def test_each_row_gets_every_reason_and_null_passes_all_but_required(project):
     assert set(checks) == {each.name for each in project.plan().stages["s"].checks}
 
 
-def test_quarantined_rows_keep_the_sources_spelling(project):
+def test_quarantined_rows_keep_the_sources_text(project):
     project.write("a.csv", "id,n\n1, 007\n2,7.0\n3,8\n")
     project.pipeline(
         "s: {acquire: {object: a.csv}, columns: {n: {type: integer, unique: true}}}", header=LENIENT

@@ -144,13 +144,15 @@ def server(tmp_path_factory):
         process.wait()
 
 
-def test_it_shows_what_failed_why_and_what_was_held(server):
+def test_it_shows_what_failed_why_and_what_was_quarantined(server):
     status, text = server.get("dags/orders", "admin")
 
     assert status == 200
     assert "received failed Why 2 of 3 rows were quarantined (amount.min: 2)" in text
     assert "halt the same rows would breach again" in text
-    assert "2 of 3 rows held amount.min 2 patternops quarantine list orders.yaml --stage received" in text
+    assert (
+        "2 of 3 rows quarantined amount.min 2 patternops quarantine list orders.yaml --stage received" in text
+    )
     assert "File and line Reasons orders.csv:2 amount.min orders.csv:3 amount.min" in text
     assert server.failed in text
 

@@ -8,7 +8,7 @@ from patternops_dagster.metadata import literal
 pytestmark = pytest.mark.dagster
 
 
-def test_assets_have_column_lineage_held_rows_and_decisions(project):
+def test_assets_have_column_lineage_quarantined_rows_and_decisions(project):
     project.write("in.csv", "id,amount\n1,5\n2,-1\n3,7\n")
     project.code("def same(context): return context.inputs['raw'].table()")
     project.pipeline("""

@@ -31,7 +31,7 @@ def set_up(project, *expectations, check="", stage="", acquire="", **options):
     )
 
 
-def held(project):
+def quarantined(project):
     return dict(project.rows("select order_id, _reasons from p.s__quarantine"))
 
 
@@ -59,7 +59,7 @@ def test_a_condition_can_be_a_boolean_column(project):
 
     project.complete()
 
-    assert held(project) == {"1": ["q.amount.between"]}
+    assert quarantined(project) == {"1": ["q.amount.between"]}
 
 
 def test_every_failing_row_is_quarantined_and_each_expectation_reported(project):
@@ -78,7 +78,7 @@ def test_every_failing_row_is_quarantined_and_each_expectation_reported(project)
         "q.order_id.unique": (True, 0),
         "q.row_count_equal": (True, None),
     }
-    assert list(held(project).values()) == [["q.amount.between"]] * 2990
+    assert list(quarantined(project).values()) == [["q.amount.between"]] * 2990
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_every_failing_row_is_quarantined_and_each_expectation_reported(project)
         ("warn", 0.8, ("completed", False, 0)),
     ],
 )
-def test_mostly_decides_the_verdict_and_not_what_is_held(project, on_fail, mostly, outcome):
+def test_mostly_decides_the_verdict_and_not_what_is_quarantined(project, on_fail, mostly, outcome):
     set_up(project, (SMALL[0], SMALL[1] | {"mostly": mostly}), check=f"on_fail: {on_fail}")
 
     result = project.run().stages["s"]
@@ -128,7 +128,7 @@ def test_it_sees_source_values_and_leaves_none_behind(project):
     project.complete()
 
     assert project.column("select email from p.s") == [hashed("bob@example.com")]
-    assert held(project)["3"] == ["q.email.match_like_pattern", "q.email.not_match_like_pattern_list"]
+    assert quarantined(project)["3"] == ["q.email.match_like_pattern", "q.email.not_match_like_pattern_list"]
     assert project.files_holding(["@example.com", "no-address"], ["orders.csv"]) == []
 
 
@@ -139,7 +139,7 @@ def test_a_value_of_the_wrong_type_is_not_judged(project):
     project.write("orders.csv", "Order ID,amount\n1,x\n2,\n3,4\n")
 
     assert project.complete()["s"].checks[-1].detail == "1 of 2 judged rows break it"
-    assert held(project) == {"1": ["amount.type"], "2": ["q.amount.not_null"]}
+    assert quarantined(project) == {"1": ["amount.type"], "2": ["q.amount.not_null"]}
 
 
 def test_increments_with_no_value_or_no_row_are_judged(project):
@@ -171,7 +171,7 @@ def test_a_changed_suite_changes_the_definition_and_replay_follows_it(project):
 
     done = quarantine.replay(project.plan(), "s", None)
 
-    assert (len(prints), done.released, held(project)) == (3, 1, {"3": ["q.email.match_regex"]})
+    assert (len(prints), done.released, quarantined(project)) == (3, 1, {"3": ["q.email.match_regex"]})
 
 
 @pytest.mark.parametrize(("new_id", "released"), [("1", 0), ("3", 1)])
@@ -192,7 +192,7 @@ def test_a_file_of_the_older_format_is_read(project):
 
     project.complete()
 
-    assert list(held(project)) == ["4"]
+    assert list(quarantined(project)) == ["4"]
 
 
 @pytest.mark.parametrize(

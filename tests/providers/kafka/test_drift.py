@@ -52,7 +52,7 @@ def test_a_key_that_may_have_another_name_is_not_taken_as_null(project, topic):
         assert "lacks the declared column" in project.error()
 
 
-def test_events_that_cannot_be_applied_are_held_though_no_other_came_with_them(project, topic):
+def test_events_that_cannot_be_applied_are_quarantined_though_no_other_came_with_them(project, topic):
     acquiring(project, topic, "write: {mode: merge, key: id}", ", read: {format: debezium}")
 
     assert taken(project, topic, {"op": "t", "source": {"lsn": 1}}).rows_quarantined == 1

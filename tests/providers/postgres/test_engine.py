@@ -161,7 +161,7 @@ def test_doctor_explain_and_test_store_nothing(project, server):  # noqa: F811
     assert not server.execute("select from pg_namespace where nspname = 'patternops'").fetchall()
 
 
-def test_held_rows_are_exported_corrected_and_replayed(project):
+def test_quarantined_rows_are_exported_corrected_and_replayed(project):
     people(project, ", mask: hash")
     project.complete()
     project.cli("quarantine", "export", ".", "--stage", "s", "--to", "held.csv")

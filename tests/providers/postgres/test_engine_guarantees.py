@@ -104,7 +104,7 @@ def test_protected_values_reach_neither_the_log_nor_the_write_ahead_log(
     server,  # noqa: F811
     postgres_server,
 ):
-    source, misfit, word, plain = (
+    source, invalid, word, plain = (
         f"{name}{secrets.token_hex(6)}" for name in ("mail", "pin", "word", "note")
     )
     server.execute(f"alter database {server.info.dbname} set log_statement = 'all'")
@@ -113,7 +113,7 @@ def test_protected_values_reach_neither_the_log_nor_the_write_ahead_log(
     # Keeps the segments from being recycled meanwhile.
     server.execute("select pg_create_physical_replication_slot(%s, true, true)", [server.info.dbname])
     (first_segment,) = server.execute("select pg_walfile_name(pg_current_wal_lsn())").fetchone()
-    project.write("in.csv", f"email,pin,note\n{source},1,{plain}\n{source}b,{misfit},x\n")
+    project.write("in.csv", f"email,pin,note\n{source},1,{plain}\n{source}b,{invalid},x\n")
     stages = """
         s:
           acquire: {object: in.csv}
@@ -137,7 +137,7 @@ def test_protected_values_reach_neither_the_log_nor_the_write_ahead_log(
     assert plain.encode() in written
     padded_keys = [value[: len(MASK_KEY)] for value, _ in key_values(MASK_KEY.encode()).values()]
     for secret in [
-        *map(str.encode, (source, misfit, MASK_KEY)),
+        *map(str.encode, (source, invalid, MASK_KEY)),
         *padded_keys,
         *(each.hex().encode() for each in padded_keys),
     ]:

@@ -126,8 +126,8 @@ def test_of_racing_commits_each_lands_once(project, seen):
 
 
 def test_protected_values_reach_neither_the_query_history_nor_a_lasting_table(project, seen):
-    source, misfit, plain = (f"{name}{secrets.token_hex(6)}" for name in ("mail", "pin", "note"))
-    project.write("in.csv", f"email,pin,note\n{source},1,{plain}\n{source}b,{misfit},x\n")
+    source, invalid, plain = (f"{name}{secrets.token_hex(6)}" for name in ("mail", "pin", "note"))
+    project.write("in.csv", f"email,pin,note\n{source},1,{plain}\n{source}b,{invalid},x\n")
     stages = """
         s:
           acquire: {object: in.csv}
@@ -151,13 +151,13 @@ def test_protected_values_reach_neither_the_query_history_nor_a_lasting_table(pr
     padded_keys = [value[: len(MASK_KEY)] for value, _ in key_values(MASK_KEY.encode()).values()]
     for secret in (
         source,
-        misfit,
+        invalid,
         MASK_KEY,
         *(each.hex() for each in padded_keys),
         *(str(each)[2:-1] for each in padded_keys),
     ):
         assert not any(secret.lower() in place.lower() for place in (history, lasting, error))
-    assert project.files_holding([source, misfit], inputs=["in.csv"]) == []
+    assert project.files_holding([source, invalid], inputs=["in.csv"]) == []
     assert all(
         each.sql.startswith("create temporary stage") for each in seen.history if " stage " in each.sql
     )
@@ -187,7 +187,7 @@ def test_erasing_and_remasking_leave_no_row_with_the_value(project, seen):
     assert "@x.org" not in lasting_text(seen)
 
 
-def test_held_rows_are_replayed(project):
+def test_quarantined_rows_are_replayed(project):
     people(project, ", mask: hash")
     project.complete()
 

@@ -32,7 +32,7 @@ _SPELT = """id,day,clock,at_,amount
 """
 
 
-def test_expressions_and_spellings(account, tmp_path):  # noqa: F811
+def test_expressions_and_local_formats(account, tmp_path):  # noqa: F811
     columns = {"id": "integer", "day": "date", "clock": "time", "at_": "timestamp", "amount": "decimal(8,2)"}
     stages = {
         "s": {"acquire": {"object": "a.csv"}, "columns": {"id": "integer", "t": "text"}},

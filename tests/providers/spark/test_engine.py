@@ -133,7 +133,7 @@ def test_a_killed_run_shows_nothing_leaves_no_source_value_and_can_be_run_again(
     assert list((store / "_work").iterdir()) == []
 
 
-def test_held_rows_are_replayed_and_a_person_is_erased(project):
+def test_quarantined_rows_are_replayed_and_a_person_is_erased(project):
     project.pipeline(PEOPLE)
     project.write("in.csv", f"{HEADER}1,ann@x.org,30,\n2,bob@x.org,200,\n3,ann@x.org,300,\n4,ann@x.org,1,\n")
     project.complete()

@@ -152,7 +152,7 @@ def test_pages(run):
         run.last.error,
         HALT,
         run.envelopes[1].reason,
-        "2 of 3 rows held",
+        "2 of 3 rows quarantined",
     ):
         assert part in text
     assert f"Attempts {' '.join(ROWS).title()}" in text

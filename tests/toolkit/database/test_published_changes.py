@@ -131,7 +131,7 @@ def test_window_replaces_the_days_of_the_schedules_zone(database, project):
         ("replace", "{mode: merge}", "`merge` needs `key`"),
     ],
 )
-def test_what_cannot_be_published_soundly_is_refused_at_validation(
+def test_what_cannot_be_published_correctly_is_refused_at_validation(
     database, project, own, published, message
 ):
     pipeline(project, own, published)

@@ -70,7 +70,7 @@ def test_kill_it_at_the_commit_and_run_it_again(project, bucket, when, after_the
     assert len(bucket.keys("store/p/s/_patternops/manifests/")) == 3
 
 
-@pytest.mark.parametrize("runs", [("a", "b"), ("a", "a")], ids=["rivals", "twins"])
+@pytest.mark.parametrize("runs", [("a", "b"), ("a", "a")], ids=["rivals", "concurrent attempts"])
 def test_of_two_commits_sent_at_once_one_wins_and_nothing_is_lost_or_doubled(project, bucket, s3_proxy, runs):
     bucket.as_store(project, endpoint=s3_proxy.endpoint)
     project.pipeline(APPEND)

@@ -46,6 +46,9 @@ from patternops_core.toolkit.transpiler.terms import INT128, INTEGERS, Table, el
 _TAKE_ROWS_IN_ORDER = ("string_agg", "listagg")
 
 
+_DIGEST_OF_BYTES = "select sha2(hex_decode_binary('00FF'), 256)"
+
+
 def tuned(query: exp.Query) -> Tuned:
     """Drop the sorts that no result depends on. Snowflake orders joins and prunes by itself."""
     calls = (each.name.lower() for each in query.find_all(exp.Anonymous))
@@ -79,12 +82,9 @@ def _line(step: dict[str, object]) -> str:
     return line
 
 
-# The values of `$name` placeholders. They are loaded like rows: the query history keeps bound values too.
-
-_DIGEST_OF_BYTES = "select sha2(hex_decode_binary('00FF'), 256)"
-
-
 class BoundValues:
+    """The values of `$name` placeholders, loaded like rows, since the query history keeps bound values."""
+
     def __init__(self, session: Session, loader: Loader) -> None:
         self._session, self._loader = session, loader
         self.types: dict[str, str] = {}

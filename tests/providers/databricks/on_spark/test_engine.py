@@ -58,7 +58,7 @@ def test_a_run_that_another_overtakes_at_its_commit_loses_and_doubles_nothing(pr
 
 
 def test_quarantined_rows_are_replayed_and_a_person_is_erased(project, use, kept):
-    erased = engines.assert_held_rows_are_replayed_and_a_person_is_erased(project, use)
+    erased = engines.assert_quarantined_rows_are_replayed_and_a_person_is_erased(project, use)
 
     assert found_in(kept(), *erased) == []
 
