@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +18,7 @@ from patternops_core.sql.build import DIALECT, column, fill, named, select
 from patternops_core.sql.conversion import as_text
 from patternops_core.toolkit.formats.codec import open_codec
 
+_WIDE_ROW_BYTES = 2000
 # A string, which stays; or white space or a trailing comma, which go.
 _LOOSE_JSON = r"""("(?:[^"\\]|\\.)*")|\s+|,\s*([\]}])"""
 
@@ -81,7 +83,14 @@ def write_file(
     items = ", ".join(each.sql(DIALECT) for each in ([json_record(types)] if format_ == "jsonl" else cells))
     try:
         with open_codec() as codec, _path_to(target, codec, failures) as path:
-            stream = pa.RecordBatchReader.from_batches(rows.schema, batches())
+            rest = batches()
+            first = list(islice(rest, 1))
+            # Other threads would pile rows up in memory while one waits to send, or writes wide ones.
+            if not isinstance(target, Path) or any(
+                each.nbytes > _WIDE_ROW_BYTES * len(each) for each in first
+            ):
+                codec.execute("set threads = 1")
+            stream = pa.RecordBatchReader.from_batches(rows.schema, chain(first, rest))
             codec.from_arrow(stream.__arrow_c_stream__()).create_view("published")
             options = f"{_OPTIONS[format_]}, compression {compression or 'none'}, use_tmp_file false"
             ((written,),) = codec.execute(
@@ -112,7 +121,6 @@ def _path_to(
 
     bridge, path = Bridge("stream", failures), "stream://published"
     codec.register_filesystem(bridge)
-    codec.execute("set threads = 1")  # Other threads would pile rows up in memory while one waits to send.
     with bridge.sink(path, target):
         yield path
 
