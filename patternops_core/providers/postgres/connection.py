@@ -1,7 +1,8 @@
 """PostgreSQL through psycopg, which lets rows pass in bulk without becoming Python's."""
 
 import re
-from collections.abc import Iterable, Sequence
+import selectors
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -11,7 +12,8 @@ import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from psycopg import sql
+import sqlalchemy as sa
+from psycopg import pq, sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from patternops_core.contracts import database_urls
@@ -20,14 +22,26 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.postgres.provider import Options
 from patternops_core.toolkit.database.connection import TableConnection
-from patternops_core.toolkit.database.database import ROWS_AT_ONCE
-from patternops_core.toolkit.database.model import Table, TableColumn
-from patternops_core.toolkit.database.postgresql import PostgreSQL
+from patternops_core.toolkit.database.database import ROWS_AT_ONCE, Fetched, Prefixed, next_batch_rows
+from patternops_core.toolkit.database.model import Query, Table, TableColumn
+from patternops_core.toolkit.database.postgresql import PostgreSQL, parsed_in_thread
 from patternops_core.toolkit.database.session import make_engine
 from patternops_core.toolkit.database.values import to_hex
 
 _URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://((?:[^@/]*@)?[^?]*)\??(.*)", re.IGNORECASE | re.DOTALL)
 _FORM = "write it like postgresql://user:password@host:5432/database, with special characters percent-encoded"
+
+# Where most of a table's values lie out of line, its pages say too little of a batch's size.
+_PAGES = """
+    select pg_relation_size(c.oid) / cast(current_setting('block_size') as integer)
+    from pg_class c join pg_namespace n on n.oid = c.relnamespace
+    where n.nspname = :schema and c.relname = :name and c.relkind = 'r' and not c.relhassubclass
+        and has_table_privilege(c.oid, 'select')
+        and coalesce(pg_relation_size(nullif(c.reltoastrelid, 0)), 0) <= pg_relation_size(c.oid)
+"""
+_IN_PAGES = sa.text("ctid >= cast(:first as tid) and ctid < cast(:end as tid)")
+_LEAST_PAGES, _MOST_PAGES = 128, 1024
+_COPY_CSV = pyarrow.csv.ParseOptions(newlines_in_values=True)
 
 
 def parameters(url: str) -> dict[str, Any]:
@@ -59,6 +73,36 @@ class BulkPostgreSQL(PostgreSQL):
             result = cursor.pgresult
             return b"\n".join(map(result.get_value, range(result.ntuples), repeat(0)))
 
+    def fetch_whole(self, table: Table, query: Query, kinds: Sequence[str]) -> Iterator[Fetched]:
+        """Read a large, plain table by COPY, which costs the server about half of what a cursor does.
+
+        Each COPY takes a range of pages and runs to its end, so other queries can come between two batches.
+        """
+        with self.exclusive():
+            pages = self.connection.scalar(sa.text(_PAGES), vars(table.name)) or 0
+            by_pages = pages >= _LEAST_PAGES and self._seeks_pages(query)
+        if not by_pages:
+            return self.fetch(query, kinds)
+        padded = query.with_only_columns(sa.null(), *query.selected_columns, sa.null())
+        return parsed_in_thread(self._page_texts(padded, pages), kinds, _COPY_CSV)
+
+    def _seeks_pages(self, query: Query) -> bool:
+        """Before PostgreSQL 14, and in some extensions' tables, each range would be a scan of them all."""
+        plan = self.connection.scalar(Prefixed("explain (format json)", _in_pages(query, 0, 1)))
+        return bool(plan[0]["Plan"]["Node Type"] == "Tid Range Scan")
+
+    def _page_texts(self, query: Query, pages: int) -> Iterator[bytes]:
+        """`pages` was measured after the snapshot was taken, so all of its rows lie within them."""
+        first, count = 0, 1
+        while first < pages:
+            compiled = _in_pages(query, first, first + count).compile(self.connection)
+            statement = f"copy ({compiled}) to stdout (format csv)"
+            with self.exclusive(), self.driver.cursor() as cursor, cursor.copy(statement, compiled.params):
+                text = _copied_out(self.driver.pgconn)
+            if text:
+                yield text
+            first, count = first + count, next_batch_rows(count, len(text), _MOST_PAGES)
+
     def send(self, table: Table, columns: Sequence[TableColumn], batches: Iterable[pa.RecordBatch]) -> None:
         statement = sql.SQL("copy {} ({}) from stdin (format csv)").format(
             sql.Identifier(*filter(None, (table.name.schema, table.name.name))),
@@ -68,6 +112,31 @@ class BulkPostgreSQL(PostgreSQL):
             for batch in batches:
                 for start in range(0, len(batch), ROWS_AT_ONCE):
                     copy.write(as_csv(batch.slice(start, ROWS_AT_ONCE)))
+
+
+def _in_pages(query: Query, first: int, end: int) -> Query:
+    return query.where(_IN_PAGES.bindparams(first=f"({first},0)", end=f"({end},0)"))
+
+
+def _copied_out(connection: pq.abc.PGconn) -> bytes:
+    """Read all that a COPY sends. psycopg's own loop takes five times as long for each row."""
+    text, next_row = bytearray(), connection.get_copy_data
+    with selectors.DefaultSelector() as selector:
+        selector.register(connection.socket, selectors.EVENT_READ)
+        size = 0
+        while size >= 0:
+            size, row = next_row(1)
+            if size > 0:
+                text += row
+            elif size == 0:
+                selector.select(
+                    0.1
+                )  # Not for ever, since TLS may hold bytes that the socket no longer shows.
+                connection.consume_input()
+    for result in list(iter(connection.get_result, None)):
+        if result.status != pq.ExecStatus.COMMAND_OK:
+            raise psycopg.errors.error_from_result(result)
+    return bytes(text)
 
 
 def as_csv(batch: pa.RecordBatch) -> memoryview:

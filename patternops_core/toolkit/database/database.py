@@ -181,6 +181,10 @@ class Database(Session):
                 return
             yield self.converted(rows, kinds)
 
+    def fetch_whole(self, table: Table, query: Query, kinds: Sequence[str]) -> Iterator[Fetched]:
+        """As `fetch`, for a query that takes every row of the table that `open_snapshot` gave."""
+        return self.fetch(query, kinds)
+
     def converted(self, rows: Sequence[Sequence[Any]], kinds: Sequence[str]) -> Fetched:
         columns = zip(zip(*rows, strict=True), kinds, strict=True)
         return [_with_cast_failures(values, self.to_arrow(values, kind)) for values, kind in columns]

@@ -153,14 +153,7 @@ class PostgreSQL(Database):
         return value
 
     def fetch(self, query: Query, kinds: Sequence[str]) -> Iterator[Fetched]:
-        """Parse each batch in a thread while the server makes the next. Only the caller's thread queries."""
-        with ThreadPoolExecutor(1, "patternops-parse") as parser:
-            parsing: list[Future[Fetched]] = []
-            for text in self._row_texts(query):
-                parsing.append(parser.submit(parsed_rows, text, kinds))
-                if len(parsing) > 1:
-                    yield parsing.pop(0).result()
-            yield from (each.result() for each in parsing)
+        return parsed_in_thread(self._row_texts(query), kinds)
 
     def _row_texts(self, query: Query) -> Iterator[bytes]:
         """Stream by a cursor. COPY takes no bound values, and lets no other query in until it ends."""
@@ -276,7 +269,21 @@ def cancel_and_disconnect(driver: Any) -> None:
             line.shutdown(socket.SHUT_RDWR)
 
 
-def parsed_rows(text: bytes, kinds: Sequence[str]) -> Fetched:
+def parsed_in_thread(
+    texts: Iterable[bytes], kinds: Sequence[str], syntax: pyarrow.csv.ParseOptions = _ROW_TEXT
+) -> Iterator[Fetched]:
+    """Parse each batch while the server makes the next. Only the caller's thread uses the connection."""
+    with ThreadPoolExecutor(1, "patternops-parse") as parser:
+        parsing: list[Future[Fetched]] = []
+        for text in texts:
+            parsing.append(parser.submit(parsed_rows, text, kinds, syntax))
+            if len(parsing) > 1:
+                yield parsing.pop(0).result()
+        yield from (each.result() for each in parsing)
+
+
+def parsed_rows(text: bytes, kinds: Sequence[str], syntax: pyarrow.csv.ParseOptions = _ROW_TEXT) -> Fetched:
+    """Parse lines that have one more cell at each end."""
     names = [str(index) for index in range(len(kinds))]
     layout = pyarrow.csv.ReadOptions(
         column_names=["(", *names, ")"], block_size=len(text) + 1, use_threads=False
@@ -290,7 +297,7 @@ def parsed_rows(text: bytes, kinds: Sequence[str]) -> Fetched:
     )
     fetched = []
     for column, kind in zip(
-        pyarrow.csv.read_csv(pa.BufferReader(text), layout, _ROW_TEXT, as_text).columns, kinds, strict=True
+        pyarrow.csv.read_csv(pa.BufferReader(text), layout, syntax, as_text).columns, kinds, strict=True
     ):
         texts = column.combine_chunks()
         values = from_texts(texts, kind)

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Self
 
 import pyarrow as pa
@@ -52,7 +52,9 @@ class TableRows:
         # A query needs a column, even if only the rows are counted.
         query = self._select(*values or [sa.null()])
         warned: set[int] = set()
-        for fetched in self.database.fetch(query, [each.kind for each in columns.values()] or ["text"]):
+        kinds = [each.kind for each in columns.values()] or ["text"]
+        fetch = self.database.fetch if self.bounds else partial(self.database.fetch_whole, self.table)
+        for fetched in fetch(query, kinds):
             batch = {}
             for (index, column), (array, unreadable) in zip(columns.items(), fetched, strict=False):
                 batch[str(index)] = (
