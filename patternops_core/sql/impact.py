@@ -209,7 +209,7 @@ def _by_position(node: exp.Select, shape: Shape) -> Origins:
     keys += [each.this for each in order.expressions] if order else []
     if any(isinstance(each, exp.Var) or each.name.lower() == "all" for each in keys):
         return shape.origins
-    places = {each.to_py() - 1 for each in keys if isinstance(each, exp.Literal) and each.is_int}
+    places = {int(each.name) - 1 for each in keys if isinstance(each, exp.Literal) and each.is_int}
     is_all = bool(group and group.args.get("all"))
     if not shape.complete or len(shape.columns) != len(node.expressions):
         return shape.origins if places or is_all else frozenset()

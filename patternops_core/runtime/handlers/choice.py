@@ -1,4 +1,4 @@
-"""Chooses the handler for a stage. Nothing else in the runtime asks what kind of stage it has."""
+"""Chooses the handler for a stage."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -228,5 +228,5 @@ def test_a_run_that_read_its_rows_before_the_erasure_reads_them_again(project, m
 
     monkeypatch.setattr(lifecycle, "commit", overtaken)
 
-    assert project.complete()["s"].attempts == 2
+    assert project.complete(force=True)["s"].attempts == 2
     assert project.files_holding([ADA], ["a.csv"]) == []
