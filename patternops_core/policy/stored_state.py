@@ -208,7 +208,7 @@ def start_anew(stage: Stage) -> str:
     """A full refresh is refused where the broker no longer has the messages."""
     if stage.takes_messages:
         return "or start another dataset by giving the stage a new name"
-    return "or start the dataset anew with `patternops run --full-refresh`"
+    return "or start the dataset anew by running only its `--stage` with `--full-refresh`"
 
 
 def _declared_columns(stage: Stage, stored: DatasetState) -> dict[str, StoredColumn]:

@@ -84,6 +84,17 @@ class OtherProfile:
         untyped = frozenset(each.name for each in snapshot.state.columns if not each.settled)
         return replace(reader.view(allowed(rows), list(types)), untyped=untyped)
 
+    def refuse_shared_destination(self, stage: StagePlan) -> None:
+        """A trial must not overwrite what the other profile has published."""
+        own = stage.connection if stage.verb == "publish" else None
+        theirs = self._environment.connections.get(own.name) if own else None
+        is_built_in = own and not theirs and own.name not in self._own.environment.connections
+        if own and (is_built_in or (theirs and (theirs.type, theirs.options) == (own.type, own.options))):
+            raise TerminalError(
+                f"`{self.name}` publishes to the same `{own.name}`, so this would overwrite its rows; give "
+                f"this profile a connection `{own.name}` of its own, or leave this stage out"
+            )
+
     def as_input(self, reader: Backend, stage: StagePlan, snapshot: Snapshot) -> Input:
         if not snapshot.state.has_data:
             raise TerminalError(

@@ -172,6 +172,8 @@ class Lifecycle:
         def open_inputs(backend: Backend) -> dict[str, Input]:
             inputs = {}
             other = OtherProfile(self.workspace, request.defer, closers) if request.defer else None
+            if other:
+                other.refuse_shared_destination(self.stage)
             for dataset in self.stage.reads if reads is None else reads:
                 if other and not backend.ledger.head(dataset).state.has_data:
                     snapshot = version_to_read(other.ledger, self.plan, self.stage, run, dataset)
@@ -179,6 +181,11 @@ class Lifecycle:
                     log.info("%s: reads %s from the profile `%s`", self.stage.dataset, dataset, other.name)
                     continue
                 snapshot = version_to_read(backend.ledger, self.plan, self.stage, run, dataset)
+                if other and snapshot.manifest and snapshot.manifest.run_id != run.id:
+                    self.findings.warn(
+                        f"{dataset} is this profile's own, from {snapshot.manifest.committed_at:%Y-%m-%d}; "
+                        f"to read that of `{other.name}`, run `patternops drop {dataset}`"
+                    )
                 inputs[dataset] = as_input(
                     self.workspace, deadline, backend, self.stage.in_place.get(dataset), snapshot, size
                 )

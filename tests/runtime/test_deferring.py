@@ -64,6 +64,12 @@ def test_own_code_reads_a_deferred_input_and_nothing_publishes_one(project):
     project.pipeline(
         "s: {transform: select 1 as n}\nt: {publish: {dataset: s, object: o.csv}}", header=POLICY
     )
+    assert "the same `local`" in project.cli("run", "p.yaml", "--defer", "prod", status=1).stderr
+    project.cli("drop", "p.s", "--yes")
+    project.write(
+        "patternops.yaml",
+        (PROFILES % "").replace("dev}", "dev, connections: {local: {type: files, path: out}}}"),
+    )
     assert "own datasets" in project.cli("run", "p.yaml", "--stage", "t", "--defer", "prod", status=1).stderr
 
 

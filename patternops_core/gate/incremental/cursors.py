@@ -116,6 +116,15 @@ class Cursor:
             seen_before=count_rows(backend, scanned.relation) - count_rows(backend, relation),
         )
 
+    def is_passed(self) -> exp.Expr:
+        """Holds for a row that an earlier run would have taken, had it been there."""
+        return fill(
+            "$value <= $cursor and coalesce($value >= $start, true)",
+            value=column(self._name),
+            cursor=self._value(self._progress.cursor),
+            start=self._value(self._incremental.start),
+        )
+
     def refuse_restart(self, unseen: Staged, oldest: Callable[[], Staged | None]) -> None:
         """Refuse a source whose ids have begun again, as after a table was truncated or rebuilt.
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.errors import TerminalError
 from patternops_core.definition.pipeline import HISTORY_COLUMNS
 from patternops_core.definition.problems import listed
 from patternops_core.gate.validate.staged import DELETES, Staged
@@ -24,6 +25,7 @@ def arrivals_with_kept_values(
     key, order = stage.write.key, order_column(stage)
     for parts, names in _lacking(staged, target).items():
         if target.kept.total_rows:
+            _refuse_silent_rename(attempt, staged, target, names)
             attempt.warn(
                 f"{listed(parts, 3)} lacks {listed(names)}, so each key keeps its stored value there"
             )
@@ -50,6 +52,18 @@ def arrivals_with_kept_values(
         kept = newest_of(known, key, order, "_arrived").subquery("kept")
         rows = select(values, rows, "batch").join(kept, on=same(key, "kept", "batch"), join_type="left")
     return rows
+
+
+def _refuse_silent_rename(attempt: Attempt, staged: Staged, target: Target, lacking: list[str]) -> None:
+    """Under a cursor, a table's renamed column would leave half of its values under each name."""
+    stage, stored = attempt.stage.definition, {each.name: each.type for each in target.kept.columns}
+    is_one_table = stage.cursor and stage.acquire and list(staged.coverage.columns) == [stage.acquire.object]
+    for new in staged.stored if is_one_table and not attempt.consent.yes else ():
+        for old in (name for name in lacking if stored.get(name) == new.type and new.name not in stored):
+            raise TerminalError(
+                f"the source has lost `{old}` and gained `{new.name}`; if it was renamed, declare "
+                f"`{new.name}` with `was: {old}`; if not, run once with `--yes`"
+            )
 
 
 def _lacking(staged: Staged, target: Target) -> dict[tuple[str, ...], list[str]]:

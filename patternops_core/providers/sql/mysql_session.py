@@ -15,7 +15,7 @@ from patternops_core.toolkit.database.model import Query
 from patternops_core.toolkit.database.session import LOST, Cause, Operation, driver_error, make_engine
 
 INTERRUPTED = 1317
-_FIX_ROWS = "catch such rows with a check, or change the table"
+_FIX_ROWS = "catch such rows with a check, or change the table, as when the key has changed"
 _TERMINAL = {
     (1045, 1698): "the user or the password was refused; fix `url`",
     (1044, 1142, 1143, 1227, 1370): "permission denied; grant the user what it lacks",

@@ -222,7 +222,9 @@ class SQLite(Database):
         if _code(error) == "CONSTRAINT":
             safe = original.sqlite_errorname.endswith(_NAMING_ONLY)
             fault = str(original) if safe else f"a row was refused ({original.sqlite_errorname})"
-            return Cause(f"{fault}; catch such rows with a check, or change the table")
+            return Cause(
+                f"{fault}; catch such rows with a check, or change the table, as when the key has changed"
+            )
         return _CAUSES.get(_code(error)) or super().explain(error)
 
     def _begin_reading(self, table: str) -> Table | None:

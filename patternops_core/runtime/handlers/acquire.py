@@ -8,8 +8,7 @@ from patternops_core.contracts.attempt import Attempt, Increment
 from patternops_core.contracts.connection import FileSource, Part, Source, is_table
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.messaging import Marks, MessageSource
-from patternops_core.contracts.relation import Relation
-from patternops_core.definition.pipeline import Acquire, Column, Stage
+from patternops_core.definition.pipeline import Acquire
 from patternops_core.gate.incremental.checkpoints import Checkpoints
 from patternops_core.gate.incremental.cursors import Cursor
 from patternops_core.gate.incremental.slice_union import StagedSlice, disagreement, unite
@@ -19,7 +18,6 @@ from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.gate.validate.measure import measure
 from patternops_core.gate.validate.scan import compare_rows, scan_batch
 from patternops_core.gate.validate.staged import Staged
-from patternops_core.gate.validate.write_rules import keys_are_known
 from patternops_core.intake.acquire import acquire_batch
 from patternops_core.intake.executor_reads import digests
 from patternops_core.intake.messages import refuse_refresh, take_messages
@@ -27,8 +25,8 @@ from patternops_core.intake.open_transactions import with_horizon
 from patternops_core.intake.pushdown import oldest_rows
 from patternops_core.intake.selection import listing_of, reading_of, select_parts
 from patternops_core.intake.slices import Slice, slices_of
+from patternops_core.runtime.handlers.source_keys import source_keys, with_returned_rows
 from patternops_core.runtime.reuse import SourceState
-from patternops_core.sql.analysis import columns_in
 from patternops_core.sql.measures import count_rows
 
 
@@ -64,12 +62,14 @@ class AcquireRows:
         cursor = Cursor(attempt, incremental, staged, increment.changed_files)
         unseen = cursor.unseen()
         cursor.refuse_restart(unseen, lambda: _load_oldest(attempt, self.acquire, self.reconnect()))
+        if keys := source_keys(attempt, self.acquire, self.reconnect):
+            unseen = with_returned_rows(attempt, unseen, keys, cursor.is_passed(), self.reconnect)
         staged = compare_rows(attempt, unseen, increment)
         advanced = cursor.advance(staged, increment.horizon)
         increment = Increment(
             {**increment.progress, **advanced.progress},
             {**increment.memories, **advanced.memories},
-            source_keys=_source_keys(attempt, self.acquire, self.reconnect),
+            source_keys=keys,
         )
         return Candidate(staged, measure(attempt, staged), increment)
 
@@ -110,33 +110,6 @@ def load(
     staged = _scan(attempt, acquire, parts, whole_load=True, of_files=of_files)
     scan_others = partial(_scan, attempt, acquire, increment.other_files, of_files=True)
     return with_superseded_rows(attempt, staged, increment, scan_others), increment
-
-
-def _source_keys(attempt: Attempt, acquire: Acquire, reconnect: Callable[[], Source]) -> Relation | None:
-    """Stage a table's keys, reading no other column that `where` does not need.
-
-    They are read after the increment, so a key that is missing has been deleted, and is not still to come.
-    """
-    own, state = attempt.stage.definition, attempt.head.state
-    if own.write.missing != "delete" or attempt.backfill or not state.total_rows:
-        return None
-    stored = {each.name: each for each in state.columns}
-    columns = {
-        name: own.columns.get(name) or Column(type=stored[name].type, source=state.source_names.get(name))
-        for name in (*own.write.key, *sorted(columns_in(acquire.where)))
-        if name in own.columns or name in stored
-    }
-    whole = acquire.model_copy(update={"incremental": None})
-    definition = Stage(acquire=whole, columns=columns, other_columns="drop")
-    plan = attempt.stage.model_copy(update={"definition": definition})
-    reading = replace(attempt, stage=plan, warn=lambda message: None, progress=lambda rows: None)
-    keys = scan_batch(reading, acquire_batch(reading, whole, select_parts(reading, whole, reconnect())[0]))
-    if not (count_rows(attempt.backend, keys.relation) or own.write.allow_empty):
-        raise TerminalError(
-            f"`{acquire.object}` has no rows, and would remove {state.total_rows:,} stored rows; restore the "
-            "source or, if that is meant, set `write.allow_empty: true`"
-        )
-    return keys.relation if keys_are_known(attempt, keys) else None
 
 
 def _load_oldest(attempt: Attempt, acquire: Acquire, source: Source) -> Staged | None:

@@ -13,7 +13,7 @@ from patternops_core.contracts.plan import Plan, StagePlan, dataset_name
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.discovery import pipeline_name
 from patternops_core.definition.problems import UsageError, listed, shown_path
-from patternops_core.runtime.default_keys import NoKeyError, stored_key, with_default_key, with_key
+from patternops_core.runtime.default_keys import NoKeyError, lacks_key, stored_key, with_default_key, with_key
 from patternops_core.runtime.inputs import version_to_read
 from patternops_core.services.plan.datasets import DatasetRun, Doubts
 from patternops_core.services.plan.differences import Comparison, Difference, schema_changes
@@ -59,6 +59,8 @@ class _Planner:
         self._workspace, self._ledger = workspace, workspace.ledger
         self._chosen = {plan.name: plan for plan in chosen}
         self._plans = {plan.name: plan for plan in project.plans} | self._chosen
+        self._written: dict[str, StagePlan] = {}
+        """Each stage as it was written, without a key that it takes by default."""
         self._unknown_keys: set[str] = set()
         self._broken = {pipeline_name(file) or "": error for file, error in project.errors.items()}
         self._found: dict[str, DatasetPlan] = {}
@@ -97,7 +99,13 @@ class _Planner:
         waited_for = [*stage.reads, *(f"{plan.name}.{name}" for name in stage.definition.after)]
         if blocker := next(filter(None, map(self._blocked.get, waited_for)), None):
             findings.inherited.append(f"it waits for {blocker}, which would be refused")
-        stage = self._keyed(stage, findings)
+        self._written[stage.dataset], stage = stage, self._keyed(stage, findings)
+        if (
+            stage.verb == "publish"
+            and (blocker or lacks_key(stage))
+            and lacks_key(self._written[stage.dataset])
+        ):
+            return findings.as_plan()  # Nothing tells what it would send, or by which key.
         try:
             with self._workspace.attempt(plan, stage, findings.unknown) as attempt:
                 self._choose_versions(plan, attempt, findings)
@@ -148,7 +156,10 @@ class _Planner:
         inputs = {name: each.snapshot for name, each in attempt.inputs.items()}
         if undone := undone_refusal(ledger, stage, run.head, inputs):
             findings.refuse(undone)
-        before, comparison = run.head.state, Comparison(self._workspace, stage, run.shapes())
+        before, comparison = (
+            run.head.state,
+            Comparison(self._workspace, self._written[stage.dataset], run.shapes()),
+        )
         last = next(batches_of(ledger, run.head), None) if before.has_data else None
         own = comparison.since(last.definition, last.dataset.partition(".")[0]) if last else Difference()
         columns = run.predict(attempt, other_source_columns=own.other_source_columns)
@@ -178,7 +189,7 @@ class _Planner:
         last = next(publications(workspace, stage), None)
         sent = published_columns(attempt, last) if last and last.place == stage.place else None
         if last:
-            comparison = Comparison(workspace, stage, {})
+            comparison = Comparison(workspace, self._written[stage.dataset], {})
             own = comparison.since(last.definition or "", (last.stage or "").partition(".")[0])
             self._take(comparison, own, findings)
             changes = schema_changes(sent, attempt.inputs[stage.inputs[0]].columns) if sent else ()
@@ -190,7 +201,7 @@ class _Planner:
             ]
         elif workspace.state_problem and workspace.store.head(stage.inputs[0]).state.has_data:
             findings.unknown.append(f"what it has published so far: {workspace.state_problem}")
-            self._take(Comparison(workspace, stage, {}), Difference(), findings)
+            self._take(Comparison(workspace, self._written[stage.dataset], {}), Difference(), findings)
         else:
             findings.is_new = True
             findings.own.append(f"nothing has been published yet; it {stage.summary}")
@@ -224,7 +235,7 @@ class _Planner:
         effect.columns |= {each.column for each in changes if each.kind != "classified"}
         widened = {each.column for each in changes if each.kind == "widened"} - own.effect.columns
         effect.rows |= comparison.decides_rows((effect.columns - widened) & {each.name for each in before})
-        return effect.rows or bool(effect.columns - widened)
+        return effect.rows or bool(effect.columns - widened - _migrated(stage, before, after))
 
     def _followed(self, stage: StagePlan) -> str | None:
         """Give the input whose changes an incremental stage takes row by row, if no other one changes."""
@@ -292,3 +303,15 @@ def _redacted(found: DatasetPlan, workspace: DryWorkspace) -> DatasetPlan:
     redact = workspace.secrets.redact
     texts = {key: tuple(map(redact, getattr(found, key))) for key in ("reasons", "unknown")}
     return found.model_copy(update={**texts, "fix": found.fix and redact(found.fix)})
+
+
+def _migrated(stage: StagePlan, before: Sequence[StoredColumn], after: Sequence[StoredColumn]) -> set[str]:
+    """Give the acquired columns whose stored values are already as defined, by `remask` or by a rename."""
+    stored = {each.name: each for each in before} if stage.definition.acquire else {}
+    found = set()
+    for new in after:
+        old, declared = stored.get(new.name), stage.definition.columns.get(new.name)
+        is_alike = old and (old.type, old.mask) == (new.type, new.mask)
+        if is_alike and old and declared and not declared.path and (declared.was or old.masked_since):
+            found.add(new.name)
+    return found

@@ -107,11 +107,16 @@ def past_runs(path: Path, profile: str | None, limit: int, run_id: str | None) -
 def _refuse_unconfirmed_refresh(plan: Plan, request: RunRequest) -> None:
     """Each stage would refuse by itself, but by then the stages before it would have been refreshed."""
     ledger = Workspace(plan.environment).store
-    for stage in (plan.stages[name] for name in request.stages or plan.stages):
-        today = Today(stage=stage, environment=plan.environment, consent=request.consent)
-        for name in (stage.dataset, *stage.former_names):
-            if refusal := refresh_refusal(today, recorded_state(ledger, ledger.head(name))):
-                raise UsageError(refusal)
+    refusals = [
+        refresh_refusal(
+            Today(stage=stage, environment=plan.environment, consent=request.consent),
+            recorded_state(ledger, ledger.head(name)),
+        )
+        for stage in (plan.stages[name] for name in request.stages or plan.stages)
+        for name in (stage.dataset, *stage.former_names)
+    ]
+    if any(refusals):
+        raise UsageError("\n".join(filter(None, refusals)))
 
 
 def _checked(plan: Plan, request: RunRequest, *, resumed: bool) -> RunRequest:

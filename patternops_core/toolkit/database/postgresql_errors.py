@@ -10,7 +10,7 @@ from patternops_core.toolkit.database.session import LOST, Cause
 # Lost connections, deadlocks, lack of resources, locks, shutdowns and I/O.
 _TRANSIENT = ("08", "40", "53", "55P03", "55006", "57", "58", "25P03", "72")
 NUL_IN_TEXT = "a text holds a NUL character, or is not UTF-8; remove those with replace()"
-_FIX_ROWS = "catch such rows with a check, or change the table"
+_FIX_ROWS = "catch such rows with a check, or change the table, as when the key has changed"
 _BY_STATE = {
     "22001": f"a text is too long for its column; {_FIX_ROWS}",
     "22003": f"a number is too large for its column; {_FIX_ROWS}",

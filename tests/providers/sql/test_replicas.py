@@ -82,3 +82,33 @@ def test_a_table_without_a_usable_key_names_the_fix(project, database, table, co
     project.pipeline(STAGES % ("", columns))
     assert said in project.error()
     assert said in str(plan_path(project.root, None).datasets["p.s"])
+
+
+def test_a_row_that_comes_back_behind_the_cursor_is_taken_again(project, database):
+    replica(project, database, "price: {type: integer, min: 0}")
+    run(
+        database,
+        "delete from items where price = 5",
+        "insert into items values ('c', 1, -1, 4), ('d', 1, 1, 5)",
+    )
+    project.complete()
+    database.run("insert into items values ('a', 1, 5, 1)")
+    assert project.complete()["s"].counts.model_dump(include={"written", "quarantined"}) == {
+        "written": 1,
+        "quarantined": 0,
+    }
+    assert ("a", 1, 5) in mirror(database)
+
+
+def test_a_column_that_seems_renamed_is_refused_until_that_is_said(project, database):
+    replica(project, database)
+    run(
+        database,
+        "alter table items rename column price to cost",
+        "update items set cost = 8, changed = 4 where n = 2",
+    )
+    assert "`was: price`" in project.error()
+    project.pipeline(STAGES % ("", "cost: {type: integer, was: price}"))
+    assert plan_path(project.root, None).datasets["p.s"].fix is None
+    project.complete()
+    assert project.column("select cost from p.s order by 1") == [5, 7, 8]
