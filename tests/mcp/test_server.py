@@ -67,7 +67,7 @@ async def test_by_default_it_offers_reading_alone_and_refuses_the_rest_clearly(p
             await client.call_tool("drop_everything")
         assert "run_pipeline (write)" in client.instructions
 
-    assert len(tools) == 9
+    assert len(tools) == 12
     assert all(each.annotations.read_only_hint and each.output_schema for each in tools)
     assert json.loads(listing.content[0].text) == listing.structured_content
     assert [each["pipeline"] for each in listing.structured_content["items"]] == [
