@@ -80,4 +80,5 @@ def diff_dataset(call: Call, asked: OfDiff) -> Differences:
         )
         for name, (before, now) in (dict.fromkeys(found.columns, (None, None)) | types).items()
     ]
-    return Differences.of(found, items=columns[asked.span])
+    counts = found.model_dump(include={"key", "added", "removed", "changed", "same", "not_compared"})
+    return Differences(**counts, items=columns[asked.span])

@@ -207,7 +207,7 @@ def test_a_run_that_another_overtakes_does_not_have_the_last_word(project, monke
         return original(*arguments)
 
     monkeypatch.setattr(target, overtaken)
-    project.complete(window="2025-01-01", stages=[slow])
+    project.complete(window="2025-01-01", stages=[slow], force=True)
 
     assert project.rows("from p.total") == sql(project, "select n from t") == [(2,)]
     assert (project.root / "out.csv").read_text() == "n\n2\n"

@@ -232,3 +232,15 @@ def test_an_agent_is_told_what_a_run_would_refuse(project):
         ("p.t", "refused"),
     ]
     assert "did you mean `id`" in found["items"][1]["fix"]
+
+
+def test_versions_are_listed_and_compared(project):
+    shop(project).complete("shop", run_id="monday")
+    project.write("orders.csv", "id,amount,city\n1,21,Leeds\n9,5,York\n")
+    project.complete("shop", run_id="tuesday")
+    agent, dataset = Agent(project), {"pipeline": "shop", "stage": "received"}
+
+    assert [each["run_id"] for each in agent.items("list_versions", **dataset)] == ["tuesday", "monday"]
+    found = agent.call("diff_dataset", **dataset, as_of="monday", key=["id"])
+    assert [found[each] for each in ("added", "removed", "changed", "same")] == [1, 2, 1, 0]
+    assert [(each["column"], each["changed_cells"]) for each in found["items"]] == [("amount", 1)]

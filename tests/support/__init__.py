@@ -4,6 +4,7 @@ import gc
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 _MEMORY_DISK = "/dev/shm"
 _ROOM_NEEDED = 8 << 30
@@ -19,4 +20,5 @@ if (
     and not os.statvfs(_MEMORY_DISK).f_flag & os.ST_NOEXEC
 ):
     _folder = tempfile.TemporaryDirectory(prefix="patternops-", dir=_MEMORY_DISK, ignore_cleanup_errors=True)
+    Path(_folder.name).chmod(0o711)  # Under root, a test's PostgreSQL runs as another user.
     os.environ["TMPDIR"] = tempfile.tempdir = _folder.name
