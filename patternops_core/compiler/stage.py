@@ -31,6 +31,7 @@ from patternops_core.definition.pipeline import (
     Publish,
     Transform,
 )
+from patternops_core.definition.placeholders import as_pattern
 from patternops_core.definition.problems import DefinitionError, advice, listed
 from patternops_core.policy.governance import decide_publication
 from patternops_core.registry import providers
@@ -70,6 +71,7 @@ class StageCompiler:
         stage, scope = self.stage, self.scope
         known = columns.known_columns(scope, self.name, self.inputs, self.sql, self.report_sql)
         connections.review_query(scope, self.name)
+        connections.review_placeholders(scope, self.name)
         rules.review_columns(scope, self.name)
         named = columns.published_columns(scope, self.inputs) if stage.publish else known
         rules.review_checks(scope, self.name, named)
@@ -98,6 +100,7 @@ class StageCompiler:
         predicates = [parse_predicate(text) for text in stage.predicates.values()]
         parameters = {name for sql in [self.sql, *predicates] if sql for name in sql.parameters}
         parameters.update(stage.acquire.query_parameters.values() if stage.acquire else ())
+        parameters.update(stage.placeholders)
         by_window = stage.output_mode == "window" or bool(stage.acquire and stage.acquire.partition)
         sources = [each for each in self._read_plans() if each.dataset in self.inputs]
         changes = stage.changes and dataset_name(stage.changes, scope.pipeline.pipeline)
@@ -128,6 +131,7 @@ class StageCompiler:
             columns_complete=known.complete,
             checks=rules.planned_checks(stage),
             uses_window=uses_window,
+            sends_requests=bool(connection and "query" in connections.abilities(connection)),
             per_window=windows.is_per_window(scope, self.name, uses_window, batches),
             to_topic=to_topic,
             former_names=columns.former_names(scope, self.name),
@@ -304,4 +308,5 @@ class StageCompiler:
 
 
 def _matches(path: str, pattern: str) -> bool:
+    path, pattern = as_pattern(path), as_pattern(pattern)
     return fnmatch(path, pattern) and ("**" in pattern or path.count("/") == pattern.count("/"))

@@ -13,12 +13,14 @@ from patternops_core.contracts.audit import Identity, own_identity
 from patternops_core.contracts.backend import Backend, RemoteQueries, Snapshot, TypedValues
 from patternops_core.contracts.connection import Part
 from patternops_core.contracts.context import Window
+from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.governance import Governance
 from patternops_core.contracts.manifest import SourceId
 from patternops_core.contracts.plan import Binding, StagePlan
 from patternops_core.contracts.relation import Relation
 from patternops_core.contracts.results import Decision, StoredColumn
 from patternops_core.contracts.transactions import Horizon
+from patternops_core.definition.placeholders import fill, in_file_name, in_url
 
 
 @dataclass(frozen=True)
@@ -176,3 +178,18 @@ class Attempt:
     @property
     def parameters(self) -> dict[str, Any]:
         return {name: value for name, (value, _) in self.typed_parameters.items()}
+
+    def named_values(self, window: Window | None = None) -> dict[str, Any]:
+        """Give the parameters and the edges of the window, which is the run's unless another is given."""
+        window = window or self.run.window
+        return {**self.parameters, "window_start": window.start, "window_end": window.end}
+
+    def object_name(self, values: Mapping[str, Any] | None = None) -> str:
+        """Give the stage's `object`, with its placeholders filled from the run or from these values."""
+        use = self.stage.definition.acquire or self.stage.definition.publish
+        assert use
+        escape = in_url if self.stage.sends_requests else in_file_name
+        try:
+            return fill(use.object, self.named_values() if values is None else values, self.zone, escape)
+        except ValueError as error:
+            raise TerminalError(f"in `{use.object}`, {error}; give another value") from None

@@ -203,7 +203,9 @@ class StagePlan(Data):
     columns_complete: bool = False
     checks: tuple[PlannedCheck, ...] = ()
     uses_window: bool = False
-    """Whether its own definition names the window: in SQL, a `partition`, a `query` or a `window` write."""
+    """Whether its own definition names the window: in SQL, `object`, `partition`, `query` or its write."""
+    sends_requests: bool = False
+    """Whether its `object` is an endpoint, and so part of a URL."""
     per_window: bool = False
     """Whether its rows depend on the run's window, by its own definition or through its inputs."""
     window_batches: dict[str, Schedule] = {}

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from patternops_core.definition.fields import mask_of_fields
 from patternops_core.definition.model import Model
+from patternops_core.definition.placeholders import names_in
 from patternops_core.definition.reading import Read
 from patternops_core.definition.scalars import (
     CodeReference,
@@ -265,7 +266,7 @@ class Acquire(Model):
     from_: Name = Field(default=LOCAL_CONNECTION, alias="from")
     """A connection in the profile. `local` is the pipeline file's folder."""
     object: RelativeName
-    """A path or a glob, a table, a topic, or an endpoint within the connection."""
+    """A path or a glob, a table, a topic, or an endpoint. `{name}` is a parameter or a window edge."""
     query: dict[str, Text] = {}
     """Parameters for an endpoint. A value like `$window_start` stands for the run's parameter."""
     read: Read = Read()
@@ -308,6 +309,7 @@ class Publish(Model):
     """`stage`, or `pipeline.stage`."""
     to: Name = LOCAL_CONNECTION
     object: RelativeName
+    """A file, a table or a topic. In a file's path, `{name}` is a parameter or an edge of the window."""
     write: Write = Write()
     key: Names = ()
     """For a topic: the columns that make each message's key."""
@@ -381,6 +383,12 @@ class Stage(Model):
     @property
     def in_place(self) -> bool:
         return self.acquire is not None and not self.acquire.copy_
+
+    @property
+    def placeholders(self) -> list[str]:
+        """The names in braces in its `object`."""
+        use = self.acquire or self.publish
+        return names_in(use.object) if use else []
 
     @property
     def cursor(self) -> str | None:

@@ -71,7 +71,10 @@ def _label(text: str) -> str:
 def _relative(text: str) -> str:
     refuse_location(text)
     if "{{" in text or "${" in text:
-        raise ValueError("there is no templating; put what varies in a connection in the profile")
+        raise ValueError(
+            "there is no templating; write a parameter in single braces, like `{year}`, or put what varies "
+            "in a connection in the profile"
+        )
     if not text.strip():
         raise ValueError("this is empty; name a file, a pattern or a table")
     return text

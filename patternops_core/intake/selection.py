@@ -20,12 +20,13 @@ from patternops_core.contracts.context import Window
 from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.definition.partitions import date_in_path
 from patternops_core.definition.pipeline import Acquire, Partition
-from patternops_core.definition.types import Value, in_utc
+from patternops_core.definition.placeholders import as_text, names_in
+from patternops_core.definition.types import Value
 from patternops_core.intake.loaded_files import changed_under_cursor, not_yet_loaded
 from patternops_core.intake.path_columns import WithPathColumns, folder_keys
 from patternops_core.intake.pushdown import cursor_floor, known_type, narrowed
 from patternops_core.policy.windows import joined
-from patternops_core.sql.build import value_text
+from patternops_core.sql.analysis import WINDOW_PARAMETERS
 from patternops_core.versions.commits import batches_of
 
 _COPY = re.compile(
@@ -36,6 +37,7 @@ _COPY = re.compile(
 
 def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Sequence[Part], Increment]:
     reading = reading_of(attempt, acquire)
+    name = reading.acquire.object
     parts: Sequence[Part] = [
         narrowed(attempt, acquire, part) if is_table(part) else part for part in source.parts(reading)
     ]
@@ -53,9 +55,9 @@ def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Se
     if not parts and not acquire.incremental:
         # The commonest cause in production is a file that is late.
         scope = " for this window" if acquire.partition else ""
-        raise TransientError(f"no file matches `{acquire.object}`{scope} in the connection `{acquire.from_}`")
-    if not parts and acquire.partition:
-        late_one = "a later run takes it" if by_files else "backfill the window"
+        raise TransientError(f"no file matches `{name}`{scope} in the connection `{acquire.from_}`")
+    if not parts and (acquire.partition or not set(names_in(acquire.object)).isdisjoint(WINDOW_PARAMETERS)):
+        late_one = "a later run takes it" if by_files and acquire.partition else "backfill the window"
         attempt.warn(f"no file is there for this window; if one comes late, {late_one}")
     if not isinstance(source, FileSource):
         return parts, Increment()
@@ -77,7 +79,7 @@ def reading_of(attempt: Attempt, acquire: Acquire) -> Reading:
     stage = attempt.stage.definition
     dated = acquire.partition.column if acquire.partition else None
     return Reading(
-        acquire=acquire,
+        acquire=acquire.model_copy(update={"object": attempt.object_name()}),
         scratch=attempt.scratch,
         exact=stage.protects_values,
         declared=list(
@@ -143,7 +145,8 @@ def _ready(attempt: Attempt, acquire: Acquire, source: FileSource, parts: Sequen
     for folder in sorted(waiting):
         message = f"the folder `{folder}` is not ready: it has no `{acquire.ready}`"
         # A later run takes the folder only if files are remembered. A cursor could move past its rows.
-        if not (acquire.incremental and acquire.incremental.by) or acquire.partition:
+        by_files = acquire.incremental and acquire.incremental.by
+        if not by_files or acquire.partition or names_in(acquire.object):
             raise TransientError(message)
         attempt.warn(message)
     return [part for part in parts if not waiting or PurePosixPath(part.name).parent not in waiting]
@@ -167,17 +170,14 @@ def _refuse_copies(source: FileSource, parts: Sequence[Part]) -> None:
 
 
 def query_of(attempt: Attempt, acquire: Acquire) -> dict[str, str]:
-    window = attempt.run.window
-    values = {**attempt.parameters, "window_start": window.start, "window_end": window.end}
-    query = acquire.query | {
-        key: _as_query_value(values[name]) for key, name in acquire.query_parameters.items()
-    }
+    values = attempt.named_values()
+    query = acquire.query | {key: as_text(values[name]) for key, name in acquire.query_parameters.items()}
     incremental = acquire.incremental
     if incremental and incremental.cursor and incremental.parameter:
         type_ = known_type(attempt, incremental.cursor)
         floor = cursor_floor(attempt, type_) if type_ else incremental.start
         if floor is not None:
-            query[incremental.parameter] = _as_query_value(_just_before(floor))
+            query[incremental.parameter] = as_text(_just_before(floor))
     return query
 
 
@@ -188,9 +188,3 @@ def _just_before(floor: Value) -> Value:
     if isinstance(floor, date):
         return floor - timedelta(days=1) if floor.year > 1 else floor
     return floor - 1 if type(floor) is int and floor > 0 else floor
-
-
-def _as_query_value(value: Value) -> str:
-    if isinstance(value, datetime):
-        return (in_utc(value) if value.tzinfo else value).isoformat().replace("+00:00", "Z")
-    return value_text(value)

@@ -206,7 +206,7 @@ class Lifecycle:
                 number=request.attempt,
                 identity=request.identity,
                 consent=request.consent_for(self.stage),
-                source=source_of(self.workspace, self.stage),
+                source=source_of(self.workspace, opened),
                 full_refresh=request.full_refresh,
                 backfill=request.backfill,
                 warn=self.findings.warn,

@@ -18,6 +18,7 @@ from patternops_core.gate.maintenance import rename
 from patternops_core.policy.stored_state import Today, Verdict, compare
 from patternops_core.registry import providers
 from patternops_core.runtime.workspace import Workspace
+from patternops_core.sql.analysis import WINDOW_PARAMETERS
 from patternops_core.versions.commits import commits, recorded_state
 
 
@@ -83,21 +84,28 @@ def forget_values(workspace: Workspace, datasets: Collection[str]) -> None:
     feeds.forget_findings(workspace.state, datasets)
 
 
-def source_of(workspace: Workspace, stage: StagePlan) -> SourceId | None:
+def source_of(workspace: Workspace, attempt: Attempt) -> SourceId | None:
     """Name the source that a cursor or a list of loaded files belongs to. Offsets name their own."""
+    stage = attempt.stage
     acquire = stage.definition.acquire
-    if (
-        not (acquire and acquire.incremental and stage.connection and stage.place)
-        or stage.definition.takes_messages
-    ):
+    if not (acquire and acquire.incremental and stage.connection) or stage.definition.takes_messages:
         return None
+    # A cursor goes on from one window to the next, but another parameter names another source.
+    values = {
+        name: attempt.parameters[name]
+        for name in stage.definition.placeholders
+        if name not in WINDOW_PARAMETERS
+    }
+    if None in values.values():
+        return None  # `plan` has no value for a parameter without a default.
+    named = attempt.object_name(values)
     # Files are remembered by their names within the connection, so any pattern can go on from them.
-    name, query = (acquire.object, sorted(acquire.query.items())) if stage.definition.cursor else ("", [])
+    name, query = (named, sorted(acquire.query.items())) if stage.definition.cursor else ("", [])
     digests = (
         hashlib.sha256(ascii((each, query)).encode()).hexdigest()[:16]
         for each in _names_of(workspace, stage, name)
     )
-    return SourceId(place=stage.place, digests=tuple(dict.fromkeys(digests)))
+    return SourceId(place=f"{stage.connection.name}: {named}", digests=tuple(dict.fromkeys(digests)))
 
 
 def _names_of(workspace: Workspace, stage: StagePlan, name: str) -> Iterator[tuple[str, str]]:

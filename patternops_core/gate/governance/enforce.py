@@ -178,8 +178,8 @@ def _facts(attempt: Attempt, proposal: Proposal) -> Facts:
         full_refresh=attempt.full_refresh,
         passed_through=proposal.passed_through,
         rejected=proposal.rejected,
-        source=_connection(stage.connection, acquire.object) if acquire else None,
-        destination=_connection(stage.connection, publish.object) if publish else None,
+        source=_connection(stage.connection, attempt.object_name()) if acquire else None,
+        destination=_connection(stage.connection, attempt.object_name()) if publish else None,
         inputs=tuple(
             InputFacts(dataset=dataset, version=each.version, columns=_columns(each.columns))
             for dataset, each in attempt.inputs.items()

@@ -37,7 +37,8 @@ def publish_dataset(
         raise TerminalError(
             f"the provider of `{publish.to}` lacks a method of `TableDestination`; upgrade it"
         )
-    mark = f"published {attempt.stage.place}"
+    publish = publish.model_copy(update={"object": attempt.object_name()})
+    mark = f"published {publish.to}: {publish.object}"
     # Looking for a rival compiles every pipeline, so it is left until another stage has been seen to write.
     if marks.get(mark) not in (None, attempt.stage.dataset):
         refuse_rivals(attempt)

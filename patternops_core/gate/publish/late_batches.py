@@ -3,12 +3,14 @@
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt, Input
+from patternops_core.contracts.context import Window
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.manifest import Manifest
 from patternops_core.contracts.relation import Relation
 from patternops_core.definition.types import TEMPORAL
 from patternops_core.gate.publish.missing_keys import PublishedKeys
 from patternops_core.gate.validate.write_rules import in_window
+from patternops_core.policy.windows import window_containing
 from patternops_core.sql.build import column, exists, fill, same, select
 from patternops_core.sql.measures import count_rows
 from patternops_core.versions.commits import batches_of, newer_batches, newest_window
@@ -25,7 +27,23 @@ def is_outdated(attempt: Attempt, source: Input) -> bool:
     newest = newest_window(ledger, ledger.head(dataset)) if dataset in attempt.stage.window_batches else None
     if not (newest and source.snapshot.manifest and source.snapshot.manifest.window.end < newest.end):
         return False
-    return attempt.backfill or attempt.run.now < newest.committed_at
+    is_late = attempt.backfill or attempt.run.now < newest.committed_at
+    return is_late and _shares_name_with_later_batch(attempt, dataset)
+
+
+def _shares_name_with_later_batch(attempt: Attempt, dataset: str) -> bool:
+    """Placeholders may give each window a file of its own, or one for several windows."""
+    if not attempt.stage.definition.placeholders:
+        return True
+    ledger, own = attempt.backend.ledger, attempt.run.window
+
+    def has_same_name(window: Window) -> bool:
+        return attempt.object_name(attempt.named_values(window)) == attempt.object_name()
+
+    return has_same_name(window_containing(attempt.stage.window_batches[dataset], own.end)) and any(
+        each.window.end > own.end and has_same_name(each.window)
+        for each in batches_of(ledger, ledger.head(dataset))
+    )
 
 
 def rows_still_current(keys: PublishedKeys) -> Relation:

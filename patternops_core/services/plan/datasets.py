@@ -68,7 +68,7 @@ class DatasetRun:
         """Carry out the renames, in memory."""
         findings, backend, dataset = self.findings, attempt.backend, self.stage.dataset
         try:
-            attempt = replace(attempt, source=source_of(self.workspace, self.stage))
+            attempt = replace(attempt, source=source_of(self.workspace, attempt))
         except StageError as error:
             findings.unknown.append(f"whether its source is still the same: {error}")
         try:

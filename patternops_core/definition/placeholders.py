@@ -1,0 +1,88 @@
+"""Placeholders in `object`, such as `{year}` and `{window_start:%Y-%m-%d}`."""
+
+import re
+from collections.abc import Callable, Mapping
+from datetime import date, datetime
+from urllib.parse import quote, unquote
+from zoneinfo import ZoneInfo
+
+from patternops_core.definition.types import TEMPORAL, Value, in_utc
+
+# Other braces, such as those around a GUID, are part of the name.
+PLACEHOLDER = re.compile(r"\{\s*([A-Za-z_]\w*)\s*(?::([^{}]*))?\}", re.ASCII)
+_DIRECTIVES = "YymdHMSjGV"
+"""Those that give the same digits on every machine."""
+_DATE_FORMAT = re.compile(rf"[^%]*(%[{_DIRECTIVES}][^%]*)+")
+_PADDING = re.compile(r"0[1-9]d?")
+
+Escape = Callable[[str], str]
+"""Makes a value safe within one segment of a path, or raises a ValueError that says what it holds."""
+
+
+def names_in(template: str) -> list[str]:
+    return list(dict.fromkeys(found[1] for found in PLACEHOLDER.finditer(template)))
+
+
+def as_pattern(template: str) -> str:
+    """Give the glob that matches whatever the placeholders may become."""
+    return PLACEHOLDER.sub(lambda found: "*" + "/*" * found[0].count("/"), template)
+
+
+def format_problem(format_: str, type_: str) -> str | None:
+    if type_ in TEMPORAL:
+        if _DATE_FORMAT.fullmatch(format_):
+            return None
+        return f"a date's format is made of {', '.join(f'%{each}' for each in _DIRECTIVES)}, like `%Y-%m-%d`"
+    if type_ == "integer":
+        return None if _PADDING.fullmatch(format_) else "an integer's format is its width, like `02`"
+    return f"a value of the type {type_} has no format; remove it"
+
+
+def as_text(value: Value) -> str:
+    """Write a value as an API expects it. An instant is ISO 8601, in UTC."""
+    if isinstance(value, datetime):
+        return (in_utc(value) if value.tzinfo else value).isoformat().replace("+00:00", "Z")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def in_file_name(text: str) -> str:
+    if re.search(r"[/\\*?[\x00-\x1f]", text):
+        raise ValueError("a slash, a control character or one of `*?[`")
+    return text
+
+
+def in_url(text: str) -> str:
+    # Some servers decode a path before they resolve it.
+    if ".." in re.split(r"[/\\;]", unquote(text)):
+        raise ValueError("`..`")
+    return quote(text, safe=":@")
+
+
+def fill(template: str, values: Mapping[str, Value], zone: str, escape: Escape) -> str:
+    """Replace the placeholders that `values` has. A ValueError names the placeholder, but not its value."""
+
+    def replace(found: re.Match[str]) -> str:
+        name, format_ = found[1], found[2]
+        if (value := values.get(name)) is None:
+            return found[0]
+        steps = _formatted(value, format_, zone).split("/") if format_ else [as_text(value)]
+        try:
+            if not all(step.strip(". ") for step in steps):
+                raise ValueError("nothing, or only dots")
+            return "/".join(map(escape, steps))
+        except ValueError as error:
+            raise ValueError(
+                f"the value for `{{{name}}}` holds {error}, so it would name another place"
+            ) from None
+
+    return PLACEHOLDER.sub(replace, template)
+
+
+def _formatted(value: Value, format_: str, zone: str) -> str:
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(ZoneInfo(zone))
+    if isinstance(value, date) and _DATE_FORMAT.fullmatch(format_):
+        return value.strftime(format_)
+    if isinstance(value, int) and _PADDING.fullmatch(format_):
+        return format(value, format_)
+    raise ValueError(f"the format `{format_}` does not fit its value's type")
