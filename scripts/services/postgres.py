@@ -27,6 +27,7 @@ def start_postgres(data: Path, host: str = HOST) -> Facts:
         "port": port,
         "unix_socket_directories": "",
         "fsync": "off",
+        "wal_level": "logical",
         "ssl": "on",
         "ssl_cert_file": data / "server.crt",
         "ssl_key_file": data / "server.key",
