@@ -108,7 +108,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing PatternOps, Airflow and Dagster into .venv. This takes a minute or two, once."
 	$(BIN)/pip install --quiet uv
-	$(INSTALL) '.[airflow,dagster,http,kafka,mcp,mysql,openlineage,otel,postgres,presidio,prometheus,s3,dev]'
+	$(INSTALL) '.[airflow,apprise,dagster,http,kafka,mcp,mysql,openlineage,otel,postgres,presidio,prometheus,s3,dev]'
 	touch $@
 
 # These need releases other than those in constraints.txt, so each has an environment of its own.

@@ -58,7 +58,7 @@ class PipelineBundle(BaseDagBundle):
         task = get_parsing_context()
         if not (task.dag_id and task.task_id):
             return []
-        return NameIndex(self._source, CacheFolder.configured()).find(task.dag_id)
+        return NameIndex(self._source, CacheFolder.configured()).find(task.dag_id.removesuffix(".late"))
 
     def _write_stubs(self, files: Iterable[Path], *, remove_others: bool) -> None:
         stubs = {

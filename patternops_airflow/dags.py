@@ -12,7 +12,7 @@ from airflow.sdk import DAG, Asset, AssetAny, TaskGroup, get_parsing_context
 
 from patternops_airflow.arrivals import arrivals_asset
 from patternops_airflow.executors import pod_arguments, refuse_unshared_disk, routing
-from patternops_airflow.operator import StageOperator
+from patternops_airflow.operator import LatenessOperator, StageOperator
 from patternops_airflow.parameters import form_fields
 from patternops_airflow.timetable import PipelineTimetable
 from patternops_core.compiler.cache.folder import CacheFolder
@@ -20,6 +20,7 @@ from patternops_core.compiler.project import Projects
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.definition.discovery import absolute
 from patternops_core.policy.after import follows_windows, waits_by_window
+from patternops_core.policy.lateness import check_cron
 from patternops_core.policy.recovery import retry_delay
 from patternops_core.policy.windows import first_window_end
 
@@ -35,9 +36,10 @@ def build_dag(
     None if the profile leaves out every stage.
     """
     caller = Path(sys._getframe(1).f_code.co_filename)
-    dag = dag_of(projects(profile).compile(absolute(caller.parent / path)), **dag_arguments)
-    if dag is not None:
-        dag.fileloc = str(caller)
+    plan = projects(profile).compile(absolute(caller.parent / path))
+    dag = dag_of(plan, **dag_arguments)
+    for each in filter(None, [dag, dag and lateness_dag(plan, dag)]):
+        each.fileloc = str(caller)
     return dag
 
 
@@ -71,6 +73,26 @@ def dag_of(plan: Plan, **dag_arguments: Any) -> DAG | None:
     refuse_unshared_disk(plan)
     with DAG(**{**_dag_arguments(plan, dag_arguments.get("dag_id", plan.name)), **dag_arguments}) as dag:
         _add_stages(plan, own_schedule="schedule" not in dag_arguments)
+    return dag
+
+
+def lateness_dag(plan: Plan, watched: DAG) -> DAG | None:
+    """Make the DAG that checks `late_after`. It runs even while the other is paused or stuck."""
+    schedule = plan.definition.schedule
+    if not schedule.late_after:
+        return None
+    with DAG(
+        dag_id=f"{watched.dag_id}.late",
+        description=f"Tells the profile's sinks if {plan.name} is late.",
+        schedule=_timetable(check_cron(schedule), schedule.timezone, "latest"),
+        catchup=False,
+        max_active_runs=1,
+        is_paused_upon_creation=False,
+        auto_register=watched.auto_register,
+    ) as dag:
+        # A zone's workers reach the state database, and there may be no others.
+        where = routing(plan, next(iter(plan.stages.values())))
+        LatenessOperator(task_id="check", plan=plan, watched_dag=watched.dag_id, retries=0, **where)
     return dag
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from patternops_airflow.internals import look_up
 from patternops_airflow.operator import connection_secret
-from patternops_airflow.runs import recorded_run_ids, run_id_in
+from patternops_airflow.runs import page_of, recorded_run_ids, run_id_in
 from patternops_airflow.sources import open_source
 from patternops_airflow.stored_runs import Source, StoredRun, StoredTask
 from patternops_core.contracts.errors import StageError
@@ -63,6 +63,7 @@ def ending_of(plan: Plan, source: Source, run: StoredRun) -> Ending:
         tasks={stage: _end(task, run) for stage, task in tasks.items()},
         failure=failure_of(run),
         failed_elsewhere=any(each.state == "failed" and each not in tasks.values() for each in run.tasks),
+        link=page_of(run.dag_id, run.run_id),
         refusal=_refusal(plan, run),
     )
 

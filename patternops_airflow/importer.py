@@ -45,7 +45,7 @@ class PipelineImporter(AbstractDagImporter):
         bundle_name: str | None = None,
         safe_mode: bool = True,
     ) -> DagImportResult:
-        from patternops_airflow.dags import dag_of
+        from patternops_airflow.dags import dag_of, lateness_dag
         from patternops_core.definition.discovery import absolute, pipeline_name
         from patternops_core.definition.problems import DefinitionError, UsageError
 
@@ -55,14 +55,16 @@ class PipelineImporter(AbstractDagImporter):
             result.skipped_files.append(str(file_path))
             return result
         try:
-            dag = dag_of(self._projects(str(file_path)).compile(absolute(file_path)), auto_register=False)
+            plan = self._projects(str(file_path)).compile(absolute(file_path))
+            dag = dag_of(plan, auto_register=False)
+            dags = [dag, dag and lateness_dag(plan, dag)]
         except Exception as error:  # Whatever it is, it is this file's import error and no other's.
             expected = isinstance(error, DefinitionError | UsageError)
             result.errors.append(DagImportError(relative, str(error) if expected else repr(error)))
             return result
-        if dag is not None:
-            dag.fileloc, dag.relative_fileloc = str(file_path), relative
-            result.dags.append(dag)
+        for each in filter(None, dags):
+            each.fileloc, each.relative_fileloc = str(file_path), relative
+            result.dags.append(each)
         return result
 
     def _projects(self, file: str) -> "Projects":

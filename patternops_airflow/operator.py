@@ -113,7 +113,7 @@ class StageOperator(BaseOperator):
         return summary
 
     def _requests(self, workspace: Workspace, context: Context) -> list[RunRequest]:
-        from patternops_airflow.runs import launch_of, run_id_in
+        from patternops_airflow.runs import launch_of, page_of, run_id_in
         from patternops_core.runtime.launches import requests_of
         from patternops_core.runtime.request import RunRequest
 
@@ -125,6 +125,7 @@ class StageOperator(BaseOperator):
             run_id=run_id_in(self.dag_id, self.plan, run.run_id),
             orchestrator="airflow",
             triggered_by=getattr(run, "triggering_user_name", None),
+            link=page_of(self.dag_id, run.run_id),
             attempt=max(1, instance.try_number - tries_before),
             parameters=given_parameters(self.plan.definition, context["params"]),
             insisted=list(launch.settings),
@@ -154,6 +155,22 @@ class StageOperator(BaseOperator):
             # The log viewer folds at `::group::` and links URLs. These escapes read the same as JSON.
             line = json.dumps(record, ensure_ascii=False).replace("::", ":\\u003a").replace("://", ":\\/\\/")
             self.log.info("A failing row: %s", line)
+
+
+class LatenessOperator(BaseOperator):
+    """Checks whether a pipeline is late. It succeeds either way, unless a sink could not be told."""
+
+    def __init__(self, *, plan: Plan, watched_dag: str, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.plan = plan
+        self.watched_dag = watched_dag
+
+    def execute(self, context: Context) -> str:
+        from patternops_airflow.runs import page_of
+        from patternops_core.runtime.lateness import check_file
+
+        link = page_of(self.watched_dag)
+        return check_file(self.plan.file, self.plan.environment.profile, connection_secret, link)
 
 
 _EVENT_KEYS = ("version", "total_rows", "rows_read", "rows_written", "rows_quarantined", "window")

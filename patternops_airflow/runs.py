@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
+from airflow import configuration
 from pydantic import ValidationError
 
 from patternops_core.contracts.context import Window
@@ -28,6 +30,13 @@ _AIRFLOWS_KEYS = ("openlineage",)  # `TriggerDagRunOperator` names the parent ru
 def run_id_in(dag_id: str, plan: Plan, dag_run_id: str) -> str:
     """Every DAG's scheduled runs have the same ids, so a host DAG's name must tell them apart."""
     return dag_run_id if dag_id == plan.name else f"{dag_id}/{dag_run_id}"
+
+
+def page_of(dag_id: str, dag_run_id: str | None = None) -> str:
+    """Give the address of a DAG's page, or of a run's. The fallback is that of Airflow's own links."""
+    base = configuration.conf.get("api", "base_url", fallback=None) or "http://localhost:8080"
+    run = f"/runs/{quote(dag_run_id, safe='')}" if dag_run_id else ""
+    return f"{base.rstrip('/')}/dags/{dag_id}{run}"
 
 
 def recorded_run_ids(workspace: Workspace, plan: Plan, dag_id: str, dag_run_id: str) -> list[str]:

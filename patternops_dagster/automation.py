@@ -1,4 +1,4 @@
-"""The schedule and the sensor that start a pipeline's job on a tick or on an arrival."""
+"""The schedule and the sensors that start a pipeline's job on a tick or an arrival, or find it late."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import json
 import threading
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import dagster as dg
@@ -15,6 +16,7 @@ from patternops_core.contracts.plan import Plan
 from patternops_core.policy.arrival import Started, starts_run
 from patternops_core.policy.ticks import Ticks, next_tick_to_run
 from patternops_core.policy.windows import first_window_end, last_complete_window
+from patternops_dagster.names import page
 from patternops_dagster.partitions import TICK_TAG, partition_of
 
 if TYPE_CHECKING:
@@ -110,6 +112,23 @@ def arrival_sensor(
         description=f"Runs {plan.name} when a file or a message has arrived.",
         minimum_interval_seconds=round(schedule.poll_seconds),
         default_status=dg.DefaultSensorStatus.RUNNING if running else dg.DefaultSensorStatus.STOPPED,
+    )
+
+
+def lateness_sensor(pipeline: str, file: Path, profile: str | None) -> dg.SensorDefinition:
+    """Build the sensor that checks `late_after`. It starts on, since a schedule left off is what it finds."""
+
+    def check(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        from patternops_core.runtime.lateness import check_file
+
+        return dg.SkipReason(check_file(file, profile, link=page(f"assets/{pipeline}?view=folder")))
+
+    return dg.SensorDefinition(
+        name=f"{pipeline}_late",
+        evaluation_fn=check,
+        description=f"Tells the profile's sinks if {pipeline} is late. It starts no runs.",
+        minimum_interval_seconds=60,
+        default_status=dg.DefaultSensorStatus.RUNNING,
     )
 
 

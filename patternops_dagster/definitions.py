@@ -16,7 +16,7 @@ from patternops_core.definition.discovery import absolute
 from patternops_dagster import broken, names
 from patternops_dagster.after import pipeline_sensor
 from patternops_dagster.assets import ordering_assets, stage_asset
-from patternops_dagster.automation import arrival_sensor, pipeline_schedule
+from patternops_dagster.automation import arrival_sensor, lateness_sensor, pipeline_schedule
 from patternops_dagster.internals import OwnAssetsJob, this_process
 from patternops_dagster.metadata import literal
 from patternops_dagster.one_run import compile_for_run, refuse_unloadable_run
@@ -81,12 +81,16 @@ def load_definitions(
             sensors.append(pipeline_sensor(plan, job.name, partitions, start_schedules))
         if plan.definition.schedule.on_arrival:
             sensors.append(arrival_sensor(plan, job.name, partitions, start_schedules))
+        if plan.definition.schedule.late_after:
+            sensors.append(lateness_sensor(plan.name, plan.file, profile))
     assets += broken.broken_assets(compiled.errors, place if place.is_dir() else place.parent)
     for pipeline in broken.broken_pipelines(compiled.errors, taken=set(versions)):
         versions[pipeline.name], schedule = pipeline.version, broken.intended_schedule(pipeline.file)
         jobs += broken.broken_jobs(pipeline)
         schedules += broken.broken_schedules(pipeline, schedule, start_schedules)
         sensors += broken.broken_sensors(pipeline, schedule, start_schedules)
+        if schedule.late_after:
+            sensors.append(lateness_sensor(pipeline.name, pipeline.file, profile))
     # A user's schedule or sensor may name the job of a pipeline that is not loaded.
     nothing = dg.AssetSelection.assets()
     jobs += [dg.define_asset_job(names.definition_name(name), nothing) for name in unloaded - versions.keys()]

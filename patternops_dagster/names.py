@@ -1,6 +1,7 @@
 """Our names, as Dagster accepts them."""
 
 import keyword
+import os
 import re
 
 import dagster as dg
@@ -9,6 +10,11 @@ _RESERVED = frozenset(
     {"context", "conf", "config", "meta", "arg_dict", "dict", "input_arg_dict", "output_arg_dict"}
     | {"int", "str", "float", "bool", "input", "output", "type"}
 )
+
+
+def page(path: str) -> str:
+    """Give the address of a page of the UI. A run's process is not told where that is served."""
+    return f"{(os.environ.get('PATTERNOPS_DAGSTER_URL') or 'http://localhost:3000').rstrip('/')}/{path}"
 
 
 def asset_key(dataset: str) -> dg.AssetKey:

@@ -15,6 +15,7 @@ from patternops_core.runtime.launches import run_id_after
 from patternops_core.runtime.request import RunRequest
 from patternops_core.runtime.workspace import Workspace
 from patternops_dagster.after import AFTER_TAG, BACKFILL_TAG, CAUSES_TAG, FOLLOWS_BACKFILL_TAG, asset_backfill
+from patternops_dagster.names import page
 from patternops_dagster.partitions import TICK_TAG, window_of
 
 _Partitions = dg.TimeWindowPartitionsDefinition | None
@@ -28,7 +29,12 @@ def request_of(
     run_id = run.root_run_id or run.run_id  # A re-execution is the same run.
     if tags.get(AFTER_TAG) == plan.name:
         run_id = run_id_after(Workspace(plan.environment), plan, run_id, tags.get(CAUSES_TAG, "").split())
-    request = RunRequest(run_id=run_id, orchestrator="dagster", attempt=context.retry_number + 1)
+    request = RunRequest(
+        run_id=run_id,
+        orchestrator="dagster",
+        attempt=context.retry_number + 1,
+        link=page(f"runs/{run.run_id}"),
+    )
     try:
         window = _window(tags, config.get(WINDOW_PARAMETER), plan, partitions)
     except (UsageError, ValueError) as error:

@@ -38,7 +38,11 @@ class DagsterSandbox:
         definitions = folder / "patternops_pipelines.py"
         definitions.write_text(_DEFINITIONS.format(path=str(pipelines)), encoding="utf-8")
         return Launch(
-            environment={"DAGSTER_HOME": str(folder), "DAGSTER_DISABLE_TELEMETRY": "1"},
+            environment={
+                "DAGSTER_HOME": str(folder),
+                "DAGSTER_DISABLE_TELEMETRY": "1",
+                "PATTERNOPS_DAGSTER_URL": f"http://127.0.0.1:{port}",
+            },
             ignored_variables=("DAGSTER_",),
             services={
                 "dagster": (

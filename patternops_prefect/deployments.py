@@ -4,6 +4,7 @@ import logging
 import os
 
 from prefect.deployments.runner import RunnerDeployment
+from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
 from patternops_core.compiler.cache.folder import CacheFolder
@@ -11,9 +12,10 @@ from patternops_core.compiler.project import Projects, files_at
 from patternops_core.contracts.plan import Plan
 from patternops_core.definition.discovery import absolute
 from patternops_core.definition.problems import DefinitionError
+from patternops_core.policy.lateness import check_cron
 from patternops_prefect.automation import deployment_name, schedules, triggers
 from patternops_prefect.entrypoint import entrypoint_of
-from patternops_prefect.flows import flow_of
+from patternops_prefect.flows import flow_of, lateness_flow
 from patternops_prefect.refusals import refuse_unsupported
 
 log = logging.getLogger("patternops")
@@ -31,6 +33,8 @@ def load_deployments(
     for plan in filter(lambda each: each.stages, compiled.plans):
         try:
             deployments.append(_deployment(plan))
+            if plan.definition.schedule.late_after:
+                deployments.append(_lateness_deployment(plan))
         except DefinitionError as error:
             compiled.errors[plan.file] = error
     if compiled.errors and not skip_broken:
@@ -40,6 +44,18 @@ def load_deployments(
     if not (deployments or compiled.errors):
         log.warning("PatternOps found no pipelines in %s", path)
     return deployments
+
+
+def _lateness_deployment(plan: Plan) -> RunnerDeployment:
+    schedule = plan.definition.schedule
+    deployment = RunnerDeployment.from_flow(
+        lateness_flow(plan.name, plan.file, plan.environment.profile),
+        name=deployment_name(plan),
+        schedules=[Cron(check_cron(schedule), timezone=schedule.timezone)],
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
+    deployment.entrypoint = entrypoint_of(plan, late=plan.name)
+    return deployment
 
 
 def _deployment(plan: Plan) -> RunnerDeployment:

@@ -2,12 +2,14 @@
 
 import os
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from prefect import Flow, get_client
 from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
 from prefect.states import AwaitingRetry, Completed, State
+from prefect.utilities.urls import url_for
 
 from patternops_core.compiler.cache.folder import CacheFolder
 from patternops_core.compiler.project import Projects
@@ -46,6 +48,21 @@ def flow_of(plan: Plan) -> Flow[..., Any]:
         log_prints=False,
         on_crashed=[retry_if_killed],
     )
+
+
+def lateness_flow(pipeline: str, file: Path, profile: str | None) -> Flow[..., Any]:
+    """Make the flow that checks `late_after`. It reads the file as it runs, which may be broken by then."""
+
+    def check() -> Any:
+        from patternops_core.runtime.lateness import check_file
+        from patternops_prefect.tasks import block_secret
+
+        with get_client(sync_client=True) as client:
+            link = url_for("flow", obj_id=client.create_flow_from_name(pipeline))
+        return Completed(message=check_file(file, profile, block_secret, link))
+
+    description = f"Tells the profile's sinks if {pipeline} is late."
+    return Flow(check, name=f"{pipeline}.late", description=description, persist_result=False)
 
 
 def _run(plan: Plan, arguments: dict[str, Any]) -> Any:

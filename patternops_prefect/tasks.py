@@ -18,6 +18,7 @@ from prefect.context import FlowRunContext, TaskRunContext
 from prefect.exceptions import ObjectAlreadyExists
 from prefect.logging.handlers import APILogHandler
 from prefect.states import Completed, State
+from prefect.utilities.urls import url_for
 
 from patternops_core.contracts.errors import TransientError
 from patternops_core.contracts.plan import Plan, Pool, StagePlan
@@ -82,6 +83,7 @@ def run_tasks(
     request = RunRequest(
         run_id=str(run.id),  # A retried flow run keeps it.
         orchestrator="prefect",
+        link=url_for(run),
         parameters=parameters,
         repeats_all=True,
         secret=block_secret,

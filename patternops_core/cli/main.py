@@ -11,6 +11,7 @@ import typer
 
 from patternops_core.cli import (
     agents,
+    alerts,
     audit,
     data,
     definitions,
@@ -73,6 +74,7 @@ log.command()(audit.show)
 log.command()(audit.verify)
 log.command()(audit.definition)
 app.add_typer(log, name="audit")
+app.add_typer(alerts.app, name="alerts")
 app.add_typer(agents.app, name="agents")
 
 

@@ -10,6 +10,7 @@ from patternops_core.compiler.scope import Scope
 from patternops_core.compiler.stage import StageCompiler
 from patternops_core.contracts.plan import Plan
 from patternops_core.definition.reader import Reading
+from patternops_core.definition.scalars import parse_duration
 from patternops_core.definition.types import parse_value
 from patternops_core.sql.analysis import WINDOW_PARAMETERS
 
@@ -71,6 +72,8 @@ def _review_schedule(scope: Scope) -> None:
         scope.document.report(("schedule", "catch_up"), "only the ticks of a `cron` can be missed; remove it")
     if schedule.catch_up == "all" and not schedule.start:
         scope.document.report(("schedule", "catch_up"), "`all` needs to know since when; add `start`")
+    if schedule.late_after and not parse_duration(schedule.late_after):
+        scope.document.report(("schedule", "late_after"), "every run would be late; give it time, like `2h`")
     for index, reference in enumerate(schedule.after):
         place = ("schedule", "after", index)
         if "." not in reference or reference.startswith(f"{scope.pipeline.pipeline}."):

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
+from patternops_core.contracts.errors import ErrorKind
 from patternops_core.contracts.metrics import MetricsEnvelope, RunTotals, StageTotals
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.results import StageResult, Status, StoredColumn
@@ -44,6 +45,8 @@ class Round(Data):
     started_at: datetime
     told_by_runner: tuple[str, ...] = ()
     """The types of sink that the orchestrator feeds itself."""
+    link: str | None = None
+    """Its page in the orchestrator."""
 
     @property
     def trace_id(self) -> str:
@@ -102,6 +105,10 @@ class AttemptEnded:
     """None if Echo could not record it."""
     revised: bool = False
     """It was given an end before: it was taken for dead, or its retry never came."""
+    has_new_rows: bool = True
+    """False if another attempt has reported the same rows."""
+    recovered_from: ErrorKind | None = None
+    """Why the stage had last failed for good, if this is its first success since."""
 
 
 @dataclass(frozen=True)

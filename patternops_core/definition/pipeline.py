@@ -67,6 +67,8 @@ class Schedule(Model):
     """No scheduled window starts before this."""
     catch_up: CatchUp | None = None
     """Which missed ticks are run. Default `none`."""
+    late_after: Duration | None = None
+    """It is `late` if it has not succeeded this long after a tick or, with no `cron`, its last success."""
 
     @property
     def poll_seconds(self) -> float:

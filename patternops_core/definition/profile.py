@@ -193,7 +193,7 @@ class Profile(Model):
     suites: dict[Name, ProviderChoice] = {}
     """Outside suites of expectations, for checks to name."""
     telemetry: tuple[ProviderChoice, ...] = ()
-    """Sinks, such as webhooks. OpenLineage and OpenTelemetry need only their standard variables."""
+    """Sinks, such as alerts. OpenLineage and OpenTelemetry need only their standard variables."""
     agents: dict[Name, Agent] = {}
     """Agents that consume events, records and findings, under `patternops agents run`."""
     agent_network: Network | None = None

@@ -129,6 +129,27 @@ def latest_completions(database: Database) -> dict[str, StageResult]:
     return {f"{row.pipeline}.{row.stage}": StageResult.model_validate(row.result) for row in rows}
 
 
+def last_successes(
+    database: Database, pipelines: Collection[str], stages: Collection[str], reaching: datetime | None = None
+) -> dict[str, datetime | None]:
+    """Say when each stage last completed, in a run whose window ends at or after `reaching`.
+
+    A stage that no run has had yet is left out.
+    """
+    runs, events = tables.runs, tables.events
+    known = select(tables.stages.c.stage).where(tables.stages.c.pipeline.in_(pipelines)).distinct()
+    latest = (
+        select(events.c.stage, func.max(events.c.at))
+        .join(runs, and_(runs.c.pipeline == events.c.pipeline, runs.c.run_id == events.c.run_id))
+        .where(runs.c.pipeline.in_(pipelines), events.c.kind == "completed")
+        .where(*([runs.c.window_end >= reaching] if reaching else []))
+        .group_by(events.c.stage)
+    )
+    with database.transaction() as connection:
+        times = dict(connection.execute(latest).all())
+        return {stage: times.get(stage) for stage in sorted(connection.scalars(known)) if stage in stages}
+
+
 def expired_attempts(database: Database) -> list[tuple[str, StageResult]]:
     """List the attempts whose lease ran out, each as its id and its stage's state."""
     query = tables.stages.select().where(tables.stages.c.lease_until < datetime.now(UTC))

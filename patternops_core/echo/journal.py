@@ -49,10 +49,14 @@ class Journal:
         pipeline: str,
         run_id: str,
         tell: Callable[[Notice], None] = lambda notice: None,
+        link: str | None = None,
     ) -> None:
-        """Open a run's record. `tell` is called with each start and end, once it is recorded."""
+        """Open a run's record. `tell` is called with each start and end, once it is recorded.
+
+        `link` is the run's page in its orchestrator.
+        """
         self._database = database
-        self._tell = tell
+        self._tell, self._link = tell, link
         self._key = {"pipeline": pipeline, "run_id": run_id}
 
     def join(self, proposed: Run, orchestrator: str, stages: Mapping[str, int], *, fix: bool = True) -> Run:
@@ -110,7 +114,7 @@ class Journal:
             if rounds.is_open:
                 round_ = rounds.latest
             else:
-                round_ = rounds.open(awaited, told_by_runner)
+                round_ = rounds.open(awaited, told_by_runner, self._link)
                 notices.append(RunStarted(round_))
             if (earlier := rows[stage]).status == Status.RUNNING:
                 self._add_event(connection, stage, attempt, "superseded", "an earlier attempt had not ended")
@@ -193,7 +197,7 @@ class Journal:
             rows, rounds = self._stages(connection), Rounds(connection, self._key)
             failed = self._set_failure(connection, change.failure)
             if not rounds.is_open and (change.failures or failed or not rounds.has_begun):
-                notices.append(RunStarted(rounds.open((), ())))
+                notices.append(RunStarted(rounds.open((), (), self._link)))
             for name, result in change.failures.items():
                 if name in change.unrecorded_tries:
                     self._add_start(connection, name, result.attempts, at=change.at)

@@ -37,7 +37,8 @@ def end_attempt(connection: Connection, attempt_id: str, result: StageResult, at
     stored = envelope.model_dump(mode="json")
     connection.execute(attempts.update().filter_by(**key, id=attempt_id), {"envelope": stored})
 
-    total = _taken(connection, StageTotals, result.pipeline, result.stage).with_verdict(envelope)
+    before = _taken(connection, StageTotals, result.pipeline, result.stage)
+    total = before.with_verdict(envelope)
     if own.envelope is None:
         total = total.with_execution(envelope)
     # Several attempts may report one commit, such as the one that made it and the one that found it.
@@ -48,7 +49,15 @@ def end_attempt(connection: Connection, attempt_id: str, result: StageResult, at
     if not counted:
         total = total.with_rows(envelope)
     _put(connection, total, result.stage)
-    return AttemptEnded(round_, envelope, result, total, revised=own.envelope is not None)
+    return AttemptEnded(
+        round_,
+        envelope,
+        result,
+        total,
+        revised=own.envelope is not None,
+        has_new_rows=not counted,
+        recovered_from=None if total.failed_by else before.failed_by,
+    )
 
 
 def count_run(connection: Connection, pipeline: str, status: Status) -> RunTotals:

@@ -32,7 +32,7 @@ class Rounds:
     def latest(self) -> Round:
         return Round.model_validate(self._run.round)
 
-    def open(self, awaited: Collection[str], told_by_runner: Collection[str]) -> Round:
+    def open(self, awaited: Collection[str], told_by_runner: Collection[str], link: str | None) -> Round:
         """Begin a round. `awaited` are the stages known to be coming, even if an earlier round ran them."""
         run, again = self._run, self.has_begun
         round_ = Round(
@@ -43,6 +43,7 @@ class Rounds:
             number=self.latest.number + 1 if again else 1,
             started_at=datetime.now(UTC) if again else run.started_at,
             told_by_runner=tuple(told_by_runner),
+            link=link,
         )
         self._set(round=round_.model_dump(mode="json"), awaited=list(awaited))
         return round_

@@ -1,5 +1,6 @@
 """What user code has raised, as an error that may be shown."""
 
+import re
 import traceback
 from pathlib import Path
 
@@ -7,6 +8,12 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.errors import StageError, TerminalError, TransientError
 
 _HERE = Path(__file__).parent
+_MESSAGE = re.compile(r"( raised \w+(?: at .+?:[0-9]+)?): .*", re.DOTALL)
+
+
+def without_message(error: str) -> str:
+    """Cut an exception's own message from what `as_stage_error` has written, since it may quote a row."""
+    return _MESSAGE.sub(r"\1 (its message is in the run's log)", error)
 
 
 def as_stage_error(

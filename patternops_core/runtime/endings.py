@@ -44,6 +44,7 @@ class Ending:
     """Why the run failed, if it did."""
     failed_elsewhere: bool = False
     """A task that is no stage of this pipeline has failed."""
+    link: str | None = None
     refusal: str | None = None
     """What is wrong with the run's parameters. The orchestrator may have seen it before any stage could."""
 
@@ -61,7 +62,8 @@ def record_ending(workspace: Workspace, plan: Plan, run_ids: Sequence[str], endi
             return
         for record, change in zip(records, _changes(records, ending), strict=True):
             if change.failures or change.skips or change.failure != record.failure:
-                Journal(workspace.state, plan.name, record.run_id, telemetry.tell).overrule(change)
+                journal = Journal(workspace.state, plan.name, record.run_id, telemetry.tell, ending.link)
+                journal.overrule(change)
 
 
 def _records(workspace: Workspace, plan: Plan, run_ids: Sequence[str]) -> list[RunRecord]:

@@ -29,6 +29,8 @@ class RunRequest:
     run_id: str
     orchestrator: str = "local"
     triggered_by: str | None = None
+    link: str | None = None
+    """The run's page in its orchestrator, for alerts."""
     attempt: int = 1
     """Counts from 1, and from 1 again when a stage is cleared."""
     window: Window | None = None

@@ -23,6 +23,7 @@ from patternops_core.echo.states import stopped
 from patternops_core.policy import recovery
 from patternops_core.runtime import logs
 from patternops_core.runtime.clocks import repeating
+from patternops_core.runtime.lateness import tell_recovery
 from patternops_core.runtime.lifecycle import Findings, Lifecycle
 from patternops_core.runtime.outcomes import catch_up, with_commit, with_counts
 from patternops_core.runtime.request import RunRequest, bare_run, overruled, proposed_run, without_parameters
@@ -59,8 +60,10 @@ def run_stage(plan: Plan, stage: str, request: RunRequest, workspace: Workspace 
         except Exception as error:
             # Later stages learn of fail-soft through Echo, so a failure that Echo lacks cannot be soft.
             result = _failed_hard(plan, request, workspace, result, error)
-            telemetry.tell_unrecorded(result, request.orchestrator)
+            telemetry.tell_unrecorded(result, request.orchestrator, request.link)
         _log(result)
+    if result.delivered and plan.definition.schedule.late_after:
+        tell_recovery(workspace, plan, request.link)
     return result
 
 
@@ -73,7 +76,7 @@ def _recorded_attempt(
     # Not every runner is sure to run again what an earlier round has run.
     awaited = positions if request.repeats_all or request.orchestrator == "local" else ()
     bare = bare_run(plan, request)
-    journal = Journal(workspace.state, plan.name, request.run_id, telemetry.tell)
+    journal = Journal(workspace.state, plan.name, request.run_id, telemetry.tell, request.link)
     with suppress(StageError):  # Another stage's trouble is no reason for this one to fail.
         catch_up(workspace, telemetry.tell, started if request.attempt > 1 else None)
     findings = Findings(columns_read=telemetry.columns_read)

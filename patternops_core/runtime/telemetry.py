@@ -6,16 +6,17 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pkgutil import resolve_name
 from queue import SimpleQueue
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from patternops_core.contracts.errors import StageError
+from patternops_core.contracts.alerts import Alert, AlertSink, Route
+from patternops_core.contracts.errors import StageError, TransientError
 from patternops_core.contracts.plan import Binding, Environment, Plan, StagePlan
 from patternops_core.contracts.results import StageResult, StoredColumn
 from patternops_core.contracts.telemetry import (
@@ -29,6 +30,7 @@ from patternops_core.contracts.telemetry import (
     envelope_of,
 )
 from patternops_core.registry import providers
+from patternops_core.runtime.alerts import alerts_of
 from patternops_core.runtime.workspace import Workspace
 
 _LEFT_ALONE_SECONDS = 60
@@ -39,7 +41,9 @@ _overdue_at: dict[str, float] = {}
 log = logging.getLogger("patternops")
 
 _PATIENCE_SECONDS = 2.0
+_ALERT_PATIENCE_SECONDS = 30.0  # A mail server is slow, and an alert is rare and must not be lost.
 _MOST_PATIENCE_SECONDS = 3600
+_PAUSE_SECONDS = 0.25
 
 
 def sinks_of(environment: Environment) -> list[Binding]:
@@ -51,6 +55,14 @@ def sinks_of(environment: Environment) -> list[Binding]:
             if name not in listed and providers.described("sink", name).switched_on():
                 found.append(Binding(name=name, type=name, options={}, reason="its standard settings"))
     return found
+
+
+def route_of(workspace: Workspace, binding: Binding) -> Route | None:
+    """Say which alerts a sink is given. None if it takes notices instead."""
+    if not issubclass(providers.described("sink", binding.type).options, Route):
+        return None
+    own = {key: each for key, each in binding.options.items() if key in Route.model_fields}
+    return Route.model_validate(workspace.secrets.apart().resolve(own))
 
 
 class Telemetry:
@@ -65,6 +77,8 @@ class Telemetry:
         self._troubles: dict[str, str] = {}
         self._subjects: dict[str, Subject] = {}
         self._own_start: AttemptStarted | None = None
+        self.undelivered: set[str] = set()
+        """After the block: the sinks that may not have got what they were told."""
         self.columns_read: dict[str, tuple[StoredColumn, ...]] = {}
 
     def __enter__(self) -> Self:
@@ -76,22 +90,29 @@ class Telemetry:
         for binding in self._sinks:
             if binding.name in self._troubles or binding.type in notice.round.told_by_runner:
                 continue
-            try:
-                if binding.name not in self._dispatchers:
-                    # Made in this thread, since an orchestrator may resolve secrets in no other.
-                    sink = self._workspace.create("sink", binding)
-                    address = f"{self._workspace.environment.root} {binding.name}"
-                    self._dispatchers[binding.name] = Dispatcher(sink, address)
-                self._dispatchers[binding.name].take(notice, self._subject(notice))
-            except Exception as error:
-                self._troubles[binding.name] = trouble_in(error)
+            with self._guarded(binding.name):
+                # A sink of alerts is opened too, so that a wrong setting shows before it is needed.
+                dispatcher = self._dispatcher(binding)
+                if not (route := self._routes.get(binding.name)):
+                    dispatcher.take(notice, self._subject(notice))
+                elif isinstance(notice, AttemptEnded):
+                    for alert in filter(
+                        route.takes, alerts_of(notice, self._workspace.environment, self._plan)
+                    ):
+                        dispatcher.take_alert(alert)
         for name, sink in self._runners_own.items():
-            try:
+            with self._guarded(name):
                 sink.send(notice, self._subject(notice))
-            except Exception as error:
-                self._troubles[name] = trouble_in(error)
 
-    def tell_unrecorded(self, result: StageResult, orchestrator: str) -> None:
+    def takers(self, alert: Alert) -> list[str]:
+        return [name for name, route in self._routes.items() if route.takes(alert)]
+
+    def alert(self, alert: Alert, sinks: Collection[str]) -> None:
+        for binding in (each for each in self._sinks if each.name in sinks):
+            with self._guarded(binding.name):
+                self._dispatcher(binding).take_alert(alert)
+
+    def tell_unrecorded(self, result: StageResult, orchestrator: str, link: str | None) -> None:
         """A failure that Echo lacks, perhaps because Echo is down. Somebody must hear of it all the same."""
         now = datetime.now(UTC)
         round_ = Round(
@@ -102,6 +123,7 @@ class Telemetry:
             first_started_at=now,
             started_at=now,
             told_by_runner=tuple(self._runners_own),
+            link=link,
         )
         span_id = secrets.token_hex(8)
         start = self._own_start or AttemptStarted(round_, result.stage, result.attempts, span_id, now)
@@ -111,10 +133,14 @@ class Telemetry:
         self.tell(AttemptEnded(start.round, envelope, result, None))
 
     def __exit__(self, *_: object) -> None:
-        deadline = time.monotonic() + (_patience() if self._dispatchers else 0)
+        began, given = time.monotonic(), _patience() if self._dispatchers else None
         for dispatcher in self._dispatchers.values():  # All first, so that one that hangs holds no other up.
             dispatcher.close()
-        troubles = {name: dispatcher.wait(deadline) for name, dispatcher in self._dispatchers.items()}
+        troubles = {name: dispatcher.wait(began, given) for name, dispatcher in self._dispatchers.items()}
+        self.undelivered = {
+            *self._troubles,
+            *(name for name, each in self._dispatchers.items() if not each.delivered),
+        }
         for name, trouble in (troubles | self._troubles).items():
             if trouble:
                 log.warning(
@@ -124,6 +150,30 @@ class Telemetry:
     @cached_property
     def _sinks(self) -> list[Binding]:
         return sinks_of(self._workspace.environment)
+
+    @cached_property
+    def _routes(self) -> dict[str, Route]:
+        routes = {}
+        for binding in self._sinks:
+            with self._guarded(binding.name):
+                if route := route_of(self._workspace, binding):
+                    routes[binding.name] = route
+        return routes
+
+    def _dispatcher(self, binding: Binding) -> "Dispatcher":
+        if binding.name not in self._dispatchers:
+            # Made in this thread, since an orchestrator may resolve secrets in no other.
+            sink = self._workspace.create("sink", binding)
+            address = f"{self._workspace.environment.root} {binding.name}"
+            self._dispatchers[binding.name] = Dispatcher(sink, address)
+        return self._dispatchers[binding.name]
+
+    @contextmanager
+    def _guarded(self, sink: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._troubles[sink] = trouble_in(error)
 
     def _subject(self, notice: Notice) -> Subject | None:
         plan = self._plan
@@ -139,37 +189,49 @@ class Telemetry:
         return replace(self._subjects[name], columns_read=dict(self.columns_read))
 
 
-def _patience() -> float:
-    given = os.environ.get("PATTERNOPS_TELEMETRY_TIMEOUT")
+def _patience() -> float | None:
+    if not (given := os.environ.get("PATTERNOPS_TELEMETRY_TIMEOUT")):
+        return None
     with suppress(ValueError):
-        if math.isfinite(seconds := float(given or _PATIENCE_SECONDS)) and seconds >= 0:
+        if math.isfinite(seconds := float(given)) and seconds >= 0:
             return min(seconds, _MOST_PATIENCE_SECONDS)
-    log.warning("PATTERNOPS_TELEMETRY_TIMEOUT is no number of seconds, so %g is used", _PATIENCE_SECONDS)
-    return _PATIENCE_SECONDS
+    log.warning("PATTERNOPS_TELEMETRY_TIMEOUT is no number of seconds, so it is ignored")
+    return None
 
 
 class Dispatcher:
     """Sends to one sink from a thread of its own, so that a slow sink does not hold a stage up."""
 
-    def __init__(self, sink: Sink, address: str) -> None:
+    def __init__(self, sink: Any, address: str) -> None:
+        """`sink` is a Sink, which is given `take`, or an AlertSink, which is given `take_alert`."""
         self._sink, self._address = sink, address
-        self._queue: SimpleQueue[tuple[Notice, Subject | None] | None] = SimpleQueue()
+        self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._patience = _PATIENCE_SECONDS
         self._trouble: str | None = None
         # A daemon, so that the process can exit while it hangs.
         self._thread = threading.Thread(target=self._work, name="patternops-telemetry", daemon=True)
         self._thread.start()
 
     def take(self, notice: Notice, subject: Subject | None) -> None:
-        self._queue.put((notice, subject))
+        self._queue.put(partial(self._sink.send, notice, subject))
+
+    def take_alert(self, alert: Alert) -> None:
+        self._patience = _ALERT_PATIENCE_SECONDS
+        self._queue.put(partial(_deliver, self._sink, alert))
+
+    @property
+    def delivered(self) -> bool:
+        return not (self._thread.is_alive() or self._trouble)
 
     def close(self) -> None:
         self._queue.put(None)
 
-    def wait(self, deadline: float) -> str | None:
+    def wait(self, began: float, patience: float | None) -> str | None:
         """Wait for what it has taken to be sent, and say what went wrong."""
         overdue_at = _overdue_at.get(self._address)
         if overdue_at is not None and time.monotonic() - overdue_at < _LEFT_ALONE_SECONDS:
             return None
+        deadline = began + (self._patience if patience is None else patience)
         self._thread.join(max(0, deadline - time.monotonic()))
         if self._thread.is_alive():
             _overdue_at[self._address] = time.monotonic()
@@ -178,17 +240,26 @@ class Dispatcher:
 
     def _work(self) -> None:
         began = time.monotonic()
-        while item := self._queue.get():
-            self._try(self._sink.send, *item)
-        self._try(self._sink.close)
+        while step := self._queue.get():
+            self._try(step)
+        if close := getattr(self._sink, "close", None):
+            self._try(close)
         if self._trouble is None and _overdue_at.get(self._address, began) < began:
             _overdue_at.pop(self._address, None)  # It answers again.
 
-    def _try(self, step: Callable[..., None], *arguments: object) -> None:
+    def _try(self, step: Callable[[], None]) -> None:
         try:
-            step(*arguments)
+            step()
         except Exception as error:
             self._trouble = trouble_in(error)
+
+
+def _deliver(sink: AlertSink, alert: Alert) -> None:
+    try:
+        sink.send(alert)
+    except TransientError:
+        time.sleep(_PAUSE_SECONDS)
+        sink.send(alert)
 
 
 def trouble_in(error: Exception) -> str:

@@ -1,6 +1,7 @@
 """What the author of a provider imports. It is light enough for a module that DAG parsing loads."""
 
 from patternops_core.contracts.agents import AgentMessage, AgentNetwork, read_message
+from patternops_core.contracts.alerts import Alert, AlertSink, Route
 from patternops_core.contracts.backend import (
     STORED,
     Backend,
@@ -92,6 +93,8 @@ __all__ = [
     "Acquire",
     "AgentMessage",
     "AgentNetwork",
+    "Alert",
+    "AlertSink",
     "AttemptEnded",
     "AttemptStarted",
     "Backend",
@@ -139,6 +142,7 @@ __all__ = [
     "RecordSource",
     "Refusal",
     "Relation",
+    "Route",
     "Rows",
     "RunEnded",
     "RunStarted",

@@ -1,1 +1,1 @@
-"""A message when a stage fails."""
+"""Alerts as JSON messages."""

@@ -1,12 +1,10 @@
 import re
-from typing import Annotated, Literal, get_args
+from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from patternops_core.contracts.alerts import Route
 from patternops_core.contracts.provider import SinkProvider
-from patternops_core.definition.model import Model
-
-Event = Literal["failure", "denial", "breach"]
 
 
 def _url(text: str) -> str:
@@ -15,17 +13,16 @@ def _url(text: str) -> str:
     return text
 
 
-class Options(Model):
+class Options(Route):
     url: Annotated[str, AfterValidator(_url), Field(repr=False)]
     headers: dict[
         Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")], Annotated[str, Field(pattern=r"^[ -~]+$")]
     ] = Field(default={}, repr=False)
-    events: Annotated[list[Event], Field(min_length=1)] = list(get_args(Event))
 
 
 PROVIDER = SinkProvider(
     name="webhook",
-    summary="A JSON message on failure, denial and quarantine breach",
+    summary="Alerts as JSON messages",
     emulated="A loopback server of the tests' own",
     factory="patternops_core.providers.webhook.sink:Webhook",
     options=Options,

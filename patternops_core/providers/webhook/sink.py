@@ -1,7 +1,6 @@
-"""Posts one message for each stage that fails for good. The address may be a secret, so no error names it."""
+"""Posts one message for each alert. The address may be a secret, so no error names it."""
 
 import json
-import time
 from html import escape
 from http.client import HTTPException
 from typing import Any
@@ -9,16 +8,12 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
-from patternops_core.contracts.errors import ErrorKind, TerminalError, TransientError
+from patternops_core.contracts.alerts import Alert
+from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.contracts.provider import Site
-from patternops_core.contracts.results import Status
-from patternops_core.contracts.telemetry import AttemptEnded, Notice, Subject
-from patternops_core.providers.webhook.provider import Event, Options
+from patternops_core.providers.webhook.provider import Options
 
 _FORMAT = 1
-_EVENTS: dict[ErrorKind | None, Event] = {ErrorKind.DENIAL: "denial", ErrorKind.QUALITY: "breach"}
-_HEADLINES = {"failure": "failed", "denial": "was denied by governance", "breach": "had its batch rejected"}
-_PAUSE_SECONDS = 0.25
 _ANSWER_SECONDS = 30
 
 
@@ -36,32 +31,20 @@ class Webhook:
     def check(self) -> str:
         return f"on {', '.join(self._options.events)}; nothing was sent to try it"
 
-    def send(self, notice: Notice, subject: Subject | None) -> None:
-        if not (isinstance(notice, AttemptEnded) and notice.envelope.status is Status.FAILED):
-            return
-        event = _EVENTS.get(notice.envelope.cause, "failure")
-        if event not in self._options.events:
-            return
+    def send(self, alert: Alert) -> None:
         message = {
             "format": _FORMAT,
-            "event": event,
-            "text": _text(event, notice),
-            "owner": subject.plan.definition.owner if subject else None,
-            "envelope": notice.envelope.model_dump(mode="json"),
+            "event": alert.event,
+            "pipeline": alert.pipeline,
+            "stage": alert.stage,
+            "text": _text(alert),
+            "link": alert.link,
+            "owner": alert.owner,
+            "resolves": alert.resolves,
+            "envelope": alert.envelope and alert.envelope.model_dump(mode="json"),
         }
-        try:
-            self._post(json.dumps(message).encode())
-        except TransientError:
-            time.sleep(_PAUSE_SECONDS)
-            self._post(json.dumps(message).encode())
-
-    def close(self) -> None:
-        pass
-
-    def _post(self, body: bytes) -> None:
-        request = Request(
-            self._options.url, body, {"Content-Type": "application/json", **self._options.headers}
-        )
+        headers = {"Content-Type": "application/json", **self._options.headers}
+        request = Request(self._options.url, json.dumps(message).encode(), headers)
         try:
             build_opener(_NoRedirects).open(request, timeout=_ANSWER_SECONDS).close()
         except HTTPError as error:
@@ -80,14 +63,8 @@ class _NoRedirects(HTTPRedirectHandler):
         return None
 
 
-def _text(event: Event, notice: AttemptEnded) -> str:
+def _text(alert: Alert) -> str:
     """Write the message. Free text is in a code block with Slack's escapes, so it cannot link or mention."""
-    envelope = notice.envelope
-    lines = [
-        f"Run: {envelope.run_id} ({envelope.orchestrator}, attempt {envelope.attempt})",
-        f"Error: {envelope.error}",
-        f"Decision: {envelope.reason}",
-        *([f"Rows: {notice.result.tally}"] if envelope.rows.read else []),
-    ]
-    block = escape("\n".join(lines), quote=False).replace("```", "'''")
-    return f"`{envelope.pipeline}.{envelope.stage}` {_HEADLINES[event]}\n```\n{block}\n```"
+    block = escape("\n".join(alert.details), quote=False).replace("```", "'''")
+    link = f"\n{escape(alert.link, quote=False)}" if alert.link else ""
+    return f"`{alert.name}` {alert.headline}\n```\n{block}\n```{link}"

@@ -1,0 +1,96 @@
+"""Sends alerts through Apprise. The URL holds credentials, so no error or log line shows any part of it."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from patternops_core.contracts.alerts import Alert
+from patternops_core.contracts.errors import TerminalError, TransientError
+from patternops_core.contracts.provider import Site
+from patternops_core.providers.apprise.provider import Options
+
+_TYPES = {"recovered": "success", "quarantine": "warning", "test": "info"}
+_heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
+
+
+class AppriseSink:
+    def __init__(self, options: Options, site: Site) -> None:
+        self._options = options
+
+    def check(self) -> str:
+        with _apprise_log():
+            name = self.service().service_name
+        return f"{name}, on {', '.join(self._options.events)}; `patternops alerts test` tries it"
+
+    def send(self, alert: Alert) -> None:
+        from apprise import Apprise  # It takes half a second, and most attempts have nothing to tell.
+
+        lines = [*(_as_text(line) for line in alert.details), *filter(None, [alert.link])]
+        with _apprise_log() as heard:
+            service = self.service(alert)
+            title, body = f"{alert.name} {alert.headline}", "\n".join(lines)
+            if Apprise(service).notify(body, title, _TYPES.get(alert.event, "failure"), "text"):
+                return
+        status = re.search(r"error=([0-9]{3})\b", " ".join(heard))
+        if status is None:
+            raise TransientError(
+                f"{service.service_name} cannot be reached, or refused the login or a recipient; check `url`"
+            )
+        kind = TransientError if status[1] == "429" or status[1] >= "500" else TerminalError
+        raise kind(f"{service.service_name} answered with the status {status[1]}")
+
+    def service(self, alert: Alert | None = None) -> Any:
+        """Make Apprise's plugin for the URL. Nothing is sent."""
+        from apprise import Apprise, AppriseAsset
+
+        url = self._options.url
+        if alert and url.lower().startswith("pagerduty:"):
+            # One incident for each problem, which its recovery resolves. The URL's own settings win.
+            ours = {
+                "action": "map",
+                "dedup": f"patternops {alert.incident}",
+                "click": alert.link or "",
+                "overflow": "truncate",
+            }
+            place, _, own = url.partition("?")
+            url = f"{place}?{urlencode(ours, quote_via=quote)}&{own}"
+        asset = AppriseAsset(
+            app_id="PatternOps",
+            app_desc="PatternOps",
+            image_url_mask="",  # A reader's client would fetch Apprise's icons from its host.
+            http_redirects=False,
+            async_mode=False,
+        )
+        service: Any = Apprise.instantiate(url, asset)
+        if service is None:
+            raise TerminalError("Apprise does not understand `url`; write it as its docs do for the service")
+        in_clear = getattr(service, "secure_mode", None) == "insecure" and service.password
+        if in_clear and service.smtp_host not in ("localhost", "127.0.0.1", "::1"):
+            raise TerminalError("a password is sent to another machine only over TLS; use `mailtos://`")
+        return service
+
+
+def _as_text(line: str) -> str:
+    """Keep free text from being a tag, which Teams would make a mention of."""
+    return re.sub(r"<(?=[/!@#A-Za-z])", "< ", line)
+
+
+@contextmanager
+def _apprise_log() -> Iterator[list[str]]:
+    """Take what Apprise logs in this thread, which quotes tokens, away from every handler."""
+    logging.getLogger("apprise").addFilter(_overhear)
+    token = _heard.set(heard := list[str]())
+    try:
+        yield heard
+    finally:
+        _heard.reset(token)
+
+
+def _overhear(record: logging.LogRecord) -> bool:
+    if (heard := _heard.get()) is not None:
+        heard.append(record.getMessage())
+    return heard is None

@@ -1,0 +1,66 @@
+"""Checks which pipelines are late, and tries the sinks that tell people."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from patternops_core.compiler.project import compile_path
+from patternops_core.contracts.alerts import Alert
+from patternops_core.contracts.data import Data
+from patternops_core.definition.problems import DefinitionError, UsageError, advice
+from patternops_core.runtime import lateness
+from patternops_core.runtime.alerts import tags_of
+from patternops_core.runtime.telemetry import Telemetry, route_of, sinks_of
+from patternops_core.runtime.workspace import Workspace
+from patternops_core.services.project.definitions import load, open_project
+
+
+class Trial(Data):
+    sink: str
+    delivered: bool
+    events: tuple[str, ...]
+    pipelines: tuple[str, ...]
+    """Those whose alerts it is given."""
+
+
+def check_lateness(path: Path, profile: str | None) -> Iterator[lateness.Verdict]:
+    """Check each pipeline that has `late_after`. A file whose schedule is unreadable is reported last."""
+    compiled = load(path, profile)
+    watched, problems = list(map(lateness.Watched.of, compiled.plans)), []
+    for file in compiled.errors:
+        try:
+            watched.append(lateness.Watched.at(file, profile))
+        except DefinitionError as error:
+            problems += error.problems
+    if not (problems or any(each.has_deadline for each in watched)):
+        raise UsageError("no pipeline says when it is late; add `late_after` to a `schedule`")
+    for each in watched:
+        if each.has_deadline:
+            yield lateness.check(Workspace(each.environment), each)
+    if problems:
+        raise DefinitionError(problems)
+
+
+def try_sinks(path: Path, profile: str | None, only: str | None) -> list[Trial]:
+    """Send a test message to each sink of alerts, or to the one that is named."""
+    workspace = open_project(path, profile)
+    environment = workspace.environment
+    routes = {each.name: route for each in sinks_of(environment) if (route := route_of(workspace, each))}
+    if not routes:
+        raise UsageError("the profile has no sink of alerts; add `apprise` or `webhook` under `telemetry`")
+    if only and only not in routes:
+        raise UsageError(f"there is no sink `{only}`; {advice(only, routes)}")
+    routes = {only: routes[only]} if only else routes
+    details = (f"Profile: {environment.profile}", "Somebody ran `patternops alerts test`. Nothing is wrong.")
+    alert = Alert(event="test", pipeline="PatternOps", headline="can reach you", details=details)
+    with Telemetry(workspace) as telemetry:
+        telemetry.alert(alert, routes)
+    pipelines = [plan.definition for plan in compile_path(environment.root, profile).plans]
+    return [
+        Trial(
+            sink=name,
+            delivered=name not in telemetry.undelivered,
+            events=tuple(route.events),
+            pipelines=tuple(each.pipeline for each in pipelines if route.covers(each.owner, tags_of(each))),
+        )
+        for name, route in routes.items()
+    ]
