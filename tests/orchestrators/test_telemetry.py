@@ -85,6 +85,7 @@ def test_under_airflow_stages_join_the_providers_run_tree_with_no_duplicates(pro
         eventually(lambda: ("p", "FAIL") in backend.story)
         log = airflow.call("dags/p/dagRuns/night/taskInstances/scored/logs/2")["content"]
     envelope = assert_one_tree_and_one_trace(backend, "night")
+    assert backend.messages[0]["link"] == f"{sandbox.url}/dags/p/runs/night"
     assert all("airflow" in event["producer"] for event in backend.events)
     (line,) = (each for each in log if each.get("logger") == "patternops" and each["level"] == "error")
     assert (line["trace_id"], line["span_id"]) == (envelope["trace_id"], envelope["span_id"])
@@ -114,6 +115,7 @@ def test_under_dagster_each_step_emits_from_its_own_process(project, backend, tm
     run_id = re.search(r"([0-9a-f-]{36}) - \d+ - RUN_FAILURE", said)[1]
     envelope = assert_one_tree_and_one_trace(backend, run_id)
     assert backend.story == STORY
+    assert backend.messages[0]["link"] == f"http://localhost:3000/runs/{run_id}"
     (line,) = map(json.loads, re.findall(r'\{"time".*"level": "error".*\}', said))
     assert (line["trace_id"], line["span_id"]) == (envelope["trace_id"], envelope["span_id"])
 

@@ -53,6 +53,13 @@ def failing_project(project, profile=""):
     )
 
 
+def late_project(project):
+    """`p` is late, since it has never run, and a webhook is told."""
+    project.write("patternops.yaml", "profiles: {a: {telemetry: [{type: webhook, url: '${env:HOOK}'}]}}")
+    schedule = "schedule: {cron: '45 6 * * *', start: 2020-01-01, late_after: 90m}"
+    project.pipeline("s: {transform: select 1 as n}", header=schedule)
+
+
 class Backend(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -78,7 +85,10 @@ class Backend(ThreadingHTTPServer):
 
     @property
     def messages(self):
-        return [json.loads(body) for body in self.bodies[HOOK]]
+        return self.messages_at(HOOK)
+
+    def messages_at(self, path):
+        return [json.loads(body) for body in self.bodies[path]]
 
     @property
     def events(self):

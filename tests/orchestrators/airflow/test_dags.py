@@ -17,6 +17,7 @@ from airflow.utils.file import list_py_file_paths
 
 from patternops_airflow import PipelineBundle, build_dag, internals
 from patternops_core import disk
+from tests.support import telemetry
 from tests.support.arriving import arriving_project
 from tests.support.project import REPOSITORY
 
@@ -194,3 +195,21 @@ def test_the_bundle_keeps_one_stub_for_each_pipeline_file(project):
 
     bag = DagBag(bundle.path, bundle_path=bundle.path)
     assert (list(bag.dags), list(bag.import_errors)) == (["new"], ["broken.yaml.py"])
+
+
+def test_a_dag_of_its_own_finds_a_pipeline_late_that_never_ran(project, monkeypatch):
+    telemetry.late_project(project)
+    monkeypatch.setenv("AIRFLOW__API__BASE_URL", "https://airflow.example/prod/")
+    bundle = PipelineBundle(name="pipelines", path=str(project.root))
+    with on_worker("p.late"):
+        bundle.initialize()
+
+    assert set(DagBag(project.root).dags) == {"p", "p.late"}
+    dag = DagBag(bundle.path).dags["p.late"]
+    assert (dag.timetable.summary, dag.is_paused_upon_creation) == ("15 * * * *", False)
+    with telemetry.backend() as backend:
+        monkeypatch.setenv("HOOK", backend.settings["HOOK"])
+        assert dag.get_task("check").execute({}).startswith("late: it was due at")
+    assert [(each["event"], each["link"]) for each in backend.messages] == [
+        ("late", "https://airflow.example/prod/dags/p")
+    ]

@@ -8,7 +8,8 @@ import pytest
 from dagster._core.test_utils import create_run_for_test
 
 from patternops_core.policy.arrival import PATIENCE
-from patternops_dagster import PipelinesComponent
+from patternops_dagster import PipelinesComponent, load_definitions
+from tests.support import telemetry
 from tests.support.arriving import ON_ARRIVAL, arriving_project
 
 pytestmark = pytest.mark.dagster
@@ -131,3 +132,20 @@ def test_nothing_starts_before_the_schedules_start(project, daemon):
     project.pipeline(FILES, header="schedule: {on_arrival: true, start: 2200-01-01}")
 
     assert "before the schedule's start" in daemon.tick()
+
+
+def test_a_sensor_finds_a_pipeline_late_whose_file_is_broken(project, instance, monkeypatch):
+    telemetry.late_project(project)
+    assert load_definitions(project.root).resolve_sensor_def("p_late")
+    project.write("p.yaml", (project.root / "p.yaml").read_text().replace("select 1 as n", "from absent"))
+    sensor = load_definitions(project.root).resolve_sensor_def("p_late")
+
+    with telemetry.backend() as backend:
+        monkeypatch.setenv("HOOK", backend.settings["HOOK"])
+        ticks = [sensor.evaluate_tick(dg.build_sensor_context(instance)) for _ in range(2)]
+
+    assert sensor.default_status is dg.DefaultSensorStatus.RUNNING
+    assert all(each.skip_message.startswith("late") for each in ticks)
+    assert [(each["event"], "file is broken" in each["text"]) for each in backend.messages] == [
+        ("late", True)
+    ]
