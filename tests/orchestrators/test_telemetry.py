@@ -60,7 +60,8 @@ def assert_one_tree_and_one_trace(backend, run_id):
     ]
     assert {span.trace_id for span in spans} == {envelope["trace_id"]}
     assert backend.counter("pipeline_stage_retries_total", stage="scored")[-1].as_int == 1
-    (message,) = backend.messages
+    quarantine, message = backend.messages
+    assert quarantine["event"] == "quarantine"
     assert envelope.items() <= message["envelope"].items()  # The lineage client leaves nulls out.
     return envelope
 

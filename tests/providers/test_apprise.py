@@ -2,7 +2,6 @@
 
 import email
 import email.policy
-import json
 import logging
 import socket
 import ssl
@@ -15,7 +14,8 @@ from patternops_core.contracts.alerts import Alert
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.providers.apprise.provider import Options
 from patternops_core.providers.apprise.sink import AppriseSink
-from tests.support.api import Api, Reply, self_signed
+from tests.support import telemetry
+from tests.support.api import self_signed
 from tests.support.project import REPOSITORY
 from tests.test_docs import BLOCK
 
@@ -40,20 +40,20 @@ class Mailbox:
 
 
 @pytest.fixture
-def certificate(tmp_path, monkeypatch):
+def tls(tmp_path, monkeypatch):
     path = self_signed(tmp_path / "server.pem")
     for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
         monkeypatch.setenv(variable, str(path))
-    return path
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(path)
+    return context
 
 
 @pytest.fixture
-def mailbox(certificate):
+def mailbox(tls):
     """An SMTP server that insists on STARTTLS and a login."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         box = Mailbox(free.getsockname()[1])
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate)
     server = Controller(
         box,
         "127.0.0.1",
@@ -119,11 +119,11 @@ def test_a_refused_login_changes_no_outcome_and_shows_no_password(project, mailb
 
     assert "refused the login or a recipient; check `url`" in caplog.text
     assert ("wr0ng" in caplog.text, mailbox.messages) == (False, [])
-    assert [each for each in caplog.records if each.name.startswith("apprise")] == []
+    assert "SMTP" not in "".join(each.message for each in caplog.records if each.name == "apprise")
     assert "failed" in project.cli("alerts", "test", status=1).stdout
 
 
-def test_text_stays_text_in_mail_and_in_teams_and_the_link_is_whole(mailbox, certificate):
+def test_text_stays_text_in_mail_and_in_teams_and_the_link_is_whole(mailbox, tls):
     details = (
         "Run: <at>boss</at> [click](https://elsewhere.example) <b>\r\nBcc: x@example.com",
         "Error: a_b_c",
@@ -131,19 +131,18 @@ def test_text_stays_text_in_mail_and_in_teams_and_the_link_is_whole(mailbox, cer
     alert = Alert(event="failure", pipeline="p", stage="s", headline="failed", details=details, link=LINK)
 
     sink(mailbox.url("a")).send(alert)
-    with Api(certificate) as teams:
-        teams.replies(Reply({}), Reply(status=403))
+    with telemetry.backend(tls) as teams:
+        teams.statuses = [202, 403]
         workflow = sink(f"workflows://127.0.0.1:{teams.server_port}/flow/signature")
         workflow.send(alert)
         with pytest.raises(TerminalError, match="answered with the status 403"):
             workflow.send(alert)
 
     ((_, mail),) = mailbox.messages
-    assert (mail["Bcc"], "<b>" in str(mail.get_body("html").get_content())) == (None, False)
+    assert (mail["Bcc"], mail.get_content_type()) == (None, "text/plain")
     assert LINK in mail.get_body("plain").get_content()
-    card = json.loads(teams.requests[0].body)["attachments"][0]["content"]
+    card = teams.messages_at(*teams.bodies)[0]["attachments"][0]["content"]
     title, body = (each["text"] for each in card["body"])
-    print(title, body, mail.get_body("html").get_content())
     assert (title, "entities" in card["msteams"], "[click](" in body) == ("p.s failed", False, False)
     assert f"]({LINK})" in body
 

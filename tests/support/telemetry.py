@@ -61,8 +61,10 @@ def late_project(project):
 
 
 class Backend(ThreadingHTTPServer):
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.bodies, self.headers, self.statuses = defaultdict(list), {}, []
         self.answering = threading.Event()
@@ -148,8 +150,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def backend():
-    with Backend() as server:
+def backend(tls=None):
+    with Backend(tls) as server:
         server.handle_error = lambda *_: None  # A client that has given up.
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server

@@ -29,11 +29,11 @@ class AppriseSink:
     def send(self, alert: Alert) -> None:
         from apprise import Apprise  # It takes half a second, and most attempts have nothing to tell.
 
-        lines = [*(_as_text(line) for line in alert.details), *filter(None, [alert.link])]
         with _apprise_log() as heard:
             service = self.service(alert)
-            title, body = f"{alert.name} {alert.headline}", "\n".join(lines)
-            if Apprise(service).notify(body, title, _TYPES.get(alert.event, "failure"), "text"):
+            form = "markdown" if service.notify_format == "markdown" else "text"
+            title, body = f"{alert.name} {alert.headline}", _body(alert, form)
+            if Apprise(service).notify(body, title, _TYPES.get(alert.event, "failure"), form):
                 return
         status = re.search(r"error=([0-9]{3})\b", " ".join(heard))
         if status is None:
@@ -53,7 +53,7 @@ class AppriseSink:
             ours = {
                 "action": "map",
                 "dedup": f"patternops {alert.incident}",
-                "click": alert.link or "",
+                "click": quote(alert.link or ""),  # Apprise decodes it twice.
                 "overflow": "truncate",
             }
             place, _, own = url.partition("?")
@@ -74,9 +74,13 @@ class AppriseSink:
         return service
 
 
-def _as_text(line: str) -> str:
-    """Keep free text from being a tag, which Teams would make a mention of."""
-    return re.sub(r"<(?=[/!@#A-Za-z])", "< ", line)
+def _body(alert: Alert, form: str) -> str:
+    """Write the message, in which free text can neither mention anybody nor label a link."""
+    lines = [re.sub(r"<(?=[/!@#A-Za-z])", "< ", line) for line in alert.details]
+    if form == "text":
+        return "\n".join([*lines, *filter(None, [alert.link])])
+    escaped = [re.sub(r"[\\`*_~\[\]]", r"\\\g<0>", " ".join(line.split())) for line in lines]
+    return "\n\n".join([*escaped, *([f"[Open it]({alert.link})"] if alert.link else [])])
 
 
 @contextmanager

@@ -126,7 +126,8 @@ def test_metrics(run):
 
 
 def test_webhook(run):
-    (message,) = run.backend.messages
+    quarantine, message = run.backend.messages
+    assert (quarantine["event"], quarantine["stage"]) == ("quarantine", "people")
     assert (message["event"], message["owner"]) == ("breach", "finance")
     assert message["envelope"] == run.last.model_dump(mode="json")
     for part in ("`p.scored`", "night &lt;1&gt;", BREACH, HALT, "3 read, 0 written, 2 quarantined"):
