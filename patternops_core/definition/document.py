@@ -25,6 +25,8 @@ Place = tuple[str | int, ...]
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MOST_SYNTAX_PROBLEMS = 100  # Each takes a pass over the text, and the file may be another tool's.
 _NULLS = frozenset({"null", "Null", "NULL", "~"})
+_JSON_BODIES = (("acquire", "body"), ("auth", "body"))
+_JSON_LITERAL = re.compile(r"true|false|-?(0|[1-9][0-9]{0,99})(\.[0-9]+([eE][-+][0-9]{1,2})?)?")
 _SURROGATE_PAIR = re.compile(r"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 # What comes along when YAML is copied from a web page.
@@ -85,12 +87,25 @@ class Node:
     """Which copy of a `for_each` it belongs to, in words."""
     substituted: Substituted | None = None
 
-    def plain(self) -> Any:
+    def plain(self, own_key: str = "") -> Any:
         if isinstance(self.value, dict):
-            return {key: None if node.is_null else node.plain() for key, node in self.value.items()}
+            return {
+                key: node.as_json() if node.is_null or (own_key, key) in _JSON_BODIES else node.plain(key)
+                for key, node in self.value.items()
+            }
         if isinstance(self.value, list):
             return [node.plain() for node in self.value]
         return self.value
+
+    def as_json(self) -> Any:
+        """Give a value that has no schema. Unquoted, what JSON reads as a number or a boolean is one."""
+        if isinstance(self.value, dict):
+            return {key: node.as_json() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.as_json() for node in self.value]
+        if not self.style and _JSON_LITERAL.fullmatch(self.value):
+            return json.loads(self.value)
+        return None if self.is_null else self.value
 
     @property
     def is_null(self) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from typing import Any
 
 from patternops_core.contracts.errors import TerminalError, TransientError
-from patternops_core.providers.http.client import RATE_LIMIT
 from patternops_core.providers.http.page import Page
 from patternops_core.providers.http.page_metadata import PageMetadata
+from patternops_core.providers.http.refusals import RATE_LIMIT
 
 
 def or_ignore(name: str) -> str:

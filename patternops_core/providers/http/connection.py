@@ -9,11 +9,13 @@ import httpx
 from patternops_core.contracts.connection import Part, Reading
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
-from patternops_core.providers.http.client import Client, refusal
+from patternops_core.providers.http.client import Client
 from patternops_core.providers.http.completeness import Completeness
 from patternops_core.providers.http.options import Endpoint, Options
 from patternops_core.providers.http.page import Page, read_page
 from patternops_core.providers.http.pagination import Pager
+from patternops_core.providers.http.refusals import refusal
+from patternops_core.providers.http.transport import Message
 from patternops_core.providers.http.urls import below, is_private, origin
 from patternops_core.toolkit.formats.header import HeaderTest
 from patternops_core.toolkit.formats.spool import SpooledRecords
@@ -26,7 +28,7 @@ class HttpConnection:
     def __init__(self, options: Options, site: Site) -> None:
         self._options = options
         self._url = _address(options, "url", options.url)
-        self._ca_file = site.folder(options.ca_file) if options.ca_file else None
+        self._site = site
         if options.auth and options.auth.token_url:
             _address(options, "token_url", options.auth.token_url)
 
@@ -42,8 +44,8 @@ class HttpConnection:
         It need not be an endpoint, so most refusals show that the server is there.
         """
         impatient = self._options.model_copy(update={"max_wait": "0"})
-        with closing(Client(impatient, self._ca_file, lambda: None)) as client:
-            answer = client.ask(self._url, "`url`")
+        with closing(Client(impatient, self._site, lambda: None)) as client:
+            answer = client.ask(Message(self._url, "`url`"))
         if (status := answer.head.status_code) == 401 or status >= 500:
             raise refusal(answer, "`url`")
         return f"{origin(self._url)} answers, with {status} for the base address"
@@ -57,7 +59,7 @@ class HttpConnection:
         pager = Pager(style, below(self._url, name), reading.query, name, read)
 
         def fetch(url: httpx.URL, subject: str) -> Page:
-            answer = client.get(url, subject)
+            answer = client.send(Message(url, subject))
             if (status := answer.head.status_code) not in _COMPLETE:
                 overran = pager.has_counted_on and status in (400, 404, 416)
                 if overran and read.is_reached():
@@ -65,7 +67,7 @@ class HttpConnection:
                 raise refusal(answer, subject, _PAST_THE_END if overran else None)
             return read_page(answer, reading.acquire.read.records, is_record, subject)
 
-        with closing(Client(self._options, self._ca_file, reading.check_deadline)) as client:
+        with closing(Client(self._options, self._site, reading.check_deadline)) as client:
             yield from pager.pages(fetch, self._options.max_pages)
 
     def _endpoint(self, name: str) -> Endpoint:

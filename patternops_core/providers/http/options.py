@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
@@ -42,6 +42,24 @@ def _not_zero(text: str) -> str:
     return text
 
 
+def request_interval(rate: str) -> float:
+    """Give the seconds between two requests at a rate like `10/s` or `100/15m`."""
+    if not (found := re.fullmatch(r"([1-9][0-9]{0,8}) ?/ ?([1-9][0-9]{0,5})?([smhd])", rate)):
+        raise ValueError("write a number of requests for a stretch of time, like 10/s or 100/15m")
+    return parse_duration(f"{found[2] or 1}{found[3]}").total_seconds() / int(found[1])
+
+
+def _rate(text: str) -> str:
+    request_interval(text)
+    return text
+
+
+def _endpoint(text: str) -> str:
+    if re.search(r"://|[?#]", text):
+        raise ValueError("this is only a path below `url`; give a whole address as `token_url`")
+    return text
+
+
 _Filled = Annotated[str, Field(min_length=1)]
 _Address = Annotated[str, AfterValidator(_address)]
 _HeaderName = Annotated[str, AfterValidator(_header_name)]
@@ -53,7 +71,11 @@ _Keys = tuple[Sequence[str], Sequence[str]]
 _AUTH_KEYS: dict[str, _Keys] = {
     "bearer": (["token"], []),
     "basic": (["user"], ["password"]),
-    "key": (["key", "header|parameter"], []),
+    "key": (["key", "header|parameter"], ["scheme"]),
+    "login": (
+        ["endpoint|token_url"],
+        ["body", "form", "user", "password", "token_path", "header", "scheme", "parameter", "cookie"],
+    ),
     "oauth2": (["token_url", "client_id", "client_secret"], ["scope", "audience", "secret_in"]),
 }
 _PAGINATION_KEYS: dict[str, _Keys] = {
@@ -62,6 +84,7 @@ _PAGINATION_KEYS: dict[str, _Keys] = {
     "cursor": (["parameter", "next|last"], ["more", "query"]),
     "page": (["start"], ["parameter", "more", "query"]),  # A wrong guess would miss a page in silence.
     "offset": ([], ["parameter", "start", "more", "query"]),
+    "graphql": ([], ["parameter", "query"]),
     "none": ([], ["query"]),
 }
 
@@ -77,7 +100,7 @@ def _check_keys(type_: str, given: set[str], keys: _Keys) -> None:
 
 
 class Auth(Model):
-    type: Literal["bearer", "basic", "key", "oauth2"]
+    type: Literal["bearer", "basic", "key", "oauth2", "login"]
     token: _Filled | None = None
     user: _Filled | None = None
     password: str = ""
@@ -90,19 +113,38 @@ class Auth(Model):
     scope: _Filled | None = None
     audience: _Filled | None = None
     secret_in: Literal["header", "body"] = "header"
+    endpoint: Annotated[_Filled, AfterValidator(_endpoint)] | None = None
+    """The path below `url` to which a login is posted."""
+    body: dict[str, Any] | None = None
+    """The JSON that a login posts."""
+    form: dict[str, str] | None = None
+    """The form that a login posts."""
+    token_path: _BodyPath | None = None
+    """Where the login's answer has the token. Without it, the cookies that the login sets are sent."""
+    scheme: _HeaderName | None = None
+    """The word before the token in its header, such as `Token`."""
+    cookie: _HeaderName | None = None
+    """The cookie in which a login's token is sent."""
 
     @model_validator(mode="after")
     def _has_its_keys(self) -> Self:
         _check_keys(self.type, self.model_fields_set, _AUTH_KEYS[self.type])
+        if self.body is not None and self.form is not None:
+            raise ValueError("a login posts either `body` or `form`; remove one")
+        if sum(map(bool, (self.header or self.scheme, self.parameter, self.cookie))) > 1:
+            raise ValueError("a token goes in a header, a `parameter` or a `cookie`; keep one of them")
+        only_for_tokens = self.model_fields_set & {"token_url", "header", "scheme", "parameter", "cookie"}
+        if self.type == "login" and only_for_tokens and not self.token_path:
+            raise ValueError(f"`{min(only_for_tokens)}` is for a login that gives a token; add `token_path`")
         return self
 
 
 class Pagination(Model):
     shorthand = "type"
 
-    type: Literal["link", "url", "cursor", "page", "offset", "none"] = "link"
+    type: Literal["link", "url", "cursor", "page", "offset", "graphql", "none"] = "link"
     parameter: _Filled | None = None
-    """The query parameter that takes the cursor, the page's number or the offset."""
+    """The query parameter, or the path in a `body`, that takes the cursor, page number or offset."""
     start: Annotated[int, Field(ge=0)] | None = None
     """The first page's number (default 1) or offset (default 0)."""
     next: _BodyPath | None = None
@@ -123,6 +165,8 @@ class Pagination(Model):
 class Endpoint(Model):
     pagination: Pagination | None = None
     ignore_fields: list[_Filled] = []
+    empty_on: list[Annotated[int, Field(ge=400, le=499)]] = []
+    """Statuses that mean no rows, such as 404 for the children of a parent that has just been deleted."""
 
 
 class Options(Model):
@@ -140,6 +184,18 @@ class Options(Model):
     max_pages: Annotated[int, Field(ge=1)] = 100_000
     max_page_mb: Annotated[int, Field(ge=1, le=1024)] = 64
     """For one response, after decompression."""
+    max_file_mb: Annotated[int, Field(ge=1)] = 10_240
+    """For one downloaded file."""
+    rate_limit: Annotated[str, AfterValidator(_rate)] | None = None
+    """The most requests that all stages together send, like `10/s`."""
+    concurrent_requests: Annotated[int, Field(ge=1, le=64)] = 4
+    """How many parents a stage with `per` asks for at once."""
+    redirects_to: list[_Address] = []
+    """Other origins to which a redirect is followed, without `auth` and `headers`."""
+    checkpoint_every: Duration = "1m"
+    """How often a long load keeps what it has read."""
+    resume_within: Duration = "1h"
+    """A load goes on from its last checkpoint only if that is younger than this."""
     pagination: Pagination = Pagination()
     ignore_fields: list[_Filled] = []
     """Keys and headers that do not tell of a failure or of more rows, whatever their names suggest."""

@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import Any
 
 from patternops_core.contracts.errors import TerminalError, TransientError
-from patternops_core.providers.http.client import Answer
+from patternops_core.providers.http.transport import Answer
 from patternops_core.toolkit.formats.header import HeaderTest
 
 ABSENT: Any = object()

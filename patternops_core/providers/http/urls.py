@@ -1,6 +1,6 @@
 """Builds the addresses that are asked, and keeps them within the connection's origin."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from ipaddress import ip_address
 from urllib.parse import quote, urlencode
 
@@ -15,9 +15,9 @@ def below(base: httpx.URL, endpoint: str) -> httpx.URL:
     return base.copy_with(raw_path=base.raw_path.rstrip(b"/") + b"/" + path.encode())
 
 
-def with_query(url: httpx.URL, query: Mapping[str, str]) -> httpx.URL:
+def with_query(url: httpx.URL, query: Mapping[str, str | Sequence[str]]) -> httpx.URL:
     """Add parameters to an address. Those that it has stay as they are, since a server may sign them."""
-    added = urlencode(query, quote_via=quote).encode()
+    added = urlencode(query, doseq=True, quote_via=quote).encode()
     try:
         return url.copy_with(query=b"&".join(filter(None, [url.query, added]))) if added else url
     except httpx.InvalidURL:
@@ -26,16 +26,21 @@ def with_query(url: httpx.URL, query: Mapping[str, str]) -> httpx.URL:
         ) from None
 
 
-def followed(url: httpx.URL, reference: str, said: str) -> httpx.URL:
-    """Resolve a redirect or a link, within the origin. `said` starts the message of a refusal."""
+def followed(url: httpx.URL, reference: str, said: str, origins: Collection[str] = ()) -> httpx.URL:
+    """Resolve a redirect or a link, within its origin or these. `said` starts the message of a refusal."""
     try:
         target = url.join(reference).copy_with(userinfo=b"", fragment=None)
     except (httpx.InvalidURL, ValueError):
         raise TerminalError(f"{said} something that is not an address; check `pagination`") from None
-    if origin(target) != origin(url):
+    if origin(target) not in (origin(url), *origins):
+        otherwise = (
+            "list that origin under `redirects_to`, where it is asked without credentials"
+            if origins
+            else "use a `pagination` that builds its own addresses"
+        )
         raise TerminalError(
-            f"{said} another origin ({origin(target)}), which is never followed; if the API has moved, "
-            "change `url` in the profile, or else use a `pagination` that builds its own addresses"
+            f"{said} another origin ({origin(target)}), which is not followed; if the API has moved, "
+            f"change `url` in the profile, or else {otherwise}"
         )
     return target
 
@@ -46,7 +51,11 @@ def origin(url: httpx.URL) -> str:
 
 def is_private(url: httpx.URL) -> bool:
     """Whether what is sent there is encrypted, or stays on this machine."""
-    if url.scheme == "https" or url.host == "localhost":
+    return url.scheme == "https" or is_on_this_machine(url)
+
+
+def is_on_this_machine(url: httpx.URL) -> bool:
+    if url.host == "localhost":
         return True
     try:
         return ip_address(url.host).is_loopback

@@ -11,7 +11,7 @@ from patternops_core.contracts.connection import Reading
 from patternops_core.contracts.errors import StageTimeoutError, TerminalError, ThrottledError, TransientError
 from patternops_core.contracts.provider import Site
 from patternops_core.definition.pipeline import Acquire
-from patternops_core.providers.http import client
+from patternops_core.providers.http import pacing
 from patternops_core.registry import providers
 from patternops_core.services.setup.doctor import diagnose
 from tests.support.api import Api, Reply, connect, rows, stored_ids
@@ -27,7 +27,7 @@ def api():
 
 @pytest.fixture
 def slept(monkeypatch):
-    monkeypatch.setattr(client, "sleep", (seconds := []).append)
+    monkeypatch.setattr(pacing, "sleep", (seconds := []).append)
     return seconds
 
 
