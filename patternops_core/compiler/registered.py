@@ -1,12 +1,16 @@
-"""What a `use` stage takes over from the metadata of its function."""
+"""What a `use` stage takes over from the metadata of its function, and the connection that it is given."""
 
 from dataclasses import replace
 
-from patternops_core.compiler.environment import Settings
+from patternops_core.compiler.environment import Settings, local_connection
 from patternops_core.compiler.scope import Scope
-from patternops_core.contracts.plan import StageMetadata
-from patternops_core.definition.pipeline import Stage
+from patternops_core.contracts.plan import Binding, StageMetadata
+from patternops_core.contracts.results import Action
+from patternops_core.definition.pipeline import LOCAL_CONNECTION, Stage
+from patternops_core.definition.problems import advice
 from patternops_core.definition.reader import Reading
+from patternops_core.policy.governance import decide_publication
+from patternops_core.registry import providers
 from patternops_core.registry.stages import unmet_by_inputs
 
 
@@ -32,6 +36,35 @@ def with_metadata(reading: Reading, settings: Settings) -> Reading:
     if not changed:
         return reading
     return replace(reading, pipeline=pipeline.model_copy(update={"stages": pipeline.stages | changed}))
+
+
+def bound_connection(scope: Scope, name: str, inputs: list[str]) -> Binding | None:
+    """Find the stage's `connection`. Nothing tells what its function sends, so all its inputs count."""
+    stage, place = scope.pipeline.stages[name], ("stages", name, "connection")
+    if not (stage.use and stage.connection):
+        return None
+    local = local_connection(scope.document.source.path)
+    known = {LOCAL_CONNECTION: local, **scope.settings.environment.connections}
+    if not (binding := known.get(stage.connection)):
+        fix = advice(stage.connection, known, "add it under `connections` in the profile (patternops.yaml)")
+        scope.document.report(place, f"unknown connection `{stage.connection}`; {fix}")
+        return None
+    if "client" not in providers.resolve("connection", binding.type).can:
+        message = f"a `{binding.type}` connection has no client for a function; use `acquire` or `publish`"
+        scope.document.report(place, message)
+    for source in filter(None, map(scope.planned.get, inputs)):
+        decision = decide_publication({each.name: each.classes for each in source.columns}, binding)
+        if decision.action is Action.DENY:
+            scope.document.report(
+                place, f"the function could send all of {source.dataset}, and {decision.reason}"
+            )
+    if stage.tests:
+        message = (
+            f"a test would act on the real `{binding.name}`; remove `tests`, and give the function a "
+            "stand-in with `try_stage`"
+        )
+        scope.document.report(("stages", name, "tests"), message, at_key=True)
+    return binding
 
 
 def review_metadata(scope: Scope, name: str, inputs: list[str]) -> None:

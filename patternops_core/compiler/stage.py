@@ -85,6 +85,7 @@ class StageCompiler:
         connection = code = None
         if not scope.leaves_out(self.name):  # One that is left out needs nothing of the profile.
             connection, code = self._connection(stage.acquire or stage.publish), self._code()
+            connection = connection or registered.bound_connection(scope, self.name, self.inputs)
             registered.review_metadata(scope, self.name, self.inputs)
             self._review_mask_key()
             review_on_engine(scope, self.name, self.sql, self.report_sql, named)
@@ -153,8 +154,8 @@ class StageCompiler:
         if not verbs and not self.damaged:
             self._report((), f"the stage `{self.name}` has no verb; add one of {listed(VERBS)}", at_key=True)
         for key in stage.model_fields_set:
-            if key == "with_" and verbs and not stage.use:
-                self._report(("with",), "only a `use` stage takes `with`; remove it", at_key=True)
+            if (word := key.rstrip("_")) in ("with", "connection") and verbs and not stage.use:
+                self._report((word,), f"only a `use` stage takes `{word}`; remove it", at_key=True)
             if key == "inputs" and verbs and not stage.runs_outside_code:
                 message = "only a `use` stage, or a transform with a `project`, takes `inputs`; remove it"
                 self._report(("inputs",), message, at_key=True)

@@ -71,6 +71,14 @@ class StageContext:
     """What the stages before this one noted in this run, by stage."""
     noted: dict[str, Any] = field(default_factory=dict)
     """What this stage has noted so far."""
+    _client: Any = field(default=None, repr=False)
+
+    @property
+    def connection(self) -> Any:
+        """The stage's `connection`, ready to use: a client for an API, a database or a folder."""
+        if self._client is None:
+            raise TerminalError("the stage has no connection; name one of the profile's as its `connection`")
+        return self._client
 
     @property
     def log(self) -> logging.Logger:

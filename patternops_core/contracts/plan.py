@@ -286,6 +286,11 @@ class StagePlan(Data):
         return f"{self.connection.name}: {use.object}" if use and self.connection else None
 
     @property
+    def sends(self) -> bool:
+        """Whether it can send its inputs to its connection, and change what is there."""
+        return self.connection is not None and self.verb in ("publish", "use")
+
+    @property
     def summary(self) -> str:
         if acquire := self.definition.acquire:
             return f"acquires {acquire.object} from {acquire.from_}"
@@ -294,7 +299,8 @@ class StagePlan(Data):
         if self.project and (transform := self.definition.transform):
             return f"builds the model {transform.select} of the project {self.project.name}"
         if self.code:
-            return f"runs {self.definition.use} ({self.code})"
+            on = f" with {self.connection.name}" if self.connection else ""
+            return f"runs {self.definition.use} ({self.code}){on}"
         return f"transforms {', '.join(self.inputs)}" if self.inputs else "runs SQL"
 
     @property

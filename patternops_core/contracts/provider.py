@@ -29,11 +29,12 @@ Kind = Literal[
     "network",
     "orchestrator",
 ]
-Ability = Literal["files", "query", "messages", "rewind", "one_consumer", "keys"]
+Ability = Literal["client", "files", "query", "messages", "rewind", "one_consumer", "keys"]
 """`files`: `partition`, `ready` and `incremental: files`. `query`: that, and `incremental.parameter`.
 
 `messages`: it is a MessageSource or a TopicDestination. `rewind`: its messages can be read again.
 `one_consumer`: each message goes to only one of those who read.
+`client`: it is a ClientSource, which a `use` stage can name as its `connection`.
 `keys`: it is a KeyedSource, whose one part is a TablePart.
 """
 ColumnTypes = Mapping[str, str | None]

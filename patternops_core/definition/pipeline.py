@@ -348,6 +348,8 @@ class Stage(Model):
     """The datasets that a `use` stage, or a transform's `project`, reads."""
     with_: dict[str, Any] = Field(default={}, alias="with")
     """The options of a `use` stage."""
+    connection: Name | None = None
+    """The profile's connection that a `use` stage is given. It must be cleared for the stage's inputs."""
     per_window: bool | None = None
     """Whether the rows of a `use` or `project` stage depend on the window. Default: if one is stated."""
     after: Names = ()

@@ -16,7 +16,7 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.context import StageContext, StageInput
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.plan import dataset_name
-from patternops_core.contracts.relation import RUN_ID, Batch, Rows
+from patternops_core.contracts.relation import RUN_ID, SOURCE, Batch, Rows
 from patternops_core.pathway.raised import as_stage_error
 from patternops_core.pathway.transform import derived_batch, untraced
 from patternops_core.sql.build import select
@@ -152,7 +152,7 @@ class WatchedContext(StageContext):
         return super().__getattribute__(name)
 
 
-def stage_context(attempt: Attempt, notes: Mapping[str, Mapping[str, Any]]) -> WatchedContext:
+def stage_context(attempt: Attempt, notes: Mapping[str, Mapping[str, Any]], client: Any) -> WatchedContext:
     inputs = {}
     for name in attempt.stage.definition.inputs:
         source = attempt.inputs[dataset_name(name, attempt.stage.pipeline)]
@@ -170,16 +170,19 @@ def stage_context(attempt: Attempt, notes: Mapping[str, Mapping[str, Any]]) -> W
         parameters=attempt.parameters,
         inputs=inputs,
         notes=notes,
+        _client=client,
     )
 
 
 @contextmanager
-def user_batch(attempt: Attempt, call: Callable[[], Any]) -> Iterator[Batch]:
+def user_batch(attempt: Attempt, call: Callable[[], Any], *, is_read: bool) -> Iterator[Batch]:
     """The batch can be scanned once. On exit the function is asked for no more rows."""
     worker = _Worker(call, attempt)
     try:
         batches = worker.batches()
-        first = next(batches)
+        if (first := next(batches, None)) is None:
+            yield _no_rows(attempt, is_read)
+            return
         if not first.num_columns:
             first = pa.RecordBatch.from_pylist([], _schema_of_no_rows(attempt))
         refuse_duplicate_names(first.schema.names, "the stage's function")
@@ -193,6 +196,23 @@ def user_batch(attempt: Attempt, call: Callable[[], Any]) -> Iterator[Batch]:
         )
     finally:
         worker.stop()
+
+
+def _no_rows(attempt: Attempt, is_read: bool) -> Batch:
+    """Make the batch of a function that has returned nothing. Its commit records the run and the notes."""
+    # A forgotten `return` must not pass for an empty dataset.
+    if is_read:
+        raise TerminalError(
+            f"the stage gave nothing, but another reads it; it must give {_FORMS} ([] for no rows). "
+            "To only wait for it, name it under `after`"
+        )
+    if attempt.stage.definition.columns or attempt.head.state.columns:
+        raise TerminalError(
+            f"the stage gave nothing, but its dataset has columns; it must give {_FORMS} ([] for no rows). "
+            "If it is to store nothing, remove its `columns` and run it once with `--full-refresh`"
+        )
+    schema = pa.schema({SOURCE: pa.string()})
+    return Batch(attempt.backend.load(Rows(schema, lambda: iter(()))), attempt.zone)
 
 
 def _schema_of_no_rows(attempt: Attempt) -> pa.Schema:
@@ -240,7 +260,8 @@ class _Worker:
 
     def _produce(self, call: Callable[[], Any]) -> None:
         try:
-            for batch in returned_batches(call(), self._declared):
+            returned = call()
+            for batch in () if returned is None else returned_batches(returned, self._declared):
                 if not self._hand(batch):
                     return
             self._hand(None)

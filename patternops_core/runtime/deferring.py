@@ -86,13 +86,17 @@ class OtherProfile:
 
     def refuse_shared_destination(self, stage: StagePlan) -> None:
         """A trial must not overwrite what the other profile has published."""
-        own = stage.connection if stage.verb == "publish" else None
+        own = stage.connection if stage.sends else None
         theirs = self._environment.connections.get(own.name) if own else None
         is_built_in = own and not theirs and own.name not in self._own.environment.connections
         if own and (is_built_in or (theirs and (theirs.type, theirs.options) == (own.type, own.options))):
+            harm = (
+                f"`{self.name}` publishes to the same `{own.name}`, so this would overwrite its rows"
+                if stage.verb == "publish"
+                else f"`{self.name}` has the same `{own.name}`, which this stage's function may change"
+            )
             raise TerminalError(
-                f"`{self.name}` publishes to the same `{own.name}`, so this would overwrite its rows; give "
-                f"this profile a connection `{own.name}` of its own, or leave this stage out"
+                f"{harm}; give this profile a connection `{own.name}` of its own, or leave this stage out"
             )
 
     def as_input(self, reader: Backend, stage: StagePlan, snapshot: Snapshot) -> Input:
@@ -101,9 +105,10 @@ class OtherProfile:
                 f"it reads {snapshot.dataset}, which has no data here or in `{self.name}`; run that stage "
                 "first"
             )
-        if stage.verb == "publish":
+        if stage.sends:
+            sent = "published" if stage.verb == "publish" else "given to a stage with a `connection`"
             raise TerminalError(
-                f"only this profile's own datasets are published; run {snapshot.dataset} here, or leave "
+                f"only this profile's own datasets are {sent}; run {snapshot.dataset} here, or leave "
                 "this stage out"
             )
         snapshot = self.governed(snapshot, stage.upstream_classes)

@@ -17,6 +17,7 @@ from patternops_core.contracts.backend import (
     Warehouse,
     WarmEngine,
 )
+from patternops_core.contracts.clients import ClientSource, Opening
 from patternops_core.contracts.connection import (
     Bound,
     Destination,
@@ -105,6 +106,7 @@ __all__ = [
     "Change",
     "ChangeOrigin",
     "CheckResult",
+    "ClientSource",
     "CommitConflictError",
     "ConnectionProvider",
     "Delivery",
@@ -125,6 +127,7 @@ __all__ = [
     "ModelProject",
     "NetworkProvider",
     "Notice",
+    "Opening",
     "OutOfMemoryError",
     "Outbox",
     "Part",

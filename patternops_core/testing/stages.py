@@ -37,8 +37,12 @@ def try_stage(
     now: datetime = datetime(2026, 1, 2, tzinfo=UTC),
     window: Window | None = None,
     attempt: int = 1,
+    connection: Any = None,
 ) -> StageOutcome:
-    """An input is anything that a stage may return. `options` is its `with`. Its errors are not caught."""
+    """An input is anything that a stage may return. `options` is its `with`. Its errors are not caught.
+
+    `connection` stands in for the real one, which is never opened.
+    """
     values, wrong = read_options(function, options or {})
     if wrong:
         raise TerminalError("; ".join(wrong.values()))
@@ -53,8 +57,10 @@ def try_stage(
         parameters=parameters or {},
         inputs={name: StageInput(table.schema, table.to_batches) for name, table in tables.items()},
         notes=notes or {},
+        _client=connection,
     )
-    return StageOutcome(_table(function(context, **values)), context.noted)
+    returned = function(context, **values)
+    return StageOutcome(_table([] if returned is None else returned), context.noted)
 
 
 def _table(rows: Any) -> pa.Table:

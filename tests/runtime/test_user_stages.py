@@ -55,7 +55,7 @@ def test_the_context_gives_inputs_typed_options_parameters_and_earlier_notes(pro
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        ("pass", "gave nothing"),
+        ("yield None", "gave nothing"),
         ("return {'a': [1]}", "gave a dict"),
         ("return []", "declare the stage's `columns`"),
         ("return 1 / 0", "`own` raised ZeroDivisionError at own_stages.py:3: division by zero"),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 
 from patternops_core.contracts.attempt import Attempt, Input
 from patternops_core.contracts.backend import Ledger, Snapshot
@@ -34,6 +35,7 @@ from patternops_core.policy.governance import (
     decide_publication,
     decide_undeclared,
 )
+from patternops_core.sql.measures import count_rows
 
 
 def as_governed(attempt: Attempt, source: Input) -> tuple[StoredColumn, ...]:
@@ -98,10 +100,29 @@ class Proposal:
 
 def govern(attempt: Attempt, proposal: Proposal) -> None:
     """Returns only if the built-in rules and every policy allow it."""
+    built_in = []
     if proposal.action == "publish":
-        (source,) = attempt.inputs.values()
+        ((dataset, source),) = attempt.inputs.items()
         proposal = replace(proposal, columns=as_governed(attempt, source))
-    built_in = _built_in_decisions(attempt, proposal)
+        built_in = _clearance(attempt, dataset, proposal.columns)
+    _enforce(attempt, proposal, built_in)
+
+
+def govern_sending(attempt: Attempt) -> None:
+    """Return only if a function may have its connection. It could send anything that its inputs hold."""
+    assert attempt.stage.connection
+    sources = {name: attempt.inputs[name] for name in attempt.stage.inputs}
+    columns = {name: as_governed(attempt, source) for name, source in sources.items()}
+    built_in = [each for name in sources for each in _clearance(attempt, name, columns[name])]
+
+    def count() -> Counts:
+        rows = sum(count_rows(attempt.backend, each.relation) for each in sources.values())
+        return Counts(read=rows, written=rows)
+
+    _enforce(attempt, Proposal("publish", [*chain(*columns.values())], count), built_in)
+
+
+def _enforce(attempt: Attempt, proposal: Proposal, built_in: Sequence[Decision]) -> None:
     denied = any(each.action is Action.DENY for each in built_in)
     # No policy can lift a denial, and one that is down must not turn it into a retry.
     objections = {} if denied else _ask_policies(attempt, proposal)
@@ -127,22 +148,18 @@ def govern_undeclared(attempt: Attempt, staged: Staged) -> Staged:
     return replace(staged, columns={**staged.columns, **marked})
 
 
-def _built_in_decisions(attempt: Attempt, proposal: Proposal) -> list[Decision]:
-    if proposal.action != "publish":
-        return []
+def _clearance(attempt: Attempt, dataset: str, columns: Sequence[StoredColumn]) -> list[Decision]:
     assert attempt.stage.connection
-    classes = {each.name: each.classes for each in proposal.columns}
+    classes = {each.name: each.classes for each in columns}
     decision = decide_publication(classes, attempt.stage.connection)
-    ((dataset, source),) = attempt.inputs.items()
+    source = attempt.inputs[dataset]
     if decision.action is Action.DENY and classes != {each.name: each.classes for each in source.columns}:
         cause = (
             f". {dataset} has rows from before that class or its mask was declared: fix a copy of the "
             "column with `patternops remask`, and rebuild what is computed from it with `--full-refresh`"
         )
         decision = decision.model_copy(update={"reason": decision.reason + cause})
-    detected = decide_detected(
-        {each.name: each.detected for each in proposal.columns}, attempt.stage.connection
-    )
+    detected = decide_detected({each.name: each.detected for each in columns}, attempt.stage.connection)
     return [decision, detected] if detected else [decision]
 
 
@@ -179,7 +196,9 @@ def _facts(attempt: Attempt, proposal: Proposal) -> Facts:
         passed_through=proposal.passed_through,
         rejected=proposal.rejected,
         source=_connection(stage.connection, attempt.object_name()) if acquire else None,
-        destination=_connection(stage.connection, attempt.object_name()) if publish else None,
+        destination=_connection(stage.connection, attempt.object_name() if publish else "")
+        if proposal.action == "publish"
+        else None,
         inputs=tuple(
             InputFacts(dataset=dataset, version=each.version, columns=_columns(each.columns))
             for dataset, each in attempt.inputs.items()

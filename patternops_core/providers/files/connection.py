@@ -5,11 +5,13 @@ from functools import partial
 from pathlib import Path
 from posixpath import normpath
 
+from patternops_core.contracts.clients import Opening
 from patternops_core.contracts.connection import Part, Reading
 from patternops_core.contracts.errors import TerminalError, TransientError, classify_os_error
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Publish
+from patternops_core.providers.files.client import FilesClient
 from patternops_core.providers.files.pieces import DivisibleFile
 from patternops_core.providers.files.provider import FORMATS, READABLE, ZIP, Options, suffixes
 from patternops_core.providers.files.readers import is_temporary, open_file, refuse_table_files
@@ -43,6 +45,9 @@ class FilesConnection:
         if listed and reading.executors_reach and reading.executors_reach(self._folder.storage_options()):
             return [DivisibleFile(self._folder, entry, reading) for entry in listed]
         return [open_file(partial(self._folder.open, entry), entry.name, reading) for entry in listed]
+
+    def client(self, opening: Opening) -> FilesClient:
+        return FilesClient(self._folder, opening)
 
     def objects(self, pattern: str | None) -> list[str]:
         named = self._folder.entry(pattern) if pattern else None

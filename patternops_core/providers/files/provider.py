@@ -97,5 +97,8 @@ PROVIDER = ConnectionProvider(
     verbs=("acquire", "publish"),
     review=_review,
     local_paths=local_folder,
-    can=("files",),
+    can=(
+        "client",
+        "files",
+    ),
 )

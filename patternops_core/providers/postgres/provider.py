@@ -38,7 +38,10 @@ PROVIDER = ConnectionProvider(
     options=Options,
     locator="patternops_core.toolkit.locations:of_table",
     verbs=("acquire", "publish"),
-    can=("keys",),
+    can=(
+        "client",
+        "keys",
+    ),
     review=_review,
     requires=("psycopg",),
     install="pip install 'patternops[postgres]'",

@@ -4,18 +4,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import cache, partial
 
+from patternops_core.contracts.clients import Opening
 from patternops_core.contracts.connection import Part, Reading
 from patternops_core.contracts.delivery import Delivery, Receipt, TableState
 from patternops_core.contracts.errors import CommitConflictError
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
 from patternops_core.providers.snowflake import catalog, widening
+from patternops_core.providers.snowflake.client import SnowflakeClient
 from patternops_core.providers.snowflake.destination import Receipts, TableWriter, column_type
 from patternops_core.providers.snowflake.provider import Options
 from patternops_core.providers.snowflake.session import Session
 from patternops_core.providers.snowflake.source import TableRows, key_rows, snapshot
 from patternops_core.providers.snowflake.transfer import trial_load
 from patternops_core.toolkit.database import evolution
+from patternops_core.toolkit.database.client import operation_of
 from patternops_core.toolkit.database.ddl import has_nothing_to_create, typed_columns
 from patternops_core.toolkit.database.model import Table
 from patternops_core.toolkit.database.session import Cause, Operation
@@ -34,6 +37,9 @@ class SnowflakeConnection:
             fix = "check its spelling and its schema, or grant the role SELECT on it"
             raise session.failure(Cause(f"there is no such table or view; {fix}"))
         return [TableRows(name, session, table, cache(partial(snapshot, session, table)))]
+
+    def client(self, opening: Opening) -> SnowflakeClient:
+        return SnowflakeClient(Session(self._options, operation_of(opening)))
 
     def receipt(
         self,

@@ -60,6 +60,7 @@ PROVIDER = ConnectionProvider(
     options=Options,
     locator="patternops_core.toolkit.locations:of_snowflake_table",
     verbs=("acquire", "publish"),
+    can=("client",),
     review=review,
     emulated="Snowflake (fakesnow)",
     requires=("snowflake",),

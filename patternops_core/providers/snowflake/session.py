@@ -142,6 +142,11 @@ class Session:
         rows: list[tuple[Any, ...]] = self._call_with_deadline(self.run(sql, values).fetchall)
         return rows
 
+    def records(self, sql: str, values: Sequence[object] = ()) -> list[dict[str, Any]]:
+        cursor = self.run(sql, values)
+        names = [each[0] for each in cursor.description or ()]
+        return [dict(zip(names, row, strict=True)) for row in self._call_with_deadline(cursor.fetchall)]
+
     def change(self, sql: str, values: Sequence[object] = ()) -> int:
         """Run DML, and return how many rows it inserted, updated or deleted."""
         return int(self.run(sql, values).rowcount or 0)

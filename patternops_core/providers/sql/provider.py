@@ -18,7 +18,10 @@ PROVIDER = ConnectionProvider(
     options=Options,
     locator="patternops_core.toolkit.locations:of_table",
     verbs=("acquire", "publish"),
-    can=("keys",),
+    can=(
+        "client",
+        "keys",
+    ),
     review=review,
     local_paths=lambda options: {"url": file} if (file := sqlite_file(options["url"])) else {},
 )

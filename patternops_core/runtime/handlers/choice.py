@@ -46,7 +46,7 @@ class Publisher:
 def handler_for(plan: Plan, stage: StagePlan, workspace: Workspace, journal: Journal) -> Producer | Publisher:
     """Open the connection or load the code, so that a fault in either shows before an engine starts."""
     definition = stage.definition
-    if stage.connection:
+    if stage.connection and not stage.code:
         connect, marks = partial(workspace.create, "connection", stage.connection), EchoMarks(workspace.state)
         if definition.publish:
             return Publisher(definition.publish, connect(), marks)
@@ -67,7 +67,9 @@ def handler_for(plan: Plan, stage: StagePlan, workspace: Workspace, journal: Jou
         noted = journal.notes()
         return {name: noted.get(name, {}) for name in plan.ancestors(stage.name)}
 
-    return CallFunction(_function(plan, stage, workspace), upstream_notes, workspace.secrets)
+    connection = workspace.create("connection", stage.connection) if stage.connection else None
+    is_read = any(stage.dataset in each.reads for each in plan.stages.values())
+    return CallFunction(_function(plan, stage, workspace), upstream_notes, workspace, connection, is_read)
 
 
 def _function(plan: Plan, stage: StagePlan, workspace: Workspace) -> Callable[..., Any]:

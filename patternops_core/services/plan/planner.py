@@ -249,6 +249,8 @@ class _Planner:
             findings.unknown.append(f"whether the files of the project `{stage.project.name}` have changed")
         elif code := stage.code or definition.dataframe:
             findings.unknown.append(f"whether the code of `{code}` has changed")
+        if definition.connection:
+            findings.unknown.append(f"what it would do with `{definition.connection}`, which was not opened")
         declared = [name for name, each in definition.columns.items() if each.mask != "drop"]
         if stored and definition.acquire and (added := [name for name in declared if name not in stored]):
             findings.unknown.append(f"whether the source has {listed(added)}")

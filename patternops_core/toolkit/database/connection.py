@@ -7,10 +7,12 @@ from fnmatch import fnmatchcase
 import pyarrow as pa
 import sqlalchemy as sa
 
+from patternops_core.contracts.clients import Opening
 from patternops_core.contracts.connection import Part, Reading
 from patternops_core.contracts.delivery import Alterations, Delivery, Receipt, TableState
 from patternops_core.contracts.relation import Rows
 from patternops_core.contracts.survey import Survey
+from patternops_core.toolkit.database.client import DatabaseClient, operation_of
 from patternops_core.toolkit.database.column_checks import BatchChecker
 from patternops_core.toolkit.database.database import Database
 from patternops_core.toolkit.database.ddl import (
@@ -38,6 +40,9 @@ class TableConnection:
         database = self._open(Operation(f"read `{name}`", check_deadline=reading.check_deadline))
         reading.on_close(database.close)
         return [TableRows(name, database, _source_table(database, name), reading.acquire.read)]
+
+    def client(self, opening: Opening) -> DatabaseClient:
+        return DatabaseClient(self._open(operation_of(opening)), opening)
 
     def primary_key(self, name: str) -> tuple[list[str], list[str]]:
         with closing(self._open(Operation(f"read `{name}`"))) as database:

@@ -266,3 +266,21 @@ def test_stage_tests_ask_no_policy(project, policy):
     project.pipeline("s: {transform: select 1 as n, tests: {one: {expect: [{n: 1}]}}}")
 
     assert ([each.failures for each in run_tests([project.plan()])], policy.asked) == ([[]], [])
+
+
+def test_a_policy_is_asked_before_a_function_gets_its_connection(project, policy):
+    project.code("def send(context):\n    context.connection.write('sent', '')", PROFILE)
+    project.pipeline(ACQUIRE % 1 + "    out: {use: send, connection: reports, inputs: s}")
+    policy.first = lambda facts: ["not there"] if facts.destination else []
+
+    assert "not there" in project.error("out")
+
+    asked = policy.asked[-1]
+    assert (asked.action, asked.verb, asked.destination.name, asked.counts.read) == (
+        "publish",
+        "use",
+        "reports",
+        3,
+    )
+    assert [each.classes for each in asked.columns] == [(), (), ("pii",)]
+    assert not (project.root / "secret-folder").exists()

@@ -294,3 +294,22 @@ def test_emptied_receipts_stop_a_delivery_and_the_advice_fixes_it(project, seen)
     seen.rows("drop table patternops_receipts", "drop table sent", schema="public")
     run_locally(project.plan(), RunRequest(run_id="anew", stages=["out"], full_refresh=True))
     assert sent(seen) == [1, 2]
+
+
+def test_a_function_runs_statements_with_bound_values(project, account):  # noqa: F811
+    project.code(
+        """
+        def work(context):
+            db = context.connection
+            db.execute("create table sent (id integer)")
+            with db.transaction():
+                db.execute("insert into sent values (:id)", [{"id": 4711}, {"id": 2}])
+            return db.execute("select id from sent where id > :least and :least > 0", {"least": 2})
+        """,
+        f"profiles: {json.dumps({'a': {'connections': {'it': account.options()}}})}",
+    )
+    project.pipeline("s: {use: work, connection: it}")
+
+    project.complete()
+
+    assert (sent(account), project.column("select id from p.s")) == ([2, 4711], [4711])
