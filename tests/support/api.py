@@ -17,6 +17,7 @@ class Request:
     target: str
     headers: Message
     form: dict
+    body: bytes = b""
 
     @property
     def path(self):
@@ -42,8 +43,10 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        form = dict(parse_qsl(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()))
-        self.server.requests.append(request := Request(self.path, self.headers, form))
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.requests.append(
+            request := Request(self.path, self.headers, dict(parse_qsl(sent.decode())), sent)
+        )
         reply = self.server.answer(request)
         reply = reply if isinstance(reply, Reply) else Reply(reply)
         body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body, indent=1).encode()

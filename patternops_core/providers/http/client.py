@@ -74,7 +74,7 @@ class Client:
 
     def _paced(self, message: Message) -> Answer:
         """Send a request in its turn, and wait out rate limits."""
-        backoff = (timedelta(seconds=2**each) for each in range(self._retries))
+        backoff = (timedelta(seconds=2**each) for each in range(self._retries if message.repeatable else 0))
 
         def backs_off() -> bool:
             return (length := next(backoff, None)) is not None and self._pace.pause(length, pauses)

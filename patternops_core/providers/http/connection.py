@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 import httpx
 
+from patternops_core.contracts.clients import Opening
 from patternops_core.contracts.connection import Part, Reading
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
@@ -15,6 +16,7 @@ from patternops_core.providers.http.options import Endpoint, Options
 from patternops_core.providers.http.page import Page, read_page
 from patternops_core.providers.http.pagination import Pager
 from patternops_core.providers.http.refusals import refusal
+from patternops_core.providers.http.stage_client import StageClient
 from patternops_core.providers.http.transport import Message
 from patternops_core.providers.http.urls import below, is_private, origin
 from patternops_core.toolkit.formats.header import HeaderTest
@@ -37,6 +39,9 @@ class HttpConnection:
             return (record for page in self._pages(reading, is_record) for record in page.records)
 
         return [SpooledRecords(reading, records)]
+
+    def client(self, opening: Opening) -> StageClient:
+        return StageClient(self._options, self._site, opening)
 
     def check(self) -> str:
         """Ask the base address.

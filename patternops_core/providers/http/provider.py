@@ -34,7 +34,10 @@ PROVIDER = ConnectionProvider(
     locator="patternops_core.toolkit.locations:of_endpoint",
     verbs=("acquire",),
     review=_review,
-    can=("query",),
+    can=(
+        "client",
+        "query",
+    ),
     requires=("httpx",),
     install="pip install 'patternops[http]'",
 )

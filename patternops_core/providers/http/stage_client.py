@@ -10,7 +10,9 @@ import httpx
 
 from patternops_core.contracts.clients import Opening
 from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.provider import Site
 from patternops_core.providers.http.client import Client
+from patternops_core.providers.http.options import Options
 from patternops_core.providers.http.refusals import refusal
 from patternops_core.providers.http.transport import Message
 from patternops_core.providers.http.urls import below, followed
@@ -18,15 +20,19 @@ from patternops_core.providers.http.urls import below, followed
 # The body has been unpacked, and a cookie is a credential.
 _WITHHELD = ("content-encoding", "content-length", "transfer-encoding", "set-cookie")
 _SET_BY_TRANSPORT = ("host", "content-length", "transfer-encoding")
+_RETRIES = 3
 _FIXES = {401: None, 403: "check that the credentials in the profile may do this"}
 
 
 class StageClient:
-    def __init__(self, client: Client, base: httpx.URL, opening: Opening) -> None:
-        self._client, self._base, self._opening = client, base, opening
+    def __init__(self, options: Options, site: Site, opening: Opening) -> None:
+        self._client = Client(options, site, opening.check_deadline, retries=_RETRIES)
+        self._base, self._opening = httpx.URL(options.url), opening
 
-    def request(self, method: str, path: str, *, accept: Collection[int] = (), **parts: Any) -> httpx.Response:
-        """Send a request. `parts` are those of `httpx.Request`, and `accept` the refusals that do not raise."""
+    def request(
+        self, method: str, path: str, *, accept: Collection[int] = (), **parts: Any
+    ) -> httpx.Response:
+        """Send a request. `parts` are those of `httpx.Request`. A status in `accept` does not raise."""
         subject, url = f"a {method.upper()} to `{self._opening.name}`", self._address(path)
         if params := parts.pop("params", None):
             url = url.copy_merge_params(params)
@@ -40,7 +46,9 @@ class StageClient:
         status = answer.head.status_code
         if not (answer.head.is_success or status in accept):
             self._opening.quote(f"{status} to {request.method} {url.path}")
-            raise refusal(answer, subject, _FIXES.get(status, f"fix the request, or pass `accept=[{status}]`"))
+            raise refusal(
+                answer, subject, _FIXES.get(status, f"fix the request, or pass `accept=[{status}]`")
+            )
         shown = [each for each in answer.head.headers.multi_items() if each[0] not in _WITHHELD]
         # The request is the function's own, without the credentials.
         return httpx.Response(status, headers=shown, content=answer.body, request=request)
@@ -61,7 +69,7 @@ class StageClient:
                 return followed(self._base, path, "")
             except TerminalError:
                 raise TerminalError(
-                    f"the address is not within the origin of `{name}`; give a path, or use another connection"
+                    f"the address is not within the origin of `{name}`; give a path, or use another"
                 ) from None
         path, _, query = path.partition("?")
         if ".." in re.split(r"[/\\;]", unquote(path)):

@@ -36,6 +36,8 @@ class Message:
     url: httpx.URL
     subject: str
     """What errors call it."""
+    repeatable: bool = field(default=True, kw_only=True)
+    """Whether it may be sent again when its answer was lost."""
     method: str = "GET"
     headers: Mapping[str, str] = field(default_factory=dict)
     content: bytes | None = None

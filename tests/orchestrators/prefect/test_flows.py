@@ -9,6 +9,7 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from datetime import UTC, datetime, time, timedelta
+from importlib import import_module
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -22,6 +23,7 @@ from patternops_core.runtime.secrets import Secrets
 from patternops_core.services.setup.sandbox import start_sandbox
 from tests import test_docs
 from tests.support import scenarios
+from tests.support.api import Api, Reply
 from tests.support.pooled import CountingApi, pooled_pipeline
 from tests.support.project import REPOSITORY, Project, eventually
 
@@ -34,7 +36,7 @@ from prefect.client.schemas.objects import CreatedBy, FlowRun
 from prefect.events import Resource
 from prefect.flow_engine import run_flow
 from prefect.server.schemas.schedules import CronSchedule, RRuleSchedule
-from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
 
 from patternops_prefect import automation, build_flow, load_deployments
 from patternops_prefect.tasks import block_secret
@@ -447,3 +449,28 @@ def test_a_range_of_one_is_not_read_as_every_hour(tmp_path):
 
 def test_the_examples_in_the_docs_work(tmp_path, monkeypatch, request):
     test_docs.test_examples_work(REPOSITORY / "docs/prefect.md", Project(tmp_path), monkeypatch, request)
+
+
+def test_a_deployment_of_its_own_finds_a_pipeline_late_and_the_recovery_links_to_the_run(
+    server, tmp_path, monkeypatch
+):
+    project, ui = Project(tmp_path), server.api.removesuffix("/api")
+    project.write("patternops.yaml", "profiles: {a: {telemetry: [{type: webhook, url: '${env:HOOK}'}]}}")
+    project.pipeline(
+        "s: {transform: select 1 as n}",
+        header="schedule: {cron: '45 6 * * *', start: 2020-01-01, late_after: 90m}",
+    )
+    _, checker = load_deployments(project.root)
+    module, _, name = checker.entrypoint.rpartition(".")
+
+    with Api() as hook, temporary_settings({PREFECT_UI_URL: ui}):
+        hook.answer = lambda request: Reply({})
+        monkeypatch.setenv("HOOK", hook.url)
+        checked = getattr(import_module(module), name)(return_state=True)
+        _, run_id = call(project, "p")
+
+    assert (checker.flow_name, checker.schedules[0].schedule.cron) == ("p.late", "15 * * * *")
+    assert checked.message.startswith("late")
+    late, recovered = (json.loads(each.body) for each in hook.requests)
+    assert (late["event"], late["link"]) == ("late", f"{ui}/flows/flow/{server.ask('flows/name/p')['id']}")
+    assert (recovered["event"], recovered["link"]) == ("recovered", f"{ui}/runs/flow-run/{run_id}")
