@@ -72,17 +72,21 @@ def drop(
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove stored rows, with their old versions, quarantine and cursor."""
+    """Remove stored rows, with their old versions, quarantine, cursor and replication slot."""
     from patternops_core.services.data import dropping
     from patternops_core.services.project import definitions
 
     with terminal.expected_failures(as_json):
         found = dropping.drop(definitions.open_project(project, profile), name, dry_run=not yes)
     if as_json:
-        terminal.print_json({"dry_run": not yes, "datasets": [each.model_dump() for each in found]})
+        terminal.print_json({"dry_run": not yes, **found.model_dump()})
         return
-    rows = ([each.dataset, each.rows, each.quarantined_rows] for each in found)
+    rows = ([each.dataset, each.rows, each.quarantined_rows] for each in found.datasets)
     terminal.print_table(["Dataset", "Rows", "Quarantined rows"], rows, right=[1, 2])
+    for slot in found.slots:
+        out.print(f"The replication slot {slot} goes too.")
+    for warning in found.warnings:
+        out.print(f"Warning: {warning}.", markup=False)
     out.print(_DRY_RUN if not yes else "\nDropped. Published tables and files are as they were.")
 
 

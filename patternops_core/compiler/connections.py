@@ -13,7 +13,12 @@ from patternops_core.definition.problems import advice
 from patternops_core.registry import providers
 from patternops_core.sql.analysis import WINDOW_PARAMETERS
 
-_LACKS = {"files": "has no files", "query": "takes no parameters", "messages": "has no messages"}
+_LACKS = {
+    "files": "has no files",
+    "query": "takes no parameters",
+    "messages": "has no messages",
+    "log": "has no change log",
+}
 
 
 def unmet_needs(use: Acquire | Publish, provider: ConnectionProvider) -> Iterator[tuple[Place, str]]:
@@ -30,6 +35,7 @@ def unmet_needs(use: Acquire | Publish, provider: ConnectionProvider) -> Iterato
         (("partition",), use.partition, "files", "filter with `where`"),
         (("ready",), use.ready, "files", "remove `ready`"),
         (("incremental",), by == "files", "files", fix),
+        (("incremental",), by == "log", "log", "use a `postgres` connection, or give a `cursor`"),
         (("incremental",), by == "messages", "messages", "use `files`, or give a `cursor`"),
         (("query",), use.query, "query", "filter with `where`"),
         (("incremental", "parameter"), incremental and incremental.parameter, "query", "remove `parameter`"),
@@ -49,7 +55,8 @@ def is_watchable(acquire: Acquire | None, connection: Binding | None) -> bool:
     """What a `partition` or a placeholder selects depends on the run, which has not started yet."""
     if not (acquire and connection) or acquire.partition or names_in(acquire.object):
         return False
-    return not {"files", "messages"}.isdisjoint(abilities(connection))
+    reads_log = acquire.incremental and acquire.incremental.by == "log"
+    return reads_log or not {"files", "messages"}.isdisjoint(abilities(connection))
 
 
 def review_query(scope: Scope, name: str) -> None:

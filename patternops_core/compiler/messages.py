@@ -112,7 +112,9 @@ def review_arrival(scope: Scope, plan: Plan) -> None:
         message = "a schedule has one of `cron`, `after` and `on_arrival`; remove the others"
         scope.document.report(("schedule", "on_arrival"), message, at_key=True)
     elif schedule.on_arrival and whole and not any(each.watchable for each in plan.stages.values()):
-        message = "no stage acquires messages, or files with no `partition`, so nothing arrives; use `cron`"
+        message = (
+            "no stage takes messages, a `log`, or files with no `partition`, so nothing arrives; use `cron`"
+        )
         scope.document.report(("schedule", "on_arrival"), message, at_key=True)
     if schedule.poll and not schedule.on_arrival:
         scope.document.report(("schedule", "poll"), "only `on_arrival` polls; add it, or remove this")

@@ -14,6 +14,8 @@ from patternops_core.definition.partitions import format_problem
 from patternops_core.definition.pipeline import HISTORY_COLUMNS, Acquire, Stage, Write
 from patternops_core.definition.problems import listed
 from patternops_core.definition.types import TEMPORAL, parse_value
+from patternops_core.sql.analysis import parse_predicate
+from patternops_core.sql.binding import fix_clock
 from patternops_core.sql.row_by_row import is_plain_view
 
 _Problems = Iterator[tuple[Place, str]]
@@ -59,6 +61,8 @@ def review_writing(
         problems += _increment_problems(scope, stage, inputs, from_table=from_table)
     if stage.acquire:
         problems += _acquire_problems(stage, stage.acquire, schedule.timezone)
+    if stage.acquire and stage.reads_log:
+        problems += _log_problems(stage, stage.acquire)
     if stage.in_place:
         problems += _in_place_problems(stage)
     for place, message in problems:
@@ -164,7 +168,7 @@ def _column_problems(write: Write, cursor: str | None, known: KnownColumns) -> _
 
 
 def _increment_problems(scope: Scope, stage: Stage, inputs: list[str], *, from_table: bool) -> _Problems:
-    if stage.incremental and stage.write_mode in ("replace", "window"):
+    if stage.incremental and stage.write_mode in ("replace", "window") and not stage.reads_log:
         yield (
             ("write", "mode"),
             (
@@ -191,6 +195,24 @@ def _increment_problems(scope: Scope, stage: Stage, inputs: list[str], *, from_t
                 ("transform", "incremental"),
                 "`pass_through` would send the whole input again; use `continue`",
             )
+
+
+def _log_problems(stage: Stage, acquire: Acquire) -> _Problems:
+    if stage.write_mode not in ("merge", "history"):
+        place: Place = ("write", "mode") if stage.write.model_fields_set else ("acquire", "incremental")
+        yield place, "a change log updates and deletes rows; write it by `merge` or `history`"
+    if stage.write.order_by:
+        yield ("write", "order_by"), "a change log has its own order; remove `order_by`"
+    where = parse_predicate(acquire.where) if acquire.where else None
+    if where and where.tree and (where.parameters or fix_clock(where.tree.copy()) != where.tree):
+        yield (
+            ("acquire", "where"),
+            "a row is judged only when it changes, so this may not depend on the run; filter in a transform",
+        )
+    if stage.write_mode == "history":
+        unique = [("columns", name) for name, each in stage.columns.items() if each.unique]
+        for owner in [*unique, *(("checks", name) for name, each in stage.checks.items() if each.unique)]:
+            yield (*owner, "unique"), "a row's versions would count as copies; check this in a later stage"
 
 
 def _in_place_problems(stage: Stage) -> _Problems:
@@ -224,7 +246,7 @@ def _acquire_problems(stage: Stage, acquire: Acquire, zone: str) -> _Problems:
     if bool(incremental.by) == bool(incremental.cursor) or (
         incremental.by and len(incremental.model_fields_set) > 1
     ):
-        yield place, "`incremental` is `files`, or a mapping with a `cursor`; give one of the two"
+        yield place, "`incremental` is `files`, `log`, or a mapping with a `cursor`; give one of them"
     if declared := stage.columns.get(incremental.cursor or ""):
         if incremental.lookback and declared.type not in TEMPORAL:
             yield (*place, "lookback"), f"`lookback` needs a cursor of type {listed(TEMPORAL)}; remove it"

@@ -105,6 +105,8 @@ class Increment:
     """A condition on the stored rows that were made from rows which the input has lost or changed."""
     source_keys: Relation | None = None
     """Under a cursor with `missing: delete`: every key that the source has, as it would be stored."""
+    emptied_at: Sequence[datetime] = ()
+    """From a change log: times at which the table had only the batch's rows of that very time."""
     rebuilds: bool = False
     """Whether the batch was made from the whole input, and so is all that the dataset should have."""
     after_commit: Callable[[], None] = lambda: None

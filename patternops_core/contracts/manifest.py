@@ -51,6 +51,15 @@ class QuarantineBatch(Data):
         return self.current and not self.breach
 
 
+class LogPosition(Data):
+    """How far a database's change log has been read."""
+
+    connection: str
+    slot: str
+    at: str
+    """In the provider's own terms."""
+
+
 class Progress(Data):
     """How far an incremental stage has come."""
 
@@ -76,6 +85,7 @@ class Progress(Data):
     """The stretches of time whose partitions have been looked for."""
     position: str | None = None
     """How far a topic has been read, or a digest of the files that were there."""
+    log: LogPosition | None = None
     memories: dict[str, str] = {}
     """Deduplication state by kind: `files`, `file_cursors`, `rows`, `recent_rows`, `messages` and so on."""
 

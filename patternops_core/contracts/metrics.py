@@ -145,6 +145,10 @@ FAILING = Metric("pipeline_stage_failing", "gauge", "1 from a final failure unti
 SUCCESS = Metric("pipeline_stage_last_success_timestamp_seconds", "gauge", "When the stage last completed")
 WRITE = Metric("pipeline_stage_last_write_timestamp_seconds", "gauge", "When the stage last wrote a row")
 SIZE = Metric("pipeline_dataset_rows", "gauge", "Rows in the stage's dataset after its last batch")
+RETAINED = Metric(
+    "pipeline_slot_retained_bytes", "gauge", "The log that a source keeps for a pipeline's replication slot"
+)
+"""It grows while nothing runs, so it is asked of the source at each scrape."""
 
 _ENDS = (Status.COMPLETED, Status.RETRYING, Status.FAILED, Status.SKIPPED)
 _MODES = (Action.RETRY, Action.HALT, Action.CONTINUE, Action.PASS_THROUGH)

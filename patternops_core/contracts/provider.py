@@ -29,13 +29,13 @@ Kind = Literal[
     "network",
     "orchestrator",
 ]
-Ability = Literal["client", "files", "query", "messages", "rewind", "one_consumer", "keys"]
+Ability = Literal["client", "files", "query", "messages", "rewind", "one_consumer", "keys", "log"]
 """`files`: `partition`, `ready` and `incremental: files`. `query`: that, and `incremental.parameter`.
 
 `messages`: it is a MessageSource or a TopicDestination. `rewind`: its messages can be read again.
 `one_consumer`: each message goes to only one of those who read.
 `client`: it is a ClientSource, which a `use` stage can name as its `connection`.
-`keys`: it is a KeyedSource, whose one part is a TablePart.
+`keys`: it is a KeyedSource, whose one part is a TablePart. `log`: it is a LogSource.
 """
 ColumnTypes = Mapping[str, str | None]
 """Neutral types by column, as far as the definitions tell. The key `*` says that there may be more."""

@@ -33,6 +33,8 @@ class Survey(Data):
     """The figures are of so many of its first rows."""
     malformed_rows: int = 0
     columns: tuple[SurveyedColumn, ...] = ()
+    key: tuple[str, ...] = ()
+    """A table's primary key, by the source's names."""
     error: str | None = None
 
     @property

@@ -233,11 +233,12 @@ class Write(Model):
 
 
 class Incremental(Model):
-    """Take only what is new: `files`, or a mapping with a `cursor`. `messages` goes without saying."""
+    """Take only what is new: `files`, `log`, or a mapping with a `cursor`. `messages` goes without saying."""
 
     shorthand = "by"
 
-    by: Literal["files", "messages"] | None = None
+    by: Literal["files", "log", "messages"] | None = None
+    """`files` takes each file once. `log` takes a snapshot of a table, and then its database's change log."""
     cursor: Name | None = None
     """A column that grows. Rows from its last value on are taken, each once."""
     lookback: Duration | None = None
@@ -420,6 +421,11 @@ class Stage(Model):
     def takes_messages(self) -> bool:
         incremental = self.acquire and self.acquire.incremental
         return bool(incremental and incremental.by == "messages")
+
+    @property
+    def reads_log(self) -> bool:
+        incremental = self.acquire and self.acquire.incremental
+        return bool(incremental and incremental.by == "log")
 
     @property
     def named_columns(self) -> list[str]:

@@ -13,12 +13,13 @@ import yaml
 from cronsim import CronSim
 
 from patternops_core.contracts import metrics
-from patternops_core.contracts.metrics import FAILING, RETRIES, ROWS, RUNS, SUCCESS, Metric
+from patternops_core.contracts.metrics import FAILING, RETAINED, RETRIES, ROWS, RUNS, SUCCESS, Metric
 from patternops_core.contracts.plan import Plan
 
 _STAGE = "{{ $labels.pipeline }}.{{ $labels.stage }}"
 _SOME_YEAR = datetime(2024, 1, 1, tzinfo=UTC)
 _MINUTES_A_DAY = 1440
+_MOST_RETAINED = 2 << 30  # Twice what PostgreSQL keeps by default in any case.
 
 
 _SOURCE = {"type": "prometheus", "uid": "${datasource}"}
@@ -94,6 +95,14 @@ def rules_of(plan: Plan) -> list[dict[str, Any]]:
             wait="15m",
         ),
     ]
+    if any(each.definition.reads_log for each in plan.stages.values()):
+        retained = f"{RETAINED.name}{{{own}}}"
+        lagging = "the source keeps over 2 GiB of log for {{ $labels.slot }}; run the pipeline, or drop it"
+        unseen = f"the source of {plan.name} is out of reach of `patternops metrics`"
+        rules += [
+            rule("PipelineSlotLagging", "critical", f"{retained} > {_MOST_RETAINED}", lagging, wait="15m"),
+            rule("PipelineSlotUnseen", "warning", f"absent({retained})", unseen, wait="15m"),
+        ]
     if cron := plan.definition.schedule.cron:
         allowed = 2 * _longest_gap(cron)
         query = (

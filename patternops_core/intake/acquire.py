@@ -83,7 +83,7 @@ def acquire_batch(
         for name, origin in origins.items():
             if not origin.steps and (not known.get(name) or name in stage.columns):
                 known[name] = coverage.source_names[name] = names[origin.index]
-        if of_files or is_table(part):
+        if of_files or is_table(part) or stage.reads_log:
             coverage.columns[part.name] = frozenset(origins)
         if lacking := [name for name in _expected(attempt) if name not in origins]:
             groups[tuple((name, UNTYPED, None) for name in lacking)] = []

@@ -286,6 +286,8 @@ def _other_terms(stage: Stage, stored: DatasetState) -> Iterator[str]:
         old = stored.terms.get(key)
         # A merge takes its own rows again without harm, and nothing depends on an order that was not there.
         harmless = old is None and stage.write_mode == "merge" and key != "write.key"
+        # A log begins with a snapshot, which is compared with the stored rows.
+        harmless |= key == "incremental" and stage.reads_log
         # The input is known by its origin, so it may be renamed.
         harmless |= bool(stage.changes and key == "incremental" and old and old.startswith("changes:"))
         if old != new and not harmless:

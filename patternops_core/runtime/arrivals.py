@@ -5,11 +5,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+from patternops_core.contracts.change_log import LogSource
 from patternops_core.contracts.connection import Reading
 from patternops_core.contracts.errors import StageError, TransientError
 from patternops_core.contracts.messaging import MessageSource
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.intake.selection import listing_of, ready_parts
+from patternops_core.runtime.log_slots import LogSlots, UsedSlot
 from patternops_core.runtime.workspace import Workspace
 
 
@@ -23,7 +25,9 @@ class Arrivals:
     def waiting(self) -> str | None:
         """None if nothing is waiting, else a text that changes when more arrives or some is taken."""
         try:
-            found = [self._waiting_for(stage) for stage in self._plan.stages.values() if stage.watchable]
+            watched = (each for each in self._plan.stages.values() if each.watchable)
+            found = [self._waiting_for(stage) for stage in watched if not stage.definition.reads_log]
+            found += map(self._unread, LogSlots(self._workspace, self._plan).used())
         except Exception as error:
             known = isinstance(error, StageError | OSError)  # Another's message may quote a value.
             message = self._workspace.secrets.redact(
@@ -36,6 +40,13 @@ class Arrivals:
     def _start_afresh(self) -> None:
         self._workspace = Workspace(self._plan.environment, self._secret)
         self._sources: dict[str, Any] = {}
+
+    def _unread(self, slot: UsedSlot) -> str | None:
+        """A log is looked at once for all of its tables."""
+        if new := [table for table, position in slot.tables if position is None]:
+            return ascii(new)
+        source: LogSource = self._workspace.create("connection", slot.connection)
+        return source.unread(slot.name, [(table, position) for table, position in slot.tables if position])
 
     def _waiting_for(self, stage: StagePlan) -> str | None:
         workspace, acquire = self._workspace, stage.definition.acquire

@@ -100,7 +100,7 @@ def source_of(workspace: Workspace, attempt: Attempt) -> SourceId | None:
         return None  # `plan` has no value for a parameter without a default.
     named = attempt.object_name(values)
     # Files are remembered by their names within the connection, so any pattern can go on from them.
-    name, query = (named, sorted(acquire.query.items())) if stage.definition.cursor else ("", [])
+    name, query = (named, sorted(acquire.query.items())) if acquire.incremental.by != "files" else ("", [])
     digests = (
         hashlib.sha256(ascii((each, query)).encode()).hexdigest()[:16]
         for each in _names_of(workspace, stage, name)

@@ -85,7 +85,9 @@ def test_a_dataset_is_renamed_widened_corrected_and_dropped(project, engine):
     assert project.rows("select id, tier, city, n from p.people order by id") == expected
     assert sql(project, "select id, tier, city, n from t order by id") == expected
     assert project.rows("from p.t order by mail") == [("a", 1.25), ("b", 2)]
-    assert [each.rows for each in drop(open_project(project.root, None), "p.t", dry_run=False)] == [2]
+    assert [each.rows for each in drop(open_project(project.root, None), "p.t", dry_run=False).datasets] == [
+        2
+    ]
     assert project.complete(stages=["t"])["t"].rows_written == 2
 
 

@@ -16,8 +16,9 @@ from patternops_core.gate.quarantine import store
 from patternops_core.gate.types.columns import GateColumn
 from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.gate.validate.rules import masked_rules
+from patternops_core.gate.validate.write_rules import quarantined_key
 from patternops_core.policy.stored_state import masked_parents, masked_sources
-from patternops_core.sql.build import select
+from patternops_core.sql.build import exists, select
 from patternops_core.sql.measures import count_rows
 from patternops_core.sql.naming import loose_name
 from patternops_core.sql.sources import from_loaded_files
@@ -44,7 +45,7 @@ class QuarantineUpdate:
         return (*(left for batch in earlier for left in self._left_of(batch)), *self._new(breach=False))
 
     def _left_of(self, batch: QuarantineBatch) -> _Batches:
-        replayed, files = self.candidate.replayed, self.candidate.increment.replaced_files
+        replayed = self.candidate.replayed
         own = batch.run_id == self.attempt.run.id
         if replayed:
             yield from self._reduced(batch, replayed.remaining) if batch == replayed.batch else [batch]
@@ -71,15 +72,28 @@ class QuarantineUpdate:
             yield from self._reduced(
                 batch, select(quarantined.columns, quarantined).where(exp.not_(store.is_malformed()))
             )
-        elif files:
+        elif superseded := self._superseded(batch):
             quarantined = self._read(batch)
-            rest = select(quarantined.columns, quarantined).where(exp.not_(from_loaded_files(files)))
+            rest = select(quarantined.columns, quarantined, "bad").where(exp.not_(superseded))
             untouched = count_rows(self.attempt.backend, rest) == batch.rows
             yield from [batch] if untouched else self._reduced(batch, rest)
         elif batch.current and self._replaces(batch):
             yield batch.model_copy(update={"current": False})
         else:
             yield batch
+
+    def _superseded(self, batch: QuarantineBatch) -> exp.Expr | None:
+        """Give a condition on the rows whose file, or whose row in a table with a log, has changed since."""
+        increment, stage = self.candidate.increment, self.attempt.stage.definition
+        if increment.replaced_files:
+            return from_loaded_files(increment.replaced_files)
+        if increment.emptied_at:
+            return exp.true()
+        if stage.reads_log and self.candidate.measured.counts.read:
+            rows, key = self.candidate.staged.relation, stage.write.key
+            if self._read(batch).columns.keys() >= set(key):
+                return exists(rows, "later", quarantined_key(key, rows, "bad", "later"))
+        return None
 
     @cached_property
     def _masked_sources(self) -> Mapping[str, str]:

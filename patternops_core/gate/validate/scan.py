@@ -36,6 +36,7 @@ from patternops_core.sql.filters import conjuncts
 from patternops_core.sql.json_fields import FieldMasker
 from patternops_core.sql.local_formats import is_number
 from patternops_core.sql.measures import count_rows
+from patternops_core.sql.sources import is_change, is_deletion
 
 _Columns = Mapping[str, GateColumn]
 
@@ -86,19 +87,12 @@ def _stage(
     rules = list(
         (own_rules | {rule.name: rule for rule in write_rules.rules_of_mode(attempt, typed)}).values()
     )
-    extras |= {**erased.digests(typed), DELETES: exp.false()}
-    if stage.write.delete_when:
-        extras[DELETES] = row_condition(attempt, typed, "write.delete_when", stage.write.delete_when, False)
-    if stage.applies_changes:
-        rules = [write_rules.sparing_deletions(rule, stage, extras[DELETES]) for rule in rules]
+    wanted, deletes = _wanted_and_deletions(attempt, typed)
+    extras |= {**erased.digests(typed), DELETES: deletes}
+    if stage.applies_changes or (stage.reads_log and not whole_load):
+        rules = [write_rules.sparing_deletions(rule, stage, deletes) for rule in rules]
     if stage.cursor:
         extras |= row_digests(attempt, typed)
-    wanted: exp.Expr = exp.true()
-    if stage.acquire and stage.acquire.where:
-        # A row that cannot be judged is not filtered away unseen: it goes on, to quarantine.
-        wanted = exp.and_(
-            *(row_condition(attempt, typed, "where", each, True) for each in conjuncts(stage.acquire.where))
-        )
     query, backend = _scan(attempt, typed, rules, extras, wanted), attempt.backend
     # A row's fate is known at once unless it depends on other rows.
     # Most first loads of a `merge` repeat no key, and are then plain inserts.
@@ -116,6 +110,24 @@ def _stage(
         relation = backend.stage(query)
     review_unmatched_fields(attempt, maskers)
     return Staged(relation, columns, rules, batch.acquired, key_id, coverage=batch.coverage)
+
+
+def _wanted_and_deletions(attempt: Attempt, typed: Typed) -> tuple[exp.Expr, exp.Expr]:
+    """Give the conditions under which a row is read at all, and under which it deletes its key."""
+    stage = attempt.stage.definition
+    wanted: exp.Expr = exp.true()
+    deletes: exp.Expr = exp.false()
+    if stage.write.delete_when:
+        deletes = row_condition(attempt, typed, "write.delete_when", stage.write.delete_when, False)
+    if stage.acquire and stage.acquire.where:
+        # A row that cannot be judged is not filtered away unseen: it goes on, to quarantine.
+        wanted = exp.and_(
+            *(row_condition(attempt, typed, "where", each, True) for each in conjuncts(stage.acquire.where))
+        )
+    if stage.reads_log:  # A row that an update takes out of `where` is deleted here.
+        has_left = exp.and_(is_change(), exp.not_(wanted))
+        return exp.or_(wanted, is_change()), any_of([deletes, is_deletion(), has_left])
+    return wanted, deletes
 
 
 def _direct_write(attempt: Attempt, columns: Mapping[str, GateColumn], rules: Sequence[Rule]) -> DirectWrite:

@@ -61,8 +61,12 @@ def rules_of_mode(attempt: Attempt, typed: Typed) -> Iterator[Rule]:
 
 
 def sparing_deletions(rule: Rule, stage: Stage, deletes: exp.Expr) -> Rule:
-    """A change event that deletes a row may hold nothing but its key, so only that is judged."""
-    if rule.name in ("malformed", TIE) or rule.name.partition(".")[0] in stage.write.key:
+    """A change event that deletes a row may hold nothing but its key, so only that is judged.
+
+    A database's own log has no broken deletions. If the key is not valid, its row was never stored.
+    """
+    of_key = rule.name in ("malformed", TIE) or rule.name.partition(".")[0] in stage.write.key
+    if of_key and not stage.reads_log:
         return rule
     template = "case when $deletes then $spared else $value end"
     return replace(
@@ -96,6 +100,12 @@ def keys_are_known(attempt: Attempt, staged: Staged) -> bool:
     return True
 
 
+def quarantined_key(key: Sequence[str], rows: Relation, quarantined: str, typed: str) -> exp.Expr:
+    """Whether a quarantined row, which is all text, has the key of one of these rows."""
+    texts = (column(name, quarantined).eq(as_text(column(name, typed), rows.columns[name])) for name in key)
+    return exp.and_(*texts)
+
+
 def content(columns: Iterable[StoredColumn], of: str | None = None) -> exp.Expr:
     """A digest of stored values. They are already masked, so it needs no key."""
     return fill("md5($text)", text=joined_text(as_text(column(each.name, of), each.type) for each in columns))
@@ -118,7 +128,7 @@ def key_match(backend: Backend, rows: Relation | exp.Query, key: Sequence[str]) 
 def with_ties_quarantined(attempt: Attempt, staged: Staged) -> Staged:
     """Rows that differ, but have the same key and order, are all quarantined: nothing says which is right."""
     stage = attempt.stage.definition
-    if not stage.write.key:
+    if not stage.write.key or stage.reads_log:
         return staged
     keys = tie_key(stage)
     accepted = select(keys, staged.relation).where(exp.not_(staged.is_quarantined))

@@ -55,9 +55,11 @@ def arrivals_with_kept_values(
 
 
 def _refuse_silent_rename(attempt: Attempt, staged: Staged, target: Target, lacking: list[str]) -> None:
-    """Under a cursor, a table's renamed column would leave half of its values under each name."""
+    """In increments, a table's renamed column would leave half of its values under each name."""
     stage, stored = attempt.stage.definition, {each.name: each.type for each in target.kept.columns}
-    is_one_table = stage.cursor and stage.acquire and list(staged.coverage.columns) == [stage.acquire.object]
+    is_one_table = stage.reads_log or (
+        stage.cursor and stage.acquire and list(staged.coverage.columns) == [stage.acquire.object]
+    )
     for new in staged.stored if is_one_table and not attempt.consent.yes else ():
         for old in (name for name in lacking if stored.get(name) == new.type and new.name not in stored):
             raise TerminalError(

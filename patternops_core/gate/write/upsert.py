@@ -94,7 +94,7 @@ def merge(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
         if gone and absent
         else remove,
         removed=removed + absent,
-        deletes_keys=bool(absent or (removed and stage.write.delete_when)),
+        deletes_keys=bool(absent or (removed and _has_deletions(staged, target))),
         memories=memories,
     )
 
@@ -107,8 +107,17 @@ def _is_plain_insert(staged: Staged, target: Target) -> bool:
         kept.total_rows
         or remembers
         or target.is_of_older_window
+        or _has_deletions(staged, target)
         or has_repeats(target.attempt.backend, staged.accepted(), write.key)
     )
+
+
+def _has_deletions(staged: Staged, target: Target) -> bool:
+    """Say whether a row of the batch may delete its key. Without `delete_when`, only a log's rows do."""
+    attempt = target.attempt
+    if not attempt.stage.definition.reads_log:
+        return bool(attempt.stage.definition.write.delete_when)
+    return bool(count_rows(attempt.backend, select([SOURCE], staged.relation).where(column(DELETES))))
 
 
 def not_the_whole_source(place: str) -> str:

@@ -20,8 +20,8 @@ from patternops_core.contracts import database_urls
 from patternops_core.contracts.database_urls import driver_url
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
+from patternops_core.providers.postgres.log.source import LoggedConnection
 from patternops_core.providers.postgres.provider import Options
-from patternops_core.toolkit.database.connection import TableConnection
 from patternops_core.toolkit.database.database import ROWS_AT_ONCE, Fetched, Prefixed, next_batch_rows
 from patternops_core.toolkit.database.model import Query, Table, TableColumn
 from patternops_core.toolkit.database.postgresql import PostgreSQL, parsed_in_thread
@@ -60,11 +60,11 @@ def parameters(url: str) -> dict[str, Any]:
     return given | database_urls.libpq_defaults(given)
 
 
-def connect(options: Options, site: Site) -> TableConnection:
+def connect(options: Options, site: Site) -> LoggedConnection:
     # Nothing is prepared, since a pooler may give each transaction another connection.
     open_driver = partial(psycopg.connect, prepare_threshold=None, **parameters(options.url))
     engine = make_engine("postgresql+psycopg://", creator=open_driver, use_native_hstore=False)
-    return TableConnection(partial(BulkPostgreSQL, engine))
+    return LoggedConnection(partial(BulkPostgreSQL, engine))
 
 
 class BulkPostgreSQL(PostgreSQL):

@@ -38,10 +38,7 @@ PROVIDER = ConnectionProvider(
     options=Options,
     locator="patternops_core.toolkit.locations:of_table",
     verbs=("acquire", "publish"),
-    can=(
-        "client",
-        "keys",
-    ),
+    can=("client", "keys", "log"),
     review=_review,
     requires=("psycopg",),
     install="pip install 'patternops[postgres]'",

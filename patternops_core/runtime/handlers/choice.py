@@ -21,7 +21,9 @@ from patternops_core.registry import providers
 from patternops_core.registry.stage_metadata import confirm_metadata
 from patternops_core.registry.stages import load_stage, read_options, unmet_by_machine
 from patternops_core.runtime.handlers.acquire import AcquireMessages, AcquireRows
+from patternops_core.runtime.handlers.change_log import AcquireChanges
 from patternops_core.runtime.handlers.derive import BuildModel, CallFunction, Transform
+from patternops_core.runtime.log_slots import LogSlots
 from patternops_core.runtime.workspace import Workspace
 
 
@@ -51,6 +53,8 @@ def handler_for(plan: Plan, stage: StagePlan, workspace: Workspace, journal: Jou
         if definition.publish:
             return Publisher(definition.publish, connect(), marks)
         assert definition.acquire
+        if definition.reads_log:
+            return AcquireChanges(definition.acquire, connect(), LogSlots(workspace, plan))
         if isinstance(source := connect(), MessageSource):
             can_rewind = "rewind" in providers.described("connection", stage.connection.type).can
             return AcquireMessages(definition.acquire, source, marks, can_rewind)

@@ -14,12 +14,11 @@ from patternops_core.gate.quarantine.store import read_quarantine
 from patternops_core.gate.stage import stage
 from patternops_core.gate.validate.scan import scan_batch
 from patternops_core.gate.validate.staged import Staged
-from patternops_core.gate.validate.write_rules import keys_are_known
+from patternops_core.gate.validate.write_rules import keys_are_known, quarantined_key
 from patternops_core.intake.acquire import acquire_batch
 from patternops_core.intake.selection import reading_of, select_parts
 from patternops_core.sql.analysis import columns_in
-from patternops_core.sql.build import column, exists, same, select
-from patternops_core.sql.conversion import as_text
+from patternops_core.sql.build import exists, same, select
 from patternops_core.sql.measures import count_rows
 
 
@@ -66,8 +65,7 @@ def with_returned_rows(
         for rows in (backend.read(attempt.head), batch.relation)
     ]
     if quarantined.columns.keys() >= set(key):
-        texts = (column(name, "known").eq(as_text(column(name, "own"), keys.columns[name])) for name in key)
-        known.append(exists(quarantined, "known", *texts))
+        known.append(exists(quarantined, "known", quarantined_key(key, keys, "known", "own")))
     returned = backend.stage(select(key, keys, "own").where(is_passed, *map(exp.not_, known)))
     if not count_rows(backend, returned):
         return batch

@@ -1,7 +1,8 @@
 """Writes surveys out as a pipeline file, with a comment on each guess."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import textwrap
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from itertools import count
@@ -30,6 +31,19 @@ _GUESSES = {
     "records": "This is the document's longest list: check that it is the one to read.",
 }
 _KEY = re.compile(r"(^|_)(id|key|uuid)$")
+_CHANGED_AT = re.compile(r"(date_|last_)*(updated?|modified|changed)(_?(at|on|date|time|timestamp|ts))?")
+_MIRROR = "{mode: merge, missing: delete}"
+_REPLICAS = {
+    "table": (
+        "From the change log. The first run makes a replication slot, which `patternops drop` removes.",
+        ", incremental: log",
+        "merge",
+    ),
+    "dated": ("By a cursor. Check that every update sets it.", ", incremental: {cursor: CURSOR}", _MIRROR),
+    "keyed": ("Read whole in each run, since no column tells when a row last changed.", "", _MIRROR),
+    "whole": ("Read whole in each run, since they have no primary key.", "", ""),
+}
+"""For each way to mirror a table: a comment, the end of its `acquire`, and its `write`."""
 
 
 def name_for(text: str, otherwise: str) -> str:
@@ -50,12 +64,10 @@ def draft(pipeline: str, connection: str, surveys: Sequence[Survey], *, can_scru
         "  quarantine: {limit: 50%}  # Lower it once the checks are right.",
         "",
         "stages:",
+        *_left_out(surveys),
     ]
     taken: set[str] = set()
-    for survey in surveys:
-        if survey.error:
-            lines.append(f"  # Left out: {printable(survey.name)}: {printable(survey.error)}")
-            continue
+    for survey in (each for each in surveys if not each.error):
         source = {} if connection == LOCAL_CONNECTION else {"from": connection}
         lines += [
             f"  {_scalar(_free(name_for(survey.name, 'source'), taken))}:",
@@ -67,6 +79,82 @@ def draft(pipeline: str, connection: str, surveys: Sequence[Survey], *, can_scru
     return "\n".join(lines).rstrip("\n") + "\n"
 
 
+def draft_replica(
+    pipeline: str, connection: str, surveys: Sequence[Survey], logged: Container[str], *, can_scrub: bool
+) -> str:
+    """Write a pipeline that mirrors these tables, with one stage for all that are read in the same way."""
+    lines = [
+        "# A draft from what the database holds today. Cursors and masks are guesses: review them.",
+        f"pipeline: {_scalar(pipeline)}",
+        "stages:",
+        *_left_out(surveys),
+    ]
+    taken: set[str] = set()
+    tables = {_free(name_for(each.name, "table"), taken): each for each in surveys if not each.error}
+    groups: dict[str, list[dict[str, str]]] = {kind: [] for kind in _REPLICAS}
+    for name, survey in tables.items():
+        cursor = _cursor(survey)
+        kind = (
+            "whole"
+            if not survey.key
+            else "table"
+            if survey.name in logged
+            else "dated"
+            if cursor
+            else "keyed"
+        )
+        groups[kind].append({kind: name, "object": survey.name, "cursor": cursor if kind == "dated" else ""})
+    for kind, copies in groups.items():
+        lines += _copied_stage(kind, connection, copies) if copies else []
+    for name, survey in tables.items():
+        if masks := _columns(survey, can_scrub, only_personal=True):
+            declares = masks[0].strip() == "columns:"
+            lines += [f"  {'' if declares else '# '}{_scalar(name)}:", *masks]
+    return "\n".join(lines) + "\n"
+
+
+def _copied_stage(kind: str, connection: str, copies: Sequence[Mapping[str, str]]) -> list[str]:
+    """Only what differs between the copies is a variable."""
+    note, incremental, write = _REPLICAS[kind]
+    varies = {
+        kind: True,
+        "object": any(each["object"] != each[kind] for each in copies),
+        "cursor": len({each["cursor"] for each in copies}) > 1,
+    }
+    if sum(varies.values()) == 1:
+        names = ", ".join(_scalar(each[kind]) for each in copies)
+        wrapped = textwrap.wrap(f"{kind}: [{names}]", 104, subsequent_indent="  ", break_long_words=False)
+        items = [f"      {line}" for line in wrapped]
+    else:
+        items = [f"      - {_mapping({key: each[key] for key in varies if varies[key]})}" for each in copies]
+    cursor = '"${var:cursor}"' if varies["cursor"] else copies[0]["cursor"]
+    source = f'from: {_scalar(connection)}, object: "${{var:{"object" if varies["object"] else kind}}}"'
+    return [
+        f"  # {note}",
+        f"  ${{var:{kind}}}:",
+        "    for_each:",
+        *items,
+        f"    acquire: {{{source}{incremental.replace('CURSOR', cursor)}}}",
+        *([f"    write: {write}"] if write else []),
+    ]
+
+
+def _cursor(survey: Survey) -> str:
+    """Find the column that tells when a row last changed. One that tells its creation would miss updates."""
+    fitting = (
+        each.name
+        for each in survey.columns
+        if each.type in ("timestamp", "datetime") and not (each.nulls or each.personal)
+    )
+    return next(filter(_CHANGED_AT.fullmatch, fitting), "")
+
+
+def _left_out(surveys: Sequence[Survey]) -> list[str]:
+    return [
+        f"  # Left out: {printable(each.name)}: {printable(each.error)}" for each in surveys if each.error
+    ]
+
+
 def _acquire(keys: Mapping[str, str], read: Mapping[str, str]) -> list[str]:
     if not read:
         return [f"    acquire: {_mapping(keys)}"]
@@ -76,12 +164,17 @@ def _acquire(keys: Mapping[str, str], read: Mapping[str, str]) -> list[str]:
     ]
 
 
-def _columns(survey: Survey, can_scrub: bool) -> list[str]:
+def _columns(survey: Survey, can_scrub: bool, *, only_personal: bool = False) -> list[str]:
     lines, taken = [], {each.name for each in survey.columns}
     for at, each in enumerate(survey.columns):
+        if only_personal and not each.personal:
+            continue
         valid = re.fullmatch(rf"[a-z][a-z0-9_]{{0,{MAX_NAME_LENGTH - 1}}}", each.name)
         name = each.name if valid else _free(name_for(each.name, f"column_{at + 1}"), taken)
         keys = dict(_keys(survey, each, can_scrub))
+        if only_personal:
+            keys = {key: keys[key] for key in ("type", "class", "mask") if key in keys}
+            keys |= {"mask": "hash"} if "mask" in keys and each.source in survey.key else {}
         source = _way_to(name, at, survey)
         if source is None or (each.type == UNSETTLED and not each.personal):
             why = "its type is inferred by a run" if source is not None else "its name is not its own"

@@ -5,20 +5,24 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from patternops_core.compiler.connections import abilities
 from patternops_core.compiler.environment import load_settings, local_connection
 from patternops_core.compiler.project import compile_file
+from patternops_core.contracts.change_log import SLOT_PREFIX, LogSource
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.survey import Survey
 from patternops_core.definition.discovery import absolute, project_root
+from patternops_core.definition.limits import MAX_STAGES
 from patternops_core.definition.pipeline import LOCAL_CONNECTION
 from patternops_core.definition.problems import UsageError, advice, shown_path
 from patternops_core.definition.profile import PROFILE_FILE, REFERENCE
 from patternops_core.registry import providers
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.authoring.discovery import exploring
-from patternops_core.services.authoring.draft_text import draft, name_for, profile_for
+from patternops_core.services.authoring.draft_text import draft, draft_replica, name_for, profile_for
 
 MAX_OBJECTS = 50
+_MAX_TABLES = MAX_STAGES // 2  # Each may come to be published too.
 _DRAFTING_ROWS = 500_000
 _LANDING = "landing"
 
@@ -45,7 +49,9 @@ def create_draft(folder: Path, origin: str, pattern: str | None, profile: str | 
         if connection not in connections:
             files[folder / PROFILE_FILE] = profile_for(connection, os.path.relpath(file.parent, folder))
     with exploring(workspace, binding) as explorer:
-        names = names or _some(explorer.objects(pattern), origin, pattern)
+        has_tables = "keys" in abilities(binding)
+        most = _MAX_TABLES if has_tables else MAX_OBJECTS
+        names = names or _some(explorer.objects(pattern), origin, pattern, most)
         pipeline = name_for(names[0] if len(names) == 1 else origin, "pipeline")
         target = folder / f"{pipeline}.yaml"
         if target.exists() or target.name == PROFILE_FILE:
@@ -53,10 +59,19 @@ def create_draft(folder: Path, origin: str, pattern: str | None, profile: str | 
                 f"nothing was written, as it would overwrite `{shown_path(target)}`; give a new folder"
             )
         surveys = [explorer.survey(name, _DRAFTING_ROWS) for name in names]
+        is_replica = has_tables and len(names) > 1
+        logged = (
+            _logged(explorer.source, pipeline, surveys) if is_replica and "log" in abilities(binding) else []
+        )
     if all(each.error for each in surveys):
         raise TerminalError(f"nothing was written: {surveys[0].error}")
     can_scrub = providers.resolve("engine", environment.engine.type).runs_scrub
-    files = {target: draft(pipeline, connection, surveys, can_scrub=can_scrub), **files}
+    text = (
+        draft_replica(pipeline, connection, surveys, logged, can_scrub=can_scrub)
+        if is_replica
+        else draft(pipeline, connection, surveys, can_scrub=can_scrub)
+    )
+    files = {target: text, **files}
     folder.mkdir(parents=True, exist_ok=True)
     for path, text in files.items():
         path.write_text(text, encoding="utf-8")
@@ -64,6 +79,12 @@ def create_draft(folder: Path, origin: str, pattern: str | None, profile: str | 
         target, profile
     )  # If the profile wants more, such as a mask key, the draft stays to be fixed.
     return Draft(list(files), surveys)
+
+
+def _logged(source: LogSource, pipeline: str, surveys: list[Survey]) -> list[str]:
+    """List the tables whose log can be read as things are, so that the draft runs."""
+    keyed = (each.name for each in surveys if each.key)
+    return [name for name in keyed if not source.inspect(SLOT_PREFIX + pipeline, [(name, None)]).problems]
 
 
 def _file(origin: str, pattern: str | None, connections: Iterable[str]) -> Path:
@@ -97,13 +118,13 @@ def _way_to(file: Path, folder: Path, workspace: Workspace) -> tuple[str, str]:
     return _LANDING, file.name
 
 
-def _some(names: list[str], connection: str, pattern: str | None) -> list[str]:
+def _some(names: list[str], connection: str, pattern: str | None, most: int) -> list[str]:
     if not names:
         matching = f" that matches `{pattern}`" if pattern else ""
         raise UsageError(f"`{connection}` holds no table or file{matching}; `patternops discover` lists them")
-    if len(names) > MAX_OBJECTS:
+    if len(names) > most:
         raise UsageError(
-            f"`{connection}` holds {len(names):,} tables or files, and a draft takes {MAX_OBJECTS}; "
+            f"`{connection}` holds {len(names):,} tables or files, and a draft takes {most}; "
             "choose some with `--object`"
         )
     return names

@@ -210,6 +210,7 @@ def _fed(stage: StagePlan, rows: _Rows, folder: Path) -> StagePlan:
     acquire = acquire.model_copy(
         update={"object": file.name, "read": read, "partition": None, "ready": None, "copy_": True}
     )
+    acquire = acquire.model_copy(update={"incremental": None}) if stage.definition.reads_log else acquire
     columns = {
         name: column.model_copy(update={"path": None}) for name, column in stage.definition.columns.items()
     }

@@ -1,8 +1,15 @@
 """Removes what a dataset, or all of a pipeline, has stored."""
 
+from collections.abc import Sequence
+
+from patternops_core.compiler.connections import abilities
+from patternops_core.compiler.project import compile_path
+from patternops_core.contracts.change_log import LogSource
 from patternops_core.contracts.data import Data
+from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.definition.problems import UsageError, advice
 from patternops_core.gate.maintenance import rename
+from patternops_core.runtime.log_slots import LogSlots
 from patternops_core.runtime.migrating import forget_values
 from patternops_core.runtime.workspace import Workspace
 
@@ -13,11 +20,20 @@ class Dropped(Data):
     quarantined_rows: int
 
 
-def drop(workspace: Workspace, name: str, *, dry_run: bool) -> list[Dropped]:
+class Drop(Data):
+    datasets: list[Dropped]
+    slots: list[str]
+    """The replication slots that no stage needs any more."""
+    warnings: list[str]
+
+
+def drop(workspace: Workspace, name: str, *, dry_run: bool) -> Drop:
     """It can be run again, as after a kill. Published tables and files stay as they are."""
     stored = workspace.store.datasets(unfinished=True)
-    names = [each for each in stored if name in (each, each.partition(".")[0])]
-    if not names:
+    names = [each for each in stored if _is_named(each, name)]
+    # First, since the datasets are all that may still lead to them.
+    slots, warnings = _drop_slots(workspace, name, stored, dry_run=dry_run)
+    if not (names or slots):
         known = stored if "." in name else sorted({each.partition(".")[0] for each in stored})
         raise UsageError(f"nothing is stored as `{name}`; {advice(name, known)}")
     found = []
@@ -29,4 +45,47 @@ def drop(workspace: Workspace, name: str, *, dry_run: bool) -> list[Dropped]:
             if not dry_run:
                 forget_values(workspace, [dataset])
                 workspace.audit.catch_up(rename.remove(backend, head))
-    return found
+    return Drop(datasets=found, slots=slots, warnings=warnings)
+
+
+def _is_named(dataset: str, name: str) -> bool:
+    return name in (dataset, dataset.partition(".")[0])
+
+
+def _drop_slots(
+    workspace: Workspace, name: str, stored: Sequence[str], *, dry_run: bool
+) -> tuple[list[str], list[str]]:
+    environment = workspace.environment
+    positions = {each: workspace.store.head(each).state.progress.log for each in stored}
+    going = {at.slot: at.connection for each, at in positions.items() if at and _is_named(each, name)}
+    compiled = compile_path(environment.root, environment.profile)
+    # A broken file may hold the stage of any dataset.
+    needed = {
+        at.slot for each, at in positions.items() if at and compiled.errors and not _is_named(each, name)
+    }
+    for slots in (LogSlots(workspace, plan) for plan in compiled.plans):
+        for stage in slots.stages:
+            if _is_named(stage.dataset, name) and stage.connection:  # Its first load may have failed.
+                going[slots.slot_of(stage)] = stage.connection.name
+            elif position := slots.position(stage):
+                needed.add(position.slot)
+    dropped, warnings = [], []
+    for slot, connection in ((slot, connection) for slot, connection in going.items() if slot not in needed):
+        binding = environment.connections.get(connection)
+        if not (binding and "log" in abilities(binding)):
+            warnings.append(
+                f"the profile no longer has the connection `{connection}`, so remove the replication slot "
+                f"`{slot}` yourself, or its server keeps its log for ever"
+            )
+            continue
+        source: LogSource = workspace.create("connection", binding)
+        try:
+            dropped += [slot] if slot in source.slots() else []
+            if not dry_run:
+                source.drop_slot(slot)
+        except StageError as error:
+            fix = f"if that server is gone, take `{connection}` out of the profile first"
+            raise TerminalError(
+                f"nothing was dropped: {workspace.secrets.redact(str(error))}; {fix}"
+            ) from None
+    return dropped, warnings

@@ -87,6 +87,6 @@ def _followed(plans: list[Plan], options: RunOptions) -> list[_Followed]:
             log.info("%s: not followed, since nothing arrives for it", plan.name)
     if not found:
         raise UsageError(
-            "no stage acquires messages, or files with no `partition`, so there is nothing to follow"
+            "no stage takes messages, a `log`, or files with no `partition`, so there is nothing to follow"
         )
     return list(found.values())

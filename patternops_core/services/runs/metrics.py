@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from patternops_core.compiler.project import compile_path
+from patternops_core.contracts.change_log import LogSource
 from patternops_core.contracts.errors import StageError
-from patternops_core.contracts.metrics import DURATION_BOUNDS, RunTotals, StageTotals, points
+from patternops_core.contracts.metrics import DURATION_BOUNDS, RETAINED, Point, RunTotals, StageTotals, points
 from patternops_core.definition.problems import UsageError
 from patternops_core.echo.metrics import all_totals
+from patternops_core.runtime.log_slots import LogSlots
 from patternops_core.runtime.outcomes import resolve_lost_attempts
 from patternops_core.services.project.definitions import open_project
 
@@ -30,7 +32,8 @@ class Exporter:
         # What has not run yet starts at zero, so that its first run is seen as an increase.
         times = dict.fromkeys(("since", "as_of"), datetime.now(UTC))
         self._zeros: list[StageTotals | RunTotals] = []
-        for plan in compile_path(self._workspace.environment.root, profile).plans:
+        self._plans = compile_path(self._workspace.environment.root, profile).plans
+        for plan in self._plans:
             self._zeros.append(RunTotals.model_validate({"pipeline": plan.name, **times}))
             self._zeros += [
                 StageTotals.model_validate({"pipeline": plan.name, "stage": name, **times})
@@ -48,7 +51,18 @@ class Exporter:
                 resolve_lost_attempts(self._workspace)
             stored = all_totals(self._workspace.state)
         latest = {(each.pipeline, getattr(each, "stage", None)): each for each in (*self._zeros, *stored)}
-        return generate_latest(_Collector(list(latest.values())))
+        totals = (point for each in latest.values() for point in points(each))
+        return generate_latest(_Collector([*totals, *self._slots()]))
+
+    def _slots(self) -> Iterator[Point]:
+        for plan in self._plans:
+            with suppress(
+                StageError
+            ):  # A source that is out of reach has no sample, which has its own alert.
+                for slot in LogSlots(self._workspace, plan).used():
+                    source: LogSource = self._workspace.create("connection", slot.connection)
+                    retained = source.inspect(slot.name, ()).retained_bytes
+                    yield Point(RETAINED, {"pipeline": plan.name, "slot": slot.name}, retained or 0)
 
     def server(self, host: str, port: int) -> ThreadingHTTPServer:
         exporter = self
@@ -83,13 +97,13 @@ class Exporter:
 
 @dataclass(frozen=True)
 class _Collector:
-    totals: Sequence[StageTotals | RunTotals]
+    points: Sequence[Point]
 
     def collect(self) -> Iterator["Metric"]:
         from prometheus_client import Metric
 
         families: dict[str, Metric] = {}
-        for point in (point for each in self.totals for point in points(each)):
+        for point in self.points:
             name, labels = point.metric.name, dict(point.labels)
             if name not in families:
                 families[name] = Metric(name.removesuffix("_total"), point.metric.meaning, point.metric.kind)

@@ -5,9 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from patternops_core.compiler.connections import abilities
 from patternops_core.compiler.environment import load_settings
 from patternops_core.compiler.project import Compiled, compile_path
 from patternops_core.contracts.backend import FindsDamage
+from patternops_core.contracts.change_log import LogSource, SlotState
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import StageError, TerminalError, classify_os_error
 from patternops_core.contracts.plan import Binding, Environment, Pool, StagePlan
@@ -17,6 +19,7 @@ from patternops_core.echo.database import file_of
 from patternops_core.echo.history import recent_runs
 from patternops_core.registry import providers
 from patternops_core.registry.stages import unmet_by_machine
+from patternops_core.runtime.log_slots import LogSlots
 from patternops_core.runtime.telemetry import sinks_of
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.project.definitions import open_project
@@ -83,6 +86,7 @@ def diagnose(path: Path, profile: str | None, zone: str | None = None) -> Iterat
         else:
             yield (finding := _finding(subject, check, workspace, "failed"))
             yield from _damage(workspace, finding)
+            yield from _change_logs(workspace, compiled, finding)
     if path.resolve() == environment.root.resolve() and not compiled.errors:  # Else some tags are unseen.
         yield from _unused_tags(environment, compiled)
     yield from _pools(environment)
@@ -135,6 +139,36 @@ def _damage(workspace: Workspace, finding: Finding) -> Iterator[Finding]:
     if (finding.subject, finding.state) == ("store", "ok"):
         for dataset, detail in damage_in_store(workspace):
             yield Finding(subject=f"dataset {dataset}", state="failed", detail=detail)
+
+
+def _change_logs(workspace: Workspace, compiled: Compiled, finding: Finding) -> Iterator[Finding]:
+    """After a connection that was reached, report the slots that it has or will need."""
+    kind, _, name = finding.subject.partition(" ")
+    binding = workspace.environment.connections.get(name)
+    if not ((kind, finding.state) == ("connection", "ok") and binding and "log" in abilities(binding)):
+        return
+    source: LogSource = workspace.create("connection", binding)
+    try:
+        used = [each for plan in compiled.plans for each in LogSlots(workspace, plan).used()]
+        for slot in (each for each in used if each.connection == binding):
+            state, subject = source.inspect(slot.name, slot.tables), f"slot {slot.name}"
+            yield from (Finding(subject=subject, state="failed", detail=each) for each in state.problems)
+            if state.retained_bytes is not None or not state.problems:
+                yield Finding(subject=subject, state="ok", detail=_retention(state))
+        for other in sorted(set(source.slots()) - {each.name for each in used}):
+            detail = (
+                f"{_retention(source.inspect(other, ()))}, and no pipeline here reads it; unless another "
+                f"profile does, run: select pg_drop_replication_slot('{other}'); drop publication {other};"
+            )
+            yield Finding(subject=f"slot {other}", state="absent", detail=detail)
+    except StageError as error:
+        yield Finding(subject=f"log of {name}", state="failed", detail=workspace.secrets.redact(str(error)))
+
+
+def _retention(state: SlotState) -> str:
+    if state.retained_bytes is None:
+        return "to be made by the first run"
+    return f"retains {state.retained_bytes / 1e6:,.1f} MB of WAL"
 
 
 def _provider(workspace: Workspace, kind: Kind, binding: Binding) -> str:

@@ -36,10 +36,13 @@ class TableConnection:
         self._open = open_database
 
     def parts(self, reading: Reading) -> Sequence[Part]:
+        return [self.table_rows(reading)]
+
+    def table_rows(self, reading: Reading) -> TableRows:
         name = reading.acquire.object
         database = self._open(Operation(f"read `{name}`", check_deadline=reading.check_deadline))
         reading.on_close(database.close)
-        return [TableRows(name, database, _source_table(database, name), reading.acquire.read)]
+        return TableRows(name, database, _source_table(database, name), reading.acquire.read)
 
     def client(self, opening: Opening) -> DatabaseClient:
         return DatabaseClient(self._open(operation_of(opening)), opening)

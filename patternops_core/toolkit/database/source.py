@@ -1,7 +1,7 @@
 """Reads a table or a view: as a source, or for the keys that have been published to it."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Self
@@ -17,7 +17,7 @@ from patternops_core.contracts.transactions import OpenTransactions
 from patternops_core.definition.reading import Read
 from patternops_core.definition.types import Value
 from patternops_core.sql.local_formats import is_number
-from patternops_core.toolkit.database.database import Database
+from patternops_core.toolkit.database.database import Database, Fetched
 from patternops_core.toolkit.database.model import NUMBER, Expression, Query, Table, TableColumn
 from patternops_core.toolkit.database.session import Cause
 from patternops_core.toolkit.database.values import arrow_type
@@ -51,10 +51,20 @@ class TableRows:
         ]
         # A query needs a column, even if only the rows are counted.
         query = self._select(*values or [sa.null()])
-        warned: set[int] = set()
         kinds = [each.kind for each in columns.values()] or ["text"]
         fetch = self.database.fetch if self.bounds else partial(self.database.fetch_whole, self.table)
-        for fetched in fetch(query, kinds):
+        named = ((each, pa.repeat(self.name, len(each[0][0]))) for each in fetch(query, kinds))
+        yield from self.batches(named, wanted, warn)
+
+    def batches(
+        self,
+        rows: Iterable[tuple[Fetched, pa.Array]],
+        wanted: Mapping[int, str | None],
+        warn: Callable[[str], None],
+    ) -> Iterator[pa.RecordBatch]:
+        """Make what `read` yields from the wanted columns and each row's `_source`."""
+        columns, warned = {index: self.table.columns[index] for index in wanted}, set()
+        for fetched, sources in rows:
             batch = {}
             for (index, column), (array, unreadable) in zip(columns.items(), fetched, strict=False):
                 batch[str(index)] = (
@@ -64,9 +74,7 @@ class TableRows:
                     warned.add(index)
                     warn(self._unreadable_warning(column))
             malformed = reduce(pc.or_, (unreadable for _, unreadable in fetched))
-            yield pa.record_batch(
-                batch | {SOURCE: pa.repeat(self.name, len(malformed)), MALFORMED: malformed}
-            )
+            yield pa.record_batch(batch | {SOURCE: sources, MALFORMED: malformed})
 
     def every_nth(self, column: str, step: int) -> list[Value]:
         found = self._column(column)

@@ -42,7 +42,8 @@ def survey(database: Database, name: str, table: Table, most_rows: int) -> Surve
             )
         columns += [_column(each, profiled, found) for each in some]
     columns += [_column(each, 0, {}) for each in table.columns[MAX_PROFILED_COLUMNS:]]
-    return Survey(name=name, rows=rows, profiled_rows=profiled, columns=tuple(columns))
+    key = tuple(database.primary_key(table.name))
+    return Survey(name=name, rows=rows, profiled_rows=profiled, columns=tuple(columns), key=key)
 
 
 def _first(

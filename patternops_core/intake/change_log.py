@@ -1,0 +1,57 @@
+"""Asks a database for a table's changes, in the terms of the stage that takes them."""
+
+from collections.abc import Sequence
+
+from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.change_log import Changes, LogRequest, LogSource, LostPositionError
+from patternops_core.contracts.errors import CommitConflictError, TerminalError
+from patternops_core.definition.pipeline import Acquire
+from patternops_core.intake.acquire import known_names
+from patternops_core.intake.selection import reading_of
+from patternops_core.sql.naming import Origin, locate_columns
+
+
+def take_changes(attempt: Attempt, acquire: Acquire, source: LogSource, slot: str) -> Changes:
+    stage, progress = attempt.stage.definition, attempt.head.state.progress
+
+    def key_among(names: Sequence[str]) -> list[str]:
+        origins = _origins(attempt, acquire, names)
+        for name in (name for name in stage.write.key if name not in origins or origins[name].steps):
+            raise TerminalError(
+                f"`{name}` is no column of `{acquire.object}`, so its log cannot tell which `{name}` was "
+                "deleted; remove `write.key`, or give the table's own key"
+            )
+        return [names[origins[name].index] for name in stage.write.key]
+
+    request = LogRequest(
+        reading=reading_of(attempt, acquire),
+        slot=slot,
+        position=progress.log.at if progress.log and progress.log.slot == slot else None,
+        key=key_among,
+        every_version=stage.write_mode == "history",
+        may_skip=attempt.consent.yes,
+    )
+    try:
+        return source.changes(request)
+    except LostPositionError as error:
+        dataset = attempt.stage.dataset
+        if attempt.backend.ledger.head(dataset).state.progress.log != progress.log:
+            raise CommitConflictError(f"another run has taken these changes into {dataset}") from None
+        cost = ", which then lacks the versions in between" if request.every_version else ""
+        raise TerminalError(
+            f"changes of `{acquire.object}` would be missed, since {error}; run once with `--yes` to compare "
+            f"a new snapshot with the stored rows{cost}, or begin anew with `--full-refresh`"
+        ) from None
+
+
+def unchanged_columns(attempt: Attempt, acquire: Acquire, changes: Changes) -> dict[str, list[str]]:
+    """Give `Changes.unchanged` under the dataset's names."""
+    origins = _origins(attempt, acquire, [name for name, _ in changes.part.columns]).items()
+    return {
+        ending: [name for name, origin in origins if origin.index in indexes]
+        for ending, indexes in changes.unchanged.items()
+    }
+
+
+def _origins(attempt: Attempt, acquire: Acquire, names: Sequence[str]) -> dict[str, Origin]:
+    return locate_columns(attempt.stage.definition, names, f"`{acquire.object}`", known=known_names(attempt))

@@ -1,0 +1,94 @@
+"""A table's changes, and then its snapshot if there is one, as one part."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+
+import pyarrow as pa
+
+from patternops_core.contracts.change_log import DELETION, SOURCE_TIME
+from patternops_core.contracts.relation import SOURCE
+from patternops_core.providers.postgres.log.events import Event, Events
+from patternops_core.providers.postgres.log.long_values import Replacements, with_long_values
+from patternops_core.providers.postgres.log.pgoutput import Missing
+from patternops_core.providers.postgres.log.values import as_arrow, generate, inputs_of
+from patternops_core.toolkit.database.database import Fetched
+from patternops_core.toolkit.database.source import TableRows
+
+
+def time_at(microseconds: int) -> datetime:
+    return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)
+
+
+@lru_cache(maxsize=16)
+def _second_text(second: int) -> str:
+    return time_at(second * 10**6).strftime(SOURCE_TIME)[:-6]
+
+
+def _time_text(microseconds: int) -> str:
+    second, fraction = divmod(microseconds, 10**6)
+    return f"{_second_text(second)}{fraction:06d}"
+
+
+@dataclass(frozen=True)
+class ChangedRows:
+    rows: TableRows
+    generated: Mapping[str, str]
+    events: Events | None
+    replacements: Callable[[], Replacements] | None
+    """For a history."""
+    snapshot_at: int | None
+    unchanged: dict[str, frozenset[int]] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.rows.name
+
+    @property
+    def columns(self) -> Sequence[tuple[str, pa.DataType | str]]:
+        return self.rows.columns
+
+    def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
+        if self.events:
+            yield from self.rows.batches(self._changes(self.events, list(wanted)), wanted, warn)
+        if self.snapshot_at:
+            source = f"{self.name}:{_time_text(self.snapshot_at)}"
+            for batch in self.rows.read(wanted, warn):
+                yield batch.set_column(len(wanted), SOURCE, pa.repeat(source, len(batch)))
+
+    def _changes(self, events: Events, wanted: list[int]) -> Iterator[tuple[Fetched, pa.Array]]:
+        database, table = self.rows.database, self.rows.table
+        computed = [at for at in wanted if table.columns[at].name in self.generated]
+        inputs = {each for at in computed for each in inputs_of(table, self.generated, at)}
+        logged = sorted({*wanted, *inputs}.difference(computed))
+        replacements = self.replacements() if self.replacements else None
+        for batch in events.batches():
+            if events.truncations:
+                batch = [each for each in batch if each.number > events.truncations.get(each.microseconds, 0)]
+            endings = (
+                {each.number: self._resolve(each, replacements, inputs) for each in batch}
+                if replacements
+                else {}
+            )
+            for some in with_long_values(database, table, batch, events.key_at, logged):
+                for at in computed:
+                    generate(database, table, self.generated, [e.values for e in some if not e.deletes], at)
+                sources = [
+                    f"{self.name}:{_time_text(each.microseconds)}-{each.number:012d}"
+                    f"{DELETION if each.deletes else endings.get(each.number, '')}"
+                    for each in some
+                ]
+                yield as_arrow(database, table, [each.values for each in some], wanted), pa.array(sources)
+
+    def _resolve(self, event: Event, replacements: Replacements, inputs: set[int]) -> str:
+        """Fill in what can be, and give the ending of `_source` that stands for the rest."""
+        stored = replacements.resolve(event)
+        for at in stored & inputs:  # A generated column cannot be computed without it.
+            event.values[at] = Missing.UNKNOWN
+        if not stored:
+            return ""
+        known = (ending for ending, columns in self.unchanged.items() if columns == stored)
+        ending = next(known, f"-b{len(self.unchanged)}")
+        self.unchanged[ending] = stored
+        return ending

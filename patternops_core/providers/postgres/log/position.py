@@ -1,0 +1,59 @@
+"""How far a table's log has been read, and what the table was like then."""
+
+from patternops_core.contracts.data import Data
+from patternops_core.providers.postgres.log.pgoutput import Commit
+
+_XIDS = 1 << 32
+
+
+class Shape(Data):
+    """All that can change a table's rows without a word in the log."""
+
+    oid: int
+    publication: str | None
+    """Differs once the table has left the publication, or that has been altered. None if it is not in it."""
+    storage: str
+    """A digest of its files and partitions, defaults for old rows, enum labels, and the server's timeline."""
+    columns: dict[int, tuple[str, int]]
+    """Each column's name and type, by its number."""
+
+    def follows_from(self, earlier: "Shape") -> bool:
+        """Say whether the log leads from that table to this. It may have gained columns that began empty."""
+        same = (self.oid, self.publication, self.storage) == (
+            earlier.oid,
+            earlier.publication,
+            earlier.storage,
+        )
+        return same and earlier.columns.items() <= self.columns.items()
+
+
+class Snapshot(Data):
+    """Which transactions a read has seen."""
+
+    xmax: int
+    running: frozenset[int]
+
+    @classmethod
+    def parse(cls, text: str) -> "Snapshot":
+        _, xmax, running = text.split(":")
+        return cls(xmax=int(xmax) % _XIDS, running=frozenset(int(x) % _XIDS for x in running.split(",") if x))
+
+    def sees(self, xid: int) -> bool:
+        """The log has only the low 32 bits of an id. A slot keeps ids from going round meanwhile."""
+        return 0 < (self.xmax - xid) % _XIDS < _XIDS // 2 and xid not in self.running
+
+
+class Position(Data):
+    """A transaction has been taken if it committed before `lsn`, or `snapshot` sees it.
+
+    Both are needed, since commits do not become visible in the order in which they are logged.
+    """
+
+    lsn: int
+    snapshot: Snapshot
+    microseconds: int
+    """The time that was given to the last change."""
+    shape: Shape
+
+    def covers(self, commit: Commit) -> bool:
+        return commit.lsn < self.lsn or self.snapshot.sees(commit.xid)

@@ -1,0 +1,190 @@
+"""Joins a table's snapshot to its log, with no gap and no overlap."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain
+from typing import Any
+
+import sqlalchemy as sa
+
+from patternops_core.contracts.change_log import (
+    SLOT_PREFIX,
+    Changes,
+    LogRequest,
+    LostPositionError,
+    SlotState,
+)
+from patternops_core.contracts.errors import TransientError
+from patternops_core.providers.postgres.log.events import Events
+from patternops_core.providers.postgres.log.long_values import Replacements
+from patternops_core.providers.postgres.log.part import ChangedRows, time_at
+from patternops_core.providers.postgres.log.position import Position, Shape, Snapshot
+from patternops_core.providers.postgres.log.requirements import LoggedTable, look_at, problems
+from patternops_core.providers.postgres.log.slot import PEEK, Slot
+from patternops_core.toolkit.database.connection import TableConnection
+from patternops_core.toolkit.database.database import Database
+from patternops_core.toolkit.database.session import Cause, Operation
+from patternops_core.toolkit.database.source import TableRows
+
+_SEEN = """
+    select cast(pg_current_snapshot() as text), cast(extract(epoch from clock_timestamp()) * 1000000 as int8)
+"""
+_LAST_COMMITS = f"""
+    with log as (select lsn, cast(xid as text), substring(data for 5) as head from {PEEK})
+    select substring(change.head from 2), cast(max(commit.lsn - '0/0') as int8), (select count(*) from log)
+    from log change join log commit on commit.xid = change.xid and get_byte(commit.head, 0) = ascii('C')
+    where substring(change.head for 1) in ('I', 'U', 'D') group by 1
+"""
+_SLOTS = "select slot_name from pg_replication_slots where database = current_database() order by 1"
+_MOST_MESSAGES = 10_000
+_IDLE_BYTES = 64 << 20
+"""With so much log behind it, a table that has not changed is due for a run, which lets the log go."""
+_LAST_EVENT = 1 << 62
+
+
+class LoggedConnection(TableConnection):
+    def changes(self, request: LogRequest) -> Changes:
+        name, reading = request.reading.acquire.object, request.reading
+        control = self._open(Operation(f"read the log of `{name}`", check_deadline=reading.check_deadline))
+        reading.on_close(control.close)
+        slot = Slot(control, request.slot)
+        last = Position.model_validate_json(request.position) if request.position else None
+        with control.exclusive():
+            table = _checked(control, slot, name, request)
+            try:
+                return self._changes(request, control, slot, table, last)
+            except LostPositionError:
+                if not request.may_skip:
+                    raise
+                return self._changes(request, control, slot, table, None, last.microseconds if last else 0)
+
+    def _changes(
+        self,
+        request: LogRequest,
+        control: Database,
+        slot: Slot,
+        table: LoggedTable,
+        since: Position | None,
+        not_before: int = 0,
+    ) -> Changes:
+        if since and (gap := slot.gap_before(since.lsn) or _unlogged(request, since.shape, table.shape)):
+            raise LostPositionError(gap)
+        start = None
+        if not (since and table.shape.follows_from(since.shape)):
+            slot.prepare(table)
+            start = slot.start(table, hold=not (since and request.every_version))
+        rows, seen, snapshot, now = self._snapshot(request, slot)
+        shape = seen.shape
+        if not (shape.publication and shape.oid == table.shape.oid and (start or shape == table.shape)):
+            raise control.failure(Cause("the table was altered just now", TransientError))
+        events, replacements, truncations = None, None, []
+        if since and (request.every_version or not start):
+            key = request.key([name for name, _ in rows.columns])
+            events = Events(rows.database, since, snapshot, shape, key, every_version=request.every_version)
+            events.decode(slot)
+        if since and events and request.every_version:
+            surveyed = Replacements(chain.from_iterable(events.batches()), events.key_at)
+            is_another = shape.oid != since.shape.oid
+            surveyed.emptied = _LAST_EVENT if is_another else max(events.truncations.values(), default=0)
+            replacements, truncations = surveyed.afresh, list(events.truncations)
+        before = events.microseconds if events else since.microseconds if since else not_before
+        snapshot_at = max(now, before + 1) if start else None
+        part = ChangedRows(rows, seen.generated, events, replacements, snapshot_at)
+
+        def position() -> str:
+            assert not events or events.is_read
+            lsn = start or (events.lsn if events else 0)
+            time = snapshot_at or (events.microseconds if events else 0)
+            return Position(lsn=lsn, snapshot=snapshot, microseconds=time, shape=shape).model_dump_json()
+
+        def advance(positions: Callable[[], Collection[str]]) -> None:
+            with control.exclusive():
+                slot.advance(lambda: [Position.model_validate_json(each).lsn for each in positions()])
+
+        return Changes(
+            part=part,
+            position=position,
+            advance=advance,
+            snapshot_at=time_at(snapshot_at) if snapshot_at else None,
+            truncated_at=list(map(time_at, truncations)),
+            unchanged=part.unchanged,
+        )
+
+    def _snapshot(self, request: LogRequest, slot: Slot) -> tuple[TableRows, LoggedTable, Snapshot, int]:
+        """Begin the transaction in which the table is read, and say what it sees, and when."""
+        rows = self.table_rows(request.reading)
+        with rows.database.exclusive():
+            text, now = rows.database.connection.exec_driver_sql(_SEEN).one()
+            table = look_at(rows.database, slot.name, rows.name)
+        assert table
+        return rows, table, Snapshot.parse(text), now
+
+    def unread(self, slot: str, positions: Sequence[tuple[str, str]]) -> str | None:
+        tables = [(name, Position.model_validate_json(text)) for name, text in positions]
+        oldest = min(position.lsn for _, position in tables)
+        with self._looking("look at the log") as database:
+            own = Slot(database, slot)
+            # A run is also due where it would take a snapshot, or fail and say why.
+            altered = [
+                name
+                for name, position in tables
+                if not ((table := look_at(database, slot, name)) and table.shape.follows_from(position.shape))
+            ]
+            with own.turn():
+                if altered or own.gap_before(oldest):
+                    return f"{oldest} {altered}"
+                behind = own.flushed() - oldest
+                values = {"slot": slot, "until": None, "most": _MOST_MESSAGES}
+                found = database.connection.execute(sa.text(_LAST_COMMITS), values).all() if behind else []
+        last = {int.from_bytes(oid): lsn for oid, lsn, _ in found}
+        due: list[Any] = [
+            (each.lsn, lsn) for _, each in tables if (lsn := last.get(each.shape.oid, 0)) > each.lsn
+        ]
+        if behind >= _IDLE_BYTES or any(count >= _MOST_MESSAGES for *_, count in found):
+            due.append((oldest, behind // _IDLE_BYTES))
+        return str(due) if due else None
+
+    def inspect(self, slot: str, tables: Sequence[tuple[str, str | None]]) -> SlotState:
+        with self._looking("look at the log") as database:
+            own = Slot(database, slot)
+            found = list(problems(database, slot, [name for name, _ in tables], None)) if tables else []
+            for name, text in tables if not found else ():
+                if gap := text and own.gap_before(Position.model_validate_json(text).lsn):
+                    found.append(
+                        f"changes of `{name}` would be missed, since {gap}; run it once with `--yes`"
+                    )
+            state = own.state()
+            return SlotState(state.retained if state else None, found)
+
+    def slots(self) -> list[str]:
+        with self._looking("list the replication slots") as database:
+            names: Sequence[str] = database.connection.exec_driver_sql(_SLOTS).scalars().all()
+        return [each for each in names if each.startswith(SLOT_PREFIX)]
+
+    def drop_slot(self, slot: str) -> None:
+        with self._looking(f"drop the replication slot `{slot}`") as database:
+            Slot(database, slot).drop()
+
+    @contextmanager
+    def _looking(self, doing: str) -> Iterator[Database]:
+        with closing(self._open(Operation(doing))) as database, database.exclusive():
+            yield database
+
+
+def _checked(control: Database, slot: Slot, name: str, request: LogRequest) -> LoggedTable:
+    described = control.describe(control.locate(name))
+    key = request.key([each.name for each in described.columns]) if described else None
+    if found := list(problems(control, slot.name, [name], key)):
+        more = " `patternops doctor` lists all that is missing." if found[1:] or "publish" in found[0] else ""
+        raise control.failure(Cause(found[0] + more))
+    table = look_at(control, slot.name, name)
+    if not table:
+        raise control.failure(Cause("the table was altered just now", TransientError))
+    return table
+
+
+def _unlogged(request: LogRequest, before: Shape, now: Shape) -> str | None:
+    """A new snapshot gives a `merge` all that it needs, but not a history."""
+    if request.every_version and before.oid == now.oid and before.publication != now.publication:
+        return f"the publication `{request.slot}` was altered, or the table has been out of it"
+    return None

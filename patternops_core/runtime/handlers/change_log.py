@@ -1,0 +1,46 @@
+"""Handles `incremental: log`: stages a table's changes, and lets the source forget them once committed."""
+
+from dataclasses import dataclass
+
+from patternops_core.contracts.attempt import Attempt, Increment
+from patternops_core.contracts.change_log import LogSource
+from patternops_core.contracts.errors import StageError
+from patternops_core.contracts.manifest import LogPosition
+from patternops_core.definition.pipeline import Acquire
+from patternops_core.gate.incremental.log_changes import last_changes
+from patternops_core.gate.stage import candidate_of, stage
+from patternops_core.gate.validate.candidate import Candidate
+from patternops_core.intake.acquire import acquire_batch
+from patternops_core.intake.change_log import take_changes, unchanged_columns
+from patternops_core.runtime.log_slots import LogSlots
+
+
+@dataclass(frozen=True)
+class AcquireChanges:
+    acquire: Acquire
+    source: LogSource
+    slots: LogSlots
+
+    def produce(self, attempt: Attempt) -> Candidate:
+        acquire, own, slot = self.acquire, attempt.stage.definition, self.slots.slot_of(attempt.stage)
+        changes = take_changes(attempt, acquire, self.source, slot)
+        only_snapshot = bool(changes.snapshot_at) and own.write_mode == "merge"
+        staged = stage(attempt, acquire_batch(attempt, acquire, [changes.part]), whole_load=only_snapshot)
+        if not only_snapshot:
+            staged = last_changes(attempt, staged, unchanged_columns(attempt, acquire, changes))
+
+        def advance() -> None:
+            try:
+                changes.advance(lambda: self.slots.positions_in(slot))
+            except StageError as error:
+                attempt.warn(
+                    f"the changes are stored, but the source keeps its log until a later run: {error}"
+                )
+
+        increment = Increment(
+            {"log": LogPosition(connection=acquire.from_, slot=slot, at=changes.position())},
+            source_keys=staged.relation if only_snapshot and own.write.missing != "keep" else None,
+            emptied_at=[*changes.truncated_at, *filter(None, [changes.snapshot_at])],
+            after_commit=advance,
+        )
+        return candidate_of(attempt, staged, increment)
