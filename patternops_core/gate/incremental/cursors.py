@@ -104,7 +104,7 @@ class Cursor:
             if not scanned.columns.keys() >= set(self._progress.digest_columns) or self._is_widened():
                 query, kept = with_kept(self._attempt, scanned, query, self._is_remembered())
                 records.insert(0, kept)
-            query = beyond(query, names, *records)
+            query = beyond(backend, query, scanned.relation.columns, *records)
         if self._attempt.backfill and self._type in TEMPORAL:
             query = query.union(self._gaps(), distinct=False)
         if self._files and (behind := self._files.rows_behind(self._is_behind())):
@@ -248,7 +248,7 @@ class Cursor:
         if not attempt.head.state.has_data:
             return below
         rows, kept = with_kept(attempt, scanned, below, inside)
-        return beyond(rows, names, kept)
+        return beyond(attempt.backend, rows, scanned.relation.columns, kept)
 
     def _is_behind(self) -> exp.Expr:
         template = "$value < $floor and coalesce($value >= $start, true)"

@@ -39,7 +39,8 @@ class FileCursors:
         if not count_rows(backend, behind):
             return None
         digested, kept = with_kept(attempt, scanned, behind, exp.true())
-        unknown = backend.stage(select([*names, named(part_name(), _FILE)], beyond(digested, names, kept)))
+        unkept = beyond(backend, digested, scanned.relation.columns, kept)
+        unknown = backend.stage(select([*names, named(part_name(), _FILE)], unkept))
         new, every = (
             select([_FILE, named(fill("count(*)"), "_rows")], each).group_by("1")
             for each in (unknown, behind)

@@ -1,17 +1,19 @@
 """Tells which of a batch's rows a dataset has already, stored or quarantined, by their digests."""
 
-from collections.abc import Iterable, Mapping
-from functools import reduce
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial, reduce
 from operator import add
 
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.backend import Backend
 from patternops_core.contracts.relation import MALFORMED, SOURCE
 from patternops_core.gate.quarantine.store import read_quarantine
 from patternops_core.gate.types.casting import Typed
 from patternops_core.gate.validate.staged import Staged
 from patternops_core.gate.validate.write_rules import content
+from patternops_core.gate.write.long_values import LongValues
 from patternops_core.sql.build import (
     as_type,
     cast,
@@ -121,22 +123,32 @@ def with_kept(
     retyped = select((as_type(each.name, stored.columns[each.name], each.type) for each in shared), stored)
     shown = [each.name for each in shared if each.name in quarantined.columns]
     as_stored = named(content(shared), "_as_stored")
-    digests = [as_stored, named(joined_text(map(scanned.quarantined_text, shown)), "_as_quarantined")]
+    digests = [as_stored, _as_quarantined(map(scanned.quarantined_text, shown))]
     copies = named(fill("count(*)"), COPIES)
     seen = {
         "_as_stored": select([as_stored.copy(), copies], retyped).where(scope).group_by("1"),
-        "_as_quarantined": select(
-            [named(joined_text(map(column, shown)), "_as_quarantined"), copies.copy()], quarantined
-        ).group_by("1"),
+        "_as_quarantined": select([_as_quarantined(map(column, shown)), copies.copy()], quarantined).group_by(
+            "1"
+        ),
     }
     return select([*scanned.relation.columns, *digests], rows), seen
 
 
-def beyond(rows: exp.Query, names: list[str], *records: Mapping[str, exp.Select]) -> exp.Query:
+def _as_quarantined(texts: Iterable[exp.Expr]) -> exp.Expr:
+    return named(fill("md5($text)", text=joined_text(texts)), "_as_quarantined")
+
+
+def beyond(
+    backend: Backend, rows: exp.Query, types: Mapping[str, str], *records: Mapping[str, exp.Select]
+) -> exp.Query:
     """The copies of each row beyond those that any record has. A record counts them by its digests."""
+    return select(types, LongValues(types).picked(backend, rows, partial(_beyond, records)))
+
+
+def _beyond(records: Sequence[Mapping[str, exp.Select]], rows: exp.Query) -> exp.Query:
     copy = fill("row_number() over (partition by $digest)", digest=column(next(iter(records[0]))))
     numbered = select([exp.Star(), named(copy, "_copy")], rows)
-    query = select((column(name, "arrived") for name in names), numbered, "arrived")
+    query = select([exp.Column(this=exp.Star(), table=exp.to_identifier("arrived"))], numbered, "arrived")
     for index, record in enumerate(records):
         copies = []
         for digest, counted in record.items():
@@ -157,7 +169,8 @@ def are_other_rows(attempt: Attempt, scanned: Staged, rows: exp.Query, id_: str)
     backend, state = attempt.backend, attempt.head.state
     total = count_rows(backend, rows)
     digested, kept = with_kept(attempt, scanned, rows, exp.true())
-    if 2 * (count_rows(backend, beyond(digested, [id_], kept)) - state.rows_erased) <= total:
+    unknown = beyond(backend, digested, {id_: scanned.relation.columns[id_]}, kept)
+    if 2 * (count_rows(backend, unknown) - state.rows_erased) <= total:
         return False
     stored = backend.read(attempt.head)
     names = [

@@ -12,6 +12,7 @@ from patternops_core.gate.incremental.slice_union import StagedSlice, unite
 from patternops_core.gate.types.casting import part_name
 from patternops_core.gate.validate.staged import Staged
 from patternops_core.gate.validate.write_rules import order_column
+from patternops_core.gate.write.long_values import LongValues
 from patternops_core.gate.write.modes import newest_of
 from patternops_core.gate.write.upsert import with_run_id
 from patternops_core.sql.build import column, exists, fill, named, same, select
@@ -33,9 +34,11 @@ def with_superseded_rows(
     wanted = select([exp.Star(), named(part_name(), "_part")], others.relation, "other").where(
         exp.not_(others.is_quarantined), exists(lost, "lost", same(key, "lost", "other"))
     )
-    rows = backend.stage(
-        select(others.relation.columns, newest_of(wanted, key, order_column(stage), "_part"))
+    order = order_column(stage)
+    newest = LongValues(others.relation.columns, [*key, order]).picked(
+        backend, wanted, lambda rows: newest_of(rows, key, order, "_part")
     )
+    rows = backend.stage(select(others.relation.columns, newest))
     both = [StagedSlice(each, attempt.id) for each in (staged, replace(others, relation=rows, erased=0))]
     united = unite(attempt, both)
     return replace(united, coverage=replace(united.coverage, empty=staged.coverage.empty))

@@ -307,7 +307,7 @@ def rows_to_merge(
     backend, names = attempt.backend, [each.name for each in source.columns]
     identity = list(dict.fromkeys([*write.key, *filter(None, [write.order_by])]))
     marked = select([*names, named(_deletes(write, changed), DELETES)], changed)
-    short = LongValues(source.columns, identity).set_aside(backend, marked)
+    short = LongValues({each.name: each.type for each in source.columns}, identity).set_aside(backend, marked)
     winners = backend.stage(newest_of(short.query, write.key, write.order_by))
     read = count_rows(backend, changed)
     if count_rows(backend, winners) < read:

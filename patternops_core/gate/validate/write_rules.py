@@ -25,6 +25,7 @@ from patternops_core.sql.build import (
     fill,
     joined_text,
     literal,
+    named,
     same,
     select,
 )
@@ -134,21 +135,25 @@ def with_ties_quarantined(attempt: Attempt, staged: Staged) -> Staged:
     accepted = select(keys, staged.relation).where(exp.not_(staged.is_quarantined))
     if not has_repeats(attempt.backend, accepted, keys):  # Most batches are spared the digests.
         return staged
-    group = [staged.is_quarantined, *map(column, keys)]
     digest = fill(
         "$content || cast($deletes as text)", content=content(staged.stored), deletes=column(DELETES)
     )
+    # Only keys and digests enter the window, since it could not hold long values.
+    digests = select([*keys, named(digest, "_digest")], staged.accepted())
     lowest, highest = (
-        exp.Window(this=extreme(this=digest.copy()), partition_by=[each.copy() for each in group])
+        exp.Window(this=extreme(this=column("_digest")), partition_by=[column(name) for name in keys])
         for extreme in (exp.Min, exp.Max)
     )
-    tied = fill(
-        "not $quarantined and $lowest <> $highest",
+    compared = select(["_digest", named(lowest.neq(highest), "_is_tied")], digests)
+    tied = attempt.backend.stage(select(["_digest"], compared).where(column("_is_tied")))
+    if not count_rows(attempt.backend, tied):
+        return staged
+    is_tied = fill(
+        "not $quarantined and coalesce($found, false)",
         quarantined=staged.is_quarantined,
-        lowest=lowest,
-        highest=highest,
+        found=exp.paren(digest).isin(query=select(["_digest"], tied)),
     )
-    return staged.flagged(attempt.backend, {TIE: tied})
+    return staged.flagged(attempt.backend, {TIE: is_tied})
 
 
 def _require_times(typed: Typed, names: Iterable[str | None]) -> None:

@@ -1,14 +1,24 @@
 """Keeps long values out of sorts, windows and joins, which must hold thousands of rows in memory at once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlglot import exp
 
 from patternops_core.contracts.backend import Backend
 from patternops_core.contracts.relation import Relation
-from patternops_core.contracts.results import StoredColumn
-from patternops_core.sql.build import any_of, cast, column, equal, exists, fill, joined_text, named, select
+from patternops_core.sql.build import (
+    any_of,
+    cast,
+    column,
+    equal,
+    exists,
+    fill,
+    joined_text,
+    named,
+    select,
+    table,
+)
 from patternops_core.sql.conversion import as_text
 from patternops_core.sql.measures import count_rows
 
@@ -16,6 +26,8 @@ LONG_DIGEST = "_long_digest"
 """Stands for a row's long values, each of which has become NULL. It is NULL in a row that has none."""
 _LONG_CHARACTERS = 4000
 _ROW = "_row_number"
+MARKS = (LONG_DIGEST, _ROW)
+"""The columns that a short row must keep, to be compared and restored."""
 
 
 @dataclass(frozen=True)
@@ -31,15 +43,29 @@ class ShortRows:
         is_chosen = exists(chosen, "chosen", equal([_ROW], "chosen", "whole"))
         return select([exp.Star()], self.whole, "whole").where(is_chosen)
 
+    def restored_with(self, chosen: Relation, names: Sequence[str], own: Sequence[str]) -> exp.Select:
+        """Restore these columns, and add those that only `chosen` has."""
+        if self.whole is None:
+            return select([*names, *own], chosen)
+        return with_columns_of(chosen, own, self.whole, names, equal([_ROW], "short", "whole"))
+
+
+def with_columns_of(
+    short: Relation, own: Sequence[str], whole: Relation, names: Sequence[str], on: exp.Expr
+) -> exp.Select:
+    """Join staged rows. Since the engine knows their sizes, it keeps the short ones in memory."""
+    values = [*(column(name, "whole") for name in names), *(column(name, "short") for name in own)]
+    return select(values, whole, "whole").join(table(short, "short"), on=on)
+
 
 class LongValues:
-    def __init__(self, columns: Iterable[StoredColumn], compared: Iterable[str | None]) -> None:
+    def __init__(self, types: Mapping[str, str], compared: Iterable[str | None] = ()) -> None:
         """The `compared` columns keep their values, however long."""
         kept = set(compared)
         self._texts: Mapping[str, exp.Expr] = {
-            each.name: as_text(column(each.name), each.type)
-            for each in columns
-            if each.type in ("text", "json", "binary") and each.name not in kept
+            name: as_text(column(name), type_)
+            for name, type_ in types.items()
+            if type_ in ("text", "json", "binary") and name not in kept
         }
 
     def shortened(self, rows: exp.Query) -> exp.Select:
@@ -58,9 +84,16 @@ class LongValues:
     def set_aside(self, backend: Backend, rows: exp.Query) -> ShortRows:
         """Shorten rows so that they can be restored."""
         if not (self._texts and count_rows(backend, select([exp.convert(1)], rows).where(self._has_any()))):
-            return ShortRows(_with_no_digest(rows))
+            unnumbered = named(cast(exp.null(), "integer"), _ROW)
+            return ShortRows(_with_no_digest(rows).select(unnumbered, copy=False))
         whole = backend.stage(select([exp.Star(), named(fill("row_number() over ()"), _ROW)], rows))
         return ShortRows(self.shortened(select(whole.columns, whole)), whole)
+
+    def picked(self, backend: Backend, rows: exp.Query, pick: Callable[[exp.Query], exp.Query]) -> exp.Query:
+        """Give the rows that `pick` keeps of the short ones, with their long values."""
+        short = self.set_aside(backend, rows)
+        kept = pick(short.query)
+        return short.restored(backend.stage(kept)) if short.whole else kept
 
     def _is_long(self, name: str) -> exp.Expr:
         return fill("length($text) > $most", text=self._texts[name], most=_LONG_CHARACTERS)

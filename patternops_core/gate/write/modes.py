@@ -11,6 +11,7 @@ from patternops_core.contracts.relation import RUN_ID, SOURCE, Relation
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.gate.validate.staged import DELETES, Staged
 from patternops_core.gate.validate.write_rules import content, in_window
+from patternops_core.gate.write.long_values import LongValues
 from patternops_core.gate.write.targets import Target
 from patternops_core.sql.build import as_type, column, equal, exists, fill, named, select
 from patternops_core.sql.measures import count_rows
@@ -41,7 +42,7 @@ def arrivals(attempt: Attempt, staged: Staged, columns: Sequence[StoredColumn]) 
 
 
 def add_all(attempt: Attempt, staged: Staged, target: Target, accepted: int) -> PlannedWrite:
-    types = {each.name: each.type for each in target.columns}
+    types = target.types
     as_staged = (
         staged.relation
         if all(each.type == types[each.name] or not each.settled for each in staged.stored)
@@ -63,11 +64,15 @@ def rebuild(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
     )
     enough = exists(has, "has", equal([digest.name], "has", "had"), fill("has._copies >= had._copies"))
     stored = backend.stage(select([exp.Star(), named(enough, "_stays")], had, "had"))
-    numbered = select([exp.Star(), named(fill("row_number() over (partition by _digest)"), "_copy")], batch)
+    copy = named(fill("row_number() over (partition by _digest)"), "_copy")
     is_there = exists(
         stored, "had", equal([digest.name], "had", "batch"), fill("had._stays and had._copies >= batch._copy")
     )
-    new = backend.stage(select([exp.Star()], numbered, "batch").where(exp.not_(is_there)))
+
+    def lacked(rows: exp.Query) -> exp.Query:
+        return select([exp.Star()], select([exp.Star(), copy], rows), "batch").where(exp.not_(is_there))
+
+    new = backend.stage(LongValues(target.types).picked(backend, select(batch.columns, batch), lacked))
     goes = exists(
         stored, "had", fill("not had._stays"), column(digest.name, "had").eq(content(target.columns, STORED))
     )

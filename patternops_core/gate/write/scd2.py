@@ -8,10 +8,12 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.backend import STORED
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import RUN_ID, SOURCE, Relation
+from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.pipeline import HISTORY_COLUMNS
 from patternops_core.gate.validate.staged import Staged
 from patternops_core.gate.validate.write_rules import content, key_match, keys_are_known
 from patternops_core.gate.write.lacking_columns import arrivals_with_kept_values
+from patternops_core.gate.write.long_values import LONG_DIGEST, MARKS, LongValues, ShortRows, with_columns_of
 from patternops_core.gate.write.modes import PlannedWrite, newest_of
 from patternops_core.gate.write.targets import Target
 from patternops_core.sql.build import cast, column, exists, fill, literal, named, same, select, table
@@ -25,29 +27,31 @@ def write_history(attempt: Attempt, staged: Staged, target: Target, *, closes_ab
     values = [*(each.name for each in target.columns if each.name not in HISTORY_COLUMNS), RUN_ID, SOURCE]
     is_open = named(fill("valid_to is null"), "_open")
     agree = key_match(backend, staged.relation, key)
-    stored = select([exp.Star(), is_open], target.rows, "other")
+    stored = select([*values, _FROM, _TO, is_open], target.rows, "other")
     if not closes_absent:  # Only the batch's keys can change, so the rest of the history is not read.
         stored = stored.where(exists(staged.relation, "batch", agree(key, "other", "batch")))
-    latest = backend.stage(newest_of(stored, key, "_open", _TO, _FROM))
-    current = select([exp.Star()], latest).where(column("_open"))
-    arriving = arrivals_with_kept_values(attempt, staged, target, current)
-    versions = backend.stage(_new_versions(attempt, arriving, target, latest, values))
+    long_values = LongValues(target.types, [*key, attempt.stage.definition.write.order_by])
+    latest = backend.stage(newest_of(long_values.shortened(stored), key, "_open", _TO, _FROM))
+    current = select([exp.Star()], stored).where(column("_open"))
+    arriving = long_values.set_aside(backend, arrivals_with_kept_values(attempt, staged, target, current))
+    versions = backend.stage(_new_versions(attempt, arriving.query, target, latest, [*values, *MARKS]))
     if target.is_of_older_window and (closes_absent or not attempt.stage.definition.write.order_by):
-        return _older_window(attempt, versions, latest, values)
+        return _older_window(attempt, arriving, versions, latest, values)
     starts = select([*key, named(fill("min(valid_from)"), "_start")], versions).group_by(*map(column, key))
     ends: exp.Expr = column("_start", "next")
     if closes_absent and keys_are_known(attempt, staged):
         ends = fill("coalesce($ends, $absent)", ends=ends, absent=_end_if_absent(attempt, staged))
+    kept = (column(name, "latest") for name in [*values, _FROM, LONG_DIGEST])
     ending = (
-        select([*(column(name, "latest") for name in [*values, _FROM]), named(ends, _TO)], latest, "latest")
+        select([*kept, named(ends, _TO)], latest, "latest")
         .join(starts.subquery("next"), on=same(key, "next", "latest"), join_type="left")
         .where(column("_open"))
     )
     closed = backend.stage(select([exp.Star()], ending).where(fill("valid_to is not null")))
-    columns = [*values, _FROM, _TO]
+    old = _closed_rows(attempt, closed, current, [*values, _FROM])
     ended = exists(closed, "batch", (same if closes_absent else agree)(key, "batch", STORED))
     return PlannedWrite(
-        add=select(columns, closed).union(select(columns, versions), distinct=False),
+        add=old.union(arriving.restored_with(versions, values, HISTORY_COLUMNS), distinct=False),
         written=count_rows(backend, versions),
         remove=exp.and_(column(_TO, STORED).is_(exp.null()), ended),
         removed=count_rows(backend, closed),
@@ -55,8 +59,18 @@ def write_history(attempt: Attempt, staged: Staged, target: Target, *, closes_ab
     )
 
 
+def _closed_rows(attempt: Attempt, closed: Relation, current: exp.Query, names: Sequence[str]) -> exp.Select:
+    """Give the versions that end their long values back, from each key's open row."""
+    backend, key = attempt.backend, attempt.stage.definition.write.key
+    if not count_rows(backend, select(key, closed).where(exp.not_(column(LONG_DIGEST).is_(exp.null())))):
+        return select([*names, _TO], closed)
+    same_key = same(key, "short", "whole")
+    whole = backend.stage(select(names, current, "whole").where(exists(closed, "short", same_key)))
+    return with_columns_of(closed, [_TO], whole, names, same_key)
+
+
 def _older_window(
-    attempt: Attempt, versions: Relation, latest: Relation, values: Sequence[str]
+    attempt: Attempt, arriving: ShortRows, versions: Relation, latest: Relation, values: Sequence[str]
 ) -> PlannedWrite:
     """A later window has said what is current. An older one adds only keys that had gone by then."""
     write = attempt.stage.definition.write
@@ -70,9 +84,11 @@ def _older_window(
     )
     is_known = exists(latest, "latest", same(write.key, "latest", "batch"))
     gone = attempt.backend.stage(
-        select([*values, _FROM, named(end, _TO)], versions, "batch").where(exp.not_(is_known))
+        select([*values, *MARKS, _FROM, named(end, _TO)], versions, "batch").where(exp.not_(is_known))
     )
-    return PlannedWrite(select([exp.Star()], gone), count_rows(attempt.backend, gone))
+    return PlannedWrite(
+        arriving.restored_with(gone, values, HISTORY_COLUMNS), count_rows(attempt.backend, gone)
+    )
 
 
 def _new_versions(
@@ -81,6 +97,7 @@ def _new_versions(
     """The batch's rows that differ from the one before them, each lasting until the next."""
     write = attempt.stage.definition.write
     compared = [each for each in target.columns if each.name not in (*HISTORY_COLUMNS, write.order_by)]
+    compared.append(StoredColumn(name=LONG_DIGEST, type="text"))
     since = (
         cast(column(write.order_by), "timestamp") if write.order_by else literal(attempt.run.now, "timestamp")
     )

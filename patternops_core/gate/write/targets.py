@@ -33,6 +33,10 @@ class Target:
     columns: Sequence[StoredColumn]
     """As they will be after the write."""
 
+    @property
+    def types(self) -> dict[str, str]:
+        return {each.name: each.type for each in self.columns}
+
     @cached_property
     def stored(self) -> exp.Query:
         """The stored rows, with those columns, `_run_id` and `_source`."""
@@ -138,7 +142,7 @@ class Target:
         return self._typed(self.attempt.backend.read(self.head, since))
 
     def _typed(self, stored: Relation | None) -> exp.Query:
-        types = {each.name: each.type for each in self.columns} | {RUN_ID: "text", SOURCE: "text"}
+        types = self.types | {RUN_ID: "text", SOURCE: "text"}
         values = [
             as_type(name, stored.columns.get(name) if stored else None, type_)
             for name, type_ in types.items()

@@ -28,7 +28,7 @@ def merge(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
     key, order = stage.write.key, order_column(stage)
     if _is_plain_insert(staged, target):
         return add_all(attempt, staged, target, target.candidate.measured.counts.written)
-    long_values = LongValues(target.columns, [*key, order])
+    long_values = LongValues(target.types, [*key, order])
     arriving = long_values.set_aside(
         backend, arrivals_with_kept_values(attempt, staged, target, target.stored)
     )

@@ -1,7 +1,9 @@
 """Memory follows the bytes of a batch, and not the width of its cells."""
 
 import sqlite3
+from collections import Counter
 from contextlib import closing
+from datetime import date
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,10 +19,10 @@ TO_SQLITE = "profiles: {dev: {connections: {db: {type: sql, url: 'sqlite:///out.
 PUBLISH = "out: {publish: {dataset: s, to: db, object: t, write: {mode: merge, key: id, order_by: at}}}"
 
 
-def write_rows(project, rows, type_=None):
+def write_rows(project, rows, type_=None, name="in"):
     ids, times, values = zip(*rows, strict=True)
     table = pa.table({"id": ids, "at": times, "v": pa.array(values, type_ or pa.string())})
-    pq.write_table(table, project.root / "in.parquet")
+    pq.write_table(table, project.root / f"{name}.parquet")
 
 
 @pytest.fixture
@@ -32,8 +34,9 @@ def longest_sorted(monkeypatch):
         for each in query.find_all(exp.Select):
             windows = (item.find(exp.Window) for item in each.expressions)
             sorts = each.args.get("order") or any(w and w.args.get("partition_by") for w in windows)
-            if sorts and "v" in dict(session.describe(each)):
-                longest = exp.select("max(length(cast(v as text)))").from_(each.subquery("sorted"))
+            given = exp.select("*").from_(each.args["from_"].this.copy()) if sorts else None
+            if given and "v" in dict(session.describe(given)):
+                longest = exp.select("max(length(cast(v as text)))").from_(given.subquery("sorted"))
                 lengths.append(session.fetch(longest)[0] or 0)
         return stage(session, query)
 
@@ -116,3 +119,53 @@ def test_batches_are_joined_and_split_to_their_limits():
     assert pa.concat_batches(sized) == whole
     assert len(sized[0]) == 90
     assert all(len(each) <= 100 and (each.nbytes <= 1000 or len(each) == 1) for each in sized)
+
+
+@pytest.mark.parametrize("order", ["", ", order_by: at"], ids=["undated", "dated"])
+def test_a_history_compares_long_values_without_sorting_them(project, longest_sorted, order):
+    project.pipeline(f"s: {{acquire: {{object: in.parquet}}, write: {{mode: history, key: id{order}}}}}")
+    before = {1: LONG, 2: LONG + "a", 3: LONG, 4: "short", 5: LONG + "gone", None: LONG + "keyless"}
+    after = {1: LONG, 2: LONG + "b", 3: None, 4: LONG, 6: LONG + "new", None: LONG}
+    for day, values in enumerate((before, after), 1):
+        at = date(2020, 1, day if order else 1)
+        write_rows(project, [(key, at, value) for key, value in [*values.items(), (1, LONG)]])
+        project.complete()
+
+    open_, closed = (project.rows(f"select id, v from p.s where valid_to is {it} null") for it in ("", "not"))
+    assert Counter(open_) == Counter(after.items())
+    assert Counter(closed) == Counter(before.items() - {(1, LONG)})
+    assert 0 < max(longest_sorted) < 100
+
+
+def test_ties_are_found_without_sorting_long_values(project, longest_sorted):
+    project.pipeline(f"s: {{acquire: {{object: in.parquet}}, write: {{mode: merge, key: id}}}}")
+    write_rows(project, [(1, 1, LONG + "a"), (1, 1, LONG + "b"), (2, 1, LONG), (2, 1, LONG), (3, 1, "short")])
+
+    project.complete()
+
+    assert project.rows("select id, v from p.s order by id") == [(2, LONG), (3, "short")]
+    assert 0 < max(longest_sorted) < 100
+
+
+def test_a_cursor_counts_the_copies_of_a_row_without_sorting_long_values(project, longest_sorted):
+    project.pipeline("s: {acquire: {object: in.parquet, incremental: {cursor: at}}, write: {mode: append}}")
+    first = [(1, 1, LONG), (2, 1, "short")]
+    for rows in (first, [*first, (1, 1, LONG), (1, 1, LONG + "a"), (3, 2, "short")]):
+        write_rows(project, rows)
+        project.complete()
+
+    assert Counter(project.rows('select id, "at", v from p.s')) == Counter(rows)
+    assert 0 < max(longest_sorted) < 100
+
+
+def test_a_superseded_row_comes_back_without_sorting_long_values(project, longest_sorted):
+    project.pipeline(
+        "s: {acquire: {object: '?.parquet', incremental: files}, write: {mode: merge, key: id, order_by: at}}"
+    )
+    write_rows(project, [(1, 1, LONG + "a"), (1, 2, LONG + "b"), (2, 1, "short")], name="a")
+    for rows in ([(1, 3, "newest")], [(3, 1, "corrected")]):
+        write_rows(project, rows, name="b")
+        project.complete()
+
+    assert project.column("select v from p.s order by id") == [LONG + "b", "short", "corrected"]
+    assert 0 < max(longest_sorted) < 100
