@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+import pyarrow as pa
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.backend import STORED
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.relation import RUN_ID, SOURCE, Relation
+from patternops_core.contracts.relation import RUN_ID, SOURCE, Relation, Rows
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.pipeline import HISTORY_COLUMNS
-from patternops_core.gate.validate.staged import Staged
+from patternops_core.gate.validate.staged import DELETES, Staged
 from patternops_core.gate.validate.write_rules import content, key_match, keys_are_known
 from patternops_core.gate.write.lacking_columns import arrivals_with_kept_values
 from patternops_core.gate.write.long_values import LONG_DIGEST, MARKS, LongValues, ShortRows, with_columns_of
@@ -18,6 +19,7 @@ from patternops_core.gate.write.modes import PlannedWrite, newest_of
 from patternops_core.gate.write.targets import Target
 from patternops_core.sql.build import cast, column, exists, fill, literal, named, same, select, table
 from patternops_core.sql.measures import count_rows
+from patternops_core.sql.sources import commit_time
 
 _FROM, _TO = HISTORY_COLUMNS
 
@@ -26,9 +28,10 @@ def write_history(attempt: Attempt, staged: Staged, target: Target, *, closes_ab
     backend, key = attempt.backend, attempt.stage.definition.write.key
     values = [*(each.name for each in target.columns if each.name not in HISTORY_COLUMNS), RUN_ID, SOURCE]
     is_open = named(fill("valid_to is null"), "_open")
-    agree = key_match(backend, staged.relation, key)
+    sees_all_keys = closes_absent or bool(target.candidate.increment.emptied_at)
+    agree = same if sees_all_keys else key_match(backend, staged.relation, key)
     stored = select([*values, _FROM, _TO, is_open], target.rows, "other")
-    if not closes_absent:  # Only the batch's keys can change, so the rest of the history is not read.
+    if not sees_all_keys:  # Only the batch's keys can change, so the rest of the history is not read.
         stored = stored.where(exists(staged.relation, "batch", agree(key, "other", "batch")))
     long_values = LongValues(target.types, [*key, attempt.stage.definition.write.order_by])
     latest = backend.stage(newest_of(long_values.shortened(stored), key, "_open", _TO, _FROM))
@@ -49,10 +52,13 @@ def write_history(attempt: Attempt, staged: Staged, target: Target, *, closes_ab
     )
     closed = backend.stage(select([exp.Star()], ending).where(fill("valid_to is not null")))
     old = _closed_rows(attempt, closed, current, [*values, _FROM])
-    ended = exists(closed, "batch", (same if closes_absent else agree)(key, "batch", STORED))
+    ended = exists(closed, "batch", agree(key, "batch", STORED))
+    written = select(key, versions).where(exp.not_(column(RUN_ID).is_(exp.null())))
+    if attempt.stage.definition.reads_log:  # A deletion has done its work once it has ended a version.
+        versions = backend.stage(select([exp.Star()], versions).where(exp.not_(column(DELETES))))
     return PlannedWrite(
         add=old.union(arriving.restored_with(versions, values, HISTORY_COLUMNS), distinct=False),
-        written=count_rows(backend, versions),
+        written=count_rows(backend, written),
         remove=exp.and_(column(_TO, STORED).is_(exp.null()), ended),
         removed=count_rows(backend, closed),
         memories=_confirmations(staged, target, latest),
@@ -101,17 +107,20 @@ def _new_versions(
     since = (
         cast(column(write.order_by), "timestamp") if write.order_by else literal(attempt.run.now, "timestamp")
     )
-    dated = select([*values, named(since, "_since")], arriving, "batch")
+    if attempt.stage.definition.reads_log:
+        since = commit_time("batch")
+    dated = select([*values, DELETES, named(since, "_since")], arriving, "batch")
     same_key = same(write.key, "other", "batch")
     if not write.order_by and (newer := target.newer):
         dated = dated.where(exp.not_(exists(newer, "other", same_key)))
     if write.order_by and (confirmed := target.memory("confirmed")):
         is_late = column(write.order_by, "other") > cast(column(write.order_by, "batch"), "timestamp")
         dated = dated.where(exp.not_(exists(confirmed, "other", same_key, is_late)))
+    own = fill("case when batch._deletes then 'absent' else $content end", content=content(compared, "batch"))
     joined = select(
         [
-            *(column(name, "batch") for name in [*values, "_since"]),
-            named(content(compared, "batch"), "_content"),
+            *(column(name, "batch") for name in [*values, DELETES, "_since"]),
+            named(own, "_content"),
             named(
                 fill("case when latest._open then $content end", content=content(compared, "latest")),
                 "_stored",
@@ -119,7 +128,7 @@ def _new_versions(
             # A key that comes back cannot have been there while it was closed.
             named(fill("greatest(batch._since, latest.valid_to)"), _FROM),
         ],
-        newest_of(dated, [*write.key, "_since"]),
+        newest_of(_with_implied_deletions(target, dated, latest), [*write.key, "_since"]),
         "batch",
     )
     joined = joined.join(table(latest, "latest"), on=same(write.key, "batch", "latest"), join_type="left")
@@ -129,11 +138,36 @@ def _new_versions(
         order = exp.Order(expressions=[exp.Ordered(this=column("_since"))])
         return exp.Window(this=fill(function), partition_by=[column(name) for name in write.key], order=order)
 
-    before = named(fill("coalesce($previous, _stored)", previous=along_key("lag(_content)")), "_before")
+    before = named(
+        fill("coalesce($previous, _stored, 'absent')", previous=along_key("lag(_content)")), "_before"
+    )
     changed = select(
-        [*values, _FROM, named(along_key("lead(valid_from)"), _TO)], select([exp.Star(), before], joined)
+        [*values, DELETES, _FROM, named(along_key("lead(valid_from)"), _TO)],
+        select([exp.Star(), before], joined),
     )
     return changed.where(fill("_content is distinct from _before"))
+
+
+def _with_implied_deletions(target: Target, dated: exp.Query, latest: Relation) -> exp.Query:
+    """A truncation or a snapshot in a change log deletes every key that has no row of its time."""
+    attempt, candidate = target.attempt, target.candidate
+    key, rows = attempt.stage.definition.write.key, candidate.staged.relation
+    if not (times := candidate.increment.emptied_at):
+        return dated
+    keys = select(key, latest).where(column("_open")).union(select(key, rows))
+    instants = pa.table({"_since": pa.array(times, pa.timestamp("us", "UTC"))})
+    emptied = attempt.backend.stage(
+        select(["_since"], attempt.backend.load(Rows(instants.schema, instants.to_batches)))
+    )
+    present = select([*key, named(commit_time(), "_since")], rows)
+    pairs = select([*key, "_since"], keys, "keys").join(table(emptied, "emptied"), join_type="cross")
+    given = {name: column(name) for name in (*key, "_since")} | {DELETES: exp.true()}
+    values = [
+        named(given.get(name) or cast(exp.null(), type_), name)
+        for name, type_ in attempt.backend.describe(dated)
+    ]
+    absent = exp.not_(exists(present, "present", same([*key, "_since"], "present", "pair")))
+    return dated.union(select(values, pairs, "pair").where(absent), distinct=False)
 
 
 def _confirmations(staged: Staged, target: Target, latest: Relation) -> dict[str, exp.Query]:

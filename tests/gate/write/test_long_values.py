@@ -138,7 +138,7 @@ def test_a_history_compares_long_values_without_sorting_them(project, longest_so
 
 
 def test_ties_are_found_without_sorting_long_values(project, longest_sorted):
-    project.pipeline(f"s: {{acquire: {{object: in.parquet}}, write: {{mode: merge, key: id}}}}")
+    project.pipeline("s: {acquire: {object: in.parquet}, write: {mode: merge, key: id}}")
     write_rows(project, [(1, 1, LONG + "a"), (1, 1, LONG + "b"), (2, 1, LONG), (2, 1, LONG), (3, 1, "short")])
 
     project.complete()

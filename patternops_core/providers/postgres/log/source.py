@@ -114,10 +114,10 @@ class LoggedConnection(TableConnection):
         """Begin the transaction in which the table is read, and say what it sees, and when."""
         rows = self.table_rows(request.reading)
         with rows.database.exclusive():
-            text, now = rows.database.connection.exec_driver_sql(_SEEN).one()
+            seen: Any = rows.database.connection.exec_driver_sql(_SEEN).one()
             table = look_at(rows.database, slot.name, rows.name)
         assert table
-        return rows, table, Snapshot.parse(text), now
+        return rows, table, Snapshot.parse(seen[0]), seen[1]
 
     def unread(self, slot: str, positions: Sequence[tuple[str, str]]) -> str | None:
         tables = [(name, Position.model_validate_json(text)) for name, text in positions]
@@ -135,7 +135,9 @@ class LoggedConnection(TableConnection):
                     return f"{oldest} {altered}"
                 behind = own.flushed() - oldest
                 values = {"slot": slot, "until": None, "most": _MOST_MESSAGES}
-                found = database.connection.execute(sa.text(_LAST_COMMITS), values).all() if behind else []
+                found: Any = (
+                    database.connection.execute(sa.text(_LAST_COMMITS), values).all() if behind else []
+                )
         last = {int.from_bytes(oid): lsn for oid, lsn, _ in found}
         due: list[Any] = [
             (each.lsn, lsn) for _, each in tables if (lsn := last.get(each.shape.oid, 0)) > each.lsn

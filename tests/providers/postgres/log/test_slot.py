@@ -227,4 +227,3 @@ def test_a_database_is_drafted_in_the_short_form(project, database):
     ]
     project.complete("db")
     assert project.files_holding(["a@example.com"]) == []
-    print((project.root / "db.yaml").read_text())
