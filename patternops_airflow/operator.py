@@ -15,7 +15,7 @@ from patternops_core.contracts.errors import StageError, classify_os_error
 from patternops_core.contracts.plan import Plan, StagePolicy
 from patternops_core.contracts.results import Decision, StageResult, Status
 from patternops_core.contracts.sample import Sample
-from patternops_core.definition.parameters import given_parameters
+from patternops_core.definition.parameters import FORCE_PARAMETER, given_parameters
 from patternops_core.definition.problems import UsageError
 from patternops_core.policy.recovery import decide_failure
 
@@ -131,6 +131,7 @@ class StageOperator(BaseOperator):
             insisted=list(launch.settings),
             refusal=refusal,
             backfill=run.run_type == "backfill",
+            force=context["params"].get(FORCE_PARAMETER) is True,
             secret=connection_secret,
             mark_logs=bind_contextvars,
             show_sample=self._log_sample,

@@ -5,7 +5,7 @@ from typing import Any
 from airflow.sdk import Param
 
 from patternops_core.contracts.plan import Plan
-from patternops_core.definition.parameters import WINDOW_PARAMETER
+from patternops_core.definition.parameters import FORCE_DESCRIPTION, FORCE_PARAMETER, WINDOW_PARAMETER
 from patternops_core.definition.pipeline import Parameter
 from patternops_core.definition.types import (
     DATETIME,
@@ -34,6 +34,7 @@ def form_fields(plan: Plan) -> dict[str, Param]:
             description="A date on which the window starts, or a time within it. "
             "Empty: the last complete window before the logical date.",
         )
+    fields[FORCE_PARAMETER] = Param(False, type="boolean", title="force", description=FORCE_DESCRIPTION)
     return fields
 
 

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.plan import Plan
-from patternops_core.definition.parameters import WINDOW_PARAMETER
+from patternops_core.definition.parameters import FORCE_PARAMETER, WINDOW_PARAMETER
 from patternops_core.definition.problems import UsageError, advice
 from patternops_core.policy.after import Update, WindowRun, follows_windows, updates_for
 from patternops_core.policy.windows import last_complete_window, named_window, shown, windows_of_interval
@@ -52,7 +52,8 @@ def launch_of(plan: Plan, context: Context, *, own_schedule: bool) -> tuple[Laun
     try:
         if run.dag_id == plan.name:
             for key in set(conf).difference(known, context["dag"].params, _AIRFLOWS_KEYS):
-                raise UsageError(f"the run's conf has no parameter `{key}`; {advice(key, known)}")
+                fix = advice(key, [*known, FORCE_PARAMETER])
+                raise UsageError(f"the run's conf has no parameter `{key}`; {fix}")
         if own_schedule and run.run_type == "asset_triggered" and follows_windows(plan):
             events = _events(plan, context)
         else:

@@ -58,7 +58,7 @@ def stage_asset(
         pool=stage.pool.name if stage.pool else None,
         op_tags=queue_tags(stage) | _pod_tags(plan, stage) | version.op_tags,
         can_subset=True,  # Makes the outputs optional: fail-soft leaves them out.
-        required_resource_keys=set(filter(None, [resource_key(plan)])),
+        required_resource_keys={resource_key(plan)},
         # Dagster retries a killed step only under a static policy. Other retries carry their own delay.
         retry_policy=dg.RetryPolicy(stage.policy.max_retries, retry_delay(stage.policy, 1).total_seconds()),
     )

@@ -11,6 +11,7 @@ import dagster as dg
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.results import Status
 from patternops_core.contracts.sample import Sample
+from patternops_core.definition.parameters import FORCE_PARAMETER
 from patternops_core.definition.problems import UsageError
 from patternops_core.runtime import logs
 from patternops_dagster import names
@@ -37,13 +38,13 @@ def execute_stage(
     from patternops_dagster.runs import request_of
 
     refuse_wrong_place(plan, stage, context)
-    key, resource = names.asset_key(stage.dataset), resource_key(plan)
-    config = getattr(context.resources, resource) if resource else {}
+    key, config = names.asset_key(stage.dataset), getattr(context.resources, resource_key(plan))
     partitioned = stage_partitions(stage, partitions) is not None
     samples: list[Sample] = []
     request = replace(
         request_of(context, config, plan, partitions),
         stages=_selected_stages(context, plan),
+        force=config.get(FORCE_PARAMETER, False),
         show_sample=samples.append,
     )
     try:

@@ -14,7 +14,12 @@ from yaml import ScalarNode
 from yaml.resolver import Resolver
 
 from patternops_core.contracts.plan import Plan
-from patternops_core.definition.parameters import WINDOW_PARAMETER, given_parameters
+from patternops_core.definition.parameters import (
+    FORCE_DESCRIPTION,
+    FORCE_PARAMETER,
+    WINDOW_PARAMETER,
+    given_parameters,
+)
 from patternops_core.definition.pipeline import Parameter
 from patternops_core.definition.problems import UsageError
 from patternops_core.definition.types import family, parse_value
@@ -40,19 +45,17 @@ class Parameters(dg.ResourceDefinition):
     """One pipeline's. No other's job needs it."""
 
 
-def resource_key(plan: Plan) -> str | None:
-    return f"{plan.name}_parameters" if plan.definition.parameters or plan.sees_window else None
+def resource_key(plan: Plan) -> str:
+    return f"{plan.name}_parameters"
 
 
 def parameter_resources(plan: Plan) -> dict[str, dg.ResourceDefinition]:
-    key = resource_key(plan)
-    if key is None:
-        return {}
     fields = {name: _field(parameter) for name, parameter in plan.definition.parameters.items()}
     if plan.sees_window:
         description = "For a run with no partition: a date on which the window starts, or a time within it."
         fields[WINDOW_PARAMETER] = dg.Field(str, is_required=False, description=description)
-    return {key: Parameters(lambda context: context.resource_config, config_schema=fields)}
+    fields[FORCE_PARAMETER] = dg.Field(bool, is_required=False, description=FORCE_DESCRIPTION)
+    return {resource_key(plan): Parameters(lambda context: context.resource_config, config_schema=fields)}
 
 
 def run_parameters(plan: Plan, config: Mapping[str, Any]) -> dict[str, str]:

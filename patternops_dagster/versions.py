@@ -12,7 +12,6 @@ import dagster as dg
 
 from patternops_core.contracts.plan import Plan
 from patternops_dagster.internals import launched_op_tags
-from patternops_dagster.parameters import resource_key
 from patternops_dagster.partitions import stage_partitions
 
 PIPELINE_TAG = "patternops/pipeline"
@@ -50,7 +49,7 @@ def version_of(plan: Plan, partitions: dg.TimeWindowPartitionsDefinition | None)
         for each in stages
     ]
     config = [(name, each.type, each.default is None) for name, each in definition.parameters.items()]
-    structure = _digest(assets, config, resource_key(plan), plan.sees_window, plan.windows)
+    structure = _digest(assets, config, plan.sees_window, plan.windows)
     written = definition.model_dump_json(exclude=_NO_EFFECT, exclude_unset=True)  # type: ignore[arg-type]
     return Version(plan.name, plan.file, structure, _digest(written, [each.fingerprint for each in stages]))
 

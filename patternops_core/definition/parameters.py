@@ -11,6 +11,9 @@ from patternops_core.definition.types import MAX_PRECISION, Value, family, parse
 
 WINDOW_PARAMETER = "window_start"
 """Beside a pipeline's own parameters: names a run's window, as `run --window` does."""
+FORCE_PARAMETER = "_force"
+"""Stands for `run --force`. No parameter of a pipeline begins with `_`."""
+FORCE_DESCRIPTION = "Recompute the stages that would be reused as unchanged."
 
 # With this prefix the text is no decimal, so nothing can use it, and the run is refused where it is recorded.
 _MAYBE_ROUNDED = "float:"

@@ -38,7 +38,7 @@ def test_the_examples_become_dags_with_assets_owner_tags_docs_and_parameters():
         "payments.daily",
     ]
     assert dag.get_task("report").outlets == []
-    assert dag.params.dump() == {"min_amount": "0", "window_start": None}
+    assert dag.params.dump() == {"min_amount": "0", "window_start": None, "_force": False}
     assert "Card payments" in dag.doc_md
     assert "group by all" in daily.doc_md
 

@@ -86,3 +86,13 @@ def test_a_default_is_shown_only_in_a_form_that_the_launchpad_keeps(project, typ
     assert dg.validate_run_config(job)["resources"]["p_parameters"]["config"].get("x") == shown
     assert job.execute_in_process().success
     assert list(map(str, project.column("from p.s"))) == [stored]
+
+
+def test_force_recomputes_a_stage_that_would_be_reused(project):
+    project.pipeline("s: {transform: select 1 as x}")
+    job = load_definitions(project.root).resolve_job_def("p")
+
+    for given in ({}, {"resources": {"p_parameters": {"config": {"_force": True}}}}, {}):
+        assert job.execute_in_process(given).success
+
+    assert [each.stages["s"].reused for each in project.history()] == [True, False, False]
