@@ -27,6 +27,7 @@ BENCHMARKS = (
     "messages",
     "sql_chain",
     "spark_reads",
+    "spark_tpch",
     "airflow_dags",
     "dagster_definitions",
 )
