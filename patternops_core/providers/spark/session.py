@@ -85,7 +85,8 @@ class Session:
     def sized_for(self, sql: str) -> Iterator[None]:
         """Within the block, run queries with little ceremony if this one is sure to handle few rows."""
         rows = sum(self._sizes.get(view, math.inf) for view in _VIEW.findall(sql))
-        with self._set(settings.FOR_FEW_ROWS if rows <= _SMALL_ROWS and not _MULTIPLIES.search(sql) else {}):
+        is_small = rows <= _SMALL_ROWS and not _MULTIPLIES.search(sql)
+        with self._set(settings.FOR_FEW_ROWS if is_small else settings.FOR_MANY_ROWS):
             yield
 
     def note_size(self, sql: str, rows: int) -> None:

@@ -89,6 +89,9 @@ FOR_FEW_ROWS = {
 }
 """For a query that would take longer to compile than to interpret."""
 
+FOR_MANY_ROWS = {"spark.sql.codegen.hugeMethodLimit": "8000"}
+"""Java only interprets a longer method, and Spark would make one of the checks of a few columns."""
+
 PROTECTIVE = {
     "spark.log.level": "OFF",  # The error of a task may quote a row.
     "spark.io.encryption.enabled": "true",  # What spills cannot be read once the driver is gone.
