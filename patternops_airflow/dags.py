@@ -129,7 +129,8 @@ def _add_stages(plan: Plan, *, own_schedule: bool) -> None:
     # The first tasks read the followed datasets' events, to find the run's windows.
     followed = plan.definition.schedule.after if own_schedule and follows_windows(plan) else ()
     for name, stage in plan.stages.items():
-        reads = dict.fromkeys([*stage.reads, *(() if stage.waits_for else followed)])
+        earlier = stage.waits_for
+        reads = dict.fromkeys([*stage.reads, *(() if earlier else followed)])
         task = tasks[name] = StageOperator(
             task_id=name,
             plan=plan,
@@ -141,7 +142,7 @@ def _add_stages(plan: Plan, *, own_schedule: bool) -> None:
             retries=stage.policy.max_retries,
             retry_delay=retry_delay(stage.policy, 1),  # For a killed task, which can ask nobody.
             # Fail-soft is a skip. The core then tells those that read it from those that only follow it.
-            trigger_rule="none_failed" if may_be_skipped.intersection(stage.waits_for) else "all_success",
+            trigger_rule="none_failed" if may_be_skipped.intersection(earlier) else "all_success",
             **pod_arguments(plan, stage),
             **owner,
             **routing(plan, stage),
@@ -149,7 +150,7 @@ def _add_stages(plan: Plan, *, own_schedule: bool) -> None:
         )
         task.custom_operator_name = stage.verb
         task.ui_color = _COLOURS[stage.verb]
-        task.set_upstream([tasks[earlier] for earlier in stage.waits_for])
+        task.set_upstream([tasks[each] for each in earlier])
     for first in list(tasks.values())[:1]:  # The API server has only the stored DAG to find the plan by.
         first.doc_json = json.dumps({"file": str(plan.file), "profile": plan.environment.profile})
 

@@ -69,7 +69,7 @@ def _refuse_own_disk(plan: Plan, lost: Sequence[LocalData], problem: str, data: 
 
 
 def _why_replaced(path: Path, managed: Mapping[Path, str]) -> str | None:
-    for folder in (path, *path.parents):
+    for folder in (path, *path.parents) if managed or _COMMIT.search(str(path)) else ():
         if folder in managed:
             return managed[folder]
         # git-sync names a worktree after its commit. In a worktree, `.git` is a file.

@@ -35,6 +35,8 @@ _MODELS: dict[str, type[BaseModel]] = {
     for module in (pipeline, plan, suite)
     for name, value in vars(module).items()
     if isinstance(value, type) and issubclass(value, BaseModel) and value is not plan.Environment
+    # `_model` restores fields alone.
+    if value.model_config.get("extra") != "allow" and not value.__private_attributes__
 }
 
 
@@ -138,7 +140,11 @@ def decode(text: str, outside: Sequence[object]) -> plan.Plan:
 
 
 def _model(model: type[BaseModel], fields: dict[str, Any]) -> BaseModel:
-    return model.model_construct(set(fields), **_defaults(model) | fields)
+    """Make it as unpickling does. `model_construct` looks for each field's aliases, and takes far longer."""
+    made = model.__new__(model)
+    state = {"__dict__": _defaults(model) | fields, "__pydantic_fields_set__": set(fields)}
+    made.__setstate__(state | {"__pydantic_extra__": None, "__pydantic_private__": None})
+    return made
 
 
 @cache
