@@ -12,6 +12,8 @@ from patternops_dagster.internals import DEFAULT_EXECUTOR_CONFIG, STEP_IMPORTS
 _PRELOADED = [
     "patternops_dagster.definitions",
     "patternops_core.compiler.pipeline",
+    "patternops_core.gate.publish.dataset",
+    "patternops_core.runtime.handlers.acquire",
     "patternops_core.runtime.stage",
     "patternops_core.services.data.datasets",
     *STEP_IMPORTS,

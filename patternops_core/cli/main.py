@@ -93,6 +93,12 @@ def _options(
     pass
 
 
+def _spare_imports(_phase: str, _counts: object) -> None:
+    """Keep the first collection, and all later ones, from searching what was made until then."""
+    gc.freeze()
+    gc.callbacks.remove(_spare_imports)
+
+
 def main() -> None:
     # Under a bare C locale Python would print ASCII, and fail on the first accent.
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() in (
@@ -102,5 +108,6 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8")
     # Imports make many objects and no garbage. Looking for some takes a fifth of the start, and of the end.
     gc.set_threshold(200_000)
+    gc.callbacks.append(_spare_imports)
     atexit.register(gc.freeze)
     app(prog_name="patternops")

@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -80,6 +80,8 @@ class Database:
         self._engine = _sqlite(self._file, url) if self._file else _postgres(url)
         # SQLite makes a waiting writer sleep for longer than a transaction takes, so threads queue here.
         self._turn = threading.RLock() if self._file else nullcontext()
+        self._keepers = 0
+        self._kept: Connection | None = None
         if migrates:
             with self.transaction("format") as connection:
                 migrate(connection)
@@ -88,12 +90,39 @@ class Database:
     def transaction(self, subject: str | None = None) -> Iterator[Connection]:
         """Open a transaction. Those on one subject take turns, and in SQLite all do."""
         try:
-            with self._turn, self._engine.begin() as connection:
+            with self._turn, self._connection() as connection, connection.begin():
                 if subject:
                     wait_for_turn(connection, subject)
                 yield connection
         except DBAPIError as error:
             raise self._classified(error) from None
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """Let the block's transactions share a connection to SQLite, since each new one parses the schema."""
+        if not self._file:
+            yield
+            return
+        with self._turn:
+            self._keepers += 1
+        try:
+            yield
+        finally:
+            with self._turn:
+                self._keepers -= 1
+                if self._kept and not self._keepers:
+                    self._kept.close()
+                    self._kept = None
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        """One that has met an error is not kept."""
+        with ExitStack() as closers:
+            connection, self._kept = closers.enter_context(self._kept or self._engine.connect()), None
+            yield connection
+            if self._keepers:
+                closers.pop_all()
+                self._kept = connection
 
     def _classified(self, error: DBAPIError) -> StageError:
         cause = next(iter(str(error.orig).splitlines()), "no reason was given")
@@ -131,7 +160,7 @@ def _sqlite(file: Path, url: URL) -> Engine:
     file.parent.mkdir(parents=True, exist_ok=True)
     engine = create_engine(
         url,
-        connect_args={"timeout": _LOCK_WAIT_SECONDS},
+        connect_args={"timeout": _LOCK_WAIT_SECONDS, "check_same_thread": False},
         poolclass=NullPool,  # Nothing stays open across an orchestrator's fork.
         hide_parameters=True,
     )

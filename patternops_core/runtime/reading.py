@@ -17,7 +17,6 @@ from patternops_core.gate.validate.scan import compare_rows
 from patternops_core.policy.quality import BatchFacts, decide_batch
 from patternops_core.runtime.attempts import open_attempt
 from patternops_core.runtime.clocks import Deadline
-from patternops_core.runtime.handlers.acquire import load
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.build import cast, column, named, select
 
@@ -40,6 +39,8 @@ def _read_in_place(
         raise TerminalError(
             f"{snapshot.dataset} is read in place, and its definition has changed; run it first"
         )
+    from patternops_core.runtime.handlers.acquire import load  # Most readers are spared its imports.
+
     run = Run(stage.pipeline, manifest.run_id, manifest.window, terms.now, {})
     values = {
         name: (parse_value(text, type_, terms.zone), type_)

@@ -56,7 +56,8 @@ def run_stage(plan: Plan, stage: str, request: RunRequest, workspace: Workspace 
         Telemetry(workspace, plan, request.own_sinks) as telemetry,
     ):
         try:
-            result = _recorded_attempt(plan, request, workspace, telemetry, result)
+            with workspace.state.kept_open():
+                result = _recorded_attempt(plan, request, workspace, telemetry, result)
         except Exception as error:
             # Later stages learn of fail-soft through Echo, so a failure that Echo lacks cannot be soft.
             result = _failed_hard(plan, request, workspace, result, error)

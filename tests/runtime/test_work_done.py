@@ -1,6 +1,7 @@
 """What keeps a run quick, asserted as structure. The times themselves are in `benchmarks`."""
 
 import json
+import sqlite3
 import subprocess
 import sys
 
@@ -56,14 +57,30 @@ def test_a_source_is_scanned_once_unless_another_format_explains_a_cast_failure(
     assert len(reads) == scans
 
 
-def test_loading_a_file_imports_no_pandas(project):
+def test_a_run_imports_no_pandas_and_nothing_for_other_kinds_of_stage(project):
     project.write("in.csv", 'id,amount,day,email\n1,1.25,2024-01-01,"a@x.org"\n2,x,2024-01-02,b@x.org\n')
     project.pipeline(ORDERS + "t: {transform: select * from s}")
     script = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); from patternops_core.cli.main import main; main()"
-    done = subprocess.run(
-        [sys.executable, "-c", script, "run", project.root], capture_output=True, text=True, check=True
+    watched = {"duckdb", "pandas", "pyarrow.compute", "patternops_core.gate.publish.dataset"}
+    for stage, wanted in {"s": {"duckdb", "pyarrow.compute"}, "t": {"duckdb"}}.items():
+        command = [sys.executable, "-c", script, "run", project.root, "--stage", stage]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        assert watched & set(done.stdout.split()) == wanted
+
+
+def test_an_attempt_connects_to_its_state_once_and_leaves_nothing_open(project, monkeypatch):
+    opened, connect = [], sqlite3.connect
+    monkeypatch.setattr(
+        sqlite3.dbapi2, "connect", lambda *a, **k: opened.append(connect(*a, **k)) or opened[-1]
     )
-    assert {"duckdb", "pandas"} & set(done.stdout.split()) == {"duckdb"}
+    project.pipeline("a: {transform: select 1 as n}\nb: {transform: select * from a}")
+
+    project.complete()
+
+    assert len(opened) == 3  # The first creates the tables.
+    for connection in opened:
+        with pytest.raises(sqlite3.ProgrammingError, match="closed"):
+            connection.execute("select 1")
 
 
 def test_a_run_starts_the_engine_once_and_opens_each_table_once(project, calls):

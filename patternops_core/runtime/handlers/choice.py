@@ -1,4 +1,4 @@
-"""Chooses the handler for a stage."""
+"""Chooses the handler for a stage. A task's process imports only the code for its own kind of stage."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,13 +15,10 @@ from patternops_core.contracts.results import Counts
 from patternops_core.definition.pipeline import Publish
 from patternops_core.echo.journal import Journal
 from patternops_core.echo.marks import EchoMarks
-from patternops_core.gate.publish.dataset import publish_dataset
 from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.registry import providers
 from patternops_core.registry.stage_metadata import confirm_metadata
 from patternops_core.registry.stages import load_stage, read_options, unmet_by_machine
-from patternops_core.runtime.handlers.acquire import AcquireMessages, AcquireRows
-from patternops_core.runtime.handlers.change_log import AcquireChanges
 from patternops_core.runtime.handlers.derive import BuildModel, CallFunction, Transform
 from patternops_core.runtime.log_slots import LogSlots
 from patternops_core.runtime.workspace import Workspace
@@ -42,6 +39,8 @@ class Publisher:
 
     def deliver(self, attempt: Attempt) -> Counts | None:
         """None if the rows had been delivered before."""
+        from patternops_core.gate.publish.dataset import publish_dataset
+
         return publish_dataset(attempt, self.publish, self.destination, self.marks)
 
 
@@ -53,6 +52,9 @@ def handler_for(plan: Plan, stage: StagePlan, workspace: Workspace, journal: Jou
         if definition.publish:
             return Publisher(definition.publish, connect(), marks)
         assert definition.acquire
+        from patternops_core.runtime.handlers.acquire import AcquireMessages, AcquireRows
+        from patternops_core.runtime.handlers.change_log import AcquireChanges
+
         if definition.reads_log:
             return AcquireChanges(definition.acquire, connect(), LogSlots(workspace, plan))
         if isinstance(source := connect(), MessageSource):

@@ -1,7 +1,13 @@
 """The fields of Airflow's trigger form, checked by Airflow's own `Param`."""
 
+from collections import defaultdict
+from datetime import UTC, datetime
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import pytest
 
+from patternops_airflow import build_dag
 from patternops_airflow.parameters import form_fields
 from patternops_core.definition.types import parse_value
 
@@ -60,3 +66,16 @@ def test_the_form_takes_the_same_texts_as_the_core(project, type_):
 )
 def test_conf_may_give_a_number_within_the_types_range(project, type_, good, bad):
     assert [takes(field(project, type_).resolve, each) for each in (good, bad)] == [True, False]
+
+
+def test_force_recomputes_a_stage_that_would_be_reused(project):
+    dag = build_dag(project.pipeline("s: {transform: select 1 as x}"))
+
+    def is_reused(run_id, conf):
+        run = SimpleNamespace(dag_id="p", run_id=run_id, run_type="manual", conf=conf, logical_date=None)
+        run.run_after = datetime.now(UTC)
+        context = {"dag": dag, "dag_run": run, "params": dag.params.dump() | conf}
+        context |= {"ti": SimpleNamespace(max_tries=0, try_number=1), "outlet_events": defaultdict(Mock)}
+        return dag.get_task("s").execute(context)["reused"]
+
+    assert [is_reused("a", {}), is_reused("b", {"_force": True}), is_reused("c", {})] == [False, False, True]
