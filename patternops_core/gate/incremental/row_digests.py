@@ -142,7 +142,8 @@ def beyond(
     backend: Backend, rows: exp.Query, types: Mapping[str, str], *records: Mapping[str, exp.Select]
 ) -> exp.Query:
     """The copies of each row beyond those that any record has. A record counts them by its digests."""
-    return select(types, LongValues(types).picked(backend, rows, partial(_beyond, records)))
+    long_values = LongValues(types, compared=[digest for record in records for digest in record])
+    return select(types, long_values.picked(backend, rows, partial(_beyond, records)))
 
 
 def _beyond(records: Sequence[Mapping[str, exp.Select]], rows: exp.Query) -> exp.Query:
