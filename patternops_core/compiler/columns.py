@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from patternops_core.compiler.requests import sent_columns
 from patternops_core.compiler.scope import Report, Scope
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.plan import PlannedColumn, StagePlan
-from patternops_core.definition.pipeline import NO_CLASS, Column
+from patternops_core.definition.pipeline import NO_CLASS, PARENT_PREFIX, Column
 from patternops_core.definition.scalars import NAME_PATTERN
 from patternops_core.policy.governance import class_keys, classes_after_mask
 from patternops_core.sql.analysis import ParsedSql
@@ -117,8 +118,7 @@ def known_columns(
     for target in stage.columns:
         # Only a run can tell which input feeds it, and the gate decides then.
         outputs.setdefault(target, Output(target, shape.rest if stage.runs_outside_code else frozenset()))
-    if stage.acquire and stage.acquire.partition and stage.other_columns == "keep":
-        outputs.setdefault(stage.acquire.partition.column, Output(stage.acquire.partition.column))
+    outputs |= _added_by_acquire(scope, name, upstream)
     in_reach: frozenset[str] = frozenset()
     if stage.dataframe and sql and sql.tree:
         in_reach = classes_in_reach(sql.tree, ((each.name, each.classes) for each in upstream.values()))
@@ -137,6 +137,18 @@ def known_columns(
         for target, output in outputs.items()
     )
     return KnownColumns(tuple(columns), complete)
+
+
+def _added_by_acquire(scope: Scope, name: str, upstream: _Upstream) -> dict[str, Output]:
+    """Give the columns that are not the source's own: a partition's date, and those of a parent."""
+    stage, sent, added = scope.pipeline.stages[name], sent_columns(scope, name), {}
+    if stage.acquire and stage.acquire.partition and stage.other_columns == "keep":
+        added[stage.acquire.partition.column] = Output(stage.acquire.partition.column)
+    for own in stage.parent_columns(sent):
+        origins = frozenset(each for each in upstream if each[1] == own)
+        if origins or own in sent:
+            added[f"{PARENT_PREFIX}{own}"] = Output(f"{PARENT_PREFIX}{own}", origins, copied=True)
+    return added
 
 
 def published_columns(scope: Scope, inputs: list[str]) -> KnownColumns:

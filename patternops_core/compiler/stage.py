@@ -10,6 +10,7 @@ from patternops_core.compiler import (
     messages,
     model_projects,
     registered,
+    requests,
     rules,
     windows,
     writing,
@@ -70,8 +71,6 @@ class StageCompiler:
         """None if too little of the stage could be read to say what it yields."""
         stage, scope = self.stage, self.scope
         known = columns.known_columns(scope, self.name, self.inputs, self.sql, self.report_sql)
-        connections.review_query(scope, self.name)
-        connections.review_placeholders(scope, self.name)
         rules.review_columns(scope, self.name)
         named = columns.published_columns(scope, self.inputs) if stage.publish else known
         rules.review_checks(scope, self.name, named)
@@ -89,6 +88,7 @@ class StageCompiler:
             registered.review_metadata(scope, self.name, self.inputs)
             self._review_mask_key()
             review_on_engine(scope, self.name, self.sql, self.report_sql, named)
+        requests.review_requests(scope, self.name, self.inputs, connection)
         self._review_tests()
         if stage.publish and connection:
             self._review_publication(stage.publish, connection)
@@ -100,8 +100,7 @@ class StageCompiler:
         text = self.sql.text if self.sql else None
         predicates = [parse_predicate(text) for text in stage.predicates.values()]
         parameters = {name for sql in [self.sql, *predicates] if sql for name in sql.parameters}
-        parameters.update(stage.acquire.query_parameters.values() if stage.acquire else ())
-        parameters.update(stage.placeholders)
+        parameters.update(stage.acquire.names if stage.acquire else stage.placeholders)
         by_window = stage.output_mode == "window" or bool(stage.acquire and stage.acquire.partition)
         sources = [each for each in self._read_plans() if each.dataset in self.inputs]
         changes = stage.changes and dataset_name(stage.changes, scope.pipeline.pipeline)
@@ -133,6 +132,7 @@ class StageCompiler:
             checks=rules.planned_checks(stage),
             uses_window=uses_window,
             sends_requests=bool(connection and "query" in connections.abilities(connection)),
+            sent_columns=requests.sent_columns(scope, self.name),
             per_window=windows.is_per_window(scope, self.name, uses_window, batches),
             to_topic=to_topic,
             former_names=columns.former_names(scope, self.name),
@@ -169,6 +169,8 @@ class StageCompiler:
         stage, scope = self.stage, self.scope
         if stage.publish:
             return [scope.dataset_at(stage.publish.dataset, (*self.place, "publish", "dataset"))]
+        if stage.acquire and stage.acquire.per:
+            return [scope.dataset_at(stage.acquire.per, (*self.place, "acquire", "per"))]
         if stage.transform and not stage.project and (text := self._sql_text(stage.transform)) is not None:
             self.sql = parse_query(text, scope.pipeline.pipeline)
             scope.review_sql(self.sql, self.report_sql)
@@ -238,11 +240,11 @@ class StageCompiler:
 
     def _review_tests(self) -> None:
         pipeline = self.scope.pipeline.pipeline
-        needed = [
-            *self.inputs,
-            *self.referenced,
-            *([f"{pipeline}.{TEST_SOURCE}"] if self.stage.acquire else []),
-        ]
+        needed = (
+            [*self.referenced, f"{pipeline}.{TEST_SOURCE}"]
+            if self.stage.acquire
+            else [*self.inputs, *self.referenced]
+        )
         short = {dataset: dataset.removeprefix(f"{pipeline}.") for dataset in needed}
         for name, test in self.stage.tests.items() if not self.stage.publish else ():
             if {dataset_name(key, pipeline) for key in test.given} != short.keys():

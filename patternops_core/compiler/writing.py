@@ -11,7 +11,7 @@ from patternops_core.contracts.plan import Plan, PlannedColumn, StagePlan, datas
 from patternops_core.definition.document import Place
 from patternops_core.definition.fields import field_masks
 from patternops_core.definition.partitions import format_problem
-from patternops_core.definition.pipeline import HISTORY_COLUMNS, Acquire, Stage, Write
+from patternops_core.definition.pipeline import HISTORY_COLUMNS, Acquire, Incremental, Stage, Write
 from patternops_core.definition.problems import listed
 from patternops_core.definition.types import TEMPORAL, parse_value
 from patternops_core.sql.analysis import parse_predicate
@@ -60,7 +60,7 @@ def review_writing(
         ]
         problems += _increment_problems(scope, stage, inputs, from_table=from_table)
     if stage.acquire:
-        problems += _acquire_problems(stage, stage.acquire, schedule.timezone)
+        problems += _acquire_problems(stage, stage.acquire, scope.pipeline.pipeline, schedule.timezone)
     if stage.acquire and stage.reads_log:
         problems += _log_problems(stage, stage.acquire)
     if stage.in_place:
@@ -176,7 +176,12 @@ def _increment_problems(scope: Scope, stage: Stage, inputs: list[str], *, from_t
                 "use `append`, `merge` or `history`"
             ),
         )
-    if stage.write.missing == "delete" and stage.acquire and stage.incremental and not from_table:
+    if (
+        stage.write.missing == "delete"
+        and stage.acquire
+        and stage.incremental
+        and not (from_table or stage.acquire.per)
+    ):
         yield (
             ("write", "missing"),
             "an increment does not show which keys have gone; remove `incremental`, or use `delete_when`",
@@ -231,7 +236,7 @@ def _in_place_problems(stage: Stage) -> _Problems:
         )
 
 
-def _acquire_problems(stage: Stage, acquire: Acquire, zone: str) -> _Problems:
+def _acquire_problems(stage: Stage, acquire: Acquire, pipeline: str, zone: str) -> _Problems:
     if partition := acquire.partition:
         if problem := format_problem(partition.format):
             yield ("acquire", "partition", "format"), problem
@@ -243,7 +248,9 @@ def _acquire_problems(stage: Stage, acquire: Acquire, zone: str) -> _Problems:
     if not (incremental := acquire.incremental):
         return
     place: Place = ("acquire", "incremental")
-    if bool(incremental.by) == bool(incremental.cursor) or (
+    if incremental.changes:
+        yield from _changes_problems(acquire.per, incremental, pipeline)
+    elif bool(incremental.by) == bool(incremental.cursor) or (
         incremental.by and len(incremental.model_fields_set) > 1
     ):
         yield place, "`incremental` is `files`, `log`, or a mapping with a `cursor`; give one of them"
@@ -255,3 +262,11 @@ def _acquire_problems(stage: Stage, acquire: Acquire, zone: str) -> _Problems:
                 parse_value(incremental.start, declared.type, zone)
         except ValueError as error:
             yield (*place, "start"), str(error)
+
+
+def _changes_problems(per: str | None, incremental: Incremental, pipeline: str) -> _Problems:
+    place: Place = ("acquire", "incremental")
+    if not per or dataset_name(str(incremental.changes), pipeline) != dataset_name(per, pipeline):
+        yield (*place, "changes"), "here `changes` names the dataset of `per`; give both the same one"
+    if len(incremental.model_fields_set) > 1:
+        yield place, "`changes` takes no other key; remove the others"

@@ -103,6 +103,8 @@ class Increment:
     """Under a cursor: which rows the source may still commit behind it, if the source can tell."""
     retracted: exp.Expr | None = None
     """A condition on the stored rows that were made from rows which the input has lost or changed."""
+    outdated: Callable[[Relation], exp.Expr | None] | None = None
+    """Gives that condition for quarantined rows too, if this batch takes their place."""
     source_keys: Relation | None = None
     """Under a cursor with `missing: delete`: every key that the source has, as it would be stored."""
     emptied_at: Sequence[datetime] = ()

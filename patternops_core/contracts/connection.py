@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING, Literal, Protocol, Self, TypeGuard, runtim
 
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Acquire, Publish
+from patternops_core.definition.requests import Body, Query
 from patternops_core.definition.types import Value
 
 if TYPE_CHECKING:
@@ -31,8 +32,12 @@ class Reading:
     """The source's names for the columns of earlier batches."""
     drops_others: bool = False
     """Whether only the declared columns will be asked for."""
-    query: Mapping[str, str] = field(default_factory=dict)
+    query: Query = field(default_factory=dict)
     """For an endpoint: the stage's `query` with its parameters filled in, and the cursor."""
+    body: Body | None = None
+    """The same for its `body`."""
+    is_record: Callable[[Sequence[str]], bool] | None = None
+    """Tells whether these names cover the declared columns, if there are any."""
     check_deadline: Callable[[], None] = lambda: None
     """Raises once the attempt is out of time. A source calls it while it waits."""
     on_close: Callable[[Callable[[], None]], object] = lambda close: None

@@ -206,6 +206,8 @@ class StagePlan(Data):
     """Whether its own definition names the window: in SQL, `object`, `partition`, `query` or its write."""
     sends_requests: bool = False
     """Whether its `object` is an endpoint, and so part of a URL."""
+    sent_columns: tuple[str, ...] = ()
+    """With `per`: the columns of its one input that go into its requests."""
     per_window: bool = False
     """Whether its rows depend on the run's window, by its own definition or through its inputs."""
     window_batches: dict[str, Schedule] = {}
@@ -293,7 +295,8 @@ class StagePlan(Data):
     @property
     def summary(self) -> str:
         if acquire := self.definition.acquire:
-            return f"acquires {acquire.object} from {acquire.from_}"
+            each = f", for each row of {self.inputs[0]}" if acquire.per and self.inputs else ""
+            return f"acquires {acquire.object} from {acquire.from_}{each}"
         if publish := self.definition.publish:
             return f"publishes {self.inputs[0]} to {publish.to} as {publish.object}"
         if self.project and (transform := self.definition.transform):

@@ -29,9 +29,10 @@ Kind = Literal[
     "network",
     "orchestrator",
 ]
-Ability = Literal["client", "files", "query", "messages", "rewind", "one_consumer", "keys", "log"]
+Ability = Literal["client", "files", "query", "requests", "messages", "rewind", "one_consumer", "keys", "log"]
 """`files`: `partition`, `ready` and `incremental: files`. `query`: that, and `incremental.parameter`.
 
+`requests`: it is an EndpointSource, and takes `body` and `per`.
 `messages`: it is a MessageSource or a TopicDestination. `rewind`: its messages can be read again.
 `one_consumer`: each message goes to only one of those who read.
 `client`: it is a ClientSource, which a `use` stage can name as its `connection`.

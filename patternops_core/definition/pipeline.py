@@ -1,14 +1,16 @@
 """The pipeline file. Docstrings here become the hints that editors show."""
 
-import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from patternops_core.definition.document import Place
 from patternops_core.definition.fields import mask_of_fields
 from patternops_core.definition.model import Model
 from patternops_core.definition.placeholders import names_in
 from patternops_core.definition.reading import Read
+from patternops_core.definition.requests import QueryValue, references
 from patternops_core.definition.scalars import (
     CodeReference,
     Cron,
@@ -33,6 +35,7 @@ HISTORY_COLUMNS = ("valid_from", "valid_to")
 CHANGE_OPERATION = "change_op"
 CHANGE_POSITION = "change_position"
 CHANGE_DELETES = f"{CHANGE_OPERATION} = 'd'"
+PARENT_PREFIX = "parent_"
 NO_CLASS = "none"
 VERBS = ("acquire", "transform", "publish", "use")
 
@@ -246,7 +249,9 @@ class Incremental(Model):
     start: Text | None = None
     """Rows before this value are never taken."""
     parameter: Text | None = None
-    """The endpoint's parameter that is sent the cursor."""
+    """The endpoint's parameter, or the path in its `body`, that is sent the cursor."""
+    changes: str | None = None
+    """The dataset of `per`. Only its new and changed rows are asked for, and lost rows' children go."""
 
 
 class Partition(Model):
@@ -270,8 +275,12 @@ class Acquire(Model):
     """A connection in the profile. `local` is the pipeline file's folder."""
     object: RelativeName
     """A path or a glob, a table, a topic, or an endpoint. `{name}` is a parameter or a window edge."""
-    query: dict[str, Text] = {}
-    """Parameters for an endpoint. A value like `$window_start` stands for the run's parameter."""
+    query: dict[str, QueryValue] = {}
+    """Parameters for an endpoint. `$window_start` stands for the run's parameter. A list repeats the key."""
+    body: dict[str, Any] | None = None
+    """JSON to POST to an endpoint, with `$name` values as in `query`."""
+    per: str | None = None
+    """A dataset. Each of its rows makes a request, by `{column}` in `object` or `$column` elsewhere."""
     read: Read = Read()
     incremental: Incremental | None = None
     where: Text | None = None
@@ -283,9 +292,14 @@ class Acquire(Model):
     """If false, the rows stay where they are, and are checked whenever they are read."""
 
     @property
-    def query_parameters(self) -> dict[str, str]:
-        """For each key of `query` whose value is `$name`, that name."""
-        return {key: text[1:] for key, text in self.query.items() if re.fullmatch(r"\$[a-z][a-z0-9_]*", text)}
+    def references(self) -> list[tuple[Place, str]]:
+        """Each `$name` in `query` and `body`, with its place."""
+        return list(references({"query": self.query, "body": self.body}))
+
+    @property
+    def names(self) -> list[str]:
+        """The parameters, window edges and columns of a parent that its request takes."""
+        return list(dict.fromkeys([*names_in(self.object), *(name for _, name in self.references)]))
 
 
 class Transform(Model):
@@ -394,6 +408,13 @@ class Stage(Model):
         """The names in braces in its `object`."""
         use = self.acquire or self.publish
         return names_in(use.object) if use else []
+
+    def parent_columns(self, sent: Sequence[str]) -> list[str]:
+        """The columns of a parent that come along if it has them: those sent, and those that it names."""
+        declared = [name for name, each in self.columns.items() if not (each.source or each.path)]
+        named = [*declared, *(name for name in self.named_columns if name not in self.columns)]
+        others = (name.removeprefix(PARENT_PREFIX) for name in named if name.startswith(PARENT_PREFIX))
+        return list(dict.fromkeys([*sent, *others])) if sent else []
 
     @property
     def cursor(self) -> str | None:

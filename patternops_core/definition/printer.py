@@ -26,7 +26,7 @@ def to_yaml(pipeline: Pipeline) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, Model):
         given = {
-            field.alias or name: _plain(getattr(value, name))
+            field.alias or name: (_quoted if name == "body" else _plain)(getattr(value, name))
             for name, field in type(value).model_fields.items()
             if name in value.model_fields_set
         }
@@ -37,6 +37,20 @@ def _plain(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [_plain(item) for item in value]
     return value
+
+
+class _Quoted(str):
+    """Text in a request's body, which would be read back as a number without its quotes."""
+
+    __slots__ = ()
+
+
+def _quoted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _quoted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_quoted(item) for item in value]
+    return _Quoted(value) if isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value) else value
 
 
 class _Dumper(yaml.SafeDumper):
@@ -57,4 +71,7 @@ def _represent_list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
 
 
 _Dumper.add_representer(str, _represent_text)
+_Dumper.add_representer(
+    _Quoted, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", str(text), '"')
+)
 _Dumper.add_representer(list, _represent_list)

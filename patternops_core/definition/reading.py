@@ -54,6 +54,8 @@ class Read(Model):
     """Whether a number in a merged cell is in its first row only, as an amount, or in each, as a year."""
     sheet: Text | None = None
     """A workbook's sheet by name, or several by a pattern such as `"*"`."""
+    member: Annotated[Text, Field(pattern=r"[^./]")] | None = None
+    """The file to read in a zip, by its name or a pattern."""
     records: Text | None = None
     """The path to the list of records in a JSON document, such as `data.items`."""
     decimal: Literal[".", ","] | None = None
@@ -77,5 +79,6 @@ FILE_KEYS = (
     "subtotals",
     "merged_numbers",
     "sheet",
+    "member",
 )
 """Those that say nothing of a table, a topic or an endpoint."""

@@ -36,6 +36,12 @@ from patternops_core.definition.pipeline import (
 from patternops_core.definition.problems import listed
 from patternops_core.definition.reading import Read
 from patternops_core.intake.executor_reads import ExecutorReads, executor_reads
+from patternops_core.intake.parent_columns import (
+    WithParents,
+    inherited_from_parent,
+    parent_columns,
+    without_parent_columns,
+)
 from patternops_core.intake.paths import follow_paths
 from patternops_core.sql.analysis import columns_in
 from patternops_core.sql.build import column, fill, named, select
@@ -79,7 +85,11 @@ def acquire_batch(
             attempt.warn(f"`{part.name}` is empty")
             continue
         names = [name for name, _ in part.columns]
-        origins = _locate(attempt, part, names, known)
+        origins = (
+            _locate_beside_parent(attempt, part, names, known)
+            if isinstance(part, WithParents)
+            else _locate(attempt, stage, part, names, known)
+        )
         for name, origin in origins.items():
             if not origin.steps and (not known.get(name) or name in stage.columns):
                 known[name] = coverage.source_names[name] = names[origin.index]
@@ -106,7 +116,8 @@ def acquire_batch(
         [_aligned(relation, types, stage, acquire.read) for relation in relations.values()],
     )
     relation = attempt.backend.view(union, [*types, SOURCE, MALFORMED])
-    return Batch(relation, acquire.read.timezone, source_types=types, coverage=coverage)
+    inherited = inherited_from_parent(attempt)
+    return Batch(relation, acquire.read.timezone, types, inherited, coverage)
 
 
 def _refuse_values_as_names(stage: Stage, names: Sequence[str], where: str) -> None:
@@ -128,9 +139,9 @@ def known_names(attempt: Attempt) -> dict[str, str | None]:
 
 
 def _locate(
-    attempt: Attempt, part: Part, names: Sequence[str], known: Mapping[str, str | None]
+    attempt: Attempt, stage: Stage, part: Part, names: Sequence[str], known: Mapping[str, str | None]
 ) -> dict[str, Origin]:
-    stage, where = attempt.stage.definition, f"`{part.name}`"
+    where = f"`{part.name}`"
     _refuse_values_as_names(stage, names, where)
     seen = {each.name for each in attempt.head.state.columns} | set(
         attempt.head.state.progress.digest_columns
@@ -148,6 +159,22 @@ def _locate(
         if origins.keys() <= seen | stage.columns.keys():
             return origins
     return locate_columns(stage, names, where, known=known)
+
+
+def _locate_beside_parent(
+    attempt: Attempt, part: WithParents, names: Sequence[str], known: Mapping[str, str | None]
+) -> dict[str, Origin]:
+    """The source's own columns are found first, since a record may have a `parent_id` of its own."""
+    own, stage = len(part.part.columns), without_parent_columns(attempt)
+    origins = _locate(attempt, stage, part, names[:own], known)
+    for index, name in enumerate(names[own:], own):
+        if name in origins:
+            raise TerminalError(
+                f"`{part.name}` has a `{name}` of its own, beside the parent's; declare it under another "
+                f"name, like `own_{name}: {{type: text, source: {names[origins[name].index]}}}`"
+            )
+        origins[name] = Origin(index)
+    return origins
 
 
 def _locate_in_messages(
@@ -207,7 +234,7 @@ def columns_of_no_rows(attempt: Attempt) -> list[str]:
     others = [
         name for name in (*stored, *_named_by(stage)) if stage.other_columns == "keep" and name != SOURCE
     ]
-    return list(dict.fromkeys([*others, *stage.columns]))
+    return list(dict.fromkeys([*others, *stage.columns, *parent_columns(attempt)]))
 
 
 def _load(

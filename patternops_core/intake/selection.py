@@ -7,7 +7,8 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC
+from functools import partial
 from pathlib import PurePosixPath
 from zoneinfo import ZoneInfo
 
@@ -20,13 +21,15 @@ from patternops_core.contracts.context import Window
 from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.definition.partitions import date_in_path
 from patternops_core.definition.pipeline import Acquire, Partition
-from patternops_core.definition.placeholders import as_text, names_in
-from patternops_core.definition.types import Value
+from patternops_core.definition.placeholders import names_in
 from patternops_core.intake.loaded_files import changed_under_cursor, not_yet_loaded
+from patternops_core.intake.parent_columns import without_parent_columns
 from patternops_core.intake.path_columns import WithPathColumns, folder_keys
-from patternops_core.intake.pushdown import cursor_floor, known_type, narrowed
+from patternops_core.intake.pushdown import narrowed
+from patternops_core.intake.requests import query_and_body
 from patternops_core.policy.windows import joined
 from patternops_core.sql.analysis import WINDOW_PARAMETERS
+from patternops_core.sql.naming import has_declared_columns
 from patternops_core.versions.commits import batches_of
 
 _COPY = re.compile(
@@ -76,12 +79,14 @@ def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Se
 
 
 def reading_of(attempt: Attempt, acquire: Acquire) -> Reading:
-    stage = attempt.stage.definition
     dated = acquire.partition.column if acquire.partition else None
+    stage = without_parent_columns(attempt)
+    # With `per`, each parent has a query and a body of its own.
+    query, body = ({}, None) if acquire.per else query_and_body(attempt, acquire, attempt.named_values())
     return Reading(
         acquire=acquire.model_copy(update={"object": attempt.object_name()}),
         scratch=attempt.scratch,
-        exact=stage.protects_values,
+        exact=attempt.stage.definition.protects_values,
         declared=list(
             dict.fromkeys(
                 each.source or (each.path or name).partition(".")[0]
@@ -91,7 +96,9 @@ def reading_of(attempt: Attempt, acquire: Acquire) -> Reading:
         ),
         known_names=set(attempt.head.state.source_names.values()),
         drops_others=stage.other_columns == "drop",
-        query=query_of(attempt, acquire),
+        query=query,
+        body=body,
+        is_record=partial(has_declared_columns, stage) if stage.columns else None,
         check_deadline=attempt.check_deadline,
         on_close=attempt.on_close,
         executors_reach=attempt.backend.reaches if isinstance(attempt.backend, ReadsSources) else None,
@@ -167,24 +174,3 @@ def _refuse_copies(source: FileSource, parts: Sequence[Part]) -> None:
                 f"`{name}` is a copy of `{original}`, so its rows would count twice; remove it or, if they "
                 "are new rows, give it a name of its own"
             )
-
-
-def query_of(attempt: Attempt, acquire: Acquire) -> dict[str, str]:
-    values = attempt.named_values()
-    query = acquire.query | {key: as_text(values[name]) for key, name in acquire.query_parameters.items()}
-    incremental = acquire.incremental
-    if incremental and incremental.cursor and incremental.parameter:
-        type_ = known_type(attempt, incremental.cursor)
-        floor = cursor_floor(attempt, type_) if type_ else incremental.start
-        if floor is not None:
-            query[incremental.parameter] = as_text(_just_before(floor))
-    return query
-
-
-def _just_before(floor: Value) -> Value:
-    """An endpoint may take "since" to mean "after". Rows that tie with the cursor must come all the same."""
-    if isinstance(floor, datetime):
-        return floor.replace(microsecond=0) - timedelta(seconds=1) if floor.year > 1 else floor
-    if isinstance(floor, date):
-        return floor - timedelta(days=1) if floor.year > 1 else floor
-    return floor - 1 if type(floor) is int and floor > 0 else floor

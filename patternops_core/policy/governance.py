@@ -1,11 +1,11 @@
 """Decides which classes a column keeps, where it may go, and whether a write or a tool's call is allowed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, get_args
 
 from patternops_core.contracts.governance import Safety
-from patternops_core.contracts.plan import Binding
-from patternops_core.contracts.results import Action, Decision
+from patternops_core.contracts.plan import Binding, PlannedColumn
+from patternops_core.contracts.results import Action, Decision, StoredColumn
 from patternops_core.definition.pipeline import NO_CLASS, Column
 from patternops_core.definition.problems import listed, shortened
 
@@ -76,6 +76,23 @@ def decide_publication(classes: Mapping[str, Iterable[str]], connection: Binding
     return Decision(
         action=Action.COMMIT, reason=f"no column has a class that `{connection.name}` is not cleared for"
     )
+
+
+def refusals_to_send(
+    dataset: str, columns: Iterable[PlannedColumn | StoredColumn], connection: Binding
+) -> Iterator[str]:
+    """Say why these columns of a parent may not go into requests."""
+    for each in columns:
+        if each.mask:
+            yield (
+                f"`{each.name}` is masked in {dataset}, so its stored values mean nothing to the API; send "
+                "another column, or give this one a `class` in place of its mask"
+            )
+        elif barred := sorted(set(each.classes) - set(connection.cleared)):
+            yield (
+                f"`{each.name}` of {dataset} is {listed(barred)}, and would be sent to `{connection.name}`; "
+                "send another column, or list that class under the connection's `cleared`"
+            )
 
 
 def decide_detected(detected: Mapping[str, Sequence[str]], connection: Binding) -> Decision | None:

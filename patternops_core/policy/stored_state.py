@@ -126,7 +126,9 @@ def terms_of(stage: Stage) -> dict[str, str]:
     write, acquire = stage.write, stage.acquire
     terms = {
         "incremental": (
-            acquire and acquire.incremental and (acquire.incremental.by or f"cursor: {stage.cursor}")
+            acquire
+            and acquire.incremental
+            and ("changes" if acquire.per else acquire.incremental.by or f"cursor: {stage.cursor}")
         )
         or (stage.changes and f"changes: {stage.changes}"),
         "write.key": ", ".join(sorted(write.key)),
@@ -322,7 +324,12 @@ def _other_keys(today: Today, stored: DatasetState) -> Iterator[str]:
 
 def _other_source(today: Today, stored: DatasetState) -> Iterator[str]:
     old, new = stored.source, today.source
-    if not (old and new and stored.progress.memories) or today.consent.keep_progress:
+    # A stage with `per` fetches all children again if its request has changed.
+    if (
+        not (old and new and stored.progress.memories)
+        or today.consent.keep_progress
+        or today.stage.sent_columns
+    ):
         return
     if old.digests:
         same = not set(old.digests).isdisjoint(new.digests)

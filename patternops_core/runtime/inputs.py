@@ -53,6 +53,8 @@ def version_to_read(ledger: Ledger, plan: Plan, stage: StagePlan, run: Run, data
 
 def _needs_own_batch(ledger: Ledger, stage: StagePlan, dataset: str, own: Snapshot) -> bool:
     definition = stage.definition
+    if stage.sent_columns and definition.incremental:
+        return False  # Its children follow the parents as they are now.
     if definition.changes:
         return definition.write.missing == "keep" and not _has_taken_later(ledger, stage, dataset, own)
     if definition.write_mode == "history":  # It takes whole snapshots, in their order.

@@ -269,5 +269,6 @@ class Lifecycle:
 
 
 def _drop_checkpoints(attempt: Attempt) -> None:
-    if (acquire := attempt.stage.definition.acquire) and acquire.incremental and not attempt.backfill:
+    acquire = attempt.stage.definition.acquire
+    if acquire and (acquire.incremental or attempt.stage.sends_requests) and not attempt.backfill:
         attempt.backend.ledger.drop_checkpoints(attempt.stage.dataset)

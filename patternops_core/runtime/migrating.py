@@ -91,18 +91,22 @@ def source_of(workspace: Workspace, attempt: Attempt) -> SourceId | None:
     if not (acquire and acquire.incremental and stage.connection) or stage.definition.takes_messages:
         return None
     # A cursor goes on from one window to the next, but another parameter names another source.
+    names = acquire.names if acquire.per else stage.definition.placeholders
     values = {
         name: attempt.parameters[name]
-        for name in stage.definition.placeholders
-        if name not in WINDOW_PARAMETERS
+        for name in names
+        if name not in (*WINDOW_PARAMETERS, *stage.sent_columns)
     }
     if None in values.values():
         return None  # `plan` has no value for a parameter without a default.
     named = attempt.object_name(values)
     # Files are remembered by their names within the connection, so any pattern can go on from them.
     name, query = (named, sorted(acquire.query.items())) if acquire.incremental.by != "files" else ("", [])
+    asked: list[object] = [*query, *filter(None, [acquire.body, acquire.read.member])] if name else []
+    if acquire.per:  # Unchanged parents are not asked for again, so all that selects their children counts.
+        asked += [values, acquire.read.records, acquire.read.sheet, acquire.where]
     digests = (
-        hashlib.sha256(ascii((each, query)).encode()).hexdigest()[:16]
+        hashlib.sha256(ascii((each, asked)).encode()).hexdigest()[:16]
         for each in _names_of(workspace, stage, name)
     )
     return SourceId(place=f"{stage.connection.name}: {named}", digests=tuple(dict.fromkeys(digests)))

@@ -24,4 +24,4 @@ class RecordSource(ABC):
         # A provider's descriptor may import this module while DAGs are parsed, and Arrow is slow to import.
         from patternops_core.toolkit.formats.spool import SpooledRecords, as_json
 
-        return [SpooledRecords(reading, lambda is_record: map(as_json, self.records(reading)))]
+        return [SpooledRecords(reading, lambda: map(as_json, self.records(reading)))]

@@ -81,6 +81,8 @@ def follows_restores(stage: StagePlan) -> bool:
     definition = stage.definition
     if definition.changes:
         return stage.can_rebuild
+    if stage.sent_columns and definition.incremental:
+        return definition.write.missing != "keep"
     mirrors = definition.write.missing == "delete" and not definition.write.order_by
     return definition.write_mode == "replace" or mirrors
 

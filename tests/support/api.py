@@ -16,8 +16,16 @@ from urllib.parse import parse_qsl
 class Request:
     target: str
     headers: Message
-    form: dict
-    body: bytes = b""
+    method: str
+    body: bytes
+
+    @property
+    def form(self):
+        return dict(parse_qsl(self.body.decode()))
+
+    @property
+    def json(self):
+        return json.loads(self.body)
 
     @property
     def path(self):
@@ -43,10 +51,8 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.requests.append(
-            request := Request(self.path, self.headers, dict(parse_qsl(sent.decode())), sent)
-        )
+        content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.requests.append(request := Request(self.path, self.headers, self.command, content))
         reply = self.server.answer(request)
         reply = reply if isinstance(reply, Reply) else Reply(reply)
         body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body, indent=1).encode()
@@ -62,6 +68,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.do_GET()
+
+    def do_CONNECT(self):
+        self.do_GET()
+
+    def handle(self):
+        with suppress(ConnectionError):  # A client may hang up on a body that it does not need.
+            super().handle()
 
 
 class Api(ThreadingHTTPServer):
@@ -90,14 +103,18 @@ class Api(ThreadingHTTPServer):
         return [request.target for request in self.requests]
 
 
-def connect(project, url, options="", acquire="", stage="", header=""):
-    """A profile with the connection `api`, and a stage `s` that reads `v1/orders` and is not retried."""
+def write_profile(project, url, options=""):
     project.write(
         "patternops.yaml",
         f"profiles: {{dev: {{connections: {{api: {{type: http, url: '{url}', {options}}}}}}}}}",
     )
+
+
+def connect(project, url, options="", acquire="", stage="", header="", name="v1/orders"):
+    """A profile with the connection `api`, and a stage `s` that reads from it and is not retried."""
+    write_profile(project, url, options)
     project.pipeline(
-        f"s: {{acquire: {{from: api, object: v1/orders, {acquire}}}, policy: {{retry: {{max: 0}}}}, {stage}}}",
+        f"s: {{acquire: {{from: api, object: '{name}', {acquire}}}, policy: {{retry: {{max: 0}}}}, {stage}}}",
         header=header,
     )
 

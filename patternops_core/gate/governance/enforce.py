@@ -34,6 +34,7 @@ from patternops_core.policy.governance import (
     decide_governance,
     decide_publication,
     decide_undeclared,
+    refusals_to_send,
 )
 from patternops_core.sql.measures import count_rows
 
@@ -122,6 +123,21 @@ def govern_sending(attempt: Attempt) -> None:
     _enforce(attempt, Proposal("publish", [*chain(*columns.values())], count), built_in)
 
 
+def govern_requests(attempt: Attempt, requests: int) -> None:
+    """Treat the columns of a parent that go into requests as a publication to their connection."""
+    stage = attempt.stage
+    assert stage.connection
+    dataset = stage.inputs[0]
+    sent = [each for each in as_governed(attempt, attempt.inputs[dataset]) if each.name in stage.sent_columns]
+    denials = [
+        Decision(action=Action.DENY, reason=each)
+        for each in refusals_to_send(dataset, sent, stage.connection)
+    ]
+    detected = decide_detected({each.name: each.detected for each in sent}, stage.connection)
+    proposal = Proposal("publish", sent, lambda: Counts(read=requests, written=requests))
+    _enforce(attempt, proposal, [*denials, *filter(None, [detected])])
+
+
 def _enforce(attempt: Attempt, proposal: Proposal, built_in: Sequence[Decision]) -> None:
     denied = any(each.action is Action.DENY for each in built_in)
     # No policy can lift a denial, and one that is down must not turn it into a retry.
@@ -196,7 +212,7 @@ def _facts(attempt: Attempt, proposal: Proposal) -> Facts:
         passed_through=proposal.passed_through,
         rejected=proposal.rejected,
         source=_connection(stage.connection, attempt.object_name()) if acquire else None,
-        destination=_connection(stage.connection, attempt.object_name() if publish else "")
+        destination=_connection(stage.connection, attempt.object_name() if publish or acquire else "")
         if proposal.action == "publish"
         else None,
         inputs=tuple(

@@ -54,7 +54,10 @@ def source_scope(place: str, part: str | None, name: str) -> str:
 def source_part(stage: Stage) -> str | None:
     """Tell apart the tables of one object. It is a digest, since a query may hold a personal value."""
     acquire = stage.acquire
-    chosen = (acquire.read.records, acquire.read.sheet, sorted(acquire.query.items())) if acquire else ()
+    chosen: tuple[object, ...] = (
+        (acquire.read.records, acquire.read.sheet, sorted(acquire.query.items())) if acquire else ()
+    )
+    chosen += tuple(filter(None, (acquire.body, acquire.read.member))) if acquire else ()
     return hashlib.sha256(ascii(chosen).encode()).hexdigest()[:16] if any(chosen) else None
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt
-from patternops_core.contracts.backend import Snapshot
+from patternops_core.contracts.backend import STORED, Snapshot
 from patternops_core.contracts.manifest import QuarantineBatch
 from patternops_core.contracts.relation import Relation
 from patternops_core.definition.fields import added_mask
@@ -74,7 +74,7 @@ class QuarantineUpdate:
             )
         elif superseded := self._superseded(batch):
             quarantined = self._read(batch)
-            rest = select(quarantined.columns, quarantined, "bad").where(exp.not_(superseded))
+            rest = select(quarantined.columns, quarantined, STORED).where(exp.not_(superseded))
             untouched = count_rows(self.attempt.backend, rest) == batch.rows
             yield from [batch] if untouched else self._reduced(batch, rest)
         elif batch.current and self._replaces(batch):
@@ -83,16 +83,18 @@ class QuarantineUpdate:
             yield batch
 
     def _superseded(self, batch: QuarantineBatch) -> exp.Expr | None:
-        """Give a condition on the rows whose file, or whose row in a table with a log, has changed since."""
+        """Give a condition on the rows whose file, parent, or row in a table with a log has changed since."""
         increment, stage = self.candidate.increment, self.attempt.stage.definition
         if increment.replaced_files:
             return from_loaded_files(increment.replaced_files)
+        if increment.outdated:
+            return increment.outdated(self._read(batch))
         if increment.emptied_at:
             return exp.true()
         if stage.reads_log and self.candidate.measured.counts.read:
             rows, key = self.candidate.staged.relation, stage.write.key
             if self._read(batch).columns.keys() >= set(key):
-                return exists(rows, "later", quarantined_key(key, rows, "bad", "later"))
+                return exists(rows, "later", quarantined_key(key, rows, STORED, "later"))
         return None
 
     @cached_property

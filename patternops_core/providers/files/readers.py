@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from patternops_core.contracts.connection import Part, Reading
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import SeeksHeader
+from patternops_core.definition.problems import listed
 from patternops_core.providers.files.provider import READABLE, ZIP, suffixes
 from patternops_core.toolkit.formats.bundle import Bundle, members_of
 from patternops_core.toolkit.formats.delimited import DelimitedFile
@@ -63,7 +64,7 @@ def open_file(open_: Opener, name: str, reading: Reading) -> Part:
     """Nothing is read until the part is asked for its columns."""
     read, (suffix, compression) = reading.acquire.read, suffixes(name)
     if suffix == ZIP and not compression:
-        fix = "unpack it, and acquire each table in a stage of its own"
+        fix = "acquire each table in a stage of its own, and name its file as `read.member`"
         return Bundle(name, partial(_zipped, open_, name, reading), fix)
     format_ = read.format or READABLE.get(suffix)
     if format_ is None:
@@ -85,6 +86,13 @@ def _zipped(open_: Opener, name: str, reading: Reading, is_header: HeaderTest | 
     members = {
         member: opener for member, opener in members_of(open_, name).items() if not is_temporary(member)
     }
+    if (pattern := reading.acquire.read.member) is not None:
+        named = {
+            key: each for key, each in members.items() if key == pattern or PurePosixPath(key).match(pattern)
+        }
+        if not named:
+            raise TerminalError(f"`{name}` has no `{pattern}`; it has {listed(members)}. Fix `read.member`")
+        members = named
     if any(suffixes(member)[0] == ZIP for member in members):
         raise TerminalError(f"`{name}` holds another zip file; unpack it")
     chosen = [

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from patternops_core.contracts.errors import TerminalError, TransientError
+from patternops_core.providers.http.graphql import first_error
 from patternops_core.providers.http.page import Page
 from patternops_core.providers.http.page_metadata import PageMetadata
 from patternops_core.providers.http.refusals import RATE_LIMIT
@@ -27,6 +28,11 @@ class Completeness:
         self._thing: Any = None
         self._expects_more = False
         self._skipped_pages = self._skipped_records = 0
+        self._earlier_pages = self._earlier_records = 0
+
+    def resume(self, pages: int, records: int) -> None:
+        """Allow for what an earlier attempt has read."""
+        self._earlier_pages, self._earlier_records = pages, records
 
     def skip(self, *, pages: int = 0, records: int = 0) -> None:
         """Allow for what lies before the first page that is asked for."""
@@ -66,7 +72,8 @@ class Completeness:
 
     def shortfall(self) -> tuple[str, str] | None:
         """Find a stated number that the pages do not reach. Give its name, and the two numbers in words."""
-        records, pages = self._records + self._skipped_records, self._pages + self._skipped_pages
+        records = self._records + self._skipped_records + self._earlier_records
+        pages = self._pages + self._skipped_pages + self._earlier_pages
         # Beside a total, a `count` is the size of a page.
         for name, total in (self._totals or self._counts).items():
             if total > records:
@@ -124,6 +131,8 @@ class Completeness:
 def _failed(page: Page, said: str, name: str) -> TerminalError | TransientError:
     if RATE_LIMIT.search(json.dumps(page.envelope)):
         return TransientError(f"{said}, and tells of a rate limit")
+    if name == "errors" and (where := first_error(page.envelope)):
+        return TerminalError(f"{said}{where}; check `auth`, and the query in `body`")
     return TerminalError(f"{said}; check `auth`, `object` and `query`, or {or_ignore(name)}")
 
 

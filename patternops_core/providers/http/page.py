@@ -17,7 +17,14 @@ from patternops_core.toolkit.formats.header import HeaderTest
 
 ABSENT: Any = object()
 
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)  # A cursor goes back digit for digit.
+
+class Number(str):
+    """A JSON number as it was written, so that a cursor goes back digit for digit."""
+
+    __slots__ = ()
+
+
+_DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number)
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 

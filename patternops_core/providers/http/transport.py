@@ -44,6 +44,15 @@ class Message:
     into: IO[bytes] | None = None
     """An empty file that takes the body of a success, which may then be as large as `max_file_mb`."""
 
+    @classmethod
+    def asking(
+        cls, url: httpx.URL, subject: str, body: str | None, into: IO[bytes] | None = None
+    ) -> "Message":
+        """Make a GET or, with a body of JSON, a POST."""
+        if body is None:
+            return cls(url, subject, into=into)
+        return cls(url, subject, "POST", JSON, body.encode(), into)
+
 
 @dataclass(frozen=True)
 class Answer:

@@ -6,6 +6,7 @@ from functools import partial
 
 from patternops_core.contracts.attempt import Attempt, Increment
 from patternops_core.contracts.connection import FileSource, Part, Source, is_table
+from patternops_core.contracts.endpoints import EndpointSource
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.messaging import Marks, MessageSource
 from patternops_core.definition.pipeline import Acquire
@@ -25,6 +26,7 @@ from patternops_core.intake.open_transactions import with_horizon
 from patternops_core.intake.pushdown import oldest_rows
 from patternops_core.intake.selection import listing_of, reading_of, select_parts
 from patternops_core.intake.slices import Slice, slices_of
+from patternops_core.runtime.handlers.endpoints import load_endpoint
 from patternops_core.runtime.handlers.source_keys import source_keys, with_returned_rows
 from patternops_core.runtime.reuse import SourceState
 from patternops_core.sql.measures import count_rows
@@ -96,6 +98,8 @@ class AcquireMessages:
 def load(
     attempt: Attempt, acquire: Acquire, source: Source, whereabouts: str = ""
 ) -> tuple[Staged, Increment]:
+    if isinstance(source, EndpointSource):
+        return load_endpoint(attempt, acquire, source, whereabouts)
     parts, increment = select_parts(attempt, acquire, source)
     of_files = isinstance(source, FileSource)
     if len(parts) == 1:
@@ -114,7 +118,7 @@ def load(
 
 def _load_oldest(attempt: Attempt, acquire: Acquire, source: Source) -> Staged | None:
     """Stage a sample of a table's rows with the lowest cursor values. None if it is no such table."""
-    if isinstance(source, FileSource) or acquire.query:
+    if isinstance(source, FileSource | EndpointSource) or acquire.query:
         return None
     parts = [
         oldest_rows(attempt, acquire, part)

@@ -131,6 +131,8 @@ def _run(plan: Plan, stage: StagePlan, test: StageTest, engine: Binding, folder:
     }
     environment = plan.environment.model_copy(update=isolated)
     given = {dataset_name(name, plan.name): rows for name, rows in test.given.items()}
+    if stage.sent_columns:  # The given rows have their parents' columns already.
+        stage = stage.model_copy(update={"inputs": (), "sent_columns": ()})
     for dataset in stage.reads:
         types = {name: Column(type=type_) for name, type_ in stage.input_types.get(dataset, {}).items()}
         feeder = StagePlan(
@@ -207,10 +209,8 @@ def _fed(stage: StagePlan, rows: _Rows, folder: Path) -> StagePlan:
     read = Read(
         **formats, delimiter=",", quote='"', header_row=1, first_data_row=2, footer_rows=0, subtotals="keep"
     )
-    acquire = acquire.model_copy(
-        update={"object": file.name, "read": read, "partition": None, "ready": None, "copy_": True}
-    )
-    acquire = acquire.model_copy(update={"incremental": None}) if stage.definition.reads_log else acquire
+    incremental = None if acquire.per or stage.definition.reads_log else acquire.incremental
+    acquire = Acquire(object=file.name, read=read, where=acquire.where, incremental=incremental)
     columns = {
         name: column.model_copy(update={"path": None}) for name, column in stage.definition.columns.items()
     }

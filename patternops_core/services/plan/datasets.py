@@ -22,6 +22,7 @@ from patternops_core.gate.maintenance.amend import Amendment
 from patternops_core.gate.validate.scan import scan_batch
 from patternops_core.gate.validate.schema_evolution import evolved_columns, oldest_inputs, with_pasts
 from patternops_core.gate.validate.staged import Staged
+from patternops_core.intake.parent_columns import inherited_from_parent, parent_columns
 from patternops_core.pathway.increments import changed_rows
 from patternops_core.pathway.transform import derived_batch, transform_batch, untraced
 from patternops_core.policy.governance import detected_after_declaration
@@ -231,9 +232,9 @@ class DatasetRun:
             each.name: UNTYPED for each in expected if not each.settled and each.name not in stage.columns
         }
         if stage.acquire:
-            return Batch(
-                no_rows(backend, types | {SOURCE: "text", MALFORMED: "boolean"}), attempt.zone, untyped
-            )
+            types = {name: each.type for name, each in parent_columns(attempt).items()} | types
+            empty = no_rows(backend, types | {SOURCE: "text", MALFORMED: "boolean"})
+            return Batch(empty, attempt.zone, untyped, inherited_from_parent(attempt))
         read = [each.name for dataset in self.stage.inputs for each in attempt.inputs[dataset].columns]
         if unmet := list(unmet_by_inputs(str(stage.use), self.stage.metadata, read)):
             raise TerminalError(". ".join(unmet))

@@ -3,26 +3,23 @@
 import io
 import json
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, time
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 from uuid import UUID
 
 import pyarrow as pa
 
 from patternops_core.contracts.connection import Reading
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.toolkit.formats.header import HeaderTest
 from patternops_core.toolkit.formats.json_records import JsonFile
-from patternops_core.toolkit.formats.text import TextFile
+from patternops_core.toolkit.formats.text import Opener, TextFile
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-_HAS_KEYS = re.compile(r'\s*\{\s*"')
 _RECORDS_PER_CHECK = 1000
 
 
@@ -51,14 +48,10 @@ class SpooledRecords:
 
     omits_nulls = True
 
-    def __init__(self, reading: Reading, fetch: Callable[[HeaderTest | None], Iterable[str]]) -> None:
+    def __init__(self, reading: Reading, fetch: Callable[[], Iterable[str]]) -> None:
         """`fetch` yields each record as JSON."""
         self._reading = reading
         self._fetch = fetch
-        self._is_record: HeaderTest | None = None
-
-    def expect(self, is_header: HeaderTest) -> None:
-        self._is_record = is_header
 
     @property
     def name(self) -> str:
@@ -74,38 +67,65 @@ class SpooledRecords:
     @cached_property
     def _lines(self) -> JsonFile:
         file = self._reading.unnamed_file()
-        has_keys = False
-        for number, record in enumerate(self._fetch(self._is_record)):
-            if not number % _RECORDS_PER_CHECK:
-                self._reading.check_deadline()
-            has_keys = has_keys or bool(_HAS_KEYS.match(record))
-            # In valid JSON, a line end can only lie between values.
-            file.write(record.encode().replace(b"\n", b" ").replace(b"\r", b" ") + b"\n")
-        if file.tell() and not has_keys:
+        write_records(file, self._fetch(), self._reading.check_deadline)
+        file.flush()
+        return RecordLines(self._reading, opener_of(file, 0, file.tell()))
+
+
+def write_records(file: IO[bytes], records: Iterable[str], check_deadline: Callable[[], None]) -> int:
+    """Write each record of JSON as one line, and count them."""
+    count = 0
+    for count, record in enumerate(records, start=1):
+        if count % _RECORDS_PER_CHECK == 1:
+            check_deadline()
+        # In valid JSON, a line end can only lie between values.
+        file.write(record.encode().replace(b"\n", b" ").replace(b"\r", b" ") + b"\n")
+    return count
+
+
+class RecordLines(JsonFile):
+    """What `write_records` has written, as a part."""
+
+    omits_nulls = True
+
+    def __init__(self, reading: Reading, open_: Opener, first_line: int = 1) -> None:
+        text = TextFile(open_, reading.acquire.object, "utf-8", None, first_line)
+        read = reading.acquire.read.model_copy(update={"format": "jsonl", "records": None})
+        super().__init__(text, read, "jsonl", only=reading.declared if reading.drops_others else None)
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        if self.seen_keys.has_texts and not self.seen_keys.kinds:
             raise TerminalError(
                 f"no record of `{self.name}` is a JSON object with keys; check `read.records`"
             )
-        file.flush()
-        text = TextFile(lambda: io.BufferedReader(_Reader(file.fileno())), self.name, "utf-8", None)
-        read = self._reading.acquire.read.model_copy(update={"format": "jsonl", "records": None})
-        return JsonFile(
-            text, read, "jsonl", only=self._reading.declared if self._reading.drops_others else None
-        )
+        return super()._keys
 
 
-class _Reader(io.RawIOBase):
-    """It has a position of its own, and closing it leaves the file open."""
+def opener_of(file: IO[bytes], start: int, end: int) -> Opener:
+    """Give a stretch of a file as a file of its own. Closing that leaves the whole one open."""
+    return lambda: io.BufferedReader(_Stretch(file.fileno(), start, end))
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+
+class _Stretch(io.RawIOBase):
+    def __init__(self, descriptor: int, start: int, end: int) -> None:
+        self._descriptor, self._start, self._size = descriptor, start, end - start
         self._position = 0
 
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(offset + (0, self._position, self._size)[whence], 0)
+        return self._position
+
     def readinto(self, buffer: "WriteableBuffer") -> int:
         view = memoryview(buffer)
-        data = os.pread(self._descriptor, len(view), self._position)
+        size = max(min(len(view), self._size - self._position), 0)
+        data = os.pread(self._descriptor, size, self._start + self._position)
         view[: len(data)] = data
         self._position += len(data)
         return len(data)

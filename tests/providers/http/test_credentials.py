@@ -1,6 +1,7 @@
 """Credentials reach the connection's own origin, and nothing else."""
 
 import logging
+import os
 from base64 import b64encode
 
 import pytest
@@ -12,18 +13,6 @@ from tests.support.api import Api, Reply, connect, rows, self_signed, stored_ids
 
 SECRET = "marked-secret-51c9"
 QUERY_KEY = f"auth: {{type: key, parameter: api_key, key: {SECRET}}}"
-
-
-@pytest.fixture
-def api():
-    with Api() as api:
-        yield api
-
-
-@pytest.fixture
-def other():
-    with Api() as api:
-        yield api
 
 
 def basic(login):
@@ -177,3 +166,61 @@ def test_credentials_over_plain_http_need_consent(tmp_path, url, options):
         create(**options)
     assert create(**options, allow_plain_http=True)
     assert create()
+
+
+def test_a_form_login_gives_cookies_that_follow_the_server_and_go_nowhere_else(project, api, other, caplog):
+    login = f"auth: {{type: login, endpoint: in, form: {{user: me, password: {SECRET}}}}}"
+    connect(project, api.url, f"{login}, headers: {{X-Tenant: shop}}, redirects_to: ['{other.url}']")
+    api.replies(
+        Reply(status=302, headers={"Set-Cookie": "sid=marked-1; HttpOnly; Path=/", "Location": other.url}),
+        Reply(rows(1), headers={"Set-Cookie": "sid=marked-2", "Link": "<?p=2>; rel=next"}),
+        Reply(status=302, headers={"Location": f"{other.url}/rest?signature=x"}),
+    )
+    other.replies(rows(2))
+
+    with caplog.at_level(logging.DEBUG):
+        assert stored_ids(project) == [1, 2]
+
+    assert api.requests[0].form == {"user": "me", "password": SECRET}
+    assert [each.headers["Cookie"] for each in api.requests] == [None, "sid=marked-1", "sid=marked-2"]
+    (elsewhere,) = other.requests
+    assert (elsewhere.headers["Cookie"], elsewhere.headers["X-Tenant"]) == (None, None)
+    assert (SECRET in caplog.text, "marked-" in caplog.text) == (False, False)
+
+
+def test_a_logins_token_is_not_passed_on_and_a_failed_login_shows_nothing(project, api, other):
+    login = "auth: {type: login, endpoint: in, user: me, password: pw, token_path: a.b, parameter: token}"
+    connect(project, api.url, f"{login}, redirects_to: ['{other.url}']")
+    passed_on = Reply(status=307, headers={"Location": f"{other.url}/?token={SECRET}&a=1"})
+    api.replies({"error": SECRET}, {"a": {"b": SECRET}}, passed_on)
+    other.replies(rows(1))
+
+    assert project.error() == "the login gave no `a.b`; check `auth` in the profile"
+    assert stored_ids(project) == [1]
+    assert api.requests[0].headers["Authorization"] == basic("me:pw")
+    assert (api.targets[2], other.targets) == (f"/v1/orders?token={SECRET}", ["/?a=1"])
+
+
+def test_the_proxy_variables_are_honoured(project, api, other, monkeypatch):
+    for name in [each for each in os.environ if each.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    proxy = other.url.replace("//", f"//me:{SECRET}@")
+    monkeypatch.setenv("HTTP_PROXY", proxy)
+    monkeypatch.setenv("HTTPS_PROXY", proxy)
+    connect(project, api.url, "auth: {type: bearer, token: t}")
+    other.replies(rows(1), Reply(status=407))
+    api.replies(rows(2))
+
+    assert stored_ids(project) == [1]
+    connect(project, api.url.replace("http:", "https:"), "auth: {type: bearer, token: t}")
+    assert project.error().endswith("was refused by that proxy; check HTTPS_PROXY and NO_PROXY")
+    monkeypatch.setenv("NO_PROXY", "example.com,127.0.0.1")
+    connect(project, api.url)
+    assert stored_ids(project) == [2]
+
+    plain, tunnel = other.requests
+    assert (plain.target, plain.headers["Proxy-Authorization"]) == (
+        f"{api.url}/v1/orders",
+        basic(f"me:{SECRET}"),
+    )
+    assert (tunnel.method, tunnel.headers["Authorization"]) == ("CONNECT", None)

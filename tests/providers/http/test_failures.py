@@ -11,24 +11,11 @@ from patternops_core.contracts.connection import Reading
 from patternops_core.contracts.errors import StageTimeoutError, TerminalError, ThrottledError, TransientError
 from patternops_core.contracts.provider import Site
 from patternops_core.definition.pipeline import Acquire
-from patternops_core.providers.http import pacing
 from patternops_core.registry import providers
 from patternops_core.services.setup.doctor import diagnose
-from tests.support.api import Api, Reply, connect, rows, stored_ids
+from tests.support.api import Reply, connect, rows, stored_ids
 
 GZIP = {"Content-Encoding": "gzip"}
-
-
-@pytest.fixture
-def api():
-    with Api() as api:
-        yield api
-
-
-@pytest.fixture
-def slept(monkeypatch):
-    monkeypatch.setattr(pacing, "sleep", (seconds := []).append)
-    return seconds
 
 
 @pytest.fixture
@@ -148,7 +135,14 @@ def test_the_stages_timeout_ends_a_wait(api, failure, slept):
     ("options", "acquire", "expected"),
     [
         ("", "read: {delimiter: ';'}", "`delimiter` is for files"),
-        ("", "read: {format: csv}", "`format` is for files"),
+        ("", "read: {format: csv, sheet: a}", "`sheet` is for xlsx files"),
+        ("", "query: {a: {b: c}}", "JSON goes in `body`"),
+        ("", "body: {a: [$b]}", "unknown parameter `$b`"),
+        ("", "query: {a: '{window_start}'}", "write `$window_start`"),
+        ("", "body: {a: 1}, incremental: {cursor: id, parameter: a.b}", "`body` has no mapping there"),
+        ("", "incremental: {changes: s}", "names the dataset of `per`"),
+        ("rate_limit: fast", "", "like 10/s"),
+        ("auth: {type: login, endpoint: in, cookie: sid}", "", "add `token_path`"),
         ("", "read: {records: a..b}", "empty step"),
         ("auth: {type: bearer}", "", "the type `bearer` needs `token`"),
         ("auth: {type: key, key: k}", "", "needs either `header` or `parameter`"),

@@ -5,16 +5,10 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.api import Api, Reply, connect, rows, stored_ids
+from tests.support.api import Reply, connect, rows, stored_ids
 from tests.support.project import hashed
 
 DATA = "read: {records: data}"
-
-
-@pytest.fixture
-def api():
-    with Api() as api:
-        yield api
 
 
 def page(*ids, **envelope):

@@ -1,0 +1,82 @@
+"""POST bodies, and GraphQL."""
+
+import pytest
+
+from patternops_core.definition.printer import to_yaml
+from tests.support.api import Reply, connect, rows, stored_ids
+
+ISSUES = "read: {records: data.issues.nodes}, body: {query: 'query($next: String) { issues(after: $next) }'}"
+
+
+def test_a_body_keeps_its_types_and_takes_the_page_and_the_cursor(project, api):
+    body = (
+        "body: {size: 2, code: '007', text: '2', on: true, off: null, of: [$year, $$year], since: [{at: 0}]}"
+    )
+    incremental = "incremental: {cursor: id, parameter: since.0.at}"
+    style = "pagination: {type: cursor, parameter: page.after, next: next, query: {v: 1}}"
+    header = "parameters: {year: {type: integer, default: 2026}}"
+    connect(project, api.url, style, f"{body}, {incremental}, read: {{records: items}}", header=header)
+    project.write("p.yaml", to_yaml(project.plan().definition))
+    moved = Reply(status=302, headers={"Location": "/v2/orders"})
+    api.replies({"items": rows(5), "next": 12345678901234567890}, moved, {"items": rows(6)}, {"items": []})
+
+    assert stored_ids(project) == stored_ids(project) == [5, 6]
+
+    sent = {"size": 2, "code": "007", "text": "2", "on": True, "off": None, "of": [2026, "$year"]}
+    first, second = sent | {"since": [{"at": 0}]}, {"page": {"after": 12345678901234567890}}
+    assert [each.json for each in api.requests] == [
+        first,
+        *[first | second] * 2,
+        sent | {"since": [{"at": 5}]},
+    ]
+    assert {(each.method, each.headers["Content-Type"]) for each in api.requests} == {
+        ("POST", "application/json")
+    }
+    assert api.targets[0] == "/v1/orders?v=1"
+
+
+def test_a_page_number_can_stay_in_the_address(project, api):
+    connect(project, api.url, "pagination: {type: page, start: 1, parameter: '?p'}", "body: {}")
+    api.replies(rows(1), [])
+
+    assert stored_ids(project) == [1]
+    assert [(each.target, each.json) for each in api.requests] == [(f"/v1/orders?p={n}", {}) for n in (1, 2)]
+
+
+def issues(**beside):
+    return {"data": {"issues": {"nodes": rows(1), **beside}}}
+
+
+LAST = {"pageInfo": {"hasNextPage": False, "endCursor": "a"}}
+FAULT = {"message": "marked", "extensions": {"code": "FORBIDDEN"}, "locations": [{"line": 1, "column": 24}]}
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind", "message"),
+    [
+        (
+            issues(**LAST) | {"errors": [FAULT]},
+            "terminal",
+            "`errors` (FORBIDDEN at line 1, column 24 of the query)",
+        ),
+        ({"data": None, "errors": [{"message": "marked"}]}, "terminal", "reports a failure in `errors`"),
+        ({"errors": [{"type": "RATE_LIMITED"}]}, "transient", "tells of a rate limit"),
+        (issues(), "terminal", "select `pageInfo { hasNextPage endCursor }` beside `nodes`"),
+        (issues(totalCount=2, **LAST), "terminal", "after 1 of 2 records"),
+    ],
+)
+def test_a_graphql_answer_that_is_not_whole_stores_nothing(project, api, reply, kind, message):
+    connect(project, api.url, acquire=ISSUES)
+    api.replies(reply)
+
+    result = project.run().stages["s"]
+
+    assert (result.status, result.error_kind) == ("failed", kind)
+    assert (message in result.error, "marked" in result.error) == (True, False)
+
+
+def test_a_query_that_takes_no_cursor_cannot_stop_at_its_first_page(project, api):
+    connect(project, api.url, acquire="read: {records: data.issues.nodes}, body: {query: '{ issues }'}")
+    api.replies(issues(pageInfo={"hasNextPage": True, "endCursor": "a"}))
+
+    assert "pass `after: $cursor` in the query" in project.error()
