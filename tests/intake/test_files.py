@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from patternops_core.contracts.connection import Reading
 from patternops_core.definition.pipeline import Acquire
 from patternops_core.definition.reading import Read
-from patternops_core.providers.files.readers import open_file
 from patternops_core.toolkit.formats import text
+from patternops_core.toolkit.formats.readers import open_file
 
 
 def acquire(project, object_, more=""):

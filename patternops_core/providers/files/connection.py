@@ -13,8 +13,10 @@ from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Publish
 from patternops_core.providers.files.client import FilesClient
 from patternops_core.providers.files.pieces import DivisibleFile
-from patternops_core.providers.files.provider import FORMATS, READABLE, ZIP, Options, suffixes
-from patternops_core.providers.files.readers import is_temporary, open_file, refuse_table_files
+from patternops_core.providers.files.provider import FORMATS, Options
+from patternops_core.providers.files.table_files import refuse_table_files
+from patternops_core.toolkit.formats.endings import READABLE, ZIP, suffixes
+from patternops_core.toolkit.formats.readers import is_temporary, open_file
 from patternops_core.toolkit.formats.writer import write_file
 from patternops_core.toolkit.storage.folder import Entry
 from patternops_core.toolkit.storage.opening import open_folder

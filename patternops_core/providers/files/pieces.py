@@ -13,15 +13,15 @@ from patternops_core.contracts.connection import Part, Reading
 from patternops_core.contracts.errors import TransientError
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import SeeksHeader
-from patternops_core.providers.files.provider import suffixes
-from patternops_core.providers.files.readers import open_file
 from patternops_core.toolkit.formats import ranges, text
 from patternops_core.toolkit.formats.delimited import DelimitedFile
 from patternops_core.toolkit.formats.dialect import Dialect
+from patternops_core.toolkit.formats.endings import suffixes
 from patternops_core.toolkit.formats.header import HeaderTest
 from patternops_core.toolkit.formats.json_records import JsonFile, SeenKeys
 from patternops_core.toolkit.formats.parquet import ParquetFile
 from patternops_core.toolkit.formats.ranges import DelimitedRange, TextRange
+from patternops_core.toolkit.formats.readers import open_file
 from patternops_core.toolkit.formats.text import TextFile
 from patternops_core.toolkit.storage.folder import Entry, Folder
 from patternops_core.toolkit.storage.opening import open_folder

@@ -9,8 +9,6 @@ from patternops_core.contracts.connection import Part, Reading
 from patternops_core.contracts.endpoints import Request
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import SeeksHeader
-from patternops_core.providers.files.provider import READABLE, ZIP, suffixes
-from patternops_core.providers.files.readers import open_file
 from patternops_core.providers.http.client import Client
 from patternops_core.providers.http.options import Endpoint
 from patternops_core.providers.http.page import Page
@@ -18,6 +16,8 @@ from patternops_core.providers.http.page_metadata import next_link
 from patternops_core.providers.http.refusals import refusal
 from patternops_core.providers.http.transport import Message
 from patternops_core.providers.http.urls import with_query
+from patternops_core.toolkit.formats.endings import READABLE, ZIP, suffixes
+from patternops_core.toolkit.formats.readers import open_file
 from patternops_core.toolkit.formats.spool import as_json
 from patternops_core.toolkit.formats.text import Opener
 

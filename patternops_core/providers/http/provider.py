@@ -6,9 +6,8 @@ from patternops_core.contracts.provider import ConnectionProvider
 from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import Acquire, Publish
 from patternops_core.definition.reading import FILE_KEYS
-from patternops_core.providers.files.provider import PROVIDER as FILES
-from patternops_core.providers.files.provider import READABLE, ZIP, suffixes
 from patternops_core.providers.http.options import Options
+from patternops_core.toolkit.formats.endings import READABLE, ZIP, review_reading, suffixes
 
 
 def names_a_file(acquire: Acquire) -> bool:
@@ -22,7 +21,7 @@ def _review(use: Acquire | Publish) -> Iterator[tuple[Place, str]]:
     if not isinstance(use, Acquire):
         return
     if names_a_file(use):
-        yield from FILES.review(use)
+        yield from review_reading(use)
     else:
         for key in (each for each in FILE_KEYS if getattr(use.read, each) is not None):
             yield ("read", key), f"`{key}` is for files; name this one's `format`, or remove it for JSON"

@@ -12,9 +12,9 @@ from patternops_core.contracts.connection import Reading
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.definition.pipeline import Acquire
 from patternops_core.definition.reading import Read
-from patternops_core.providers.files.readers import open_file
 from patternops_core.services.authoring.drafting import create_draft
 from patternops_core.toolkit.formats import text
+from patternops_core.toolkit.formats.readers import open_file
 
 
 def table(path, **read):
