@@ -17,6 +17,7 @@ BENCHMARKS = (
     "memory",
     "wide_cells",
     "postgres",
+    "change_log",
     "merge",
     "first_merge",
     "history",

@@ -23,7 +23,7 @@ from benchmarks.harness import Bench, Cost, Ratio, agree, process
 from scripts.services.installing import program
 from scripts.services.postgres import start_postgres
 
-_ORDERS = f"""
+ORDERS = f"""
 create table orders as
 select n as id,
   timestamptz '2026-01-01 00:00:00+00' + n * interval '3 seconds' as ordered_at,
@@ -66,6 +66,12 @@ class Server:
             cursor = connection.execute(statement)
             return cursor.fetchone() if cursor.description else None
 
+    def counted(self, command: Callable[[], Cost]) -> Cost:
+        """Give a command's cost, with the CPU seconds that it has cost the server."""
+        before = self.cpu()
+        cost = command()
+        return replace(cost, cpu=cost.cpu + self.cpu() - before)
+
     def cpu(self) -> float:
         """The seconds of the connections that have ended."""
         times = self.process.cpu_times()
@@ -92,7 +98,7 @@ def measure(bench: Bench) -> Iterator[Ratio]:
     with own_server() as server:
         profile = {"connections": {"shop": {"type": "postgres", "url": server.url}}}
         (folder / "patternops.yaml").write_text(json.dumps({"profiles": {"dev": profile}}))
-        server.execute(_ORDERS.replace("ROWS", str(rows)))
+        server.execute(ORDERS.replace("ROWS", str(rows)))
         server.execute("vacuum (freeze, analyze) orders")
         digest = f"select count(*), sum(hashtextextended(row({orders.COLUMNS})::text, 0)) from "
         expected = server.execute(f"{digest} orders")
@@ -101,9 +107,7 @@ def measure(bench: Bench) -> Iterator[Ratio]:
             shutil.rmtree(home, ignore_errors=True)
             server.execute("drop schema if exists copied cascade; create schema copied")
             server.execute("checkpoint")
-            before = server.cpu()
-            cost = command()
-            cost = replace(cost, cpu=cost.cpu + server.cpu() - before)
+            cost = server.counted(command)
             agree("the rows", {"the source": expected, name: server.execute(f"{digest} copied.orders")})
             return cost
 

@@ -9,6 +9,7 @@ import pytest
 from patternops_core.definition.reader import read_pipeline
 from scripts import support_matrix
 from tests.support.project import REPOSITORY
+from tests.support.replica import new_databases
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -16,6 +17,16 @@ BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 def squeezed(text):
     return " ".join(text.split())
+
+
+@pytest.fixture
+def shop(postgres_server, monkeypatch):
+    """A session in the database at SHOP_URL. Another database is at WAREHOUSE_URL."""
+    with new_databases(postgres_server, 2) as urls:
+        for name, url in zip(("SHOP_URL", "WAREHOUSE_URL"), urls, strict=True):
+            monkeypatch.setenv(name, url)
+        with pytest.importorskip("psycopg").connect(urls[0], autocommit=True) as session:
+            yield session
 
 
 @pytest.mark.parametrize(
@@ -27,6 +38,8 @@ def squeezed(text):
 def test_examples_work(page, project, monkeypatch, request):
     if "```rego" in page.read_text():
         request.getfixturevalue("opa")
+    if "```sql\n-- In the shop" in page.read_text():
+        shop = request.getfixturevalue("shop")
     monkeypatch.syspath_prepend(project.root)
     monkeypatch.chdir(project.root)
     for language, text in BLOCK.findall(page.read_text()):
@@ -36,6 +49,8 @@ def test_examples_work(page, project, monkeypatch, request):
                 defined = runpy.run_path(str(path))
                 if "defs" in defined:
                     assert defined["defs"].get_repository_def().get_all_jobs()
+        elif text.startswith("-- In the shop"):
+            shop.execute(text)
         elif language == "console":
             for step in text.split("$ patternops ")[1:]:
                 command, *expected = step.splitlines()

@@ -1,7 +1,11 @@
 """Against a real scheduler, dag-processor, triggerer and API server, as `patternops up airflow` starts them."""
 
 import json
+import os
+import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
@@ -15,6 +19,7 @@ from tests.support.airflow import Airflow
 from tests.support.arriving import arriving_project
 from tests.support.pooled import CountingApi, pooled_pipeline
 from tests.support.project import Project, eventually
+from tests.support.replica import Replica, new_databases
 
 pytestmark = [pytest.mark.airflow, pytest.mark.xdist_group("airflow")]
 
@@ -315,6 +320,49 @@ def test_reprocessing_takes_a_new_parameter_but_no_other_window(reprocessed):
 def test_a_mistyped_conf_key_fails_the_run(airflow):
     assert airflow.run("parity", "mistyped", factr=2)["state"] == "failed"
     assert airflow.project.files_holding(["no parameter `factr`; did you mean `factor`?"])
+
+
+def test_an_edit_to_a_base_reaches_its_pipelines(airflow):
+    def tasks():
+        return {each["task_id"] for each in (airflow.find("dags/heir/tasks") or {"tasks": []})["tasks"]}
+
+    airflow.project.write("bases/shared.yaml", "stages: {a: {transform: select 1 as n}}")
+    airflow.project.write("heir.yaml", "pipeline: heir\nextends: bases/shared.yaml\n")
+    eventually(lambda: tasks() == {"a"})
+    airflow.project.write("bases/shared.yaml", "stages: {b: {transform: select 2 as n}}")
+    airflow.reparse("heir")
+    eventually(lambda: tasks() == {"b"})
+    assert airflow.run("heir", "edited")["state"] == "success"
+    assert airflow.project.column("select n from heir.b") == [2]
+
+
+@pytest.mark.postgres
+def test_a_database_is_mirrored_from_its_log_while_it_is_written_to_and_tasks_are_killed(
+    airflow, postgres_server
+):
+    project, killed = Project(airflow.project.root / "replica"), set()
+
+    def kill_some_until_the_end():
+        for name, task in airflow.tasks("shop", "first").items():
+            if name in ("customers", "orders", "stock", "orders_out") and name not in killed and task["pid"]:
+                with suppress(ProcessLookupError):
+                    os.kill(task["pid"], signal.SIGKILL)
+                    killed.add(name)
+        return airflow.call("dags/shop/dagRuns/first")["end_date"]
+
+    with new_databases(postgres_server, 2) as urls:
+        replica = Replica(project, *urls)
+        # Only the test starts runs.
+        project.write("shop.yaml", re.sub("schedule: .*", "", (project.root / "shop.yaml").read_text()))
+        with replica.written_to():
+            project.complete("shop", stages=["customers", "orders"])
+            airflow.trigger("shop", "first")
+            eventually(kill_some_until_the_end, 600)
+        assert airflow.ended("shop")["state"] == "success"
+        assert any(airflow.tasks("shop", "first")[name]["try_number"] > 1 for name in killed)
+        airflow.trigger("shop", "last")
+        eventually(lambda: airflow.call("dags/shop/dagRuns/last")["end_date"], 600)
+        replica.assert_equal()
 
 
 def test_protected_values_do_not_leak_into_airflows_logs_or_database(airflow):
