@@ -30,7 +30,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadgroup $(addprefix --ignore=,tests/providers $(CLUSTER_TESTS) $(PREFECT_TESTS) $(LIVE_TESTS)) $(PYTEST_ARGS)
 
 test-providers: $(INSTALLED)
-	$(INSTALL) '.[dbt,gx,iceberg,pulsar,snowflake,spark,sqs,dev-providers]'
+	$(INSTALL) '.[dbt,dbt-postgres,gx,iceberg,pulsar,snowflake,spark,sqs,dev-providers]'
 	$(BIN)/pytest -n 2 --dist loadgroup $(LIVE_TESTS) tests/providers $(addprefix --ignore=,$(ENGINE_TESTS) $(TRINO_TESTS) $(FLINK_TESTS) $(DATABRICKS_TESTS) $(CONFORMANCE_TESTS)) $(PYTEST_ARGS)
 	$(BIN)/pytest -n 2 --dist loadgroup $(CONFORMANCE_TESTS) $(PYTEST_ARGS)
 	$(MAKE) test-prefect
@@ -68,7 +68,7 @@ test-airflow-3.1 test-airflow-3.2: test-airflow-%: .venv-airflow-%/.installed
 	$(<D)/bin/pytest --no-skips tests/orchestrators/airflow/older_airflow.py $(PYTEST_ARGS)
 
 benchmarks: $(INSTALLED)
-	$(INSTALL) '.[dbt,gx,spark,benchmarks]'
+	$(INSTALL) '.[dbt,dbt-postgres,gx,spark,benchmarks]'
 	$(BIN)/python -m benchmarks $(BENCHMARK_ARGS)
 
 services:

@@ -24,7 +24,13 @@ from patternops_core.policy.lateness import check_cron
 from patternops_core.policy.recovery import retry_delay
 from patternops_core.policy.windows import first_window_end
 
-_COLOURS = {"acquire": "#d6eaf8", "transform": "#e8daef", "use": "#fdebd0", "publish": "#d5f5e3"}
+_COLOURS = {
+    "acquire": "#d6eaf8",
+    "transform": "#e8daef",
+    "use": "#fdebd0",
+    "publish": "#d5f5e3",
+    "models": "#fadbd8",
+}
 _ESCAPES = str.maketrans({each: f"\\{each}" for each in "\\|`*_<>[]"})
 
 
@@ -124,7 +130,6 @@ def _timetable(cron: str, timezone: str, catch_up: str) -> PipelineTimetable:
 
 def _add_stages(plan: Plan, *, own_schedule: bool) -> None:
     tasks: dict[str, StageOperator] = {}
-    owner = {"owner": plan.definition.owner} if plan.definition.owner else {}
     may_be_skipped, asset_of = plan.skippable_stages(), cache(asset)
     # The first tasks read the followed datasets' events, to find the run's windows.
     followed = plan.definition.schedule.after if own_schedule and follows_windows(plan) else ()
@@ -144,11 +149,11 @@ def _add_stages(plan: Plan, *, own_schedule: bool) -> None:
             # Fail-soft is a skip. The core then tells those that read it from those that only follow it.
             trigger_rule="none_failed" if may_be_skipped.intersection(earlier) else "all_success",
             **pod_arguments(plan, stage),
-            **owner,
+            **({"owner": owner} if (owner := plan.owner_of(stage)) else {}),
             **routing(plan, stage),
             **({"pool": stage.pool.name} if stage.pool else {}),
         )
-        task.custom_operator_name = stage.verb
+        task.custom_operator_name = stage.model.kind if stage.model else stage.verb
         task.ui_color = _COLOURS[stage.verb]
         task.set_upstream([tasks[each] for each in earlier])
     for first in list(tasks.values())[:1]:  # The API server has only the stored DAG to find the plan by.
@@ -167,8 +172,8 @@ def _documentation(plan: Plan) -> str:
 
 def _stage_documentation(stage: StagePlan) -> str:
     parts = [stage.definition.description or ""]
-    if stage.sql:
-        parts.append("\n".join(f"    {line}" for line in stage.sql.splitlines()))
+    if code := stage.model.code if stage.model else stage.sql:
+        parts.append("\n".join(f"    {line}" for line in code.splitlines()))
     if stage.checks:
         rows = [f"| `{check.name}` | {_cell(check.description)} |" for check in stage.checks]
         parts.append("\n".join(["| Check | Passes when |", "|---|---|", *rows]))

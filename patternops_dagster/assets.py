@@ -17,7 +17,7 @@ from patternops_dagster.partitions import dependency, stage_partitions
 from patternops_dagster.placement import queue_tags
 from patternops_dagster.versions import Version, version_of
 
-_KINDS = {"acquire": "file", "transform": "sql", "use": "python", "publish": "file"}
+_KINDS = {"acquire": "file", "transform": "sql", "use": "python", "publish": "file", "models": "dbt"}
 
 
 def stage_asset(
@@ -37,10 +37,10 @@ def stage_asset(
         reads = [dependency(plan, stage, dataset) for dataset in stage.reads]
     spec = dg.AssetSpec(
         key,
-        deps=[*reads, *ordering],
+        deps=[*reads, *(dg.AssetKey([plan.name, name]) for name in stage.table_writers), *ordering],
         description=_description(stage),
         group_name=names.definition_name(plan.name),
-        owners=names.owners(plan.definition.owner),
+        owners=names.owners(plan.owner_of(stage)),
         tags={names.tag(label): "" for label in (*plan.definition.tags, *stage.definition.tags)},
         kinds={_KINDS[stage.verb]},
         code_version=stage.fingerprint,
@@ -104,4 +104,6 @@ def _ended(plan: Plan, stage: str) -> dg.AssetKey:
 
 def _description(stage: StagePlan) -> str:
     about = literal(stage.definition.description or stage.summary)
-    return "\n\n".join(filter(None, [about, code_block(stage.sql or "")]))
+    return "\n\n".join(
+        filter(None, [about, code_block(stage.model.code if stage.model else stage.sql or "")])
+    )

@@ -51,6 +51,9 @@ def stored_check_results(
     """Yield the verdicts on the last batch, or on the window's. With none, fail every check and the step."""
     from patternops_core.services.data.datasets import last_batch
 
+    if stage.model:
+        yield from _last_verdicts(context, plan, stage, window)
+        return
     batch = last_batch(plan, stage.name, window)
     if batch and batch.definition == stage.fingerprint:
         yield from check_results(context, stage, batch.checks, committed=batch.action == "commit")
@@ -61,6 +64,24 @@ def stored_check_results(
         if batch
         else f"{stage.dataset} has no data{which}, so nothing was checked; materialize it first"
     )
+    yield from _unchecked(context, reason)
+
+
+def _last_verdicts(
+    context: dg.AssetExecutionContext, plan: Plan, stage: StagePlan, window: Window | None
+) -> Iterator[dg.AssetCheckResult]:
+    from patternops_core.services.runs.run_history import last_build
+
+    result = last_build(plan, stage, window)
+    if result and {each.name for each in result.checks} >= {each.name for each in stage.checks}:
+        yield from check_results(context, stage, result.checks, committed=result.delivered)
+    else:
+        yield from _unchecked(
+            context, f"{stage.dataset} has not been built and tested as it is now; materialize it"
+        )
+
+
+def _unchecked(context: dg.AssetExecutionContext, reason: str) -> Iterator[dg.AssetCheckResult]:
     for key in context.selected_asset_check_keys:
         yield dg.AssetCheckResult(
             asset_key=key.asset_key, check_name=key.name, passed=False, description=reason

@@ -46,6 +46,12 @@ def _row_counts(stage: StagePlan, result: StageResult, partitioned: bool) -> dic
     """Count the asset's rows and the partition's, where each is known."""
     in_partition = {"dagster/partition_row_count": result.rows_written} if partitioned else {}
     publish = stage.definition.publish
+    if stage.model:  # The warehouse tells only how many rows a statement has written.
+        return (
+            {"dagster/row_count": result.rows_written}
+            if stage.model.materialized in ("table", "seed")
+            else {}
+        )
     if publish is None:
         return in_partition | {"dagster/row_count": result.total_rows}
     if result.already_committed:
@@ -68,6 +74,7 @@ def _column_lineage(
         name: [
             dg.TableColumnDep(names.asset_key(dataset), each)
             for dataset, _, column in (origin.rpartition(".") for origin in own)
+            if ": " not in dataset  # A table that no stage writes is no asset.
             for each in (columns_of(dataset) if column == "*" else [column])
         ]
         for name, own in origins.items()

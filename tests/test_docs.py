@@ -12,6 +12,8 @@ from tests.support.project import REPOSITORY
 from tests.support.replica import new_databases
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
+# These need another environment or large packages, so the tests of those run them.
+ELSEWHERE = ("prefect", "run-a-dbt-project")
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -31,8 +33,11 @@ def shop(postgres_server, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    # Prefect is in another environment, where its own tests run its page.
-    [page for page in PAGES if re.search("```(console|python)", page.read_text()) and page.stem != "prefect"],
+    [
+        page
+        for page in PAGES
+        if re.search("```(console|python)", page.read_text()) and page.stem not in ELSEWHERE
+    ],
     ids=lambda page: page.name,
 )
 def test_examples_work(page, project, monkeypatch, request):
@@ -43,7 +48,7 @@ def test_examples_work(page, project, monkeypatch, request):
     monkeypatch.syspath_prepend(project.root)
     monkeypatch.chdir(project.root)
     for language, text in BLOCK.findall(page.read_text()):
-        if named := re.match(r"# (\S+\.\w+)\n", text):
+        if named := re.match(r"(?:#|--) (\S+\.\w+)\n", text):
             path = project.write(named[1], text[named.end() :])
             if language == "python":
                 defined = runpy.run_path(str(path))

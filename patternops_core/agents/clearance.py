@@ -38,7 +38,7 @@ def subscribed_stage(environment: Environment, dataset: str) -> StagePlan:
         raise TerminalError(
             f"`{pipeline}` is broken, so its classes are unknown; `patternops validate` says why"
         ) from None
-    known_stages = [each.name for each in stages.values() if each.verb != "publish"]
+    known_stages = [each.name for each in stages.values() if each.definition.has_dataset]
     if name not in known_stages:
         raise TerminalError(f"there is no dataset {dataset}; {advice(name, known_stages)}")
     if stages[name].definition.in_place:

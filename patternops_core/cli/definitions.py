@@ -200,14 +200,14 @@ def _stage_facts(stage: "StageExplanation") -> dict[str, str]:
         )
         for each in stage.columns
     ]
-    if not stage.columns_complete and stage.verb != "publish":
+    if not stage.columns_complete and stage.verb not in ("publish", "models"):
         columns.append("and any others that arrive" if columns else "those that arrive")
     rules = [
         f"retry after {', '.join(f'{delay:g}s' for delay in stage.retry_delays)}"
         if stage.retry_delays
         else "no retry",
         f"timeout {policy.timeout.total_seconds():g}s" if policy.timeout else "",
-        f"quarantine limit {policy.quarantine_limit}" if stage.verb != "publish" else "",
+        f"quarantine limit {policy.quarantine_limit}" if stage.verb not in ("publish", "models") else "",
         f"on failure {policy.on_failure}",
     ]
     return {

@@ -11,6 +11,11 @@ from patternops_core.registry import providers
 _ONE_MODEL = re.compile(r"\w[\w-]*(\.v[\w.]+)?")
 
 
+def may_read_models(scope: Scope, source: Binding | None) -> bool:
+    has_tables = source and "tables" in providers.described("connection", source.type).can
+    return bool(has_tables and scope.settings.environment.projects)
+
+
 def bound_project(scope: Scope, name: str) -> Binding | None:
     transform, environment = scope.pipeline.stages[name].transform, scope.settings.environment
 

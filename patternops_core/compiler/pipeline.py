@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
 
-from patternops_core.compiler import messages, registered, tags, windows, writing
+from patternops_core.compiler import messages, models, registered, tags, windows, writing
 from patternops_core.compiler.environment import Settings
 from patternops_core.compiler.placement import placed
 from patternops_core.compiler.scope import Scope
@@ -20,24 +20,30 @@ _MAX_CYCLES_REPORTED = 20
 def compile_pipeline(reading: Reading, settings: Settings, upstream: Callable[[str], Plan | None]) -> Plan:
     reading = messages.with_implied(reading, settings)
     reading = registered.with_metadata(reading, settings)
+    reading, expansion = models.expand(reading, settings)
     scope = Scope(reading, settings, upstream)
     _review_schedule(scope)
     _review_parameters(scope)
     compilers = {name: StageCompiler(scope, name) for name in reading.pipeline.stages}
     waits_for = {name: compiler.waits_for() for name, compiler in compilers.items()}
+    joins = models.Joins(scope, expansion, waits_for)
     order = _in_order(scope, waits_for)
-    reads = {name: [*compilers[name].inputs, *compilers[name].referenced] for name in order}
+    reads = {
+        name: [*compilers[name].inputs, *compilers[name].referenced, *joins.tables_read(name)]
+        for name in order
+    }
     left_out = tags.mark_left_out(scope, reads)
     stages = {}
     for name in order:
         if stage := compilers[name].plan():
-            stages[name] = scope.planned[stage.dataset] = placed(scope, stage)
+            stages[name] = scope.planned[stage.dataset] = placed(scope, joins.joined(stage))
     plan = Plan(
         file=reading.document.source.path,
         definition=reading.pipeline,
         environment=settings.environment,
         stages=tags.without_left_out(stages, left_out, waits_for),
         left_out=left_out,
+        project_stamps=expansion.stamps,
     )
     plan = writing.with_flows(scope, windows.with_windows(scope, plan))
     tags.review_governance_stages(scope, plan)
@@ -81,7 +87,7 @@ def _review_schedule(scope: Scope) -> None:
                 place, "`after` here takes datasets of other pipelines; write `pipeline.stage`"
             )
         else:
-            scope.dataset_at(reference, place)
+            scope.dataset_at(reference, place, followed=True)
 
 
 def _review_parameters(scope: Scope) -> None:

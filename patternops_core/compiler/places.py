@@ -1,13 +1,16 @@
 """Tells when two stages use one place. A cached parse needs it, so it imports no SQL parser."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
-from patternops_core.contracts.plan import Binding, StagePlan
+from patternops_core.contracts.plan import Binding, StagePlan, Table
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.telemetry import Location
+from patternops_core.definition.profile import REFERENCE
 from patternops_core.registry import providers
 
 
@@ -25,6 +28,30 @@ def destination_of(stage: StagePlan, root: Path) -> Location | None:
         if publish and stage.connection and not stage.to_topic
         else None
     )
+
+
+def table_at(connection: Binding, name: str, root: Path) -> Table | None:
+    """Name a connection's table in full, as far as its options tell. None if it has no tables."""
+    if "tables" not in providers.described("connection", connection.type).can:
+        return None
+    *above, table = (each.strip('"') for each in _located(connection, name, root).name.split("."))
+    database = above[-2] if above[1:] and not REFERENCE.search(above[-2].lower()) else None
+    return Table(database=database, schema_name=above[-1] if above else "public", name=table)
+
+
+def table_of(
+    stage: StagePlan, root: Path, resolve: Callable[[Any], Any] = lambda options: options
+) -> Table | None:
+    """Give the table that a stage builds, acquires or publishes to."""
+    use, binding = stage.definition.acquire or stage.definition.publish, stage.connection
+    if not (use and binding and "tables" in providers.described("connection", binding.type).can):
+        return stage.model.table if stage.model else None
+    return table_at(binding.model_copy(update={"options": resolve(binding.options)}), use.object, root)
+
+
+def server_of(connection: Binding, root: Path) -> str:
+    """It is the same for two connections that are known to reach one server."""
+    return _located(connection, "table", root).namespace
 
 
 def _located(connection: Binding, name: str, root: Path) -> Location:

@@ -26,11 +26,11 @@ def resolve_policy(scope: Scope, name: str, inputs: list[str]) -> StagePolicy:
     if policy.timeout is not None and not policy.timeout:
         report("timeout", "a timeout of zero lets nothing run; lengthen it, or remove it")
     if policy.on_failure == "pass_through" and (len(inputs) != 1 or stage.publish):
-        why = "publishes" if stage.publish else f"has {len(inputs)} inputs"
+        why = "publishes" if stage.publish else "has neither" if stage.models else f"has {len(inputs)} inputs"
         fix = "give it `policy: {on_failure: continue}`" if stage.use else "use `continue`"
         report("on_failure", f"`pass_through` needs one input and a dataset, and `{name}` {why}; {fix}")
     limit_matters = (
-        not (stage.publish or scope.leaves_out(name)) and "policy" not in scope.reading.damaged_keys
+        stage.has_dataset and not scope.leaves_out(name) and "policy" not in scope.reading.damaged_keys
     )
     if scope.settings.environment.production and limit_matters and "quarantine_limit" not in stated:
         message = (

@@ -40,8 +40,11 @@ class Scope:
     def leaves_out(self, stage: str) -> bool:
         return f"{self.pipeline.pipeline}.{stage}" in self.left_out
 
-    def dataset(self, reference: str, report: Callable[[str], None]) -> str | None:
-        """The dataset that `stage` or `pipeline.stage` names, or None once it is reported why not."""
+    def dataset(self, reference: str, report: Callable[[str], None], *, followed: bool = False) -> str | None:
+        """The dataset that `stage` or `pipeline.stage` names, or None once it is reported why not.
+
+        A model's stage has no dataset, but may be `followed` by a schedule.
+        """
         dataset = dataset_name(reference, self.pipeline.pipeline)
         owner, _, name = dataset.partition(".")
         stages = self.pipeline.stages
@@ -62,12 +65,18 @@ class Scope:
             report(f"unknown stage `{name}` in the pipeline `{owner}`; {advice(name, stages)}")
         elif stages[name].publish:
             report(f"`{name}` publishes and has no dataset; read the dataset that it publishes")
+        elif stages[name].models and not followed:
+            report(
+                f"`{name}` builds a table in its project's warehouse; acquire that table, and read that stage"
+            )
         else:
             return dataset
         return None
 
-    def dataset_at(self, reference: str, place: Place) -> str | None:
-        return self.dataset(reference, lambda message: self.document.report(place, message))
+    def dataset_at(self, reference: str, place: Place, *, followed: bool = False) -> str | None:
+        return self.dataset(
+            reference, lambda message: self.document.report(place, message), followed=followed
+        )
 
     def within(self, place: Place) -> Report:
         return lambda offset, message: self.document.report_within(place, offset, message)

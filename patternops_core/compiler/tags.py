@@ -32,11 +32,13 @@ def without_left_out(
     for name, stage in stages.items():
         if name in left_out:
             stand_ins[name] = bridged(waits_for[name])
-        elif stand_ins.keys().isdisjoint(stage.definition.after):
+        elif stand_ins.keys().isdisjoint((*stage.definition.after, *stage.table_writers)):
             kept[name] = stage
         else:
             definition = stage.definition.model_copy(update={"after": bridged(stage.definition.after)})
-            kept[name] = stage.model_copy(update={"definition": definition})
+            kept[name] = stage.model_copy(
+                update={"definition": definition, "table_writers": bridged(stage.table_writers)}
+            )
     return kept
 
 

@@ -12,13 +12,16 @@ from patternops_core.policy.windows import described, fits_within, lookback_of, 
 def is_per_window(scope: Scope, name: str, uses_window: bool, batches: Sequence[str]) -> bool:
     """Decide whether a stage's rows depend on the window. `batches` are its inputs that hold one window."""
     stage, place = scope.pipeline.stages[name], ("stages", name, "per_window")
-    if stage.per_window is not None and not stage.runs_outside_code:
-        message = "only a `use` stage, or a transform with a `project`, takes `per_window`; remove it"
+    is_opaque = stage.runs_outside_code or stage.models is not None
+    if stage.per_window is not None and not is_opaque:
+        message = (
+            "only a `use` or `models` stage, or a transform with a `project`, takes `per_window`; remove it"
+        )
         scope.document.report(place, message, at_key=True)
     elif stage.per_window is False and (uses_window or batches):
         cause = f"reads {batches[0]}, which holds one window" if batches else "uses the window"
         scope.document.report(place, f"the stage {cause}, so it is per-window; remove this")
-    by_default = stage.runs_outside_code and scope.pipeline.schedule.window is not None
+    by_default = is_opaque and scope.pipeline.schedule.window is not None
     return uses_window or bool(batches) or (by_default if stage.per_window is None else stage.per_window)
 
 
@@ -83,7 +86,8 @@ def _unreadable_batches(own: Schedule, batches: dict[str, Schedule]) -> Iterator
 def _missed_ticks(plan: Plan) -> Iterator[tuple[Place, str]]:
     schedule = plan.definition.schedule
     for stage in plan.stages.values() if schedule.cron and not schedule.catch_up else ():
-        if stage.per_window and (stage.definition.output_mode != "replace" or stage.to_topic):
+        by_batches = stage.model and stage.model.materialized == "microbatch"
+        if stage.per_window and (stage.definition.output_mode != "replace" or stage.to_topic or by_batches):
             yield (
                 _mode_of(stage),
                 "a missed run would leave a window empty; "

@@ -106,7 +106,7 @@ def with_flows(scope: Scope, plan: Plan) -> Plan:
     feeding, warnings = set[str](), list(plan.warnings)
     for stage in reversed(plan.stages.values()):
         if stage.accumulates_batches or (stage.name in feeding and stage.definition.write_mode == "replace"):
-            feeding.update(stage.stages_read)
+            feeding.update(set(stage.stages_read) - set(stage.table_writers))
         publish, source = stage.definition.publish, scope.planned.get(next(iter(stage.inputs), ""))
         merges = publish and publish.write.mode == "merge" and not publish.write.missing
         if merges and source and source.definition.write_mode == "replace" and not source.per_window:

@@ -17,7 +17,7 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.governance import Governance
 from patternops_core.contracts.manifest import SourceId
 from patternops_core.contracts.plan import Binding, StagePlan
-from patternops_core.contracts.relation import Relation
+from patternops_core.contracts.relation import Inheritance, Relation
 from patternops_core.contracts.results import Decision, StoredColumn
 from patternops_core.contracts.transactions import Horizon
 from patternops_core.definition.placeholders import fill, in_file_name, in_url
@@ -150,6 +150,8 @@ class Attempt:
     dataset_id: str
     """What a broker knows the stage by."""
     source: SourceId | None = None
+    inherited: Callable[[str], Inheritance] | None = None
+    """If it acquires a model's table: what each column takes over, by its name there."""
     definitions: Definitions
     backfill: bool = False
     confines_rows: bool = False
@@ -172,6 +174,7 @@ class Attempt:
     @property
     def handles_protected_values(self) -> bool:
         sees_classes = any(column.classes for each in self.inputs.values() for column in each.columns)
+        sees_classes |= bool(self.inherited and self.inherited("*").classes)
         return sees_classes or self.stage.definition.protects_values
 
     @property

@@ -69,6 +69,7 @@ Act = Literal[
     "denial",
     "publishing",
     "published",
+    "build",
     "export",
     "call",
     "refusal",

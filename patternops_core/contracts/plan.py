@@ -15,7 +15,7 @@ from patternops_core.definition.profile import Agent
 from patternops_core.definition.scalars import Labels
 from patternops_core.definition.scaling import Bounds, Scaling
 
-Verb = Literal["acquire", "transform", "publish", "use"]
+Verb = Literal["acquire", "transform", "publish", "use", "models"]
 
 
 class Pool(Data):
@@ -168,10 +168,66 @@ class StageMetadata(Data):
         return [found[2] for found in map(NEED.fullmatch, self.needs) if found and found[1] == kind]
 
 
+class Table(Data):
+    """A table or a view in a warehouse."""
+
+    database: str | None = None
+    """None if only a secret would tell."""
+    schema_name: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.schema_name}.{self.name}" if self.schema_name else self.name
+
+    @property
+    def key(self) -> str:
+        """Warehouses differ on case, so it is ignored."""
+        return str(self).lower()
+
+    def may_be(self, other: "Table") -> bool:
+        databases = {each.database.lower() for each in (self, other) if each.database}
+        return self.key == other.key and len(databases) < 2
+
+
+class ModelPlan(Data):
+    """One of the stages that `models` expands to."""
+
+    group: str
+    """The stage that was written."""
+    node: str
+    """The project's id for what it builds."""
+    kind: Literal["model", "seed", "snapshot", "function", "start", "end"]
+    """`start` and `end` run the project's hooks. `end` also has the tests that belong to no model."""
+    materialized: str = ""
+    table: Table | None = None
+    reads: tuple[Table, ...] = ()
+    behind: tuple[Table, ...] = ()
+    """What those of `reads` are made from that this pipeline does not build."""
+    checks_before: dict[str, str] = {}
+    """The project's id for each check that must pass before the build, by the check's name."""
+    checks_after: dict[str, str] = {}
+    code: str = ""
+    owner: str | None = None
+    checksum: str
+    outline: str
+    """As in the graph that it was planned from."""
+    threads: int = 1
+    """How many of the project's models the local runner builds at once."""
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether its table may hold rows of earlier builds."""
+        return self.materialized not in ("table", "view", "seed")
+
+    @property
+    def meaning(self) -> str:
+        return json.dumps({"model": self.node, "sql": self.code, "checksum": self.checksum})
+
+
 class StagePlan(Data):
     name: str
     dataset: str
-    """`pipeline.stage`. A `publish` stage has the name, but no data."""
+    """`pipeline.stage`. A `publish` or `models` stage has the name, but no data."""
     verb: Verb
     definition: Stage
     fingerprint: str
@@ -194,6 +250,11 @@ class StagePlan(Data):
     placement: Placement | None = None
     """If the profile has zones."""
     project: Binding | None = None
+    model: ModelPlan | None = None
+    table_writers: tuple[str, ...] = ()
+    """The stages of this pipeline that build, test or publish the tables that it reads."""
+    may_read_models: bool = False
+    """Whether it acquires a table that a model project may have built, and so may inherit classes."""
     code: str | None = None
     """A `use` stage's function, as `module:function`."""
     metadata: StageMetadata | None = None
@@ -240,7 +301,7 @@ class StagePlan(Data):
     @property
     def holds_one_window(self) -> bool:
         """Whether its dataset is the batch of one window, which the next window's batch replaces."""
-        return self.per_window and self.verb != "publish" and self.definition.write_mode == "replace"
+        return self.per_window and self.definition.has_dataset and self.definition.write_mode == "replace"
 
     @property
     def accumulates_batches(self) -> bool:
@@ -279,13 +340,21 @@ class StagePlan(Data):
 
     @property
     def meaning(self) -> str:
-        return meaning_of(self.definition, self.sql, self.code)
+        return self.model.meaning if self.model else meaning_of(self.definition, self.sql, self.code)
 
     @property
     def place(self) -> str | None:
         """Its source or its destination, as `connection: object`."""
+        if self.model and self.model.table:
+            return self.place_of(self.model.table)
         use = self.definition.acquire or self.definition.publish
         return f"{self.connection.name}: {use.object}" if use and self.connection else None
+
+    def place_of(self, table: Table) -> str:
+        """Name a table in a model's warehouse, by the connection if its project has one."""
+        warehouse = self.connection or self.project
+        assert warehouse
+        return f"{warehouse.name}: {table}"
 
     @property
     def sends(self) -> bool:
@@ -294,6 +363,11 @@ class StagePlan(Data):
 
     @property
     def summary(self) -> str:
+        if self.project and (model := self.model):
+            if model.table:
+                return f"builds the {model.kind} {model.table} of the project {self.project.name}"
+            what = "hooks" if model.kind == "start" else "hooks, and remaining tests,"
+            return f"runs the {what} that {model.kind} a build of the project {self.project.name}"
         if acquire := self.definition.acquire:
             each = f", for each row of {self.inputs[0]}" if acquire.per and self.inputs else ""
             return f"acquires {acquire.object} from {acquire.from_}{each}"
@@ -308,9 +382,10 @@ class StagePlan(Data):
 
     @property
     def stages_read(self) -> list[str]:
-        """The stages of this pipeline whose datasets it reads."""
+        """The stages of this pipeline whose datasets or tables it reads."""
         prefix = f"{self.pipeline}."
-        return [dataset.removeprefix(prefix) for dataset in self.reads if dataset.startswith(prefix)]
+        own = [dataset.removeprefix(prefix) for dataset in self.reads if dataset.startswith(prefix)]
+        return [*own, *self.table_writers]
 
     @property
     def waits_for(self) -> list[str]:
@@ -339,6 +414,8 @@ class Plan(Data):
     """What its windows are computed from: its own schedule, or that of a pipeline upstream."""
     upstream: dict[str, Upstream] = {}
     """By each dataset of another pipeline that it reads or follows."""
+    project_stamps: dict[str, str] = {}
+    """By one stage that each `models` has made: a digest of what its project's graph was read from."""
     warnings: tuple[str, ...] = ()
     """What `validate` points out, though the pipeline may run."""
 
@@ -363,7 +440,7 @@ class Plan(Data):
     def sees_window(self) -> bool:
         """Whether the window can change any result. User code is always given it."""
         return any(
-            each.per_window or each.definition.runs_outside_code or each.definition.dataframe
+            each.per_window or each.definition.runs_outside_code or each.definition.dataframe or each.model
             for each in self.stages.values()
         )
 
@@ -372,7 +449,9 @@ class Plan(Data):
         """Whether a column is masked or classified, in this pipeline or upstream of it."""
         stages = [each for own in self.stages.values() for each in (own, *own.in_place.values())]
         return any(
-            each.definition.protects_values or set(each.upstream_classes.values()) - {NO_CLASS}
+            each.definition.protects_values
+            or each.may_read_models
+            or set(each.upstream_classes.values()) - {NO_CLASS}
             for each in stages
         )
 
@@ -383,6 +462,9 @@ class Plan(Data):
             if stage.policy.on_failure != "halt" or found.intersection(stage.stages_read):
                 found.add(stage.name)
         return found
+
+    def owner_of(self, stage: StagePlan) -> str | None:
+        return (stage.model and stage.model.owner) or self.definition.owner
 
     def bounds_of(self, stage: StagePlan) -> Bounds | None:
         scaling = self.environment.scaling

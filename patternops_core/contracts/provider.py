@@ -29,7 +29,9 @@ Kind = Literal[
     "network",
     "orchestrator",
 ]
-Ability = Literal["client", "files", "query", "requests", "messages", "rewind", "one_consumer", "keys", "log"]
+Ability = Literal[
+    "client", "files", "query", "requests", "messages", "rewind", "one_consumer", "keys", "log", "tables"
+]
 """`files`: `partition`, `ready` and `incremental: files`. `query`: that, and `incremental.parameter`.
 
 `requests`: it is an EndpointSource, and takes `body` and `per`.
@@ -37,6 +39,7 @@ Ability = Literal["client", "files", "query", "requests", "messages", "rewind", 
 `one_consumer`: each message goes to only one of those who read.
 `client`: it is a ClientSource, which a `use` stage can name as its `connection`.
 `keys`: it is a KeyedSource, whose one part is a TablePart. `log`: it is a LogSource.
+`tables`: its objects are a database's tables, which a model project may read and build too.
 """
 ColumnTypes = Mapping[str, str | None]
 """Neutral types by column, as far as the definitions tell. The key `*` says that there may be more."""
@@ -176,7 +179,7 @@ class ProjectProvider(Provider):
 
     kind = "project"
     engines: tuple[str, ...] = ()
-    """The engines beside which it runs. With another, its stages are refused."""
+    """The engines beside which a transform can build one of its models."""
 
 
 @dataclass(frozen=True, kw_only=True)

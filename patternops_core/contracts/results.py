@@ -94,7 +94,7 @@ class ProjectBuild(Data):
     tool: str
     model: str
     files: str
-    """A digest of the project's files."""
+    """A digest of the project's files or, for a stage of `models`, the stage's fingerprint."""
     lineage: dict[str, tuple[str, ...]]
     """The model and all that fed it, each with what it reads. A source reads a dataset."""
 
@@ -140,6 +140,10 @@ class StageResult(Data):
 
     @property
     def tally(self) -> str:
+        if self.build and self.version is None:  # A model's table, whose rows never came here.
+            rows = f", {self.rows_written:,} written" if self.rows_written else ""
+            passed = f", {sum(each.passed for each in self.checks)} of {len(self.checks)} checks passed"
+            return f"built{rows}{passed if self.checks else ''}"
         counts = (
             f"{self.rows_read:,} read, {self.rows_written:,} written, {self.rows_quarantined:,} quarantined"
         )

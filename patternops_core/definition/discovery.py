@@ -44,6 +44,7 @@ _VERB_VALUES: dict[str, tuple[type, ...]] = {
     "transform": (dict, str),
     "publish": (dict,),
     "use": (str,),
+    "models": (dict,),
 }
 _NAME_KEYS = ("name", "id", "dag", "dag_id", "job", "pipeline_name", "pipeline_id")
 

@@ -5,6 +5,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 100_000  # After aliases are expanded.
 MAX_EXPANDED_CHARACTERS = 4_000_000
 MAX_STAGES = 500
+MAX_MODELS = 2_000  # That the `models` of one pipeline expand to.
 MAX_NAME_LENGTH = 63
 MAX_SQL_CHARACTERS = 100_000
 MAX_SQL_NESTING = 200  # Of brackets and CASE.

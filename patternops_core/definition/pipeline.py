@@ -37,7 +37,7 @@ CHANGE_POSITION = "change_position"
 CHANGE_DELETES = f"{CHANGE_OPERATION} = 'd'"
 PARENT_PREFIX = "parent_"
 NO_CLASS = "none"
-VERBS = ("acquire", "transform", "publish", "use")
+VERBS = ("acquire", "transform", "publish", "use", "models")
 
 Count = Annotated[int, Field(ge=0, le=10**18)]
 Mask = Literal["hash", "redact", "partial", "scrub", "drop"]
@@ -319,6 +319,21 @@ class Transform(Model):
     """The project's model whose rows become the dataset."""
 
 
+class Models(Model):
+    """Build the models of an outside project in its own warehouse, each as a stage of its own."""
+
+    shorthand = "project"
+
+    project: Name
+    """A model project in the profile."""
+    select: Texts = ()
+    """The models to build, in the project's own syntax. Default: all."""
+    exclude: Texts = ()
+    """The models and tests to leave out, in the same syntax."""
+    selector: Text | None = None
+    """A selection that the project defines, in place of `select` and `exclude`."""
+
+
 class Publish(Model):
     """Send a dataset to a connection."""
 
@@ -348,7 +363,7 @@ class StageTest(Model):
 
 
 class Stage(Model):
-    """One step, with exactly one of `acquire`, `transform`, `publish` and `use`."""
+    """One step, with exactly one of `acquire`, `transform`, `publish`, `use` and `models`."""
 
     was: Texts = ()
     """Its earlier names, as `stage` or `pipeline.stage`. What they have stored carries over."""
@@ -359,6 +374,7 @@ class Stage(Model):
     publish: Publish | None = None
     use: Name | None = None
     """The name of a registered stage."""
+    models: Models | None = None
     inputs: Texts = ()
     """The datasets that a `use` stage, or a transform's `project`, reads."""
     with_: dict[str, Any] = Field(default={}, alias="with")
@@ -366,7 +382,7 @@ class Stage(Model):
     connection: Name | None = None
     """The profile's connection that a `use` stage is given. It must be cleared for the stage's inputs."""
     per_window: bool | None = None
-    """Whether the rows of a `use` or `project` stage depend on the window. Default: if one is stated."""
+    """Whether a `use`, `project` or `models` stage depends on the window. Default: if one is stated."""
     after: Names = ()
     """Stages that must have ended first, though this one does not read them."""
     columns: dict[Name, Column] = {}
@@ -398,6 +414,10 @@ class Stage(Model):
     def runs_outside_code(self) -> bool:
         """If so, nothing is known of how its columns come from its inputs."""
         return bool(self.use or self.project)
+
+    @property
+    def has_dataset(self) -> bool:
+        return not (self.publish or self.models)
 
     @property
     def in_place(self) -> bool:

@@ -188,7 +188,7 @@ class Profile(Model):
     zones: dict[Name, WorkerZone] = {}
     """Where an orchestrator's workers are, and what each group of them reaches."""
     projects: dict[Name, ProviderChoice] = {}
-    """Outside model projects, by the name that a transform's `project` gives."""
+    """Outside model projects, by the name that `models` or a transform gives as its `project`."""
     policies: tuple[PolicyChoice, ...] = ()
     suites: dict[Name, ProviderChoice] = {}
     """Outside suites of expectations, for checks to name."""

@@ -82,7 +82,11 @@ def _boxes(plan: Plan, results: Mapping[str, StageResult] | None) -> list[Box]:
         before += [outside(each, each, "another pipeline") for each in foreign]
         if acquire and results is None:
             before.append(outside(f"from {stage.place}", acquire.object, f"from {acquire.from_}"))
-        caption, style = (stage.verb, stage.verb) if results is None else _fate(results.get(name))
+        caption, style = (
+            (stage.model.kind if stage.model else stage.verb, stage.verb)
+            if results is None
+            else _fate(results.get(name))
+        )
         boxes[name] = Box(name, name, caption, style, before)
         if publish and results is None:
             outside(f"after {name}", publish.object, f"to {publish.to}").before.append(boxes[name])
@@ -92,6 +96,8 @@ def _boxes(plan: Plan, results: Mapping[str, StageResult] | None) -> list[Box]:
 def _fate(result: StageResult | None) -> tuple[str, str]:
     if result is None:
         return "not in this run", "absent"
+    if result.status == "completed" and result.build and result.version is None:
+        return "built", result.status
     if result.status == "completed":
         return (
             f"{counted(result.rows_written, 'row')} {'reused' if result.reused else 'written'}",

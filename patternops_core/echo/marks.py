@@ -35,6 +35,11 @@ class LockedMarks:
     def get(self, name: str) -> str | None:
         return self._connection.scalar(select(marks.c.value).where(marks.c.name == name))
 
+    def starting_with(self, prefix: str) -> Iterator[str]:
+        yield from self._connection.scalars(
+            select(marks.c.value).where(marks.c.name.startswith(prefix))
+        ).all()
+
     def set(self, name: str, value: str) -> None:
         self._connection.execute(marks.delete().where(marks.c.name == name))
         self._connection.execute(marks.insert(), {"name": name, "value": value})

@@ -76,6 +76,7 @@ def acquire_batch(
     )
     groups: dict[_Signature, list[_MatchedPart]] = defaultdict(list)
     known = known_names(attempt)
+    inherited = {}
     executors = executor_reads(attempt, parts) if of_files else None
     for part in parts:
         attempt.check_deadline()
@@ -91,6 +92,8 @@ def acquire_batch(
             else _locate(attempt, stage, part, names, known)
         )
         for name, origin in origins.items():
+            if attempt.inherited:
+                inherited[name] = attempt.inherited(names[origin.index])
             if not origin.steps and (not known.get(name) or name in stage.columns):
                 known[name] = coverage.source_names[name] = names[origin.index]
         if of_files or is_table(part) or stage.reads_log:
@@ -116,7 +119,7 @@ def acquire_batch(
         [_aligned(relation, types, stage, acquire.read) for relation in relations.values()],
     )
     relation = attempt.backend.view(union, [*types, SOURCE, MALFORMED])
-    inherited = inherited_from_parent(attempt)
+    inherited |= inherited_from_parent(attempt)
     return Batch(relation, acquire.read.timezone, types, inherited, coverage)
 
 

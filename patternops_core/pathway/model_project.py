@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
-from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
 from patternops_core import disk
 from patternops_core.contracts.attempt import Attempt, Input
-from patternops_core.contracts.model_project import BuildRequest, Built, ModelProject, ProjectInput, Variable
+from patternops_core.contracts.model_project import (
+    BuildRequest,
+    Built,
+    ModelProject,
+    ProjectInput,
+    run_variables,
+)
 from patternops_core.contracts.relation import RUN_ID, Batch, Rows
 from patternops_core.pathway.transform import derived_batch, untraced
-from patternops_core.sql.build import select, value_text
+from patternops_core.sql.build import select
 from patternops_core.sql.naming import refuse_duplicate_names
 
 
@@ -26,7 +30,7 @@ def project_batch(attempt: Attempt, project: ModelProject) -> Iterator[tuple[Bat
         request = BuildRequest(
             model=stage.transform.select,
             inputs={name: _streamed(attempt, attempt.inputs[name]) for name in attempt.stage.inputs},
-            variables=_variables(attempt),
+            variables=run_variables(attempt.run.window, attempt.run.now, attempt.parameters, attempt.zone),
             zone=attempt.zone,
             protected=not attempt.may_quote_values,
             masked=any(column.masking for column in stage.columns.values()),
@@ -42,19 +46,6 @@ def project_batch(attempt: Attempt, project: ModelProject) -> Iterator[tuple[Bat
 def _streamed(attempt: Attempt, source: Input) -> ProjectInput:
     types = {each.name: each.type for each in source.columns} or {RUN_ID: "text"}
     return ProjectInput(attempt.backend.stream(select(types, source.relation)), types)
-
-
-def _variables(attempt: Attempt) -> dict[str, Variable]:
-    run = attempt.run
-    times = {"window_start": run.window.start, "window_end": run.window.end, "run_time": run.now}
-    variables: dict[str, Variable] = {}
-    for name, value in (times | attempt.parameters).items():
-        if isinstance(value, datetime) and value.tzinfo:
-            value = value.astimezone(ZoneInfo(attempt.zone))  # So that its date is the schedule's.
-        if isinstance(value, bytes):
-            value = value.decode(errors="backslashreplace")
-        variables[name] = value if value is None or isinstance(value, int | float) else value_text(value)
-    return variables
 
 
 def _batch(attempt: Attempt, rows: Rows, where: str) -> Batch:

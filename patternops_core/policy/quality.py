@@ -41,11 +41,7 @@ def decide_batch(stage: StagePlan, facts: BatchFacts) -> Decision:
             if stage.definition.in_place
             else f"{tally} ({causes}), over the limit of {limit}; {fix}, or raise `policy.quarantine.limit`"
         )
-    objections += [
-        f"the check `{check.name}` failed: {check.detail}"
-        for check in facts.checks
-        if check.on_fail == "halt" and not check.passed
-    ]
+    objections += _halting(facts.checks)
     is_snapshot = write.mode in ("replace", "history") and not stage.definition.incremental
     deletes_missing = write.missing == "delete" and not stage.definition.incremental
     wipes = (
@@ -61,6 +57,19 @@ def decide_batch(stage: StagePlan, facts: BatchFacts) -> Decision:
     if objections:
         return Decision(action=Action.REJECT, reason="; ".join(objections))
     return Decision(action=Action.COMMIT, reason=f"{tally}, within the limit of {limit}, and no check halts")
+
+
+def decide_model(checks: tuple[CheckResult, ...], *, built: bool) -> Decision:
+    """Decide whether what comes after a model may read its table. The project writes before it tests."""
+    if objections := _halting(checks):
+        table = "the table has been written" if built else "nothing was built"
+        return Decision(action=Action.REJECT, reason=f"{'; '.join(objections)}; {table}")
+    return Decision(action=Action.COMMIT, reason="no check halts")
+
+
+def _halting(checks: tuple[CheckResult, ...]) -> list[str]:
+    failed = (check for check in checks if check.on_fail == "halt" and not check.passed)
+    return [f"the check `{check.name}` failed: {check.detail}" for check in failed]
 
 
 def _allowed(limit: str, rows: int) -> Fraction:

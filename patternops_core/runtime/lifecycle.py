@@ -19,7 +19,7 @@ from patternops_core.contracts.errors import (
 from patternops_core.contracts.manifest import Manifest, QuarantineBatch
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.relation import Rows
-from patternops_core.contracts.results import CheckResult, Counts, StoredColumn
+from patternops_core.contracts.results import CheckResult, Counts, ProjectBuild, StoredColumn
 from patternops_core.echo.journal import Journal
 from patternops_core.gate.commit import commit, commit_again, earlier_commit
 from patternops_core.gate.maintenance.rename import restore_fresher
@@ -31,6 +31,7 @@ from patternops_core.runtime.default_keys import with_default_key
 from patternops_core.runtime.deferring import OtherProfile
 from patternops_core.runtime.handlers.choice import Producer, Publisher, handler_for
 from patternops_core.runtime.handlers.derive import PassThrough
+from patternops_core.runtime.handlers.models import BuildInWarehouse
 from patternops_core.runtime.inputs import version_to_read
 from patternops_core.runtime.migrating import migrate, source_of
 from patternops_core.runtime.outcomes import keep_profile, repeat_records, share_sample, stage_event
@@ -39,6 +40,7 @@ from patternops_core.runtime.reading import as_input
 from patternops_core.runtime.request import RunRequest, typed_parameters
 from patternops_core.runtime.reuse import Repeatable, may_be_reused, reusable_commit, reuse_key
 from patternops_core.runtime.sizing import Sizer
+from patternops_core.runtime.table_classes import inheritance_of, record_publication
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.binding import NOW
 from patternops_core.versions.time_travel import undone_refusal
@@ -57,6 +59,9 @@ class Findings:
     warnings: dict[str, None] = field(default_factory=dict)
     manifest: Manifest | None = None
     delivered_before: bool = False
+    columns: tuple[StoredColumn, ...] = ()
+    """Of a model's table. Those of a dataset are in the manifest, as is its `build`."""
+    build: ProjectBuild | None = None
 
     def warn(self, message: str) -> None:
         self.warnings[message] = None
@@ -76,6 +81,9 @@ class Lifecycle:
 
     def carry_out(self, *, pass_through: bool = False) -> None:
         self.workspace.audit.keep_definition(self.stage.fingerprint, self.stage.meaning)
+        if self.stage.model:
+            self._build_model()
+            return
         stage = with_default_key(
             self.workspace, self.workspace.store, self.stage, replaying=bool(self.request.replay)
         )
@@ -105,9 +113,24 @@ class Lifecycle:
                 self.findings.warn(f"the denial may be missing from the audit log: {error}")
             raise
 
+    def _build_model(self) -> None:
+        self._audit("build")  # First, so that no kill lets a table change unrecorded.
+        handler = BuildInWarehouse(
+            self.plan, self.stage, self.run, self.request, self.workspace, self.journal
+        )
+        built = handler.carry_out(Deadline(self.stage.policy.timeout, self.request.stop))
+        self._note_checks(built.outcome.checks)
+        rows = built.outcome.rows or 0
+        self.findings.counts = Counts(read=rows, written=rows)
+        self.findings.columns, self.findings.build = built.columns, built.build
+        if built.error:
+            raise built.error
+
     def _publish(self, attempt: Attempt, publisher: Publisher) -> None:
         self._audit("publishing")  # First, so that no kill lets rows leave unrecorded.
+        record_publication(self.workspace, attempt, is_done=False)
         counts = publisher.deliver(attempt)
+        record_publication(self.workspace, attempt, is_done=counts is not None)
         self._audit("published", counts or Counts())
         self.findings.counts, self.findings.delivered_before = counts or Counts(), counts is None
 
@@ -207,6 +230,7 @@ class Lifecycle:
                 identity=request.identity,
                 consent=request.consent_for(self.stage),
                 source=source_of(self.workspace, opened),
+                inherited=inheritance_of(self.workspace, self.stage),
                 full_refresh=request.full_refresh,
                 backfill=request.backfill,
                 warn=self.findings.warn,

@@ -6,6 +6,7 @@ import secrets
 import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -16,6 +17,7 @@ from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.results import StageResult, Status
 from patternops_core.echo.states import RunStatus, run_status
 from patternops_core.policy.recovery import decide_downstream
+from patternops_core.runtime.builders import Builders
 from patternops_core.runtime.request import RunRequest
 from patternops_core.runtime.stage import run_stage
 from patternops_core.runtime.workspace import Workspace, shared_workspace
@@ -62,7 +64,8 @@ def run_in(
     `runner` makes a stage's attempts, for an orchestrator whose tasks share a process and retry natively.
     """
     names = [name for name in plan.stages if request.stages is None or name in request.stages]
-    stop = threading.Event()
+    stop, builders = threading.Event(), Builders()
+    request = replace(request, builders=builders)
 
     def carry_out(stage: StagePlan, own: RunRequest, workspace: Workspace | None) -> StageResult:
         on_start(stage.dataset)
@@ -77,9 +80,9 @@ def run_in(
             result = run_stage(plan, stage.name, replace(own, attempt=result.attempts + 1))
         return result
 
-    agenda = _Agenda(plan, request.run_id, names, (jobs or _DEFAULT_JOBS) if workspace else 1)
+    agenda = _Agenda(plan, request.run_id, names, (jobs or _DEFAULT_JOBS) if workspace else 1, jobs)
     running: dict[Future[StageResult], StagePlan] = {}
-    with ThreadPoolExecutor(agenda.jobs, "patternops-stage") as threads:
+    with closing(builders), ThreadPoolExecutor(max(1, len(names)), "patternops-stage") as threads:
         try:
             while (starting := agenda.next_beside(running.values())) or running:
                 if len(starting) == 1 and not running:  # Here, where signals and debuggers reach it.
@@ -106,8 +109,9 @@ def run_in(
 class _Agenda:
     """Which stages have ended, and which may start."""
 
-    def __init__(self, plan: Plan, run_id: str, names: Collection[str], jobs: int) -> None:
-        self._plan, self._run_id, self.jobs = plan, run_id, jobs
+    def __init__(self, plan: Plan, run_id: str, names: Collection[str], jobs: int, asked: int | None) -> None:
+        """`jobs` bounds the stages that work here. Models work elsewhere, and have their own bound."""
+        self._plan, self._run_id, self._jobs, self._asked = plan, run_id, jobs, asked
         self._open = {name: plan.stages[name] for name in names}
         self.results: dict[str, StageResult] = {}
 
@@ -118,8 +122,11 @@ class _Agenda:
                 continue
             # Outside code may not be safe in threads, so it has the process to itself.
             alone = any(each.definition.runs_outside_code for each in (stage, *busy))
-            if len(busy) == self.jobs or (busy and alone):
+            if len(busy) == self._asked or (busy and alone):
                 break
+            alike = sum(bool(each.model) == bool(stage.model) for each in busy)
+            if alike >= (self._asked or stage.model.threads if stage.model else self._jobs):
+                continue
             if not stage.pool or sum(each.pool == stage.pool for each in busy) < stage.pool.slots:
                 busy.append(stage)
         return busy[len(running) :]

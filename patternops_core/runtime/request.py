@@ -19,6 +19,7 @@ from patternops_core.definition.parameters import WINDOW_PARAMETER, parameter_va
 from patternops_core.definition.problems import UsageError, advice
 from patternops_core.definition.types import Value
 from patternops_core.policy.windows import last_complete_window
+from patternops_core.runtime.builders import Builders
 
 MAX_RUN_ID_LENGTH = 512
 _SHORTEST_HIDDEN = 4
@@ -64,6 +65,8 @@ class RunRequest:
     progress: Callable[[int], None] = lambda rows: None
     stop: threading.Event | None = None
     """Interrupts an attempt that runs in a thread, where no signal reaches it."""
+    builders: Builders | None = None
+    """Those of the run's model projects, if its stages share a process."""
     show_sample: Callable[[Sample], None] = lambda sample: None
     """Takes failing rows, if the profile asks for some. They are no part of the result, which travels."""
 

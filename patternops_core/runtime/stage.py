@@ -139,6 +139,8 @@ def _attempt(lifecycle: Lifecycle, started: StageResult) -> StageResult:
         update={
             "checks": findings.checks,
             "inputs": findings.inputs,
+            "columns": findings.columns,
+            "build": findings.build,
             "already_committed": findings.delivered_before,
         }
     )

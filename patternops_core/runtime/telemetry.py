@@ -17,7 +17,7 @@ from typing import Any, Literal, Self
 
 from patternops_core.contracts.alerts import Alert, AlertSink, Route
 from patternops_core.contracts.errors import StageError, TransientError
-from patternops_core.contracts.plan import Binding, Environment, Plan, StagePlan
+from patternops_core.contracts.plan import Binding, Environment, Plan, StagePlan, Table
 from patternops_core.contracts.results import StageResult, StoredColumn
 from patternops_core.contracts.telemetry import (
     AttemptEnded,
@@ -275,7 +275,20 @@ def subject_of(workspace: Workspace, plan: Plan, stage: StagePlan) -> Subject:
     outside = (
         _locate(workspace, "connection", stage.connection, use.object) if use and stage.connection else None
     )
+    for other in (stage, *(plan.stages[name] for name in stage.table_writers)):
+        if other.model and other.model.table:
+            datasets[other.dataset] = _locate_table(workspace, other, other.model.table)
+        elif other is not stage and (publish := other.definition.publish) and other.connection:
+            datasets[other.dataset] = _locate(workspace, "connection", other.connection, publish.object)
+    for table in stage.model.reads if stage.model else ():
+        datasets[stage.place_of(table)] = _locate_table(workspace, stage, table)
     return Subject(plan, stage, datasets, outside)
+
+
+def _locate_table(workspace: Workspace, stage: StagePlan, table: Table) -> Location:
+    if stage.connection:
+        return _locate(workspace, "connection", stage.connection, str(table))
+    return Location(f"patternops://{stage.project and stage.project.name}", str(table))
 
 
 def _locate(

@@ -4,7 +4,9 @@ import hashlib
 import os
 import secrets
 import stat
+import tempfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 FORMAT = 1
@@ -57,10 +59,29 @@ class CacheFolder:
             draft.write_bytes(content)
             draft.replace(shard / key)
 
+    def folder(self, name: str) -> Path | None:
+        """Give a folder for large entries, which its user keeps small. None if it cannot be had."""
+        with suppress(OSError):
+            self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self._is_private():
+                (self._path / name).mkdir(exist_ok=True)
+                return self._path / name if os.access(self._path / name, os.W_OK) else None
+        return None
+
     def _is_private(self) -> bool:
         """Whoever can write a plan can take its masks off."""
         status = self._path.lstat()
         return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o077
+
+
+def private_folder(within: CacheFolder | None, name: str) -> Path:
+    """Give a folder in the cache or, without one, a folder that lasts as long as this process."""
+    return (within and within.folder(name)) or Path(_temporary_folder(name).name)
+
+
+@cache
+def _temporary_folder(name: str) -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix=f"patternops-{name}-")
 
 
 def _trim(shard: Path, room: int) -> None:

@@ -21,6 +21,7 @@ from pydantic import BaseModel
 from patternops_core.compiler.cache import installation
 from patternops_core.compiler.cache.folder import CacheFolder, digest
 from patternops_core.compiler.environment import Settings
+from patternops_core.compiler.project_views import has_current_models
 from patternops_core.contracts import plan, suite
 from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.provider import Site
@@ -82,7 +83,12 @@ class PlanCache:
                 header, _, body = text.partition("\n")
                 name, included, upstream = json.loads(header)
                 if all(digest(read_source(Path(file)).text) == was for file, was in included.items()):
-                    return Entry(name, upstream, digest(key, header), decode(body, self._outside))
+                    found = decode(body, self._outside)
+                    return (
+                        Entry(name, upstream, digest(key, header), found)
+                        if has_current_models(found)
+                        else None
+                    )
         return None
 
     def keep(self, plan: Plan, document: Document, upstream: Stamps) -> str:

@@ -1,1 +1,4 @@
-"""A dbt project, run by dbt-duckdb in a process of its own."""
+"""A dbt project, run in a process of its own.
+
+Only `build`, `invocation`, `graph` and `session` import dbt, and only that process imports them.
+"""

@@ -1,21 +1,18 @@
 """One build, within the dbt process: parse, choose, load, run, and answer."""
 
 import hashlib
-import os
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import duckdb
 import pyarrow as pa
-import yaml
 from dbt.adapters.duckdb.plugins import BasePlugin
-from dbt.cli.main import cli, dbtRunner
-from dbt.contracts.graph.nodes import ParsedNode
+from dbt.cli.main import dbtRunner
 from dbt.task.build import BuildTask
 
-from patternops_core.contracts.results import CheckResult, ProjectBuild
+from patternops_core.contracts.results import ProjectBuild
 from patternops_core.providers.dbt.files import PROJECT_FILE
+from patternops_core.providers.dbt.invocation import TOOL, own_profile, prepare, test_verdict, with_variables
 from patternops_core.providers.dbt.messages import Answer, BuildError, Failure, Job
 from patternops_core.providers.dbt.selection import Selection, label
 from patternops_core.sql.build import cast, column, named
@@ -117,22 +114,10 @@ def _quoted(*names: str) -> str:
 
 
 _OURS = "patternops_selected"
-_QUIET = (
-    "--no-send-anonymous-usage-stats",
-    "--no-version-check",
-    "--no-partial-parse",
-    "--no-write-json",
-    "--no-use-colors",
-    "--log-level=none",
-    "--log-level-file=none",
-)
 
 
 class Dbt:
     def __init__(self, job: Job) -> None:
-        _drop_flags_from_the_environment()
-        # Compiled SQL holds whatever values a macro has read, and no flag keeps it off the disk.
-        ParsedNode.write_node = lambda *arguments, **keywords: None
         # The gate rejects a batch for a failed test, and then reports every other check with it.
         BuildTask.MARK_DEPENDENT_ERRORS_STATUSES = [
             status for status in BuildTask.MARK_DEPENDENT_ERRORS_STATUSES if status != "fail"
@@ -144,17 +129,8 @@ class Dbt:
             "config_options": {"autoinstall_known_extensions": False},
             "plugins": [{"module": __name__}],
         }
-        profiles = {_OURS: {"target": job.target, "outputs": {job.target: output}}}
-        (job.scratch / "profiles.yml").write_text(yaml.safe_dump(profiles))
-        self._arguments = [
-            *_QUIET,
-            f"--project-dir={job.project}",
-            f"--profiles-dir={job.scratch}",
-            f"--profile={_OURS}",
-            f"--target-path={job.scratch / 'target'}",
-            f"--log-path={job.scratch / 'logs'}",
-            f"--vars={yaml.safe_dump(job.variables)}",
-        ]
+        profile = own_profile(job.scratch, job.target, output)
+        self._arguments = [*prepare(job.project, job.scratch), *profile, with_variables(job.variables)]
 
     def parse(self) -> Any:
         """Parse the project, and return its manifest."""
@@ -174,17 +150,6 @@ class Dbt:
         if done.exception or done.result is None:
             raise BuildError("dbt failed", str(done.exception), saw_rows=True)
         return list(done.result.results)
-
-
-def _drop_flags_from_the_environment() -> None:
-    """Unset dbt's flags, since some, like DBT_EMPTY, change rows. Other variables stay for `env_var`."""
-    flags: set[str] = set()
-    for command in (cli, cli.commands["build"]):
-        for option in command.params:
-            flags.update([option.envvar] if isinstance(option.envvar, str) else option.envvar or ())
-    for name in list(os.environ):
-        if name in flags or name.startswith(("DBT_ENGINE_", "DBT_RECORDER_")):
-            del os.environ[name]
 
 
 _BUILT_IN_PACKAGES = ("dbt", "dbt_duckdb")
@@ -212,7 +177,7 @@ def _build(job: Job, inputs: BinaryIO) -> tuple[Answer, pa.RecordBatchReader]:
     manifest = dbt.parse()
     selection = Selection(manifest, job)
     build = ProjectBuild(
-        tool=f"dbt {version('dbt-core')}",
+        tool=TOOL,
         model=label(selection.model),
         files=_digest(manifest),
         lineage=selection.lineage,
@@ -220,7 +185,8 @@ def _build(job: Job, inputs: BinaryIO) -> tuple[Answer, pa.RecordBatchReader]:
     DATABASE.expect(job, selection, inputs)
     results = dbt.build(manifest, selection)
     _refuse_errors(results, selection)
-    checks = [_check(each, job) for each in results if each.node.resource_type == "test"]
+    tests = [each for each in results if each.node.resource_type == "test"]
+    checks = [test_verdict(f"dbt.{each.node.name}", each, protected=job.protected) for each in tests]
     checks.sort(key=lambda check: check.name)
     answer = Answer(build=build, checks=tuple(checks), warnings=tuple(selection.warnings))
     return answer, DATABASE.rows_of(selection.model)
@@ -234,21 +200,6 @@ def _refuse_errors(results: list[Any], selection: Selection) -> None:
     for node in selection.nodes:
         if node.unique_id not in ran and node.config.materialized != "ephemeral":
             raise BuildError(f"dbt did not run {label(node)}")
-
-
-def _check(result: Any, job: Job) -> CheckResult:
-    config, passed = result.node.config, result.status == "pass"
-    # With `error_if`, a test of the severity `error` may only warn.
-    halts = config.severity.lower() == "error" if passed else result.status == "fail"
-    # Any other `fail_calc` gives a figure that is made of values.
-    shown = config.fail_calc == "count(*)" or not job.protected
-    detail = f"the dbt test counts {result.failures or 0:,}" if shown else "the dbt test's figure is withheld"
-    return CheckResult(
-        name=f"dbt.{result.node.name}",
-        passed=passed,
-        on_fail="halt" if halts else "warn",
-        detail="the dbt test passes" if passed else detail,
-    )
 
 
 def _digest(manifest: Any) -> str:

@@ -1,30 +1,33 @@
 """A dbt project as a stage sees it. dbt itself is imported only by the process that runs it."""
 
-import json
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any, Literal
+from typing import Literal
 
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.model_project import BuildRequest, Built
+from patternops_core.contracts.model_project import (
+    BuilderSettings,
+    BuildRequest,
+    Built,
+    ProjectGraph,
+    ProjectView,
+)
 from patternops_core.contracts.provider import Site
-from patternops_core.contracts.relation import Rows
-from patternops_core.definition.problems import printable, shown_path
+from patternops_core.definition.problems import shown_path
+from patternops_core.providers.dbt.builder import DbtBuilder
 from patternops_core.providers.dbt.files import missing_model, model_folders
-from patternops_core.providers.dbt.messages import Failure, Job
-from patternops_core.providers.dbt.process import dbt_process
+from patternops_core.providers.dbt.manifests import Manifests
+from patternops_core.providers.dbt.messages import Job
 from patternops_core.providers.dbt.provider import PROVIDER, Options
-
-_NUMBER_OR_BOOLEAN = re.compile(r"(?i)true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?")
-_ABOUT_THE_CODE = re.compile(r"\b(Compilation|Parser|Binder|Catalog|Permission) Error\b")
+from patternops_core.providers.dbt.setup import DEFAULT_TARGET, inert_variables, setup_of, typed_variables
 
 
 class DbtProject:
     def __init__(self, options: Options, site: Site) -> None:
-        self._options = options
+        self._options, self._site = options, site
         self._folder = site.folder(options.path)
+        self.connection = options.connection
 
     def review(self, model: str) -> Iterator[tuple[Literal["project", "select"], str]]:
         try:
@@ -37,75 +40,48 @@ class DbtProject:
 
     def check(self) -> str:
         model_folders(self._folder)
-        try:
-            versions = ", ".join(f"{name} {version(name)}" for name in ("dbt-core", "dbt-duckdb"))
-        except PackageNotFoundError as error:
-            raise TerminalError(f"{error.name} is missing; run: {PROVIDER.install}") from None
-        return f"{shown_path(self._folder)}; {versions}"
+        has_warehouse = self._options.connection or self._options.profiles_dir
+        return (
+            f"{shown_path(self._folder)}; {_versions('dbt-core', *([] if has_warehouse else ['dbt-duckdb']))}"
+        )
 
-    @contextmanager
-    def build(self, request: BuildRequest) -> Iterator[Built]:
-        self.check()
-        job = self._job(request)
-        with dbt_process(job.scratch, request.check_deadline) as process:
-            answer = process.ask(job, [each.rows for each in request.inputs.values()])
-            if answer.build:
-                yield Built(process.rows(), answer.checks, answer.build, answer.warnings)
-                return
-        assert answer.failure
-        raise TerminalError(_told(answer.failure, job, request))
+    def stamp(self, view: ProjectView) -> str:
+        return self._manifests(view).stamp()
 
-    def _job(self, request: BuildRequest) -> Job:
+    def graph(self, view: ProjectView) -> tuple[ProjectGraph, str]:
+        return self._manifests(view).graph(lambda: None)
+
+    def builder(self, settings: BuilderSettings, check_deadline: Callable[[], None]) -> DbtBuilder:
+        return DbtBuilder(self._manifests(settings.view), settings, check_deadline)
+
+    def _manifests(self, view: ProjectView) -> Manifests:
+        return Manifests(setup_of(self._options, self._site, view), view)
+
+    def build(self, request: BuildRequest) -> AbstractContextManager[Built]:
+        from patternops_core.providers.dbt.one_model import build_model  # It imports Arrow.
+
+        model_folders(self._folder)
+        _versions("dbt-core", "dbt-duckdb")
         options = self._options
-        return Job(
+        job = Job(
             project=self._folder,
             scratch=request.scratch,
             model=request.model,
             inputs={dataset: dict(each.types) for dataset, each in request.inputs.items()},
             sources=options.sources,
-            variables=_typed(options.vars)
-            | {name: _inert(value) for name, value in request.variables.items()},
-            target=options.target,
+            variables=typed_variables(options.vars) | inert_variables(request.variables),
+            target=options.target or DEFAULT_TARGET,
             zone=request.zone,
             rebuild_incremental=options.incremental == "rebuild",
             memory_limit=options.memory_limit,
             may_spill=not request.masked,
             protected=request.protected,
         )
+        return build_model(job, request)
 
 
-def _typed(value: Any) -> Any:
-    """Parse numbers and booleans, which the profile gives as text. To a template, `"false"` is true."""
-    if isinstance(value, dict):
-        return {key: _typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_typed(item) for item in value]
-    if isinstance(value, str) and _NUMBER_OR_BOOLEAN.fullmatch(value):
-        return json.loads(value.lower())
-    return value
-
-
-def _inert(value: object) -> object:
-    """Escape text that looks like a template, since dbt renders each var as one."""
-    if isinstance(value, str) and re.search(r"\{[{%#]|[}%#]\}", value):
-        return '{{ "' + "".join(f"\\U{ord(each):08x}" for each in value) + '" }}'
-    return value
-
-
-def _told(failure: Failure, job: Job, request: BuildRequest) -> str:
-    if "Out of Memory Error" in failure.said:
-        why = "" if job.may_spill else " (a stage that masks cannot spill to disk)"
-        return f"{failure.what}: it ran out of memory{why}; raise the project's `memory_limit` in the profile"
-    if request.protected and failure.saw_rows and not _is_in_the_code(failure, job, request):
-        return f"{failure.what} (the message is withheld, since it may quote a value that must not be shown)"
-    said = printable(failure.said.strip(), keep="\n")
-    return f"{failure.what}: {said}" if said else failure.what
-
-
-def _is_in_the_code(failure: Failure, job: Job, request: BuildRequest) -> bool:
-    """Tell whether a compile error recurs with no rows. Otherwise a macro may have put a row into it."""
-    if not _ABOUT_THE_CODE.search(failure.said):
-        return False
-    with dbt_process(job.scratch, request.check_deadline) as process:
-        empty = [Rows(each.rows.schema, tuple) for each in request.inputs.values()]
-        return process.ask(job, empty).failure == failure
+def _versions(*packages: str) -> str:
+    try:
+        return ", ".join(f"{name} {version(name)}" for name in packages)
+    except PackageNotFoundError as error:
+        raise TerminalError(f"{error.name} is missing; run: {PROVIDER.install}") from None

@@ -1,12 +1,12 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from patternops_core.contracts.provider import ProjectProvider
 from patternops_core.definition.model import Model
-from patternops_core.definition.profile import DiskPath
-from patternops_core.definition.scalars import MemorySize
+from patternops_core.definition.profile import DiskPath, Setting
+from patternops_core.definition.scalars import MemorySize, Name
 
 
 def _source_table(text: str) -> str:
@@ -18,6 +18,18 @@ def _source_table(text: str) -> str:
 class Options(Model):
     path: DiskPath
     """The folder that holds `dbt_project.yml`."""
+    connection: Name | None = None
+    """For `models`: the connection to the warehouse. dbt's target is made from it, without `profiles_dir`."""
+    schema_: Annotated[Setting | None, Field(alias="schema")] = None
+    """The schema of a target that is made from `connection`. Default: the connection's own."""
+    profiles_dir: DiskPath | None = None
+    """For `models`: the folder of the project's own `profiles.yml`, which may name any adapter."""
+    threads: Annotated[int, Field(ge=1, le=64)] | None = None
+    """How many models the local runner builds at once. Default: the target's own number, or 4."""
+    manifest: DiskPath | None = None
+    """For `models`: a `manifest.json` made at deployment, so that the project is never parsed."""
+    freshness: bool = True
+    """Whether `models` checks the freshness of the sources that state one."""
     sources: dict[str, Annotated[str, AfterValidator(_source_table)]] = {}
     """For an input, as `stage` or `pipeline.stage`, the `source.table` that it stands for.
 
@@ -25,8 +37,8 @@ class Options(Model):
     """
     vars: dict[str, Any] = {}
     """They override the project's own, and the run's override them."""
-    target: str = "prod"
-    """What the project sees as `target.name`."""
+    target: str | None = None
+    """What the project sees as `target.name`. Default: that of its own `profiles.yml`, or else `prod`."""
     incremental: Literal["refuse", "rebuild"] = "refuse"
     """`rebuild` says that incremental models are right when built in full from the inputs."""
     memory_limit: MemorySize = "2GB"
@@ -35,8 +47,8 @@ class Options(Model):
 
 PROVIDER = ProjectProvider(
     name="dbt",
-    summary="dbt-core with dbt-duckdb, in a private database for each attempt",
-    tested_on="dbt-core 1.11",
+    summary="dbt-core: a whole project in its warehouse, or one model in a private DuckDB",
+    tested_on="dbt-core 1.11, with dbt-postgres and dbt-duckdb",
     factory="patternops_core.providers.dbt.project:DbtProject",
     options=Options,
     engines=("duckdb",),

@@ -55,6 +55,9 @@ def inputs_of(subject: Subject, result: StageResult | None) -> list[InputDataset
     if stage.verb == "acquire" and (source := subject.outside):
         # The checks judge the source's rows, and the dataset gets only those that pass.
         found.append(InputDataset(source.namespace, source.name, inputFacets=_assertions(stage, result)))
+    for table in stage.model.reads if stage.model else ():
+        location = subject.datasets[stage.place_of(table)]
+        found.append(InputDataset(location.namespace, location.name))
     for dataset in stage.reads:
         facets = _version(result.inputs.get(dataset) if result else None)
         location = subject.datasets[dataset]
@@ -63,13 +66,13 @@ def inputs_of(subject: Subject, result: StageResult | None) -> list[InputDataset
 
 
 def outputs_of(subject: Subject, result: StageResult | None) -> list[OutputDataset]:
-    if (stage := subject.stage) is None:
+    if (stage := subject.stage) is None or (stage.model and not stage.model.table):
         return []
     location = (
         subject.outside if stage.verb == "publish" and subject.outside else subject.datasets[stage.dataset]
     )
     facets, written = _assertions(stage, result), {}
-    if owner := subject.plan.definition.owner:
+    if owner := subject.plan.owner_of(stage):
         owners = [ownership_dataset.Owner(owner)]
         facets["ownership"] = ownership_dataset.OwnershipDatasetFacet(owners, producer=PRODUCER)
     if result and result.delivered:
@@ -119,9 +122,9 @@ def _origins(subject: Subject, stage: StagePlan, column: StoredColumn) -> Iterat
     elif subject.outside:
         declared = stage.definition.columns.get(column.name)
         yield subject.outside, (declared and declared.path) or column.source or column.name
-    for origin in column.origins if stage.connection is None else ():
-        pipeline, other, name = origin.split(".", 2)
-        if name != "*" and (location := subject.datasets.get(f"{pipeline}.{other}")):
+    for origin in column.origins if not subject.outside else ():
+        holder, _, name = origin.rpartition(".")
+        if name != "*" and (location := subject.datasets.get(holder)):
             yield location, name
 
 

@@ -18,10 +18,7 @@ PROVIDER = ConnectionProvider(
     options=Options,
     locator="patternops_core.toolkit.locations:of_table",
     verbs=("acquire", "publish"),
-    can=(
-        "client",
-        "keys",
-    ),
+    can=("client", "keys", "tables"),
     review=review,
     local_paths=lambda options: {"url": file} if (file := sqlite_file(options["url"])) else {},
 )

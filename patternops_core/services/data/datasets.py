@@ -18,6 +18,7 @@ from patternops_core.contracts.relation import QUARANTINE_SUFFIX, REASONS, RUN_I
 from patternops_core.definition.limits import MAX_NAME_LENGTH
 from patternops_core.definition.problems import UsageError, listed, shown_path
 from patternops_core.definition.scalars import NAME_PATTERN
+from patternops_core.echo.table_columns import table_columns
 from patternops_core.gate.quarantine.store import own_columns, read_quarantine
 from patternops_core.runtime.clocks import Deadline
 from patternops_core.runtime.reading import as_input
@@ -93,6 +94,7 @@ def _require_datasets(workspace: Workspace, names: list[str]) -> None:
         # Listing a store takes a request for each dataset, so it is left to the error.
         if _is_a_name(dataset) and workspace.store.head(dataset).manifest:
             continue
+        refuse_model(workspace, dataset)
         stored = _present(workspace)
         if dataset in stored:
             continue
@@ -105,6 +107,18 @@ def _require_datasets(workspace: Workspace, names: list[str]) -> None:
             alike = [each for each in stored if each.endswith(dataset)]
             raise UsageError(f"write a dataset as `pipeline.stage`, like `{(alike or stored)[0]}`")
         raise UsageError(f"the dataset `{name}` is unknown, or has no data yet; there are {listed(stored)}")
+
+
+def refuse_model(workspace: Workspace, name: str) -> None:
+    """Say where the rows are, if this names a stage that builds a table in a warehouse."""
+    if not workspace.has_state:
+        return
+    with table_columns(workspace.state) as records:
+        for each in (each for each in records.every() if each.is_model and each.writer == name):
+            raise UsageError(
+                f"{name} builds `{each.table}` in its project's warehouse, and nothing of it is stored here; "
+                "use that table there, or `acquire` it"
+            )
 
 
 def _present(workspace: Workspace) -> list[str]:

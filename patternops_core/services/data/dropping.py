@@ -12,6 +12,7 @@ from patternops_core.gate.maintenance import rename
 from patternops_core.runtime.log_slots import LogSlots
 from patternops_core.runtime.migrating import forget_values
 from patternops_core.runtime.workspace import Workspace
+from patternops_core.services.data.datasets import refuse_model
 
 
 class Dropped(Data):
@@ -34,6 +35,7 @@ def drop(workspace: Workspace, name: str, *, dry_run: bool) -> Drop:
     # First, since the datasets are all that may still lead to them.
     slots, warnings = _drop_slots(workspace, name, stored, dry_run=dry_run)
     if not (names or slots):
+        refuse_model(workspace, name)
         known = stored if "." in name else sorted({each.partition(".")[0] for each in stored})
         raise UsageError(f"nothing is stored as `{name}`; {advice(name, known)}")
     found = []

@@ -67,7 +67,9 @@ class Replay(Data):
 
 def quarantined_rows(plan: Plan, stage: str | None, run_id: str | None, sample: int) -> list[Quarantined]:
     stages = (
-        [_stage(plan, stage)] if stage else [each for each in plan.stages.values() if each.verb != "publish"]
+        [_stage(plan, stage)]
+        if stage
+        else [each for each in plan.stages.values() if each.definition.has_dataset]
     )
     with Workspace(plan.environment).backend() as backend:
         return [_held(backend, each, run_id, sample) for each in stages]
@@ -150,6 +152,10 @@ def _rows(batches: tuple[QuarantineBatch, ...]) -> int:
 def _stage(plan: Plan, name: str) -> StagePlan:
     if plan.stages[name].verb == "publish":
         raise UsageError(f"`{name}` publishes, so it has no quarantine; name the stage that it reads")
+    if plan.stages[name].model:
+        raise UsageError(
+            f"`{name}` is built in a warehouse, so it has no quarantine; its tests are its checks"
+        )
     return plan.stages[name]
 
 

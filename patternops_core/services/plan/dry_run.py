@@ -38,6 +38,8 @@ from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.project.engine_plans import values_now
 from patternops_core.sql import build
 
+NO_STATE = "there is no state database here"
+
 
 class DryLedger:
     """The store's commits, and on top of them those that a run would make."""
@@ -141,7 +143,7 @@ class DryWorkspace(Workspace):
         """Why the state database cannot be read. It is tried once, since a server may be slow to fail."""
         try:
             if not self.has_state:
-                return "there is no state database here"
+                return NO_STATE
             AuditLog(Database(self.state_url, migrates=False), self.store).definition("")
         except StageError as error:
             return str(error)

@@ -13,7 +13,7 @@ from patternops_core.sql.naming import loose_name
 def claimed_datasets(plan: Plan) -> Iterator[str]:
     """Give the names under which the pipeline's stages keep data, or have kept it, in any profile."""
     for name, stage in plan.definition.stages.items():
-        if not stage.publish:
+        if stage.has_dataset:
             for pipeline in (plan.name, *plan.definition.was):
                 yield from (dataset_name(each, pipeline) for each in (name, *stage.was))
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -10,19 +11,21 @@ from patternops_core.compiler.project import Compiled, Project, Projects
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.plan import Plan, StagePlan, dataset_name
-from patternops_core.contracts.results import StoredColumn
+from patternops_core.contracts.results import StageResult, StoredColumn
 from patternops_core.definition.discovery import pipeline_name
 from patternops_core.definition.problems import UsageError, listed, shown_path
 from patternops_core.runtime.default_keys import NoKeyError, lacks_key, stored_key, with_default_key, with_key
 from patternops_core.runtime.inputs import version_to_read
 from patternops_core.services.plan.datasets import DatasetRun, Doubts
 from patternops_core.services.plan.differences import Comparison, Difference, schema_changes
-from patternops_core.services.plan.dry_run import DryWorkspace
+from patternops_core.services.plan.dry_run import NO_STATE, DryWorkspace
+from patternops_core.services.plan.models import plan_model
 from patternops_core.services.plan.orphans import claimed_datasets, orphaned
 from patternops_core.services.plan.publishing import PublishRun, publications, published_columns
 from patternops_core.services.plan.report import DatasetPlan, Effect, Findings, ProjectPlan
 from patternops_core.services.plan.stored_rows import StoredRowsAdvice
 from patternops_core.services.project.definitions import load, reviewed
+from patternops_core.services.project.project_lineage import completions
 from patternops_core.versions.commits import batches_of
 from patternops_core.versions.time_travel import undone_refusal
 
@@ -91,14 +94,31 @@ class _Planner:
             self._found[dataset] = orphan
         return self._found | dict(self._broken_readers())
 
+    @cached_property
+    def _built(self) -> dict[str, StageResult] | None:
+        """Give each stage's last completion. None if the state database cannot be read."""
+        workspace = self._workspace
+        return (
+            None
+            if workspace.state_problem and workspace.state_problem != NO_STATE
+            else completions(workspace)
+        )
+
     def _has_changed(self, dataset: str) -> bool:
         return dataset in self._found and self._found[dataset].change != "none"
 
     def _plan_stage(self, plan: Plan, stage: StagePlan) -> DatasetPlan:
         findings = Findings()
-        waited_for = [*stage.reads, *(f"{plan.name}.{name}" for name in stage.definition.after)]
+        waited_for = [*stage.reads, *(f"{plan.name}.{name}" for name in stage.waits_for)]
         if blocker := next(filter(None, map(self._blocked.get, waited_for)), None):
             findings.inherited.append(f"it waits for {blocker}, which would be refused")
+        changed = [name for name in stage.table_writers if self._has_changed(f"{plan.name}.{name}")]
+        findings.inherited += [f"it comes after `{name}`, whose table may change" for name in changed]
+        if stage.model:
+            plan_model(self._workspace, stage, self._built, findings)
+            self._blocked |= {stage.dataset: blocker} if blocker else {}
+            return findings.as_plan()
+        findings.effect.rows = bool(changed)
         self._written[stage.dataset], stage = stage, self._keyed(stage, findings)
         if (
             stage.verb == "publish"
@@ -215,7 +235,7 @@ class _Planner:
         inherited, reasons = comparison.through_inputs(self._effects)
         findings.own += own.reasons
         findings.inherited += reasons
-        findings.effect, findings.sql_diff = own.effect | inherited, own.sql_diff
+        findings.effect, findings.sql_diff = findings.effect | own.effect | inherited, own.sql_diff
 
     def _take_columns(
         self,
@@ -265,7 +285,7 @@ class _Planner:
         claimed = {name for plan in self._plans.values() for name in claimed_datasets(plan)}
         others = {*self._plans, *self._broken} - self._chosen.keys()
         stages = (stage for plan in self._chosen.values() for stage in plan.stages.values())
-        new = [each for each in stages if each.verb != "publish" and not self._was_stored(each)]
+        new = [each for each in stages if each.definition.has_dataset and not self._was_stored(each)]
         for dataset in self._workspace.store.datasets():
             pipeline = dataset.partition(".")[0]
             # A file whose name cannot be read may be any pipeline.

@@ -13,6 +13,7 @@ from patternops_core.definition.problems import UsageError, advice, listed
 from patternops_core.definition.types import parse_value
 from patternops_core.echo import history
 from patternops_core.echo.audit import AuditFilter
+from patternops_core.echo.table_columns import table_columns
 from patternops_core.gate.governance.suppression import SuppressionList
 from patternops_core.gate.maintenance.amend import Amendment
 from patternops_core.gate.maintenance.erase import Erasure, Subject
@@ -311,6 +312,7 @@ def _left_in(
 def places_outside(workspace: Workspace, datasets: Collection[str]) -> Iterator[Unreached]:
     """List sources and destinations from the audit log, which also has those that no pipeline names now."""
     found: dict[tuple[str, str], Unreached] = {}
+    publishers: set[str] = set()
     for dataset in sorted(datasets):
         for entry in workspace.audit.entries(AuditFilter(dataset=dataset, actions=tuple(_PLACES))):
             kind, place = _PLACES[entry.event.action], entry.event.place
@@ -321,4 +323,9 @@ def places_outside(workspace: Workspace, datasets: Collection[str]) -> Iterator[
             )
             if place:
                 found[kind, place] = Unreached(kind=kind, place=place, why=f"{why} {dataset}")
+            publishers.update([entry.event.stage or ""] if kind == "destination" else ())
+    with table_columns(workspace.state) as records:
+        for each in records.built_from(publishers):
+            why = f"{each.writer} builds it from such rows; rebuild it in full once they have gone"
+            found["model", str(each.table)] = Unreached(kind="destination", place=str(each.table), why=why)
     return (found[key] for key in sorted(found))

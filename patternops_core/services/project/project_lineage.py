@@ -6,9 +6,10 @@ from pathlib import Path, PurePosixPath
 
 from sqlglot import exp
 
+from patternops_core.compiler.places import table_of
 from patternops_core.compiler.project import Compiled, compile_path
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.plan import Plan, StagePlan
+from patternops_core.contracts.plan import Plan, StagePlan, Table
 from patternops_core.contracts.results import StageResult
 from patternops_core.definition.pipeline import LOCAL_CONNECTION
 from patternops_core.echo.history import latest_completions
@@ -48,41 +49,60 @@ def place_of(plan: Plan, stage: StagePlan) -> str | None:
 
 class _Builder:
     def __init__(self, plans: Iterable[Plan], ran: Mapping[str, StageResult]) -> None:
-        self._ran = ran
+        self._ran, plans = ran, list(plans)
         self._stages = {
             each.dataset: (each, place_of(plan, each)) for plan in plans for each in plan.stages.values()
         }
+        self._published = {
+            name: place for name, (stage, place) in self._stages.items() if place and stage.definition.publish
+        }
+        self._tables = {
+            each.dataset: table
+            for plan in plans
+            for each in plan.stages.values()
+            if (table := table_of(each, plan.environment.root))
+        }
+        self._writers: dict[str, list[str]] = {}
+        """By a table's key: the models that build it, and the places by which it is published to."""
+        for name, table in self._tables.items():
+            if not self._stages[name][0].definition.acquire:
+                self._writers.setdefault(table.key, []).append(self._published.get(name, name))
         self._lineage = Lineage()
         self._open: dict[str, list[str]] = {}
         """The datasets that may have more columns, each with the holders that those are copied from."""
 
     def build(self) -> Lineage:
         for dataset, result in self._ran.items():
-            if result.version is not None:
+            stage = self._stages.get(dataset, (None, None))[0]
+            if result.version is not None or (stage and stage.model and result.columns):
                 self._add_run(dataset, result)
         reads = {dataset: stage.reads for dataset, (stage, _) in self._stages.items()}
         for dataset in TopologicalSorter(reads).static_order():
             if dataset in self._stages and dataset not in self._lineage.columns:
                 stage, place = self._stages[dataset]
-                if not stage.definition.publish:
+                if stage.definition.has_dataset:
                     self._add_definition(stage, place)
         for stage, place in self._stages.values():
             if place and stage.definition.publish:
                 self._add_publication(stage, place)
+            elif stage.model and stage.model.table:
+                self._add_model(stage, stage.model.reads)
         return self._lineage
 
     def _add_run(self, dataset: str, result: StageResult) -> None:
         stage, place = self._stages.get(dataset, (None, None))
         self._lineage.columns[dataset] = dict.fromkeys(each.name for each in result.columns)
+        place = None if stage and stage.model else place
         self._add_inputs(dataset, result.inputs, stage, place)
         for each in result.columns:
             target = Node(dataset, each.name)
-            if place:
+            if place and not each.origins:
                 self._link(Node(place, each.source or each.name), target, "acquired")
             for origin in each.origins:
                 # A kept column's name may be in any script, but has no dot.
                 holder, _, name = origin.rpartition(".")
-                self._link(Node(holder, name), target, "copied" if each.copied else "derived")
+                how: How = "acquired" if place else "copied" if each.copied else "derived"
+                self._link(Node(self._published.get(holder, holder), name), target, how)
 
     def _add_definition(self, stage: StagePlan, place: str | None) -> None:
         dataset, declared = stage.dataset, stage.definition.columns
@@ -108,6 +128,23 @@ class _Builder:
                 for holder in stage.inputs:
                     self._link(Node(holder, ANY), target, "derived")
 
+    def _add_model(self, stage: StagePlan, tables: Iterable[Table]) -> None:
+        """Link a model to what writes its tables. Its columns are traced only when it is built."""
+        self._lineage.columns.setdefault(stage.dataset, dict.fromkeys(each.name for each in stage.columns))
+        for table in tables:
+            for holder in self._writers.get(table.key) or [stage.place_of(table)]:
+                self._link(Node(holder), Node(stage.dataset), "read")
+
+    def _models_at(self, stage: StagePlan) -> list[str]:
+        """Give the models that build the table which a stage acquires."""
+        table = self._tables.get(stage.dataset) if stage.definition.acquire else None
+        writers = self._writers.get(table.key, []) if table else []
+        return [
+            each
+            for each in writers
+            if each in self._stages and self._stages[each][0].connection in (None, stage.connection)
+        ]
+
     def _add_publication(self, stage: StagePlan, place: str) -> None:
         for dataset in stage.inputs:
             for name in ["", *self._lineage.columns.get(dataset, ())]:
@@ -116,8 +153,9 @@ class _Builder:
     def _add_inputs(
         self, dataset: str, reads: Iterable[str], stage: StagePlan | None, place: str | None
     ) -> None:
-        if place:
-            self._link(Node(place), Node(dataset), "acquired")
+        models = self._models_at(stage) if stage else []
+        for origin in models or filter(None, [place]):
+            self._link(Node(origin), Node(dataset), "acquired")
         for name in reads:
             only_checked = stage and name in stage.referenced and name not in stage.inputs
             self._link(Node(name), Node(dataset), "checked" if only_checked else "read")

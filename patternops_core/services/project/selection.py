@@ -24,6 +24,10 @@ def select_stages(plans: Sequence[Plan], selectors: Sequence[str]) -> dict[str, 
         chosen |= named
         chosen |= _reached(named, upstream) if selector.startswith("+") else set()
         chosen |= _reached(named, downstream) if selector.endswith("+") else set()
+    for plan in plans:  # A project's hooks run around any of its models.
+        projects = [each.project for each in plan.stages.values() if each.model and each.dataset in chosen]
+        hooks = (each for each in plan.stages.values() if each.model and not each.model.table)
+        chosen |= {each.dataset for each in hooks if each.project in projects}
     found = {
         plan.name: [name for name, each in plan.stages.items() if each.dataset in chosen] for plan in plans
     }
@@ -39,7 +43,10 @@ def _named(plans: Sequence[Plan], name: str) -> set[str]:
         raise UsageError(
             f"there is no pipeline `{pipeline}` here; {advice(pipeline, [each.name for each in plans])}"
         )
-    return {f"{plan.name}.{stage}" for plan in with_stage(own, stage)}
+    models = (
+        each for plan in own for each in plan.stages.values() if each.model and each.model.group == stage
+    )
+    return {each.dataset for each in models} or {f"{plan.name}.{stage}" for plan in with_stage(own, stage)}
 
 
 def _reached(start: set[str], edges: Mapping[str, set[str]]) -> set[str]:

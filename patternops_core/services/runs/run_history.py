@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from patternops_core.compiler.environment import load_settings
+from patternops_core.contracts.context import Window
 from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.profiles import BatchProfile
@@ -27,6 +28,8 @@ from patternops_core.echo.history import (
 )
 from patternops_core.runtime.outcomes import resolve_lost_attempts
 from patternops_core.runtime.workspace import Workspace
+
+_RUNS_SEARCHED = 200
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,15 @@ def quarantine_excerpts(workspace: Workspace, plan: Plan, record: RunRecord) -> 
 def decisions_on(workspace: Workspace, result: StageResult) -> list[Event]:
     """All that the policy engine has decided about a stage in its run."""
     return decisions(workspace.state, result.pipeline, result.run_id, result.stage)
+
+
+def last_build(plan: Plan, stage: StagePlan, window: Window | None) -> StageResult | None:
+    """Find the latest attempt that ran a model's checks, for this window if one is given."""
+    workspace = Workspace(plan.environment)
+    runs = recent_runs(workspace.state, _RUNS_SEARCHED, [plan.name]) if workspace.has_state else []
+    results = (run.stages.get(stage.name) for run in runs if window in (None, run.window))
+    latest = next((each for each in results if each and (each.checks or each.build)), None)
+    return None if latest and latest.build and latest.build.files != stage.fingerprint else latest
 
 
 def stored_columns(workspace: Workspace, dataset: str) -> list[str]:

@@ -115,6 +115,12 @@ def _refuse_unconfirmed_refresh(plan: Plan, request: RunRequest) -> None:
         for stage in (plan.stages[name] for name in request.stages or plan.stages)
         for name in (stage.dataset, *stage.former_names)
     ]
+    models = (plan.stages[name].model for name in request.stages or plan.stages)
+    rebuilt = [
+        str(each.table) for each in models if each and each.materialized in ("incremental", "microbatch")
+    ]
+    if rebuilt and plan.environment.production and not request.consent.yes:
+        refusals.append(f"a full refresh would drop {listed(rebuilt)} in production; add `--yes` to do it")
     if any(refusals):
         raise UsageError("\n".join(filter(None, refusals)))
 

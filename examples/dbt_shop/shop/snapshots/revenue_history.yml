@@ -1,0 +1,4 @@
+snapshots:
+  - name: revenue_history
+    relation: ref('revenue')
+    config: {unique_key: country, strategy: check, check_cols: all}

@@ -1,0 +1,128 @@
+"""One warm dbt process that builds the models of a run, as its stages ask for them."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, closing
+from itertools import count
+from typing import Any
+
+from patternops_core import disk
+from patternops_core.contracts.errors import StageError
+from patternops_core.contracts.model_project import BuilderSettings, ModelOutcome, ModelRequest
+from patternops_core.contracts.plan import Table
+from patternops_core.providers.dbt.manifests import Manifests
+from patternops_core.providers.dbt.messages import Ending, Opening, Order, Report
+from patternops_core.providers.dbt.process import POLL_SECONDS, DbtProcess
+from patternops_core.providers.dbt.setup import inert_variables
+
+_CANCEL_SECONDS = 5
+
+
+class DbtBuilder:
+    def __init__(
+        self, manifests: Manifests, settings: BuilderSettings, check_deadline: Callable[[], None]
+    ) -> None:
+        graph, stamp = manifests.graph(check_deadline)
+        variables, setup = inert_variables(settings.variables), manifests.setup
+        is_as_parsed = all(variables[name] == setup.defaults.get(name) for name in graph.fixed_variables)
+        self._numbers, self._lock = count(1), threading.Lock()
+        self._waiting: dict[int, Future[Report]] = {}
+        self._lost: StageError | None = None
+        with ExitStack() as closers:
+            scratch = closers.enter_context(disk.scratch_folder(settings.scratch))
+            self._process = closers.enter_context(closing(DbtProcess("session", scratch, setup.project)))
+            opening = Opening(
+                setup=setup,
+                scratch=scratch,
+                parsed=manifests.manifest_file(stamp) if is_as_parsed else None,
+                outline=settings.outline,
+                variables=variables,
+                identity=settings.identity,
+                started_at=settings.started_at,
+                full_refresh=settings.full_refresh,
+                selected=settings.selected,
+            )
+            with self._process.ended_when_late(check_deadline):
+                self._process.send(opening)
+                self._opened = self._process.receive(Report)
+            if self._opened.failure:
+                raise self._opened.failure.as_error()
+            self._closers = closers.pop_all()
+        self._reader = threading.Thread(target=self._read, name="patternops-dbt-reports", daemon=True)
+        self._reader.start()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._lost is None
+
+    def build(self, request: ModelRequest) -> ModelOutcome:
+        endings, protected = dict(_endings(request)), request.protected
+        window = (request.window.start, request.window.end) if request.window else None
+        report = self._ask(
+            request.check_deadline, model=request.model, protected=protected, window=window, endings=endings
+        )
+        failure = report.failure
+        return ModelOutcome(
+            tool=self._opened.tool,
+            checks=report.checks,
+            built=report.built,
+            refreshed=report.refreshed,
+            rows=report.rows,
+            sql=report.sql,
+            dialect=self._opened.dialect,
+            error=failure.as_error(withheld=protected and failure.saw_rows) if failure else None,
+        )
+
+    def columns(self, table: Table, check_deadline: Callable[[], None]) -> dict[str, str]:
+        report = self._ask(check_deadline, table=table)
+        if report.failure:
+            raise report.failure.as_error()
+        return report.columns
+
+    def close(self) -> None:
+        self._process.kill()
+        self._reader.join()
+        self._closers.close()
+
+    def _ask(self, check_deadline: Callable[[], None], **what: Any) -> Report:
+        with self._lock:
+            if self._lost:
+                raise self._lost
+            number = next(self._numbers)
+            answer = self._waiting[number] = Future()
+            self._process.send(Order(number=number, **what))
+        try:
+            while not wait([answer], POLL_SECONDS).done:
+                check_deadline()
+        except BaseException:
+            with self._lock:
+                self._process.send(Order(number=number))
+            # Other models go on, unless this one cannot be stopped by itself.
+            if not wait([answer], _CANCEL_SECONDS).done:
+                self._process.kill()
+                self._reader.join()
+            raise
+        return answer.result()
+
+    def _read(self) -> None:
+        try:
+            while True:
+                report = self._process.receive(Report)
+                self._waiting.pop(report.number).set_result(report)
+        except StageError as error:
+            with self._lock:
+                self._lost = error
+                for answer in self._waiting.values():
+                    answer.set_exception(error)
+
+
+def _endings(request: ModelRequest) -> Iterator[tuple[str, Ending]]:
+    for model, result in request.earlier:
+        if model.table:
+            status = {"completed": "success", "failed": "error"}.get(result.status, "skipped")
+            yield model.node, Ending(status=status, seconds=result.seconds, rows=result.rows_written)
+        tests = model.checks_before | model.checks_after
+        for check in (each for each in result.checks if each.name in tests):
+            status = "pass" if check.passed else "fail" if check.on_fail == "halt" else "warn"
+            yield tests[check.name], Ending(status=status)

@@ -1,0 +1,196 @@
+"""Follows classes into a warehouse by `publish`, through its models, and back by `acquire`."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, reduce
+from operator import or_
+
+from patternops_core.compiler.places import table_of
+from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.model_project import ModelOutcome
+from patternops_core.contracts.plan import ModelPlan, StagePlan, Table
+from patternops_core.contracts.relation import Inheritance
+from patternops_core.contracts.results import StoredColumn
+from patternops_core.echo.table_columns import (
+    ANY,
+    ColumnRecord,
+    Protection,
+    TableColumns,
+    TableRecord,
+    table_columns,
+)
+from patternops_core.gate.governance.enforce import as_governed
+from patternops_core.runtime.workspace import Workspace
+from patternops_core.sql.lineage import Output, Shape
+from patternops_core.sql.warehouse_lineage import parse_in_dialect, shape_in_warehouse
+
+
+def record_publication(workspace: Workspace, attempt: Attempt, *, is_done: bool) -> None:
+    """Record what a stage sends to a table: before it does, and again once the old rows have gone."""
+    stage = attempt.stage
+    replaces = is_done and stage.definition.output_mode == "replace"
+    if (is_done and not replaces) or not (table := _table_of(workspace, stage)):
+        return
+    columns = {
+        each.name.lower(): ColumnRecord.of(Protection(frozenset(each.classes), frozenset(each.detected)))
+        for each in as_governed(attempt, attempt.inputs[stage.inputs[0]])
+    }
+    with table_columns(workspace.state) as records:
+        records.keep(TableRecord(writer=stage.dataset, table=table, columns=columns), replaces=replaces)
+
+
+def inheritance_of(workspace: Workspace, stage: StagePlan) -> Callable[[str], Inheritance] | None:
+    """Give what each column of an acquired table takes over, if a model has built that table."""
+    if not (stage.may_read_models and (table := _table_of(workspace, stage))):
+        return None
+    with table_columns(workspace.state) as records:
+        models = [each for each in records.of(table) if each.is_model]
+        # A class that was declared after the model was built counts too.
+        found = {
+            name: records.protection(table, name, follow=lambda record: True)
+            for each in models
+            for name in (*each.columns, ANY)
+        }
+
+    def inherited(column: str) -> Inheritance:
+        name = column.lower()
+        protection = found.get(name, found[ANY])
+        origins = tuple(f"{each.writer}.{name}" for each in models if name in each.columns)
+        return Inheritance(classes=protection.classes, detected=protection.detected, origins=origins)
+
+    return inherited if models else None
+
+
+def _table_of(workspace: Workspace, stage: StagePlan) -> Table | None:
+    return table_of(stage, workspace.environment.root, workspace.secrets.resolve)
+
+
+_Origins = list[tuple[Table, str]]
+
+
+class ModelColumns:
+    """The lineage and the classes of one model's table, around its build."""
+
+    def __init__(self, workspace: Workspace, stage: StagePlan, model: ModelPlan) -> None:
+        self._state, self._stage, self._model = workspace.state, stage, model
+        with table_columns(self._state) as records:
+            inputs = self._column(records, [(each, ANY) for each in model.reads])
+            own = records.protection(model.table, ANY, _is_view) if model.table else Protection()
+            self.is_protected = bool(inputs.protection | own)
+            if model.table and inputs.protection:
+                # The table may be written and the attempt killed. So far, any column may have any class.
+                records.keep(self._record(model.table, {ANY: inputs}, is_pending=True), replaces=False)
+
+    def trace(
+        self, table: Table, outcome: ModelOutcome, columns_of: Callable[[Table], Mapping[str, str]]
+    ) -> tuple[StoredColumn, ...]:
+        """Record what the columns of the table that was built are made from, and give them."""
+        model, columns_of = self._model, cache(columns_of)
+        tree, named = (outcome.sql and parse_in_dialect(outcome.sql, outcome.dialect)) or (None, set())
+        tables = {each.key: each for each in (*named, *model.reads, table)}
+        read = {each.key: tables[each.key] for each in named}
+        shape = (
+            shape_in_warehouse(tree, self._columns_in(read, columns_of)) if tree else Shape(complete=False)
+        )
+        # The warehouse is asked only where the query leaves the columns open, or a class is at stake.
+        is_told = shape.complete and not (self.is_protected or model.keeps_rows)
+        types = dict.fromkeys((each.name for each in shape.columns), "") if is_told else columns_of(table)
+        # A parent that the query does not name was read by a macro, which may have put its values anywhere.
+        hidden = [(each, ANY) for each in model.reads if each.key not in read]
+        everything = [(each, ANY) for each in tables.values() if each is not table]
+        outputs = {name.lower(): _output(shape, name) for name in types}
+        origins = {
+            name: [*((tables[key], each.lower()) for key, each in output.origins), *hidden]
+            if output
+            else everything
+            for name, output in outputs.items()
+        }
+        with table_columns(self._state) as records:
+            # A column that is added later, as by a hook, may hold anything.
+            columns = self._with_own_rows(records, table, origins | {ANY: everything})
+            records.keep(self._record(table, columns), replaces=outcome.refreshed or not model.keeps_rows)
+            declared = {each.name: each.type for each in self._stage.columns}
+            return tuple(
+                StoredColumn(
+                    name=name,
+                    type=type_ or declared.get(name) or "unknown",
+                    classes=tuple(sorted(records.protection(table, name, _is_view).classes)),
+                    origins=self._shown(records, columns[name]),
+                    copied=bool((output := outputs[name]) and output.copied and not hidden),
+                )
+                for name, type_ in ((name.lower(), type_) for name, type_ in types.items())
+            )
+
+    def _record(
+        self, table: Table, columns: dict[str, ColumnRecord], *, is_pending: bool = False
+    ) -> TableRecord:
+        kind = {"is_model": True, "is_view": self._model.materialized == "view", "is_pending": is_pending}
+        return TableRecord(writer=self._stage.dataset, table=table, columns=columns, **kind)
+
+    def _columns_in(
+        self, tables: Mapping[str, Table], columns_of: Callable[[Table], Mapping[str, str]]
+    ) -> dict[str, list[str]]:
+        """A model's record lists all columns of its table. Of any other table, the warehouse is asked."""
+        with table_columns(self._state) as records:
+            known = {
+                key: [
+                    name
+                    for each in records.of(table)
+                    if each.is_model
+                    for name in each.columns
+                    if name != ANY
+                ]
+                for key, table in tables.items()
+            }
+        return {key: names or list(columns_of(tables[key])) for key, names in known.items()}
+
+    def _column(self, records: TableColumns, origins: _Origins) -> ColumnRecord:
+        # A model that somebody else builds may hold anything of what lies behind it.
+        if self._model.behind and not all(records.of(table) for table, _ in origins):
+            origins = [*origins, *((each, ANY) for each in self._model.behind)]
+        protection = Protection()
+        for table, column in origins:
+            protection |= records.protection(table, column, _is_view)
+        return ColumnRecord.of(protection, origins)
+
+    def _with_own_rows(
+        self, records: TableColumns, table: Table, origins: Mapping[str, _Origins]
+    ) -> dict[str, ColumnRecord]:
+        """Give each column's record. An incremental model may fill one from another of its own columns."""
+        earlier = [each for each in records.of(table) if not each.is_pending]
+        columns = {}
+        for name in origins:
+            reached = [name]
+            for each in reached:
+                own = (column for source, column in origins.get(each, origins[ANY]) if source is table)
+                reached += [column for column in own if column not in reached]
+            found = [
+                each for key in reached for each in origins.get(key, origins[ANY]) if each[0] is not table
+            ]
+            new = self._column(records, found)
+            old = (
+                each.protection for record in earlier for key in reached[1:] for each in record.matching(key)
+            )
+            columns[name] = ColumnRecord.of(reduce(or_, old, new.protection), new.origins)
+        return columns
+
+    def _shown(self, records: TableColumns, column: ColumnRecord) -> tuple[str, ...]:
+        """Name each origin by the stage that writes its table or, if none does, by its place."""
+        names = (
+            f"{holder}.{name}"
+            for table, name in column.origins
+            for holder in [each.writer for each in records.of(table)] or [self._stage.place_of(table)]
+        )
+        return tuple(dict.fromkeys(names))
+
+
+def _is_view(record: TableRecord) -> bool:
+    """A view shows what its origins hold now. A table holds what they had when it was built."""
+    return record.is_view
+
+
+def _output(shape: Shape, name: str) -> Output | None:
+    """None if the query does not tell what the column is made from."""
+    if same := shape.matching(name):
+        origins = frozenset().union(*(each.origins for each in same))
+        return Output(name, origins, all(each.copied for each in same))
+    return Output(name, shape.rest) if shape.rest else None
