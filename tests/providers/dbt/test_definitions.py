@@ -83,7 +83,7 @@ def test_explain_and_doctor_name_the_project(project):
 
     explained = project.cli("explain", "p.yaml", "--json").stdout
     assert "builds the model out of the project finance" in explained
-    assert "dbt-core with dbt-duckdb" in explained
+    assert "one model in a private DuckDB" in explained
     assert "finance; dbt-core 1." in project.cli("doctor", "--json").stdout
 
 
