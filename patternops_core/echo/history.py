@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Row, and_, func, select
 
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
+from patternops_core.contracts.metrics import StageTotals
 from patternops_core.contracts.results import Action, StageResult, Status
 from patternops_core.contracts.sample import Sample
 from patternops_core.echo import samples, tables
@@ -132,22 +133,30 @@ def latest_completions(database: Database) -> dict[str, StageResult]:
 def last_successes(
     database: Database, pipelines: Collection[str], stages: Collection[str], reaching: datetime | None = None
 ) -> dict[str, datetime | None]:
-    """Say when each stage last completed, in a run whose window ends at or after `reaching`.
+    """Say when each stage last completed; with `reaching`, in a run whose window ends no earlier.
 
     A stage that no run has had yet is left out.
     """
-    runs, events = tables.runs, tables.events
+    runs, events, totals = tables.runs, tables.events, tables.totals
     known = select(tables.stages.c.stage).where(tables.stages.c.pipeline.in_(pipelines)).distinct()
-    latest = (
-        select(events.c.stage, func.max(events.c.at))
-        .join(runs, and_(runs.c.pipeline == events.c.pipeline, runs.c.run_id == events.c.run_id))
-        .where(runs.c.pipeline.in_(pipelines), events.c.kind == "completed")
-        .where(*([runs.c.window_end >= reaching] if reaching else []))
-        .group_by(events.c.stage)
-    )
     with database.transaction() as connection:
-        times = dict(connection.execute(latest).all())
-        return {stage: times.get(stage) for stage in sorted(connection.scalars(known)) if stage in stages}
+        if reaching:
+            recent = select(runs.c.run_id).where(
+                runs.c.pipeline.in_(pipelines), runs.c.window_end >= reaching
+            )
+            query = select(events.c.stage, events.c.at).where(
+                events.c.pipeline.in_(pipelines), events.c.run_id.in_(recent), events.c.kind == "completed"
+            )
+            found = [(row.stage, row.at) for row in connection.execute(query)]
+        else:  # The totals know, without a scan of every event.
+            own = totals.select().where(totals.c.pipeline.in_(pipelines), totals.c.stage.in_(stages))
+            found = [
+                (row.stage, StageTotals.model_validate(row.totals).succeeded_at)
+                for row in connection.execute(own)
+            ]
+        names: list[str] = sorted(connection.scalars(known))
+    latest = dict(sorted(each for each in found if each[1]))
+    return {name: latest.get(name) for name in names if name in stages}
 
 
 def expired_attempts(database: Database) -> list[tuple[str, StageResult]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from patternops_core.compiler.project import compile_path
 from patternops_core.contracts.alerts import Alert
 from patternops_core.contracts.data import Data
-from patternops_core.definition.problems import DefinitionError, UsageError, advice
+from patternops_core.definition.problems import DefinitionError, Problem, UsageError, advice
 from patternops_core.runtime import lateness
 from patternops_core.runtime.alerts import tags_of
 from patternops_core.runtime.telemetry import Telemetry, route_of, sinks_of
@@ -25,7 +25,8 @@ class Trial(Data):
 def check_lateness(path: Path, profile: str | None) -> Iterator[lateness.Verdict]:
     """Check each pipeline that has `late_after`. A file whose schedule is unreadable is reported last."""
     compiled = load(path, profile)
-    watched, problems = list(map(lateness.Watched.of, compiled.plans)), []
+    watched = list(map(lateness.Watched.of, compiled.plans))
+    problems: list[Problem] = []
     for file in compiled.errors:
         try:
             watched.append(lateness.Watched.at(file, profile))
