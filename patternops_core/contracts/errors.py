@@ -5,6 +5,9 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import ClassVar
 
+SAYING = ", saying: "
+"""Comes before another program's words that may quote a row. An alert leaves those out."""
+
 
 class ErrorKind(StrEnum):
     TRANSIENT = "transient"

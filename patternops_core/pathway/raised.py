@@ -5,14 +5,14 @@ import traceback
 from pathlib import Path
 
 from patternops_core.contracts.attempt import Attempt
-from patternops_core.contracts.errors import StageError, TerminalError, TransientError
+from patternops_core.contracts.errors import SAYING, StageError, TerminalError, TransientError
 
 _HERE = Path(__file__).parent
-_MESSAGE = re.compile(r"( raised \w+(?: at .+?:[0-9]+)?): .*", re.DOTALL)
+_MESSAGE = re.compile(rf"(?:( raised \w+(?: at .+?:[0-9]+)?): |{SAYING}).*", re.DOTALL)
 
 
 def without_message(error: str) -> str:
-    """Cut an exception's own message from what `as_stage_error` has written, since it may quote a row."""
+    """Cut from an error the words of an exception, or of another program, since they may quote a row."""
     return _MESSAGE.sub(r"\1 (its message is in the run's log)", error)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from patternops_core.contracts.data import Data
-from patternops_core.contracts.errors import StageError, TerminalError, TransientError
+from patternops_core.contracts.errors import SAYING, StageError, TerminalError, TransientError
 from patternops_core.contracts.model_project import ProjectGraph
 from patternops_core.contracts.plan import ModelPlan, Table
 from patternops_core.contracts.results import CheckResult, ProjectBuild
@@ -45,7 +45,7 @@ class Failure(Data):
 
     def as_error(self, *, withheld: bool = False) -> StageError:
         said = printable(self.said.strip(), keep="\n")
-        message = f"{self.what}: {said}" if said else self.what
+        message = f"{self.what}{SAYING if self.saw_rows else ': '}{said}" if said else self.what
         if withheld:
             message = (
                 f"{self.what} (the message is withheld, since it may quote a value that must not be shown)"

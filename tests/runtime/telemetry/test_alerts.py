@@ -6,7 +6,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from patternops_core.definition.pipeline import Schedule
+from patternops_core.pathway.raised import without_message
 from patternops_core.policy.lateness import check_cron, deadlines
+from patternops_core.providers.dbt.messages import Failure
 from patternops_core.runtime.lateness import Watched, check
 from patternops_core.runtime.workspace import Workspace
 from tests.support import processes, telemetry
@@ -90,6 +92,13 @@ def test_an_exceptions_own_message_stays_in_the_log(project, backend):
 
     assert "raised ValueError at own_stages.py:2" in backend.messages[0]["text"]
     assert "row-value" not in backend.everything
+
+
+def test_so_does_what_dbt_says_of_rows():
+    error = Failure(what="dbt failed in `a`", said='bad integer:\n"row-value"', saw_rows=True).as_error()
+
+    assert "row-value" in str(error)
+    assert without_message(str(error)) == "dbt failed in `a` (its message is in the run's log)"
 
 
 def test_lateness_is_told_once_without_any_run_until_its_window_has_succeeded(project, backend):
