@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 INSTALLER ?= $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
 INSTALL := $(INSTALLER) --quiet --constraint constraints.txt --editable
 # These start many processes, or wait for servers, so they run with the providers' tests.
-LIVE_TESTS := $(wildcard tests/orchestrators/*/test_*_live.py tests/toolkit/storage/test_s3_*.py) tests/toolkit/database
+LIVE_TESTS := $(wildcard tests/orchestrators/*/test_*_live.py) tests/toolkit/storage tests/toolkit/database
 LIVE_TESTS += tests/guarantees/test_damaged_store.py tests/guarantees/test_green_means_right_at_random.py
 LIVE_TESTS += tests/orchestrators/test_telemetry.py tests/documentation/test_prometheus.py
 CONFORMANCE_TESTS := $(patsubst %,tests/providers/%/test_conformance.py,spark snowflake)
@@ -108,7 +108,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing PatternOps, Airflow and Dagster into .venv. This takes a minute or two, once."
 	$(BIN)/pip install --quiet uv
-	$(INSTALL) '.[airflow,apprise,dagster,http,kafka,mcp,mysql,openlineage,otel,postgres,presidio,prometheus,s3,dev]'
+	$(INSTALL) '.[airflow,apprise,dagster,http,kafka,mcp,mysql,openlineage,otel,postgres,presidio,prometheus,s3,sftp,xlsx,dev]'
 	touch $@
 
 # These need releases other than those in constraints.txt, so each has an environment of its own.

@@ -104,7 +104,7 @@ def bucket(s3_server):
 
 @pytest.fixture
 def s3_proxy(s3_server, monkeypatch):
-    monkeypatch.setattr("patternops_core.toolkit.storage.s3.TRIES", 1)  # No waiting over failures.
+    monkeypatch.setattr("patternops_core.toolkit.storage.requests.TRIES", 1)  # No waiting over failures.
     with s3.serving(s3.Proxy(s3_server["endpoint"])) as proxy:
         yield proxy
 

@@ -44,6 +44,10 @@ def bind_engine_and_store(
         if provider.is_a_service and not _may_be_shared(store):
             message = f"the engine `{engine.type}` cannot reach a disk; {fix} an `s3://` path"
             document.report((*at, "type"), message)
+        scheme, is_remote, _ = str(store.options.get("path")).partition("://")
+        if is_remote and scheme != "s3" and not provider.any_object_storage:
+            message = f"the engine `{engine.type}` reaches no object storage but S3; {fix} an `s3://` path"
+            document.report((*at, "type"), message)
     return engine, store
 
 

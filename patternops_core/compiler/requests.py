@@ -40,6 +40,8 @@ def review_requests(scope: Scope, name: str, inputs: list[str], connection: Bind
         types = {each.name: each.type for each in (parent.columns if parent else ())} | {
             key: type_ for key, type_ in types.items() if type_ or not _has(parent, key)
         }
+    if stage.publish:
+        types |= dict.fromkeys(stage.publish.split_by)  # `splitting` reviews these.
     problems += ((("object",), each) for each in _object_problems(scope, use, types))
     if stage.acquire:
         problems += _value_problems(stage.acquire, types)
@@ -52,6 +54,9 @@ def _has(parent: StagePlan | None, name: str) -> bool:
 
 
 def _object_problems(scope: Scope, use: Acquire | Publish, types: _Types) -> Iterator[str]:
+    fix = "declare it under `parameters`"
+    if isinstance(use, Publish):
+        fix += ", or list a column in `split_by`"
     # Any other word after a dollar sign is part of the name, as in OData's `$metadata`.
     for name in (each for each in re.findall(r"\$(\w+)", use.object) if each in types):
         example = f"{name}:%Y-%m-%d" if types[name] == "timestamp" else name
@@ -59,7 +64,7 @@ def _object_problems(scope: Scope, use: Acquire | Publish, types: _Types) -> Ite
     for found in PLACEHOLDER.finditer(use.object):
         name, format_ = found[1], found[2]
         if name not in types:
-            yield f"unknown placeholder `{{{name}}}`; {advice(name, types, 'declare it under `parameters`')}"
+            yield f"unknown placeholder `{{{name}}}`; {advice(name, types, fix)}"
         elif format_ is not None and (type_ := types[name]) and (problem := format_problem(format_, type_)):
             yield f"in `{found[0]}`, {problem}"
     edges = set(names_in(use.object)).intersection(WINDOW_PARAMETERS)

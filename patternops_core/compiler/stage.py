@@ -12,6 +12,7 @@ from patternops_core.compiler import (
     registered,
     requests,
     rules,
+    splitting,
     windows,
     writing,
 )
@@ -71,6 +72,7 @@ class StageCompiler:
         """None if too little of the stage could be read to say what it yields."""
         stage, scope = self.stage, self.scope
         known = columns.known_columns(scope, self.name, self.inputs, self.sql, self.report_sql)
+        splitting.review_split(scope, self.name, self.inputs)
         rules.review_columns(scope, self.name)
         named = columns.published_columns(scope, self.inputs) if stage.publish else known
         rules.review_checks(scope, self.name, named)

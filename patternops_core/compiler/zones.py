@@ -25,7 +25,7 @@ def review_zones(
     if environment.zones and not document.problems and (local := on_local_disk(environment)):
         message = (
             f"zones are on several machines, but local disk holds {listed(local)}; give `store` a path that "
-            "begins with `s3://` and use PostgreSQL for `state`, or say with `shared_disk: true` that every "
+            "is in object storage and use PostgreSQL for `state`, or say with `shared_disk: true` that every "
             "worker mounts `home`"
         )
         document.report(place, message, at_key=True)

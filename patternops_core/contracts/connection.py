@@ -168,3 +168,24 @@ class Destination(Protocol):
 
     def publish(self, publish: Publish, rows: Rows, types: Mapping[str, str]) -> int:
         """Deliver all rows or none, and return their number."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """A dataset as the files that `split_by` names."""
+
+    files: Mapping[str, Rows]
+    stage: str
+    """Who publishes them, as `pipeline.stage`."""
+    template: str
+    """Its `object` as written, before parameters and the window are filled in."""
+    full_refresh: bool
+    """Whether the files that the stage published by another template may be removed."""
+
+
+@runtime_checkable
+class SplitDestination(Destination, Protocol):
+    """Also holds a dataset as several files, for `split_by`."""
+
+    def publish_split(self, publish: Publish, split: Split, types: Mapping[str, str]) -> int:
+        """Deliver the files, remove the others that this `object` has had, and count the rows."""

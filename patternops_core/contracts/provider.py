@@ -154,6 +154,8 @@ class EngineProvider(_DatasetProvider):
     """
     is_a_service: bool = False
     """Whether an engine reaches only a shared store. `patternops test` then uses the embedded one."""
+    any_object_storage: bool = False
+    """Whether an engine can use a store in GCS or Azure, besides one in S3."""
     sizing: Callable[[Mapping[str, Any]], Sizing | None] = lambda options: None
     """How an engine with these options follows `scaling`. If it does not, bounds are refused."""
     runs_scrub: bool = True

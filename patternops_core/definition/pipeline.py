@@ -342,6 +342,8 @@ class Publish(Model):
     to: Name = LOCAL_CONNECTION
     object: RelativeName
     """A file, a table or a topic. In a file's path, `{name}` is a parameter or an edge of the window."""
+    split_by: Names = ()
+    """For files: the columns whose values choose each row's file. `object` has each in braces."""
     write: Write = Write()
     key: Names = ()
     """For a topic: the columns that make each message's key."""
@@ -425,9 +427,10 @@ class Stage(Model):
 
     @property
     def placeholders(self) -> list[str]:
-        """The names in braces in its `object`."""
+        """The parameters and window edges in braces in its `object`."""
         use = self.acquire or self.publish
-        return names_in(use.object) if use else []
+        columns = self.publish.split_by if self.publish else ()
+        return [name for name in names_in(use.object) if name not in columns] if use else []
 
     def parent_columns(self, sent: Sequence[str]) -> list[str]:
         """The columns of a parent that come along if it has them: those sent, and those that it names."""

@@ -24,6 +24,22 @@ MAX_SAMPLE_ROWS = 20
 IN_PROCESS = "in_process"
 REFERENCE = re.compile(r"\$\{(env|file|orchestrator):([^{}]+)\}")
 _REMOTE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://|dbfs:/")
+_SIGNED = re.compile(r"[?&]sig=")
+_BUCKET = r"[A-Za-z0-9][\w.-]*"
+_AZURE = (
+    r"[a-z0-9][a-z0-9-]*(@[a-z0-9]+\.(dfs|blob)\.core\.windows\.net)?",
+    "`az://container/prefix` or `abfss://container@account.dfs.core.windows.net/prefix`, "
+    "with any keys under `azure`",
+)
+_REMOTE_FOLDERS = {
+    "s3": (_BUCKET, "`s3://bucket/prefix`, with any keys and endpoint under `s3`"),
+    "gs": (_BUCKET, "`gs://bucket/prefix`, with any key under `gcs`"),
+    **dict.fromkeys(("az", "abfs", "abfss"), _AZURE),
+    "sftp": (
+        r"([\w.%+-]+@)?([\w.-]+|\[[0-9A-Fa-f:]+\])(:([1-5]?[0-9]{1,4}|6[0-5][0-9]{3}))?",
+        "`sftp://user@host:22/folder`, with any password under `sftp`",
+    ),
+}
 
 
 def check_references(text: str) -> str:
@@ -44,12 +60,17 @@ def _on_disk(text: str) -> str:
     return text
 
 
-def _on_disk_or_in_s3(text: str) -> str:
-    if text.startswith("s3://"):
-        if not re.match(r"s3://[A-Za-z0-9][\w.-]*(/|$)", text) or ".." in text.split("/"):
-            raise ValueError("write it like `s3://bucket/prefix`, with any keys and endpoint under `s3`")
+def _folder(text: str) -> str:
+    scheme, separator, address = text.partition("://")
+    if separator and scheme in _REMOTE_FOLDERS:
+        root, example = _REMOTE_FOLDERS[scheme]
+        if not re.match(f"({root})(/|$)", address) or ".." in text.split("/") or _SIGNED.search(text):
+            raise ValueError(f"write it like {example}")
     elif _REMOTE.match(text):
-        raise ValueError("this kind of storage is not supported; use `s3://`, or a local or mounted folder")
+        raise ValueError(
+            "this kind of storage is not supported; use `s3://`, `gs://`, `az://`, `abfss://`, `sftp://`, "
+            "or a local or mounted folder"
+        )
     return text
 
 
@@ -57,8 +78,8 @@ Setting = Annotated[str, Field(min_length=1), AfterValidator(check_references)]
 """Text that may hold references, which are resolved when a stage runs."""
 DiskPath = Annotated[str, Field(min_length=1), AfterValidator(_on_disk)]
 """Absolute, or relative to the project's root."""
-FolderPath = Annotated[str, Field(min_length=1), AfterValidator(_on_disk_or_in_s3)]
-"""As a DiskPath, or `s3://bucket/prefix`."""
+FolderPath = Annotated[str, Field(min_length=1), AfterValidator(_folder)]
+"""As a DiskPath, or a URL like `s3://bucket/prefix` in S3, GCS or Azure, or on an SFTP server."""
 
 
 def _dataset(text: str) -> str:

@@ -1,13 +1,14 @@
 """Decides which classes a column keeps, where it may go, and whether a write or a tool's call is allowed."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, get_args
 
 from patternops_core.contracts.governance import Safety
 from patternops_core.contracts.plan import Binding, PlannedColumn
 from patternops_core.contracts.results import Action, Decision, StoredColumn
-from patternops_core.definition.pipeline import NO_CLASS, Column
-from patternops_core.definition.problems import listed, shortened
+from patternops_core.definition.pipeline import NO_CLASS, Column, Publish
+from patternops_core.definition.placeholders import PLACEHOLDER, format_problem
+from patternops_core.definition.problems import advice, listed, shortened
 
 MASKS_THAT_LEAVE_NOTHING = ("hash", "redact", "drop")
 DETECTED_CLASS = "pii"
@@ -93,6 +94,27 @@ def refusals_to_send(
                 f"`{each.name}` of {dataset} is {listed(barred)}, and would be sent to `{connection.name}`; "
                 "send another column, or list that class under the connection's `cleared`"
             )
+
+
+def split_problems(
+    publish: Publish, types: Mapping[str, str | None], protected: Collection[str], *, complete: bool = True
+) -> Iterator[str]:
+    """Say why a column cannot name files. Listings and logs show names to those who may not read the rows."""
+    for found in PLACEHOLDER.finditer(publish.object):
+        name, format_, type_ = found[1], found[2], types.get(found[1])
+        if name not in publish.split_by:
+            continue
+        if name in protected:
+            yield (
+                f"`{name}` is protected, and its values would show in file names, whatever the connection is "
+                "cleared for; split by another column"
+            )
+        elif complete and name not in types:
+            yield f"`{publish.dataset}` has no column `{name}`; {advice(name, types, 'fix `split_by`')}"
+        elif type_ in ("json", "binary"):
+            yield f"a value of the type {type_} cannot name a file; split by another column than `{name}`"
+        elif type_ and format_ is not None and (problem := format_problem(format_, type_)):
+            yield f"in `{found[0]}`, {problem}"
 
 
 def decide_detected(detected: Mapping[str, Sequence[str]], connection: Binding) -> Decision | None:

@@ -25,6 +25,8 @@ from patternops_core.contracts.connection import (
     Part,
     Reading,
     Source,
+    Split,
+    SplitDestination,
     TablePart,
 )
 from patternops_core.contracts.delivery import Delivery, Receipt, TableDestination, TableState
@@ -159,6 +161,8 @@ __all__ = [
     "Sizing",
     "Snapshot",
     "Source",
+    "Split",
+    "SplitDestination",
     "Stage",
     "StageError",
     "StageTimeoutError",

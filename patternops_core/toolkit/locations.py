@@ -1,5 +1,6 @@
 """Each technology's datasets, by OpenLineage's naming convention. No name holds a user or a password."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ from sqlalchemy.exc import ArgumentError
 from patternops_core.contracts.database_urls import driver_url
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.telemetry import Location
+from patternops_core.toolkit.storage.options import azure_address, split_url
 
 Options = Mapping[str, Any]
 
@@ -21,14 +23,23 @@ _USUAL_SCHEMAS = {"postgres": "public", "mssql": "dbo"}
 def of_file(options: Options, site: Site, name: str) -> Location:
     """A pattern stays a pattern: the stage reads one dataset, in however many files."""
     path: str = options["path"]
-    if path.startswith("s3://"):
-        bucket, _, prefix = path.removeprefix("s3://").partition("/")
-        return Location(f"s3://{bucket}", f"{prefix.strip('/')}/{name}".lstrip("/"))
-    return Location("file", str(site.folder(path) / name))
+    kind, root, prefix = split_url(path)
+    if not kind:
+        return Location("file", str(site.folder(path) / name))
+    name = f"{prefix.strip('/')}/{name}".lstrip("/")
+    if kind == "azure":
+        given = options.get("azure") or {}
+        container, account, _ = azure_address(root, given.get("account"), given.get("connection_string"))
+        root = f"abfss://{container}@{account}.dfs.core.windows.net" if account else f"az://{container}"
+    if kind == "sftp":  # The convention has no name for it. This follows HDFS's.
+        server = urlsplit(root).netloc.rpartition("@")[2]
+        root = f"sftp://{server}" if re.search(r":\d+$", server) else f"sftp://{server}:22"
+    return Location(root, name)
 
 
 def of_delta_table(options: Options, site: Site, dataset: str) -> Location:
-    return of_file({"path": options.get("path") or str(site.home / "store")}, site, dataset.replace(".", "/"))
+    path = options.get("path") or str(site.home / "store")
+    return of_file({**options, "path": path}, site, dataset.replace(".", "/"))
 
 
 def of_table(options: Options, site: Site, name: str) -> Location:

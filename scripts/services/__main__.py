@@ -9,9 +9,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from scripts.services.azure import install_azurite, start_azure
 from scripts.services.flink import start_flink
 from scripts.services.installing import (
     FOLDER,
@@ -27,6 +29,7 @@ from scripts.services.processes import Facts
 from scripts.services.pulsar import install_pulsar
 from scripts.services.record import RECORD, is_ours, running
 from scripts.services.s3 import start_s3
+from scripts.services.sftp import start_sftp
 from scripts.services.snowflake import start_snowflake
 from scripts.services.trino import start_glue, start_trino
 
@@ -35,6 +38,7 @@ SERVERS: Starters = {
     "postgres": start_postgres,
     "mysql": start_mysql,
     "s3": start_s3,
+    "sftp": start_sftp,
     "snowflake": start_snowflake,
     "kafka": start_kafka,
 }
@@ -45,10 +49,14 @@ FLINK: Starters = {"s3": start_s3, "flink": start_flink}
 
 def start() -> None:
     FOLDER.mkdir(exist_ok=True)
-    install_spacy_model()
-    install_spark_s3_jars()
-    install_pulsar()
-    _start_missing(SERVERS, {})
+    with ThreadPoolExecutor() as pool:  # It mostly waits for its many small packages.
+        azurite = pool.submit(install_azurite)
+        install_spacy_model()
+        install_spark_s3_jars()
+        install_pulsar()
+        _start_missing(SERVERS, {})
+        azurite.result()
+    _start_missing({"azure": start_azure}, {})
     print(f"opa is at {program('opa', 'opa')}; the tests start their own servers")
     for name in ("prometheus", "promtool"):  # conda-forge's package lacks promtool.
         print(f"{name} is at {debian_program(name, 'prometheus')}")

@@ -1,4 +1,4 @@
-"""Programs that are not on the PATH are installed into `.services`, from conda-forge, Debian or Maven."""
+"""Programs that are not on the PATH are installed into `.services`, from their usual registries."""
 
 import os
 import shutil
@@ -20,15 +20,26 @@ _SPARK_S3 = (
 
 
 def program(name: str, package: str) -> Path:
+    found = shutil.which(name)
+    return Path(found).resolve() if found else conda_program(name, package)
+
+
+def conda_program(name: str, package: str, version: str = "") -> Path:
     own = FOLDER / package / "bin" / name
-    if found := shutil.which(name):
-        return Path(found).resolve()
     if not own.exists():
         if not shutil.which("micromamba"):
-            sys.exit(f"`{name}` is missing. Put it on the PATH, or install micromamba, which can fetch it.")
+            sys.exit(f"`{name}{version}` is missing. Put it on the PATH, or install micromamba to fetch it.")
         create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(FOLDER / package)]
-        subprocess.run([*create, "--override-channels", "--channel", "conda-forge", package], check=True)
+        source = ["--override-channels", "--channel", "conda-forge", package + version]
+        subprocess.run([*create, *source], check=True)
     return own
+
+
+def node_program(oldest: int) -> Path:
+    found = shutil.which("node")
+    if found and int(subprocess.check_output([found, "--version"])[1:].split(b".")[0]) >= oldest:
+        return Path(found)
+    return conda_program("node", "nodejs", f">={oldest}").absolute()
 
 
 def debian_program(name: str, package: str) -> Path:
@@ -44,6 +55,19 @@ def debian_program(name: str, package: str) -> Path:
             quietly(["dpkg-deb", "--extract", *Path(scratch).glob("*.deb"), Path(scratch, "files")])
             shutil.copytree(Path(scratch, "files/usr/bin"), own.parent, dirs_exist_ok=True)
     return own
+
+
+def npm_package(node: Path, name: str, version: str) -> Path:
+    """Install it without running its scripts, and give its folder."""
+    home = FOLDER.absolute() / name
+    installed = home / "installed.txt"
+    if not installed.exists() or installed.read_text() != version:
+        home.mkdir(exist_ok=True)
+        switches = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error", "--prefix", str(home)]
+        with_node = os.environ | {"PATH": f"{node.parent}{os.pathsep}{os.environ['PATH']}"}
+        subprocess.run(["npm", "install", *switches, f"{name}@{version}"], check=True, env=with_node)
+        installed.write_text(version)
+    return home / "node_modules" / name
 
 
 def maven_jars(name: str, artifacts: Sequence[str], versions_from: str | None = None) -> Path:

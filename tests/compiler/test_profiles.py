@@ -35,7 +35,7 @@ def test_the_flag_beats_the_variable_and_that_beats_the_default(project, pipelin
     [
         ("{connections: {a: {type: files}}}", "`path` is missing"),
         ("{connections: {a: {type: files, path: x, pth: y}}}", "did you mean `path`"),
-        ("{connections: {a: {type: files, path: 'gs://b'}}}", "not supported"),
+        ("{connections: {a: {type: files, path: 'hdfs://b'}}}", "not supported"),
         ("{connections: {a: {type: files, path: 's3://me:hunter2@b/x'}}}", "like `s3://bucket/prefix`"),
         ("{store: {type: delta, path: 's3://b', s3: {endpoint: 'http://me:hunter2@h'}}}", "with no keys"),
         ("{store: {type: delta, path: 's3://b', s3: {secret: hunter2}}}", "did you mean `secret_key`"),

@@ -10,6 +10,7 @@ from patternops_core.testing.conformance import EngineConformance, FileConforman
 from patternops_core.testing.conformance.bench import Bench
 from tests.support import s3
 from tests.support.databases import database, on  # noqa: F401
+from tests.support.remote_folders import at, place  # noqa: F401
 
 
 @pytest.mark.s3
@@ -74,10 +75,19 @@ def test_a_failure_shows_what_was_found(tmp_path):
 
 
 class TestFiles(FileConformance):
-    @pytest.fixture(params=["csv", "jsonl", "parquet"])
+    @pytest.fixture(params=["csv", "jsonl", "parquet", "xlsx", "csv.zip", "jsonl.zst"])
     def connection(self, request):
         self.object = f"published.{request.param}"
         return {"type": "files", "path": "out"}
+
+
+@at("azure", "gcs", "sftp")
+class TestRemoteFiles(FileConformance):
+    object = "published.csv.gz"
+
+    @pytest.fixture
+    def connection(self, place):  # noqa: F811
+        return {"type": "files", **place.keys}
 
 
 @on("postgres", "sql-postgresql", "sqlite", "mysql")

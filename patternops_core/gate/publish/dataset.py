@@ -1,16 +1,18 @@
 """The gate for rows that leave the project."""
 
 from patternops_core.contracts.attempt import Attempt
-from patternops_core.contracts.connection import Destination
+from patternops_core.contracts.connection import Destination, Split, SplitDestination
 from patternops_core.contracts.delivery import TableDestination
 from patternops_core.contracts.errors import CommitConflictError, TerminalError
 from patternops_core.contracts.messaging import Marks, TopicDestination
+from patternops_core.contracts.relation import Rows
 from patternops_core.contracts.results import Counts
 from patternops_core.definition.pipeline import Publish
 from patternops_core.gate.governance.enforce import Proposal, govern
 from patternops_core.gate.publish.late_batches import is_outdated
 from patternops_core.gate.publish.outgoing import Outgoing
 from patternops_core.gate.publish.receipts import refuse_rivals
+from patternops_core.gate.publish.split import refuse_unfit_columns, split_rows
 from patternops_core.gate.publish.table import TablePublisher
 from patternops_core.gate.publish.topic import TopicPublisher
 from patternops_core.sql.build import select
@@ -37,8 +39,8 @@ def publish_dataset(
         raise TerminalError(
             f"the provider of `{publish.to}` lacks a method of `TableDestination`; upgrade it"
         )
-    publish = publish.model_copy(update={"object": attempt.object_name()})
-    mark = f"published {publish.to}: {publish.object}"
+    refuse_unfit_columns(publish, source)
+    mark = f"published {publish.to}: {attempt.object_name()}"
     # Looking for a rival compiles every pipeline, so it is left until another stage has been seen to write.
     if marks.get(mark) not in (None, attempt.stage.dataset):
         refuse_rivals(attempt)
@@ -54,10 +56,28 @@ def publish_dataset(
     if int(marks.get(begun) or 0) < source.version:
         marks.set(begun, str(source.version))
     outgoing = Outgoing(attempt, select(types, source.relation))
-    written = destination.publish(publish, outgoing.rows, types)
+    written = _write(attempt, publish, destination, outgoing.rows, types)
     outgoing.confirm(written)
     marks.set(mark, attempt.stage.dataset)
     # A file cannot be fenced, so whoever may have overwritten a newer version writes again.
     if source.version < int(marks.get(begun) or 0) and is_superseded(attempt, dataset):
         raise CommitConflictError(f"another run has published a later version of {dataset} meanwhile")
     return Counts(read=written, written=written)
+
+
+def _write(
+    attempt: Attempt, publish: Publish, destination: Destination, rows: Rows, types: dict[str, str]
+) -> int:
+    named = publish.model_copy(update={"object": attempt.object_name()})
+    if not publish.split_by:
+        return destination.publish(named, rows, types)
+    if not isinstance(destination, SplitDestination):
+        raise TerminalError(f"the provider of `{publish.to}` cannot split a dataset; remove `split_by`")
+    with split_rows(attempt, publish, rows) as files:
+        split = Split(
+            files=files,
+            stage=attempt.stage.dataset,
+            template=publish.object,
+            full_refresh=attempt.full_refresh,
+        )
+        return destination.publish_split(named, split, types)

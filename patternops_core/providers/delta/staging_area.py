@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import pyarrow.parquet as pq
 
-from patternops_core.contracts.errors import StageError, TransientError
+from patternops_core.contracts.errors import StageError, TerminalError, TransientError
 from patternops_core.providers.delta.layout import numbered
 from patternops_core.toolkit.storage.folder import Entry, Folder
 
@@ -26,10 +26,12 @@ class DeltaStagingArea:
         self._root, self._name_of = root, name_of
 
     def storage_options(self) -> dict[str, str] | None:
+        self._require_reachable()
         return self._root.storage_options()
 
     @contextmanager
     def folder(self) -> Iterator[str]:
+        self._require_reachable()
         name = f"{_WORK}/{secrets.token_hex(8)}"
         try:
             self._root.write(f"{name}/{_WHOLE}", b"")
@@ -78,6 +80,13 @@ class DeltaStagingArea:
                 self._remove(name)
                 freed += sum(each.size for each in files)
         return freed
+
+    def _require_reachable(self) -> None:
+        """Refuse what validation could not see, since the store's path is a reference."""
+        if not (self._root.is_local or self._root.locate().startswith("s3://")):
+            raise TerminalError(
+                "this engine reaches no object storage but S3; give the store an `s3://` path"
+            )
 
     def _folders_with_rows(self) -> set[str]:
         names = (each.name for each in self._root.files(f"{_WORK}/*/**"))

@@ -55,7 +55,7 @@ _FULL_BYTES = 128 << 20
 class DeltaStore:
     def __init__(self, options: Options, site: Site) -> None:
         self._root = (
-            open_folder(options.path, options.s3, site) if options.path else LocalFolder(site.home / "store")
+            open_folder(options.path, options, site) if options.path else LocalFolder(site.home / "store")
         )
         self._heads = Heads()
         self._opened: dict[str, Entry] = {}

@@ -107,6 +107,8 @@ def file_rows(folder: DatasetFolder, table: DeltaTable) -> dict[str, int]:
 
 
 def create_table(folder: DatasetFolder) -> DeltaTable:
+    if not folder.store.is_local:  # No table is begun on a server that would let a commit overwrite another.
+        folder.store.check_writable()
     try:
         DeltaTable.create(
             folder.store.uri(folder.name),

@@ -29,6 +29,7 @@ PROVIDER = EngineProvider(
     factory="patternops_core.providers.duckdb.engine:DuckDBEngine",
     options=Options,
     side_by_side=True,
+    any_object_storage=True,
     sizing=lambda options: Sizing(resources=("memory", "threads"), apply=_sized),
     requires=("duckdb",),
     install="pip install duckdb",

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from patternops_core.contracts.clients import Opening
 from patternops_core.contracts.errors import TerminalError, TransientError, classify_os_error
-from patternops_core.toolkit.storage.folder import Folder
+from patternops_core.toolkit.storage.folder import ConnectionFolder
 
 
 class FilesClient:
     """No error names a file, since the function may have made the name from a row."""
 
-    def __init__(self, folder: Folder, opening: Opening) -> None:
+    def __init__(self, folder: ConnectionFolder, opening: Opening) -> None:
         self._folder, self._opening = folder, opening
 
     def list(self, pattern: str = "**/*") -> list[str]:

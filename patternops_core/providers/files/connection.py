@@ -1,30 +1,32 @@
 """A folder as a source and a destination."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from posixpath import normpath
+from posixpath import basename, normpath
 
 from patternops_core.contracts.clients import Opening
-from patternops_core.contracts.connection import Part, Reading
+from patternops_core.contracts.connection import Part, Reading, Split
 from patternops_core.contracts.errors import TerminalError, TransientError, classify_os_error
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Publish
 from patternops_core.providers.files.client import FilesClient
 from patternops_core.providers.files.pieces import DivisibleFile
-from patternops_core.providers.files.provider import FORMATS, Options
+from patternops_core.providers.files.provider import FORMATS, Options, published_form
+from patternops_core.providers.files.split import SplitFiles, refuse_unfinished
 from patternops_core.providers.files.table_files import refuse_table_files
 from patternops_core.toolkit.formats.endings import READABLE, ZIP, suffixes
 from patternops_core.toolkit.formats.readers import is_temporary, open_file
-from patternops_core.toolkit.formats.writer import write_file
+from patternops_core.toolkit.formats.writer import write_file, write_packed
 from patternops_core.toolkit.storage.folder import Entry
-from patternops_core.toolkit.storage.opening import open_folder
+from patternops_core.toolkit.storage.opening import open_connection_folder
 
 
 class FilesConnection:
     def __init__(self, options: Options, site: Site) -> None:
-        self._folder = open_folder(options.path, options.s3, site)
+        self._folder = open_connection_folder(options.path, options, site)
         self._home = site.home
         self._default_format = options.format
         self._listed: dict[str, Entry] = {}
@@ -39,6 +41,7 @@ class FilesConnection:
             )
         else:
             entries = list(self._data_among(self._folder.files(pattern), pattern, acquire.ready))
+            refuse_unfinished(self._folder, pattern)
             is_parquet = acquire.read.format == "parquet"
             names = (each.name for each in entries if is_parquet or each.name.endswith(".parquet"))
             refuse_table_files(self._folder, names)
@@ -73,13 +76,17 @@ class FilesConnection:
         return self._folder.digest(self._entry(name))
 
     def publish(self, publish: Publish, rows: Rows, types: Mapping[str, str]) -> int:
-        suffix, compression = suffixes(publish.object)
-        name = publish.object if suffix in FORMATS else f"{publish.object}.{self._default_format}"
-        try:
-            with self._folder.replacing(name) as draft:
-                return write_file(draft, FORMATS.get(suffix, self._default_format), compression, rows, types)
-        except OSError as error:
-            raise classify_os_error(error, f"write `{name}` in the connection `{publish.to}`") from None
+        name = publish.object + self._added_ending(publish)
+        with _writing(publish):
+            return self._write(name, name, rows, types)
+
+    def publish_split(self, publish: Publish, split: Split, types: Mapping[str, str]) -> int:
+        ending = self._added_ending(publish)
+        named = {name + ending: rows for name, rows in split.files.items()}
+        with _writing(publish):
+            return SplitFiles(self._folder, publish.object + ending, split).replace(
+                named, lambda name, draft: self._write(name, draft, named[name], types)
+            )
 
     def check(self) -> str:
         location = self._folder.locate()
@@ -90,6 +97,18 @@ class FilesConnection:
         if not Path(location).exists():
             return f"{location} does not exist yet"
         return f"{location}, entries: {sum(1 for _ in Path(location).iterdir())}"
+
+    def _added_ending(self, publish: Publish) -> str:
+        return "" if published_form(publish.object)[0] in FORMATS else f".{self._default_format}"
+
+    def _write(self, name: str, place: str, rows: Rows, types: Mapping[str, str]) -> int:
+        """Write the file `name` at `place`, which differs for a draft."""
+        suffix, compression = published_form(name)
+        member = basename(name)[: -len(ZIP)] if compression == "zip" else None
+        with self._folder.replacing(place) as target:
+            if member or FORMATS[suffix] == "xlsx":
+                return write_packed(target, FORMATS[suffix], member, rows, types, self._home / "scratch")
+            return write_file(target, FORMATS[suffix], compression, rows, types)
 
     def _entry(self, name: str) -> Entry:
         if entry := self._listed.get(name) or self._folder.entry(name):
@@ -105,3 +124,11 @@ class FilesConnection:
             ours = normpath(folder + entry.name).startswith(home) and not folder.startswith(home)
             if not (marker or ours or is_temporary(entry.name, pattern)):
                 yield entry
+
+
+@contextmanager
+def _writing(publish: Publish) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise classify_os_error(error, f"write `{publish.object}` in the connection `{publish.to}`") from None

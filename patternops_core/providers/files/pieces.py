@@ -23,9 +23,9 @@ from patternops_core.toolkit.formats.parquet import ParquetFile
 from patternops_core.toolkit.formats.ranges import DelimitedRange, TextRange
 from patternops_core.toolkit.formats.readers import open_file
 from patternops_core.toolkit.formats.text import TextFile
-from patternops_core.toolkit.storage.folder import Entry, Folder
+from patternops_core.toolkit.storage.folder import ConnectionFolder, Entry
 from patternops_core.toolkit.storage.opening import open_folder
-from patternops_core.toolkit.storage.options import S3Options
+from patternops_core.toolkit.storage.options import CloudOptions, S3Options
 
 PIECE_BLOCKS = 16
 
@@ -34,7 +34,7 @@ class _OpenFile:
     """Passes a part's calls on to the reader of its format."""
 
     _reader: Part
-    _folder: Folder
+    _folder: ConnectionFolder
     entry: Entry
 
     @property
@@ -101,8 +101,8 @@ class _Piece(_OpenFile):
         self.refuse_changed()
 
     @cached_property
-    def _folder(self) -> Folder:  # type: ignore[override]
-        return open_folder(self.location, self.s3, Site(Path(), Path()))
+    def _folder(self) -> ConnectionFolder:  # type: ignore[override]
+        return open_folder(self.location, CloudOptions(s3=self.s3), Site(Path(), Path()))
 
     @property
     def _range(self) -> TextRange:
@@ -129,7 +129,7 @@ class _Piece(_OpenFile):
 
 
 class DivisibleFile(_OpenFile):
-    def __init__(self, folder: Folder, entry: Entry, reading: Reading) -> None:
+    def __init__(self, folder: ConnectionFolder, entry: Entry, reading: Reading) -> None:
         self._folder, self.entry, self._reading = folder, entry, reading
         self._reader = open_file(partial(folder.open, entry), entry.name, reading)
         self._first_lines: list[int] | None = None

@@ -1,34 +1,44 @@
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import Literal
-
-from pydantic import Field
 
 from patternops_core.contracts.provider import ConnectionProvider
 from patternops_core.definition.document import Place
-from patternops_core.definition.model import Model
 from patternops_core.definition.pipeline import Acquire, Publish
 from patternops_core.definition.profile import FolderPath
 from patternops_core.toolkit.formats.endings import READABLE, UNREADABLE, ZIP, review_reading, suffixes
-from patternops_core.toolkit.storage.options import S3Options, local_folder
+from patternops_core.toolkit.storage.options import RemoteOptions, local_folder
 
-FORMATS = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
+FORMATS = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+    ".xlsx": "xlsx",
+}
 """Those that can be published."""
+_COMPRESSED = ("csv", "tsv", "jsonl")
 
 
-class Options(Model):
+class Options(RemoteOptions):
     path: FolderPath
-    format: Literal["csv", "tsv", "jsonl", "parquet"] = "parquet"
+    format: Literal["csv", "tsv", "jsonl", "parquet", "xlsx"] = "parquet"
     """For a published `object` whose name ends in no format, such as a table's name."""
-    s3: S3Options = Field(default_factory=S3Options)
-    """How to reach an `s3://` path."""
+
+
+def published_form(name: str) -> tuple[str, str | None]:
+    """As `suffixes`, but a name like `a.csv.zip` has the compression `zip`."""
+    if not name.lower().endswith(ZIP):
+        return suffixes(name)
+    return PurePosixPath(name.lower().removesuffix(ZIP)).suffix, "zip"
 
 
 def _review(use: Acquire | Publish) -> Iterator[tuple[Place, str]]:
     if isinstance(use, Acquire):
         yield from review_reading(use)
         return
-    suffix, compression = suffixes(use.object)
-    unwritable = suffix in (*UNREADABLE, *READABLE, ZIP) and suffix not in FORMATS
+    suffix, compression = published_form(use.object)
     if use.write.mode != "replace":
         yield (
             ("write", "mode"),
@@ -39,16 +49,22 @@ def _review(use: Acquire | Publish) -> Iterator[tuple[Place, str]]:
             ("write", "allow_empty"),
             "a file always mirrors its dataset; guard that with a `row_count` check",
         )
-    if unwritable or (compression and FORMATS.get(suffix, "parquet") == "parquet"):
-        yield ("object",), "this format is not supported; end the name in .csv, .tsv, .jsonl or .parquet"
+    if compression and FORMATS.get(suffix) not in _COMPRESSED:
+        yield ("object",), "this is not supported; only .csv, .tsv and .jsonl are compressed, like `a.csv.gz`"
+    elif suffix in (*UNREADABLE, *READABLE) and suffix not in FORMATS:
+        yield (
+            ("object",),
+            "this format is not supported; end the name in .csv, .tsv, .jsonl, .parquet or .xlsx",
+        )
     if any(sign in use.object for sign in "*?") or use.object.endswith("/"):
-        yield ("object",), "a published object is one file; name it, without a pattern"
+        yield ("object",), "a published object is one file; name it, without a pattern, or use `split_by`"
 
 
 PROVIDER = ConnectionProvider(
     name="files",
-    summary="CSV, TSV, JSON, JSON Lines, Parquet and xlsx files in a folder, or in S3",
-    tested_on="A disk, MinIO",
+    summary="CSV, TSV, JSON, JSON Lines, Parquet and xlsx files on a disk, S3, GCS, Azure or SFTP",
+    tested_on="A disk, MinIO, OpenSSH",
+    emulated="Azure on Azurite; GCS on the tests' own server over MinIO",
     factory="patternops_core.providers.files.connection:FilesConnection",
     options=Options,
     locator="patternops_core.toolkit.locations:of_file",

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.toolkit.storage.folder import Folder
+from patternops_core.toolkit.storage.folder import ConnectionFolder
 
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 
 
-def refuse_table_files(folder: Folder, names: Iterable[str]) -> None:
+def refuse_table_files(folder: ConnectionFolder, names: Iterable[str]) -> None:
     """Refuse the Parquet files of a table, among which are those that it has replaced or deleted."""
     roots = set()
     for parent in {PurePosixPath(name).parent for name in names}:

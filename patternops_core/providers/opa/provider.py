@@ -6,7 +6,7 @@ from pydantic import AfterValidator, model_validator
 
 from patternops_core.contracts.provider import PolicyProvider
 from patternops_core.definition.model import Model
-from patternops_core.definition.profile import REFERENCE, FolderPath
+from patternops_core.definition.profile import REFERENCE, DiskPath
 from patternops_core.definition.scalars import Duration, parse_duration
 
 _ONLY_WITH = {"token": "url", "ca_file": "url", "binary": "files"}
@@ -41,14 +41,14 @@ def _lasting(text: str) -> str:
 
 
 class Options(Model):
-    files: FolderPath | None = None
+    files: DiskPath | None = None
     """A Rego file, or a folder of policies and their data, for the `opa` binary to evaluate."""
     binary: str = "opa"
     """A name on the PATH, or a path."""
     url: Annotated[str, AfterValidator(_url)] | None = None
     """The address of an OPA server."""
     token: str | None = None
-    ca_file: FolderPath | None = None
+    ca_file: DiskPath | None = None
     """The certificates to trust in place of the system's."""
     rule: Annotated[str, AfterValidator(_rule)] = "patternops.deny"
     """It gives the set of reasons to deny."""

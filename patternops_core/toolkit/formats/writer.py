@@ -1,6 +1,8 @@
 """Writes rows as one file, in formats that `acquire` reads back equal."""
 
 import json
+import shutil
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -12,11 +14,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from sqlglot import exp
 
+from patternops_core import disk
 from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.relation import Relation, Rows
 from patternops_core.sql.build import DIALECT, column, fill, named, select
 from patternops_core.sql.conversion import as_text
 from patternops_core.toolkit.formats.codec import open_codec
+from patternops_core.toolkit.formats.workbook_writer import write_workbook
 
 _WIDE_ROW_BYTES = 2000
 # A string, which stays; or white space or a trailing comma, which go.
@@ -101,6 +105,33 @@ def write_file(
     return int(written)
 
 
+def write_packed(
+    target: Path | BinaryIO,
+    format_: str,
+    member: str | None,
+    rows: Rows,
+    types: Mapping[str, str],
+    scratch: Path,
+) -> int:
+    """Write a workbook, or a zip of one `member`. Their libraries need a file in which they can seek."""
+    with disk.scratch_folder(scratch) as folder:
+        file = folder / "rows"
+        if format_ == "xlsx":
+            written = write_workbook(file, rows, types)
+        else:
+            written = write_file(file, format_, None, rows, types)
+        if member:
+            with zipfile.ZipFile(folder / "zip", "w", zipfile.ZIP_DEFLATED) as archive:
+                archive.write(file, member)
+            file = folder / "zip"
+        if isinstance(target, Path):
+            shutil.copyfile(file, target)
+        else:
+            with file.open("rb") as content:
+                shutil.copyfileobj(content, target, 1 << 20)
+    return written
+
+
 def _instant(name: str) -> exp.Expr:
     value = column(name)
     west, east = (
@@ -117,7 +148,7 @@ def _path_to(
     if isinstance(target, Path):
         yield str(target)
         return
-    from patternops_core.toolkit.formats.bridge import Bridge  # Needs the `s3` extra.
+    from patternops_core.toolkit.formats.bridge import Bridge  # Needs a remote folder's extra.
 
     bridge, path = Bridge("stream", failures), "stream://published"
     codec.register_filesystem(bridge)

@@ -1,1 +1,1 @@
-"""Folders on a disk or in S3, for every provider that keeps files."""
+"""Folders on a disk, in object storage or on an SFTP server, for every provider that keeps files."""

@@ -21,8 +21,11 @@ class Entry:
     """Differs whenever the content may."""
 
 
-class Folder(Protocol):
-    """A disk's troubles are OSErrors. A server's are StageErrors, but for a FileNotFoundError from `read`."""
+class ConnectionFolder(Protocol):
+    """What it takes to acquire and publish files.
+
+    A disk's troubles are OSErrors. A server's are StageErrors, but for a FileNotFoundError from `read`.
+    """
 
     @property
     def is_local(self) -> bool: ...
@@ -38,9 +41,6 @@ class Folder(Protocol):
     def files(self, pattern: str) -> list[Entry]:
         """Those that match, as in a shell with `**`."""
 
-    def folders(self, pattern: str) -> list[str]:
-        """Those that match. Each step of the pattern is a name or `*`."""
-
     def open(self, entry: Entry) -> BinaryIO:
         """A stream that can seek."""
 
@@ -48,20 +48,11 @@ class Folder(Protocol):
 
     def read(self, name: str) -> bytes: ...
 
-    def make(self, *names: str) -> None:
-        """Make room for files of our own in these folders."""
-
-    def write(self, name: str, content: bytes) -> None:
-        """For a file that nothing leads to yet: a kill may leave half of it."""
-
     def replace(self, name: str, content: bytes) -> None:
         """In one step, and for good."""
 
     def replacing(self, name: str) -> AbstractContextManager[Path | BinaryIO]:
         """Yield where to write; on success that takes the file's place in one step."""
-
-    def flush(self, *names: str) -> None:
-        """Make these files, or these folders' listings, survive a power cut."""
 
     def move(self, entry: Entry, name: str) -> None:
         """Move a file that nothing leads to yet."""
@@ -69,15 +60,33 @@ class Folder(Protocol):
     def remove(self, names: Iterable[str]) -> None:
         """Those that are not there are passed over."""
 
+    def flush(self, *names: str) -> None:
+        """Make these files, or these folders' listings, survive a power cut."""
+
     def remove_folder(self, name: str) -> None: ...
+
+    def remove_if_empty(self, name: str) -> None: ...
+
+    def storage_options(self) -> dict[str, str] | None:
+        """Give a server's address and credentials, in the terms of the `object_store` crate."""
+
+
+class Folder(ConnectionFolder, Protocol):
+    """What a store needs besides."""
+
+    def folders(self, pattern: str) -> list[str]:
+        """Those that match. Each step of the pattern is a name or `*`."""
+
+    def make(self, *names: str) -> None:
+        """Make room for files of our own in these folders."""
+
+    def write(self, name: str, content: bytes) -> None:
+        """For a file that nothing leads to yet: a kill may leave half of it."""
 
     def check_writable(self) -> None: ...
 
     def uri(self, name: str) -> str:
         """For a library that reaches the folder by itself."""
-
-    def storage_options(self) -> dict[str, str] | None:
-        """What such a library needs, in the terms of the `object_store` crate. They hold credentials."""
 
     def explain(self, error: Exception) -> StageError | None:
         """Such a library's error as one of ours, if it is about a server."""

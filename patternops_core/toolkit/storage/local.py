@@ -7,7 +7,7 @@ import os
 import shutil
 import stat
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -81,11 +81,16 @@ class LocalFolder:
             disk.flush(self.path / name)
 
     def move(self, entry: Entry, name: str) -> None:
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / entry.name).replace(self.path / name)
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:
             (self.path / name).unlink(missing_ok=True)
+
+    def remove_if_empty(self, name: str) -> None:
+        with suppress(OSError):
+            (self.path / name).rmdir()
 
     def remove_folder(self, name: str) -> None:
         shutil.rmtree(self.path / name, ignore_errors=True)

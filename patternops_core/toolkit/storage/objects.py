@@ -1,17 +1,15 @@
 """The objects under a prefix, as a folder. It works on any store that `obstore` opens."""
 
 import errno
-import io
 import re
 import secrets
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import chain, takewhile
-from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, cast
+from typing import TYPE_CHECKING, BinaryIO, Protocol, cast
 
 import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError
@@ -19,17 +17,14 @@ from obstore.store import ObjectStore
 
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.toolkit.storage.folder import Entry
+from patternops_core.toolkit.storage.streams import Downloads, Upload
 
 if TYPE_CHECKING:
-    from obstore import ObjectMeta, WritableFile
+    from obstore import ObjectMeta
 
 PART_BYTES = 16 << 20
 """An upload has at most 10,000 parts."""
 _LISTINGS_AT_ONCE = 8
-_LARGEST_COPY = 5 * 10**9
-"""What a server copies in one request."""
-_SMALL_BYTES = 1 << 20
-_KEPT_BYTES = 32 << 20
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -37,6 +32,8 @@ class Bucket(Protocol):
     """What differs between S3 and other object stores."""
 
     url: str
+    largest_copy: int
+    """The server copies a smaller object in one request."""
 
     def store(self) -> ObjectStore: ...
 
@@ -58,9 +55,7 @@ class ObjectFolder:
     def __init__(self, bucket: Bucket, prefix: str) -> None:
         self._bucket = bucket
         self._prefix = prefix
-        self._kept: dict[tuple[Entry, int, int], bytes] = {}
-        self._kept_bytes = 0
-        self._keeping = threading.Lock()
+        self._downloads = Downloads(self._fetch)
 
     def locate(self, name: str = "") -> str:
         return f"{self._bucket.url}/{self._key(name)}".rstrip("/")
@@ -111,7 +106,7 @@ class ObjectFolder:
         return [name.rstrip("/") for name in found]
 
     def open(self, entry: Entry) -> BinaryIO:
-        return cast(BinaryIO, _Download(partial(self._fetch, entry), entry.size))
+        return self._downloads.open(entry)
 
     def digest(self, entry: Entry) -> str:
         return entry.stamp
@@ -134,7 +129,7 @@ class ObjectFolder:
         request = partial(self._request, "write", name)
         with request() as store:
             writer = obstore.open_writer(store, self._key(name), buffer_size=PART_BYTES, max_concurrency=1)
-        upload = _Upload(writer, request)
+        upload = Upload(writer.write, request)
         try:
             yield cast(BinaryIO, upload)
             upload.raise_if_failed()
@@ -149,7 +144,7 @@ class ObjectFolder:
         """An object is durable once the server has answered."""
 
     def move(self, entry: Entry, name: str) -> None:
-        if entry.size <= _LARGEST_COPY:
+        if entry.size < self._bucket.largest_copy:
             with self._request("write", name) as store:
                 store.copy(self._key(entry.name), self._key(name))
         else:
@@ -160,27 +155,41 @@ class ObjectFolder:
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:
-            with self._request("remove", name) as store:
+            # GCS and Azure answer that it is not there, where S3 says nothing.
+            with self._request("remove", name) as store, suppress(FileNotFoundError):
                 store.delete(self._key(name))
+
+    def remove_if_empty(self, name: str) -> None:
+        """A folder is gone with its last object."""
 
     def remove_folder(self, name: str) -> None:
         listed = list(self._below(name))
+        keys = [each["path"] for each in listed if each["path"] != self._key(name)]
         with self._request("remove", name) as store:
-            store.delete([each["path"] for each in listed if each["path"] != self._key(name)])
+            try:
+                store.delete(keys)
+            except FileNotFoundError:  # Another run is removing them too.
+                self.remove(key.removeprefix(self._key("")) for key in keys)
         if any(not each["size"] for each in listed):
             for each in list(self._below(name)):
                 self._bucket.remove_marker(each["path"])
 
     def check_writable(self) -> None:
-        """A server that ignores the condition would let racing commits overwrite each other."""
+        """Try what a store needs. Without the condition, racing commits would overwrite each other."""
         name = f".patternops-check-{secrets.token_hex(6)}"
         self.write(name, b"")
         try:
             with self._request("write", name) as store, suppress(AlreadyExistsError):
                 store.put(self._key(name), b"", mode="create")
                 raise TerminalError(
-                    f"the server of {self.locate()} ignores the conditions that fence commits; upgrade it"
+                    f"the server of {self.locate()} ignores the conditions that fence commits; "
+                    "upgrade it, or keep the store elsewhere"
                 )
+            with self._request("list", "") as store:
+                later = next(store.list(self._key(""), offset=f"{self._key(name)}z"), [])
+            if any(each["path"] == self._key(name) for each in later):
+                cause = "cannot start a listing at a name, as deltalake needs"
+                raise TerminalError(f"the server of {self.locate()} {cause}; upgrade it")
         finally:
             self.remove([name])
 
@@ -214,7 +223,9 @@ class ObjectFolder:
     def _below(self, name: str, after: str | None = None) -> Iterator["ObjectMeta"]:
         """List all that a folder holds, in the order of the keys, asking for each page when it is reached."""
         with self._request("list", name) as store:
-            yield from chain.from_iterable(store.list(self._key(name), offset=after))
+            listed = chain.from_iterable(store.list(self._key(name), offset=after))
+            # A server may ignore the offset, as Azurite did before 3.37.
+            yield from (each for each in listed if each["path"] > (after or ""))
 
     def _subfolders(self, step: str, parent: str) -> list[str]:
         if step != "*":
@@ -224,81 +235,15 @@ class ObjectFolder:
         return [f"{parent}{key.rpartition('/')[2]}/" for key in keys]
 
     def _fetch(self, entry: Entry, start: int, stop: int) -> bytes:
-        """Fetch a piece of the listed version. Readers come back to small ones, so the latest are kept."""
-        piece = (entry, start, stop)
-        if (content := self._kept.get(piece)) is None:
-            with self._request("read", entry.name) as store:
-                got = store.get(self._key(entry.name), options={"if_match": entry.stamp, "range": piece[1:]})
-                content = bytes(got.bytes())
-        with self._keeping:
-            if len(content) <= _SMALL_BYTES and piece not in self._kept:
-                self._kept[piece] = content
-                self._kept_bytes += len(content)
-            while self._kept_bytes > _KEPT_BYTES:
-                self._kept_bytes -= len(self._kept.pop(next(iter(self._kept))))
-        return content
-
-
-class _Download(io.RawIOBase):
-    """Reads one version of an object. `obstore`'s reader would go on into one that has replaced it."""
-
-    def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
-        self._fetch, self._size, self._position = fetch, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
-        return self._position
-
-    def read(self, size: int | None = -1) -> bytes:
-        start = self._position
-        stop = self._size if size is None or size < 0 else min(start + size, self._size)
-        if start >= stop:
-            return b""
-        is_small = self._size <= _SMALL_BYTES
-        content = self._fetch(0, self._size)[start:stop] if is_small else self._fetch(start, stop)
-        self._position = stop
-        return content
-
-
-class _Upload(io.RawIOBase):
-    """Passes bytes to `obstore`'s writer. Closing this, as libraries do after a failure, stores nothing."""
-
-    def __init__(self, writer: "WritableFile", request: Callable[[], AbstractContextManager[object]]) -> None:
-        self._writer, self._request, self._written = writer, request, 0
-        self._failure: BaseException | None = None
-
-    def writable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._written
-
-    def write(self, data: Any) -> int:
-        self.raise_if_failed()
-        content = bytes(data)  # The writer may hold on to it, and the caller may use its buffer again.
-        try:
-            with self._request():
-                self._writer.write(content)
-        except BaseException as error:
-            self._failure = error
-            raise
-        self._written += len(content)
-        return len(content)
-
-    def raise_if_failed(self) -> None:
-        """A writer that tidies up must neither wait again nor paper over the gap."""
-        if self._failure:
-            raise self._failure
+        with self._request("read", entry.name) as store:
+            got = store.get(self._key(entry.name), options={"if_match": entry.stamp, "range": (start, stop)})
+            return bytes(got.bytes())
 
 
 def _entry(name: str, listed: "ObjectMeta") -> Entry:
-    return Entry(name, listed["size"], listed["last_modified"], listed["e_tag"] or "")
+    tag = listed["e_tag"] or ""
+    # Azure quotes an ETag in a header, but not in a listing.
+    return Entry(name, listed["size"], listed["last_modified"], f'"{tag}"' if tag.startswith("0x") else tag)
 
 
 def _matches(names: Sequence[str], steps: Sequence[str]) -> bool:

@@ -1,7 +1,6 @@
 """An S3 bucket: how to reach it, and what its failures mean.
 
 botocore finds the endpoint and the credentials, since `obstore` reads neither AWS's files nor all its roles.
-A server's own words may quote a key, so only its code is kept.
 """
 
 import os
@@ -20,47 +19,47 @@ from obstore.store import S3Store
 
 from patternops_core.contracts.errors import StageError, TerminalError, TransientError
 from patternops_core.contracts.provider import Site
+from patternops_core.toolkit.storage import requests
 from patternops_core.toolkit.storage.credentials import OF_THE_NETWORK, open_session
-from patternops_core.toolkit.storage.options import S3_SCHEME, S3Options
+from patternops_core.toolkit.storage.options import S3Options
 
-# Enough for the odd 500 that S3 gives in good health. Waiting out more is the retry policy's job.
-TRIES = 3
-_CONNECT_SECONDS = 5
 _AWS_ITSELF = re.compile(r"https://s3([.-][a-z0-9-]+)?\.amazonaws\.com")
 
 _WRONG_KEYS = "the keys were refused; check `s3.access_key`, `s3.secret_key` and `s3.session_token`"
 _WRONG_REGION = "the bucket is in another region; set `s3.region`"
-_NO_TLS = (
-    "no trusted TLS connection could be made; for a private authority set `s3.ca_file`, "
-    "and for a server without TLS start `s3.endpoint` with `http://`"
-)
 _LASTING = {
     **dict.fromkeys(("InvalidAccessKeyId", "SignatureDoesNotMatch"), _WRONG_KEYS),
     **dict.fromkeys(("InvalidToken", "InvalidTokenId"), _WRONG_KEYS),
     **dict.fromkeys(("PermanentRedirect", "AuthorizationHeaderMalformed"), _WRONG_REGION),
-    "AccessDenied": "access is denied; grant these credentials the permission, or use others",
-    "NoSuchBucket": "there is no such bucket; create it, or fix `path`",
+    "AccessDenied": requests.DENIED,
+    "NoSuchBucket": requests.NO_BUCKET,
     "InvalidObjectState": "the object is archived; restore it first",
     "RequestTimeTooSkewed": "this machine's clock is off; set it",
     "NotImplemented": "the server lacks a feature that is needed, such as conditional writes; upgrade it",
 }
 _PASSING = {
-    **dict.fromkeys(("PreconditionFailed", "InvalidRange"), "it changed while it was being read"),
-    "NoSuchKey": "it was removed while it was being read",
+    **dict.fromkeys(("PreconditionFailed", "InvalidRange"), requests.CHANGED),
+    "NoSuchKey": requests.REMOVED,
     "NoSuchUpload": "the server no longer knows the upload",
     "ExpiredToken": "the session token has expired",
     "RequestTimeout": "the server gave up waiting for the request",
 }
-_TLS_REFUSAL = re.compile("invalid peer certif|InvalidCertificate|corrupt message|InvalidContentType")
+_NO_TLS = (
+    "for a private authority set `s3.ca_file`, "
+    "and for a server without TLS start `s3.endpoint` with `http://`"
+)
+_FAILURES = requests.Failures("s3", _LASTING, _PASSING, _NO_TLS)
 
 
 class S3Bucket:
+    largest_copy = 5 * 10**9
+
     def __init__(self, name: str, options: S3Options, site: Site) -> None:
         if bool(options.access_key) != bool(options.secret_key):
             raise TerminalError("`s3.access_key` and `s3.secret_key` go together; give both, or neither")
         if options.session_token and not options.access_key:
             raise TerminalError("`s3.session_token` needs `s3.access_key` and `s3.secret_key`; give them too")
-        self.url = S3_SCHEME + name
+        self.url = f"s3://{name}"
         self._name, self._options = name, options
         self._session = open_session(options, site, "s3.")
         self._opening = threading.Lock()  # Threads may share a client, but not the making of one.
@@ -74,15 +73,13 @@ class S3Bucket:
         """Give the same server and identity to another library that is built on `object_store`."""
         with self._opening, self._translated("reach"):
             server, keys = self._client.meta, self._keys()
-        options = _checksums() | {
+        options = _checksums() | requests.log_options(server.endpoint_url)
+        options |= {
             "aws_region": server.region_name,
             "aws_access_key_id": keys["access_key_id"],
             "aws_secret_access_key": keys["secret_access_key"],
             "aws_allow_http": str(server.endpoint_url.startswith("http://")).lower(),
             "aws_conditional_put": "etag",
-            "max_retries": str(TRIES - 1),
-            "connect_timeout": f"{_CONNECT_SECONDS}s",
-            "timeout": "15s",
         }
         # Left unsaid, it would be taken from the environment, and joined to keys that it is not for.
         if keys["token"] or "AWS_SESSION_TOKEN" in os.environ:
@@ -95,16 +92,9 @@ class S3Bucket:
         return options
 
     def explain(self, doing: str, message: str) -> StageError | None:
-        if status := re.search(r"non-2xx status code\D*(?:\x1b\[\d+m\D*)*([3-5]\d\d) ", message):
-            code = re.search(r"<Code>(\w+)</Code>", message)
-            return _answered(doing, int(status[1]), code[1] if code else "")
         if "redirect without LOCATION" in message:
             return TerminalError(f"cannot {doing}: {_WRONG_REGION}")
-        if _TLS_REFUSAL.search(message):
-            return TerminalError(f"cannot {doing}: {_NO_TLS}")
-        if re.search("Generic S3 error|Error performing|HTTP error|External AWS credential", message):
-            return TransientError(f"cannot {doing}: the server did not answer")
-        return None
+        return _FAILURES.explain(doing, message)
 
     def is_absent(self, message: str) -> bool:
         return "<Code>NoSuchKey</Code>" in message
@@ -128,12 +118,7 @@ class S3Bucket:
         if _AWS_ITSELF.fullmatch(endpoint):  # `obstore` follows no redirect to another region.
             region = self.region()
             endpoint = f"https://s3.{region}.amazonaws.com"
-        http: Any = {
-            "allow_http": endpoint.startswith("http://"),
-            "connect_timeout": f"{_CONNECT_SECONDS}s",
-            "read_timeout": "60s",  # Sending a whole part counts as waiting for its answer.
-            "timeout": "1h",
-        }
+        http: Any = requests.client_options(endpoint)
         if ca_file := self._session.get_config_variable("ca_bundle"):
             http["root_certificate"] = Path(ca_file).read_bytes()
         config: Any = _checksums() | {
@@ -146,20 +131,20 @@ class S3Bucket:
             self._name,
             config=config,
             client_options=http,
-            retry_config={"max_retries": TRIES - 1},
+            retry_config={"max_retries": requests.TRIES - 1},
             credential_provider=self._keys,
         )
 
     @cached_property
     def _client(self) -> Any:
         region = self._options.region or os.environ.get("AWS_REGION")
-        retries = {"mode": "standard", "total_max_attempts": TRIES}
+        retries = {"mode": "standard", "total_max_attempts": requests.TRIES}
         try:
             return self._session.create_client(
                 "s3",
                 region_name=region or self._session.get_config_variable("region") or "us-east-1",
                 endpoint_url=self._options.endpoint,
-                config=Config(connect_timeout=_CONNECT_SECONDS, read_timeout=15, retries=retries),
+                config=Config(connect_timeout=requests.CONNECT_SECONDS, read_timeout=15, retries=retries),
             )
         except ValueError:
             raise TerminalError("the S3 endpoint or region is not valid; fix it") from None
@@ -183,14 +168,15 @@ class S3Bucket:
             yield
         except exceptions.ClientError as error:
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-            raise _answered(doing, status, error.response.get("Error", {}).get("Code", "")) from None
+            code = error.response.get("Error", {}).get("Code", "")
+            raise _FAILURES.answered(doing, status, code) from None
         except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
             fix = "set `s3.access_key` and `s3.secret_key`, or AWS's standard variables"
             raise TerminalError(f"cannot {doing}: no credentials were found; {fix}") from None
         except exceptions.BotoCoreError as error:
             kind = type(error).__name__
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise TerminalError(f"cannot {doing}: {_NO_TLS}") from None
+                raise _FAILURES.untrusted(doing) from None
             if isinstance(error, OF_THE_NETWORK):
                 raise TransientError(f"cannot {doing}: the server did not answer ({kind})") from None
             fix = "check the `s3` options and this machine's AWS settings"
@@ -201,17 +187,3 @@ def _checksums() -> dict[str, str]:
     """Ask for the checksums that a bucket with Object Lock demands, unless AWS's own switch is off."""
     is_off = os.environ.get("AWS_REQUEST_CHECKSUM_CALCULATION", "").lower() == "when_required"
     return {} if is_off else {"aws_checksum_algorithm": "sha256"}
-
-
-def _answered(doing: str, status: int, code: str) -> StageError:
-    if code in _LASTING:
-        return TerminalError(f"cannot {doing} ({code}): {_LASTING[code]}")
-    if code in _PASSING:
-        return TransientError(f"cannot {doing}: {_PASSING[code]}")
-    answer = f"{status} {code}" if re.fullmatch("[A-Za-z]{1,60}", code) else status
-    # A long upload's failure comes in the body of a 200.
-    if status >= 500 or status in (200, 408, 409, 412, 429):
-        return TransientError(f"cannot {doing}: the server is busy or failing ({answer})")
-    return TerminalError(
-        f"cannot {doing}: the server refused ({answer}); check `path`, the `s3` options and the permissions"
-    )

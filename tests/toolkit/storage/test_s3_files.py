@@ -16,9 +16,10 @@ from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
 from patternops_core.toolkit.formats import text
 from patternops_core.toolkit.formats.writer import write_file
-from patternops_core.toolkit.storage import objects
+from patternops_core.toolkit.storage import objects, streams
 from patternops_core.toolkit.storage.opening import open_folder
-from patternops_core.toolkit.storage.options import S3Options
+from patternops_core.toolkit.storage.options import CloudOptions
+from patternops_core.toolkit.storage.s3 import S3Bucket
 from tests.guarantees.test_kill_it_anywhere import killed
 from tests.support.s3 import refusal
 
@@ -47,7 +48,7 @@ def xlsx(records):
 
 @pytest.mark.parametrize("small", [1 << 20, 0], ids=["whole", "in ranges"])
 def test_every_format_gives_the_same_rows_as_from_a_disk(project, bucket, monkeypatch, small):
-    monkeypatch.setattr(objects, "_SMALL_BYTES", small)
+    monkeypatch.setattr(streams, "_SMALL_BYTES", small)
     files = {
         "a b+%20é.csv": CSV,
         "a.csv.gz": gzip.compress(CSV),
@@ -90,7 +91,7 @@ def test_patterns_match_as_on_a_disk(project, bucket):
         bucket.put(f"data/{name}", b"")
     for other in ("data/marker/", "data/d/", "data2/a.csv"):
         bucket.put(other, b"")
-    site, options = Site(project.root, project.root), S3Options(**bucket.options)
+    site, options = Site(project.root, project.root), CloudOptions(s3=bucket.options)
     near, far = (open_folder(path, options, site) for path in (".", f"s3://{bucket.name}/data/"))
 
     for pattern in "* *.csv ** **/*.csv d/** d*/*.csv */*/* d/**/b.csv a?.csv [!a]*.csv .* d/.*/* ./d/*.csv **/e/** a** a.csv* d* d/e* */ no/* [".split():  # noqa: SIM905
@@ -100,7 +101,7 @@ def test_patterns_match_as_on_a_disk(project, bucket):
 
 def folder_in(bucket, **options):
     return open_folder(
-        f"s3://{bucket.name}/data", S3Options(**bucket.options | options), Site(Path(), Path())
+        f"s3://{bucket.name}/data", CloudOptions(s3=bucket.options | options), Site(Path(), Path())
     )
 
 
@@ -131,7 +132,7 @@ def test_a_folder_is_removed_with_the_markers_that_other_writers_leave(bucket):
 
 @pytest.mark.parametrize("largest_copy", [1 << 30, 0], ids=["by the server", "through this process"])
 def test_a_file_is_moved(bucket, monkeypatch, largest_copy):
-    monkeypatch.setattr(objects, "_LARGEST_COPY", largest_copy)
+    monkeypatch.setattr(S3Bucket, "largest_copy", largest_copy)
     monkeypatch.setattr(objects, "PART_BYTES", 5 << 20)
     content, folder = random.Random(0).randbytes(6 << 20), folder_in(bucket)
     bucket.put("data/a", content)
@@ -179,7 +180,7 @@ def test_each_file_is_fetched_once_and_an_overwrite_of_the_same_size_is_noticed(
         bucket.put(f"data/in/{n}.csv", f"id\n{n}\n")
     project.complete()
     listings = [each for each in s3_proxy.seen if "list-type" in each or each.startswith("HEAD")]
-    assert (len(listings), len(s3_proxy.seen)) == (3, 3 + 6)
+    assert (len(listings), len(s3_proxy.seen)) == (4, 4 + 6)
     assert all("data/in/" in each for each in listings)
 
     bucket.put("data/in/1.csv", "id\n9\n")

@@ -1,0 +1,231 @@
+"""Split, compressed and xlsx files."""
+
+import gzip
+import json
+import zipfile
+from datetime import date, datetime
+
+import openpyxl
+import pytest
+
+from patternops_core.gate.publish import split
+from patternops_core.toolkit.formats import workbook_writer
+from tests.support import processes
+
+OUT = "out: {publish: {dataset: s, object: '%s', split_by: %s}}"
+BY_K = OUT % ("out/k={k}/a.csv", "k")
+
+
+def given(project, *values, out=BY_K):
+    rows = ", ".join(
+        "({}, {})".format(at, "null" if each is None else f"'{each}'") for at, each in enumerate(values)
+    )
+    sql = (
+        f"select id, k::text as k from (values {rows}) t(id, k) order by id"
+        if values
+        else "select 1 as id, 'a' as k where false"
+    )
+    project.pipeline(
+        f"s: {{transform: {json.dumps(sql, ensure_ascii=False)}, write: {{mode: replace, allow_empty: true}}}}\n{out}"
+    )
+
+
+def shown(project):
+    folder = project.root / "out"
+    files = (each.relative_to(folder) for each in folder.rglob("*") if each.is_file())
+    return {str(each): (folder / each).read_text() for each in files if each.parts[0][0] != "."}
+
+
+def test_each_value_has_a_file_of_its_own_within_its_segment_and_none_lingers(project):
+    project.write("out/k=theirs/a.csv", "not ours")
+    given(project, "a", "../../x", "a", None, "", "..", "_é *%2F.")
+
+    assert project.complete()["out"].rows_written == 7
+
+    names = [
+        "%2E.%2F..%2Fx",
+        "%2E%2E",
+        "%5Fé %2A%252F%2E",
+        "(empty)",
+        "__HIVE_DEFAULT_PARTITION__",
+        "a",
+        "theirs",
+    ]
+    assert shown(project).keys() == {"_SUCCESS", *(f"k={name}/a.csv" for name in names)}
+    assert shown(project)["k=a/a.csv"] == "id,k\n0,a\n2,a\n"
+    given(project, "b")
+    project.complete()
+    assert shown(project) == {"_SUCCESS": "", "k=b/a.csv": "id,k\n0,b\n", "k=theirs/a.csv": "not ours"}
+    given(project)
+    project.complete()
+    assert sorted(each.name for each in (project.root / "out").iterdir()) == [
+        ".patternops-split",
+        "_SUCCESS",
+        "k=theirs",
+    ]
+
+
+def test_a_kill_leaves_the_old_files_or_a_flag_and_the_next_run_tidies_up(project):
+    given(project, "a", "b")
+    project.complete()
+    before = shown(project)
+    given(project, "b", "c")
+    project.pipeline(
+        "s: {acquire: {object: 'out/*/*.csv'}}", name="reader", header="policy: {retry: {max: 0}}"
+    )
+
+    processes.killed(
+        project.root, "patternops_core.providers.files.connection:write_file", "after", "run", "p.yaml"
+    )
+    assert shown(project) == before
+
+    processes.killed(
+        project.root, "patternops_core.toolkit.storage.local:LocalFolder.move", "after", "run", "p.yaml"
+    )
+    assert "_SUCCESS" not in shown(project)
+    assert "being replaced, or that was cut short" in project.error(name="reader")
+
+    given(project, "d")
+    project.complete()
+    assert shown(project) == {"_SUCCESS": "", "k=d/a.csv": "id,k\n0,d\n"}
+    assert len(list((project.root / "out/.patternops-split").iterdir())) == 1
+    assert project.complete("reader")["s"].rows_read == 1
+
+
+def test_what_cannot_be_split_changes_nothing(project, monkeypatch):
+    monkeypatch.setattr(split, "MOST_FILES", 2)
+    given(project, "a")
+    project.complete()
+    before = shown(project)
+
+    for values, message in [
+        ("aA", "but for letter case"),
+        ("abc", "over 2 files"),
+        (["é" * 130], "over 240 bytes"),
+    ]:
+        given(project, *values)
+        assert message in project.error("out")
+    given(project, "a", out=OUT % ("out/{k}.csv", "k"))
+    assert "earlier `object`" in project.error("out")
+    assert shown(project) == before
+
+    project.cli("run", "p.yaml", "--stage", "out", "--full-refresh")
+    assert shown(project).keys() == {"_SUCCESS", "a.csv"}
+    (record,) = (project.root / "out/.patternops-split").iterdir()
+    record.write_text('["out/../p.yaml"]')
+    assert "is damaged" in project.error("out", force=True)
+
+
+def test_each_window_keeps_its_files_and_times_are_split_in_the_schedules_zone(project):
+    project.pipeline(
+        's: {transform: "select $window_start + to_hours(n) as t, 7 as n from (values (0), (13), (14)) v(n)"}\n'
+        + OUT % ("out/{t:%H}/{n:03}_{window_start:%d}.csv", "[t, n]"),
+        header="schedule: {window: day, timezone: Asia/Tokyo}",
+    )
+
+    for day in ("2026-03-02", "2026-03-01"):
+        project.complete(window=day)
+
+    assert shown(project).keys() == {
+        "_SUCCESS",
+        *(f"{hour}/007_0{day}.csv" for hour in ("00", "13", "14") for day in (1, 2)),
+    }
+
+
+@pytest.mark.parametrize(
+    ("stage", "object_", "message"),
+    [
+        ("transform: select 1 as k", "a.csv", "must say where `k` goes"),
+        ("transform: select 1 as kk", "{k}.csv", "has no column `k`"),
+        ("acquire: {object: in.tsv}, columns: {k: {type: text, mask: hash}}", "{k}.csv", "`k` is protected"),
+        ("acquire: {object: in.tsv}, columns: {k: text}", "{k:%Y}.csv", "has no format"),
+        ("transform: select $window_start as k", "{k}.csv", "would remove the files of the others"),
+        ("transform: select 1 as k", "{k}.xlsx.zip", "only .csv, .tsv and .jsonl are compressed"),
+    ],
+)
+def test_what_is_refused_at_validation(project, stage, object_, message):
+    project.pipeline(f"s: {{{stage}}}\n" + OUT % (object_, "k"), header="schedule: {window: day}")
+
+    (problem,) = project.problems()
+
+    assert message in problem
+
+
+def test_personal_data_names_no_file_even_where_the_connection_is_cleared(project):
+    project.write(
+        "patternops.yaml", "profiles: {a: {connections: {c: {type: files, path: out, cleared: [pii]}}}}"
+    )
+    project.write("in.csv", "k\n" + "".join(f"person{n}@example.com\n" for n in range(20)))
+    project.pipeline(
+        "s: {acquire: {object: in.csv}}\nout: {publish: {dataset: s, to: c, object: '{k}.csv', split_by: k}}"
+    )
+
+    assert "`k` is protected" in project.error("out")
+    assert not (project.root / "out").exists()
+
+
+def test_compressed_files_open_with_other_tools(project):
+    given(
+        project,
+        "a",
+        out="\n".join(
+            f"{end}: {{publish: {{dataset: s, object: out/a.csv.{end}}}}}" for end in ("gz", "zip")
+        ),
+    )
+
+    project.complete()
+
+    assert gzip.decompress((project.root / "out/a.csv.gz").read_bytes()) == b"id,k\n0,a\n"
+    with zipfile.ZipFile(project.root / "out/a.csv.zip") as archive:
+        assert {name: archive.read(name) for name in archive.namelist()} == {"a.csv": b"id,k\n0,a\n"}
+
+
+def test_in_a_workbook_text_stays_text_and_no_digit_is_lost(project):
+    texts = [
+        "=1+1",
+        "{=A1}",
+        "00742",
+        "1e5",
+        "http://a.invalid",
+        " a\tb ",
+        "<r><t>x</t></r>",
+        "<r>&</r>",
+        "#N/A",
+        "TRUE",
+    ]
+    listed = ", ".join(f"'{each}'" for each in texts)
+    project.write(
+        "s.sql",
+        f"""
+        select t as "text", n, if(n = 1, 9007199254740993, 1) as long_id, 999999999999999 as short_id,
+            12.50::decimal(9,2) as amount, 0.1234567890123456789::decimal(20,19) as exact, date '2024-02-29' as d,
+            date '1899-12-31' as early, timestamptz '2024-01-01 10:00:00+02' as t, timestamp '2024-01-01 10:00:00.000001' as fine,
+            'nan'::double as f, null::text as nothing
+        from (select unnest([{listed}]) as t, unnest(range(1, {len(texts) + 1})) as n) order by n
+        """,
+    )
+    project.pipeline("s: {transform: {sql_file: s.sql}}\nout: {publish: {dataset: s, object: a.xlsx}}")
+
+    assert project.complete()["out"].rows_written == len(texts)
+
+    header, *rows = openpyxl.load_workbook(project.root / "a.xlsx").active.rows
+    assert [each.value for each in header][:2] == ["text", "n"]
+    assert [(row[0].value, row[0].data_type, row[0].hyperlink) for row in rows] == [
+        (each, "s", None) for each in texts
+    ]
+    assert [each.value for each in rows[0][1:]] == [
+        1, "9007199254740993", 999999999999999, 12.5, "0.1234567890123456789", datetime.combine(date(2024, 2, 29), datetime.min.time()),
+        "1899-12-31", datetime.fromisoformat("2024-01-01T08:00"), "2024-01-01T10:00:00.000001", "nan", None,
+    ]  # fmt: skip
+    assert (rows[1][2].value, rows[0][3].number_format, rows[0][4].number_format) == ("1", "0", "0.00")
+
+
+def test_what_a_sheet_cannot_hold_is_refused(project, monkeypatch):
+    monkeypatch.setattr(workbook_writer, "MOST_ROWS", 1)
+    out = "out: {publish: {dataset: s, object: a.xlsx}}"
+
+    given(project, "a", "b", out=out)
+    assert "at most 1 rows below its header; divide it with `split_by`" in project.error("out")
+    project.pipeline(f"s: {{transform: \"select 1 as id, repeat('😀', 16384) as k\"}}\n{out}")
+    assert "a value of `k` is longer than the 32,767 characters" in project.error("out")
+    assert not (project.root / "a.xlsx").exists()
