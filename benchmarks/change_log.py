@@ -19,11 +19,11 @@ _STAGES = {
 }
 # Transactions of 100 changes: 50 inserts, 40 updates and 10 deletes.
 _CHANGES = """
-do $$ begin for first in 1..COUNT by 100 loop
+do $$ begin for n in 1..COUNT by 100 loop
   insert into orders select id + ROWS, ordered_at, email, country, status, quantity, amount, discount
-    from orders where id between first and first + 49;
-  update orders set quantity = quantity + 1 where id between first + 50 and first + 89;
-  delete from orders where id between first + 90 and first + 99;
+    from orders where id between n and n + 49;
+  update orders set quantity = quantity + 1 where id between n + 50 and n + 89;
+  delete from orders where id between n + 90 and n + 99;
   commit;
 end loop; end $$
 """
