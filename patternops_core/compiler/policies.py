@@ -29,6 +29,11 @@ def resolve_policy(scope: Scope, name: str, inputs: list[str]) -> StagePolicy:
         why = "publishes" if stage.publish else "has neither" if stage.models else f"has {len(inputs)} inputs"
         fix = "give it `policy: {on_failure: continue}`" if stage.use else "use `continue`"
         report("on_failure", f"`pass_through` needs one input and a dataset, and `{name}` {why}; {fix}")
+    elif policy.on_failure == "pass_through" and stage.acquire:
+        report(
+            "on_failure",
+            f"`pass_through` would store the parents of `{name}` as their children; use `continue`",
+        )
     limit_matters = (
         stage.has_dataset and not scope.leaves_out(name) and "policy" not in scope.reading.damaged_keys
     )

@@ -7,9 +7,9 @@ from patternops_core.compiler.scope import Scope
 from patternops_core.contracts.plan import Binding, StagePlan
 from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import PARENT_PREFIX, Acquire, Publish, Stage
-from patternops_core.definition.placeholders import PLACEHOLDER, format_problem, names_in
+from patternops_core.definition.placeholders import DATE_PLACEHOLDER, PLACEHOLDER, format_problem, names_in
 from patternops_core.definition.problems import advice
-from patternops_core.definition.requests import query_key, with_value
+from patternops_core.definition.requests import names_in_text, query_key, with_value
 from patternops_core.policy.governance import refusals_to_send
 from patternops_core.sql.analysis import WINDOW_PARAMETERS
 
@@ -35,13 +35,9 @@ def review_requests(scope: Scope, name: str, inputs: list[str], connection: Bind
         parent = scope.planned.get(inputs[0]) if inputs else None
         sent = sent_columns(scope, name)
         problems += _parent_problems(stage, stage.acquire, sent, parent, connection)
-        if not (parent and parent.columns_complete):
-            types |= dict.fromkeys(sent)  # Only a run can tell.
-        types = {each.name: each.type for each in (parent.columns if parent else ())} | {
-            key: type_ for key, type_ in types.items() if type_ or not _has(parent, key)
-        }
-    if stage.publish:
-        types |= dict.fromkeys(stage.publish.split_by)  # `splitting` reviews these.
+        # Only a run can tell whether an open parent has a column.
+        possible = {} if parent and parent.columns_complete else dict.fromkeys(sent)
+        types = possible | {each.name: each.type for each in (parent.columns if parent else ())} | types
     problems += ((("object",), each) for each in _object_problems(scope, use, types))
     if stage.acquire:
         problems += _value_problems(stage.acquire, types)
@@ -76,15 +72,20 @@ def _object_problems(scope: Scope, use: Acquire | Publish, types: _Types) -> Ite
 
 
 def _value_problems(acquire: Acquire, types: _Types) -> _Problems:
-    for place, name in acquire.references:
-        if name not in types:
+    for place, text in acquire.texts:
+        for name in (each for each in names_in_text(text) if each not in types):
             fix = advice(name, types, "declare it under `parameters`")
-            as_text = f", or write `$${name}` for that very text" if place[0] == "body" else ""
+            as_text = f", or write `${text}` for that very text" * (place[0] == "body" and text[0] == "$")
             yield place, f"unknown parameter `${name}`; {fix}{as_text}"
-    for key, value in acquire.query.items():
+        for name, format_ in DATE_PLACEHOLDER.findall(text):
+            if (type_ := types.get(name)) and format_problem(format_, type_):
+                yield place, f"`{name}` is {type_}, so it has no date format; write `${name}`"
         # It would be sent as it stands, and most APIs answer that with no rows.
-        if isinstance(value, str) and (found := PLACEHOLDER.fullmatch(value)) and found[1] in types:
-            yield ("query", key), f"braces are replaced only in `object`; write `${found[1]}`"
+        if (found := PLACEHOLDER.fullmatch(text)) and found[1] in types and not names_in_text(text):
+            yield (
+                place,
+                f"here braces take a date with a format like `%Y-%m-%d`; for all else, write `${found[1]}`",
+            )
     parameter = acquire.incremental.parameter if acquire.incremental else None
     try:
         if parameter and not query_key(parameter, acquire.body):

@@ -35,6 +35,8 @@ class Transfer(Protocol):
 
     checkpoint_every: timedelta
     resume_within: timedelta
+    absent: list[str]
+    """The subjects of the requests whose refusal was taken for no rows."""
 
     @property
     def records(self) -> int:

@@ -10,7 +10,7 @@ from patternops_core.definition.fields import mask_of_fields
 from patternops_core.definition.model import Model
 from patternops_core.definition.placeholders import names_in
 from patternops_core.definition.reading import Read
-from patternops_core.definition.requests import QueryValue, references
+from patternops_core.definition.requests import QueryValue, names_in_text, texts_in
 from patternops_core.definition.scalars import (
     CodeReference,
     Cron,
@@ -292,14 +292,15 @@ class Acquire(Model):
     """If false, the rows stay where they are, and are checked whenever they are read."""
 
     @property
-    def references(self) -> list[tuple[Place, str]]:
-        """Each `$name` in `query` and `body`, with its place."""
-        return list(references({"query": self.query, "body": self.body}))
+    def texts(self) -> list[tuple[Place, str]]:
+        """Each text in `query` and `body`, with its place."""
+        return list(texts_in({"query": self.query, "body": self.body}))
 
     @property
     def names(self) -> list[str]:
         """The parameters, window edges and columns of a parent that its request takes."""
-        return list(dict.fromkeys([*names_in(self.object), *(name for _, name in self.references)]))
+        others = (name for _, text in self.texts for name in names_in_text(text))
+        return list(dict.fromkeys([*names_in(self.object), *others]))
 
 
 class Transform(Model):

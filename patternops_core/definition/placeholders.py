@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from datetime import date, datetime
+from datetime import date, datetime, time
 from urllib.parse import quote, unquote
 from zoneinfo import ZoneInfo
 
@@ -10,9 +10,11 @@ from patternops_core.definition.types import TEMPORAL, Value, in_utc
 
 # Other braces, such as those around a GUID, are part of the name.
 PLACEHOLDER = re.compile(r"\{\s*([A-Za-z_]\w*)\s*(?::([^{}]*))?\}", re.ASCII)
-_DIRECTIVES = "YymdHMSjGV"
+_DIRECTIVES = "YymdHMSjGVs"
 """Those that give the same digits on every machine."""
 _DATE_FORMAT = re.compile(rf"[^%]*(%[{_DIRECTIVES}][^%]*)+")
+DATE_PLACEHOLDER = re.compile(rf"\{{([a-z][a-z0-9_]*):([^{{}}%]*(?:%[{_DIRECTIVES}][^{{}}%]*)+)\}}")
+"""One that gives only digits and the author's own signs, and so is safe within any text."""
 _PADDING = re.compile(r"0[1-9]d?")
 
 Escape = Callable[[str], str]
@@ -65,7 +67,7 @@ def fill(template: str, values: Mapping[str, Value], zone: str, escape: Escape) 
         name, format_ = found[1], found[2]
         if (value := values.get(name)) is None:
             return found[0]
-        steps = _formatted(value, format_, zone).split("/") if format_ else [as_text(value)]
+        steps = formatted(value, format_, zone).split("/") if format_ else [as_text(value)]
         try:
             if not all(step.strip(". ") for step in steps):
                 raise ValueError("nothing, or only dots")
@@ -78,11 +80,14 @@ def fill(template: str, values: Mapping[str, Value], zone: str, escape: Escape) 
     return PLACEHOLDER.sub(replace, template)
 
 
-def _formatted(value: Value, format_: str, zone: str) -> str:
+def formatted(value: Value, format_: str, zone: str) -> str:
     if isinstance(value, datetime) and value.tzinfo:
         value = value.astimezone(ZoneInfo(zone))
     if isinstance(value, date) and _DATE_FORMAT.fullmatch(format_):
-        return value.strftime(format_)
+        # The C library's `%s` would use the machine's zone.
+        wall = value if isinstance(value, datetime) else datetime.combine(value, time())
+        seconds = int(wall.replace(tzinfo=wall.tzinfo or ZoneInfo(zone)).timestamp())
+        return value.strftime(format_.replace("%s", str(seconds)))
     if isinstance(value, int) and _PADDING.fullmatch(format_):
         return format(value, format_)
     raise ValueError(f"the format `{format_}` does not fit its value's type")

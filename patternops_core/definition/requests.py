@@ -1,12 +1,15 @@
 """The `query` and `body` of a request: their `$name` values, and where a cursor goes in them."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, WithJsonSchema
 
 from patternops_core.definition.document import Place
+from patternops_core.definition.placeholders import DATE_PLACEHOLDER, as_text, formatted
+from patternops_core.definition.types import Value
 
 Query = Mapping[str, str | Sequence[str]]
 Body = Mapping[str, Any]
@@ -29,26 +32,36 @@ QueryValue = Annotated[
 ]
 
 
-def references(value: Any, place: Place = ()) -> Iterator[tuple[Place, str]]:
-    """Yield the name in each value that is `$name`, at any depth, with its place."""
-    if isinstance(value, str) and _REFERENCE.fullmatch(value):
-        yield place, value[1:]
+def texts_in(value: Any, place: Place = ()) -> Iterator[tuple[Place, str]]:
+    if isinstance(value, str):
+        yield place, value
     elif isinstance(value, dict | list | tuple):
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from references(item, (*place, step))
+            yield from texts_in(item, (*place, step))
 
 
-def substituted(value: Any, look_up: Callable[[str], Any], *, escapes: bool = False) -> Any:
-    """Replace each value that is `$name`. With `escapes`, `$$name` stands for the text `$name`."""
+def names_in_text(text: str) -> list[str]:
+    """Give the name if the whole text is `$name`, or else those of the dates in braces within it."""
+    return [text[1:]] if _REFERENCE.fullmatch(text) else [name for name, _ in DATE_PLACEHOLDER.findall(text)]
+
+
+def substituted(value: Any, values: Mapping[str, Value], zone: str, *, in_json: bool) -> Any:
+    """Fill in a query or a body. In JSON, numbers keep their type, and `$$name` is the text `$name`."""
     if isinstance(value, dict):
-        return {key: substituted(item, look_up, escapes=escapes) for key, item in value.items()}
+        return {key: substituted(item, values, zone, in_json=in_json) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [substituted(item, look_up, escapes=escapes) for item in value]
-    if not (isinstance(value, str) and value.startswith("$")):
+        return [substituted(item, values, zone, in_json=in_json) for item in value]
+    if not isinstance(value, str):
         return value
     if _REFERENCE.fullmatch(value):
-        return look_up(value[1:])
-    return value[1:] if escapes and _REFERENCE.fullmatch(value[1:]) else value
+        return (as_json_value if in_json else as_text)(values[value[1:]])
+    if in_json and value.startswith("$") and _REFERENCE.fullmatch(value[1:]):
+        return value[1:]
+    return DATE_PLACEHOLDER.sub(lambda found: formatted(values[found[1]], found[2], zone), value)
+
+
+def as_json_value(value: Value) -> Value:
+    return value if isinstance(value, int | float | Decimal) else as_text(value)
 
 
 def query_key(parameter: str, body: Body | None) -> str | None:

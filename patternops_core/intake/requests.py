@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from datetime import date, datetime, timedelta
-from decimal import Decimal
 
 from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.errors import TerminalError
 from patternops_core.definition.pipeline import Acquire
 from patternops_core.definition.placeholders import as_text
-from patternops_core.definition.requests import Body, Query, query_key, substituted, with_value
+from patternops_core.definition.requests import Body, Query, as_json_value, query_key, substituted, with_value
 from patternops_core.definition.types import Value
 from patternops_core.intake.pushdown import cursor_floor, known_type
 
@@ -15,8 +15,11 @@ from patternops_core.intake.pushdown import cursor_floor, known_type
 def query_and_body(
     attempt: Attempt, acquire: Acquire, values: Mapping[str, Value]
 ) -> tuple[Query, Body | None]:
-    query = substituted(acquire.query, lambda name: as_text(values[name]))
-    body = substituted(acquire.body, lambda name: _in_json(values[name]), escapes=True)
+    try:
+        query = substituted(acquire.query, values, attempt.zone, in_json=False)
+        body = substituted(acquire.body, values, attempt.zone, in_json=True)
+    except ValueError as error:
+        raise TerminalError(f"in `query` or `body`, {error}; declare that column as a date") from None
     incremental = acquire.incremental
     if incremental and incremental.cursor and incremental.parameter:
         type_ = known_type(attempt, incremental.cursor)
@@ -24,12 +27,8 @@ def query_and_body(
         if floor is not None and (key := query_key(incremental.parameter, body)):
             query[key] = as_text(_just_before(floor))
         elif floor is not None:
-            body = with_value(body, incremental.parameter, _in_json(_just_before(floor)))
+            body = with_value(body, incremental.parameter, as_json_value(_just_before(floor)))
     return query, body
-
-
-def _in_json(value: Value) -> Value:
-    return value if isinstance(value, int | float | Decimal) else as_text(value)
 
 
 def _just_before(floor: Value) -> Value:

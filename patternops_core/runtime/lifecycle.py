@@ -160,6 +160,8 @@ class Lifecycle:
             self.workspace.audit.catch_up(manifest)
             repeat_records(self.workspace, attempt, last.run_id)
             return
+        if self.request.force and attempt.number == 1 and self.stage.sends_requests:
+            _drop_checkpoints(attempt)
         candidate = producer.produce(attempt)
         self._note_checks(candidate.measured.checks)
         key = key if source and source.is_current() else None

@@ -54,11 +54,18 @@ class Credentials:
         self._options = options
         self._send = send
         self._session: Session | None = None
+        self._refusal: TerminalError | None = None
         self._opening = threading.Lock()
 
     def session(self) -> Session:
         with self._opening:
-            self._session = self._session or self._open(self._options.auth)
+            if self._refusal:  # Each thread would try the wrong password, and the account might be locked.
+                raise self._refusal
+            try:
+                self._session = self._session or self._open(self._options.auth)
+            except TerminalError as error:
+                self._refusal = error
+                raise
             return self._session
 
     def expire(self, session: Session) -> bool:

@@ -43,7 +43,7 @@ class HttpConnection:
 
         It need not be an endpoint, so most refusals show that the server is there.
         """
-        impatient = self._options.model_copy(update={"max_wait": "0"})
+        impatient = self._options.model_copy(update={"max_wait": "0", "rate_limit": None})
         with closing(Client(impatient, self._site, lambda: None)) as client:
             answer = client.ask(Message(self._url, "`url`"))
         if (status := answer.head.status_code) == 401 or status >= 500:

@@ -14,7 +14,7 @@ from patternops_core.providers.http.options import Endpoint
 from patternops_core.providers.http.page import Page
 from patternops_core.providers.http.page_metadata import next_link
 from patternops_core.providers.http.refusals import refusal
-from patternops_core.providers.http.transport import Message
+from patternops_core.providers.http.transport import Answer, Message
 from patternops_core.providers.http.urls import with_query
 from patternops_core.toolkit.formats.endings import READABLE, ZIP, suffixes
 from patternops_core.toolkit.formats.readers import open_file
@@ -26,12 +26,12 @@ _JSON_OBJECT = re.compile(rb'\s*\{\s*"')
 _PACKED = {b"PK\x03\x04": ZIP, b"\x1f\x8b": ".gz", b"\x28\xb5\x2f\xfd": ".zst"}
 
 
-def download(client: Client, url: httpx.URL, request: Request, endpoint: Endpoint, file: IO[bytes]) -> bool:
-    """Write a file's content. False if the answer says that there is none."""
+def download(client: Client, url: httpx.URL, request: Request, endpoint: Endpoint, file: IO[bytes]) -> Answer:
+    """Write a file's content, unless the answer says that there is none."""
     body, subject = None if request.body is None else as_json(request.body), request.subject
     answer = client.send(Message.asking(with_query(url, request.query), subject, body, file))
     if answer.head.status_code in (204, *endpoint.empty_on):
-        return False
+        return answer
     if answer.head.status_code not in (200, 203):
         raise refusal(answer, subject)
     if next_link(Page(answer, [])) and "link" not in map(str.lower, endpoint.ignore_fields):
@@ -45,7 +45,7 @@ def download(client: Client, url: httpx.URL, request: Request, endpoint: Endpoin
             f"{subject} is a web page, not a file of data; check `object`, and whether it needs a login"
         )
     file.seek(0, 2)
-    return True
+    return answer
 
 
 def open_download(open_: Opener, reading: Reading) -> Part:

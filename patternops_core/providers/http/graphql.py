@@ -1,7 +1,7 @@
 """GraphQL over HTTP: its cursor connections, and the errors that it reports in a success."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.definition.requests import Body
@@ -35,7 +35,7 @@ def end_cursor(page: Page, subject: str) -> str | None:
             f"{subject} does not say whether there is more; select `pageInfo {{ hasNextPage endCursor }}` "
             f"beside `{page.steps[-1]}`"
         )
-    return cursor
+    return cast(str, cursor)
 
 
 def first_error(envelope: Any) -> str:

@@ -27,6 +27,7 @@ from patternops_core.providers.http.downloads import download, open_download
 from patternops_core.providers.http.options import Endpoint, Options
 from patternops_core.providers.http.pagination import Pager
 from patternops_core.providers.http.provider import names_a_file
+from patternops_core.providers.http.transport import Answer
 from patternops_core.providers.http.urls import below
 from patternops_core.toolkit.formats.spool import RecordLines, opener_of, write_records
 
@@ -59,6 +60,7 @@ class HttpTransfer:
         self._steps = [_Step(0, records_before)]
         self._request = Request(self._name, reading.query, reading.body, f"`{self._name}`")
         self._pager: Pager | None = None
+        self.absent: list[str] = []
 
     @property
     def records(self) -> int:
@@ -71,12 +73,13 @@ class HttpTransfer:
             return
         self._pager = self._pager or self._pager_for(self._request)
         for page in self._pager.pages():
+            self._note(self._request, page.answer)
             self._end_step(write_records(self._spool, page.records, self._check_deadline))
             yield
 
     def children(self, requests: Iterable[Request]) -> Generator[None, None, None]:
         def fetch(request: Request) -> tuple[IO[bytes], int]:
-            file = SpooledTemporaryFile(_IN_MEMORY, dir=self._reading.scratch)  # noqa: SIM115
+            file = SpooledTemporaryFile(_IN_MEMORY, dir=str(self._reading.scratch))  # noqa: SIM115
             try:
                 return file, self._fetch_whole(request, file)
             except BaseException:
@@ -139,9 +142,18 @@ class HttpTransfer:
     def _fetch_whole(self, request: Request, file: IO[bytes]) -> int:
         """Write all that a request gives to an empty file. Count its records, and a download as one."""
         if self._is_file:
-            return int(download(self._client, self._url_of(request), request, self._endpoint, file))
-        records = (record for page in self._pager_for(request).pages() for record in page.records)
-        return write_records(file, records, self._check_deadline)
+            answer = download(self._client, self._url_of(request), request, self._endpoint, file)
+            self._note(request, answer)
+            return int(answer.head.is_success and answer.head.status_code != 204)
+        records = 0
+        for page in self._pager_for(request).pages():
+            self._note(request, page.answer)
+            records += write_records(file, page.records, self._check_deadline)
+        return records
+
+    def _note(self, request: Request, answer: Answer) -> None:
+        if answer.head.status_code in self._endpoint.empty_on:
+            self.absent.append(request.subject)
 
     def _pager_for(self, request: Request) -> Pager:
         url = self._url_of(request)

@@ -32,6 +32,10 @@ _GROWTH = 1.05
 """Each wait for a checkpoint is this much longer than the last, so that a load of days has few."""
 
 
+class _CannotResumeError(Exception):
+    """Going on from the checkpoints might not give the rows of a whole read."""
+
+
 class _Link(Data):
     """Names a checkpoint. Each names the one before it, so that those of two attempts are never mixed."""
 
@@ -55,7 +59,12 @@ def load_endpoint(
         parents = Parents(attempt, acquire)
         govern_requests(attempt, len(parents))
     load = _Load(attempt, acquire, source, parents, whereabouts)
-    staged, horizon = load.resumed() or (load.from_start(), None)
+    try:
+        staged, horizon = load.resumed() or (load.from_start(), None)
+    except _CannotResumeError as reason:
+        attempt.warn(f"an earlier attempt's load was begun again, since {reason}")
+        attempt.backend.ledger.drop_checkpoints(attempt.stage.dataset)
+        staged, horizon = load.from_start(), None
     return staged, Increment(horizon=horizon) if parents is None else parents.increment()
 
 
@@ -81,32 +90,30 @@ class _Load:
         return self._scan(self._attempt, transfer, _Link(), whole_load=True)
 
     def resumed(self) -> tuple[Staged, Horizon | None] | None:
-        """None if there is nothing to go on from, or if that would not give the rows of a whole read."""
+        """None if there is nothing to go on from."""
         attempt, checkpoints = self._attempt, self._checkpoints
         if not (checkpoints and (links := self._chain(checkpoints.slices))):
             return None
         last = links[-1]
         transfer = self._source.transfer(self._reading, last.records)
         if not last.kept_at or datetime.now(UTC) - last.kept_at > transfer.resume_within:
-            return self._abandon("its last checkpoint is older than `resume_within`")
+            raise _CannotResumeError("its last checkpoint is older than `resume_within`")
         if self._parents is None and not transfer.resume(last.position):
-            return self._abandon("the page at which it stopped has changed since")
+            raise _CannotResumeError("the page at which it stopped has changed since")
         done = list(filter(None, (checkpoints.resume(each.model_dump_json()) for each in links)))
         if not (name := _first_disagreement(done)):
             self._fetch(transfer, last)
             try:
                 done.append(StagedSlice(self._scan(attempt, transfer, last), attempt.id))
             except TerminalError:
-                return self._abandon("its remaining records cannot be read without the earlier ones")
+                raise _CannotResumeError(
+                    "its remaining records cannot be read without the earlier ones"
+                ) from None
         if name := name or disagreement(done):
-            return self._abandon(f"`{name}` is not typed alike throughout; declare that column")
+            raise _CannotResumeError(f"`{name}` is not typed alike throughout; declare that column")
         steps = "pages" if self._parents is None else "parents"
         attempt.warn(f"resumed: {last.steps:,} {steps} had been staged by an earlier attempt")
         return unite(attempt, done), self._horizon(done[0].staged)
-
-    def _abandon(self, reason: str) -> None:
-        self._attempt.warn(f"an earlier attempt's load was begun again, since {reason}")
-        self._attempt.backend.ledger.drop_checkpoints(self._attempt.stage.dataset)
 
     def _chain(self, names: Sequence[str]) -> list[_Link]:
         """Give the checkpoints that follow one another from the start. At a fork the newest counts."""
@@ -137,6 +144,9 @@ class _Load:
         except TransientError:
             self._keep(transfer, start, last, steps)
             raise
+        if absent := transfer.absent:
+            others = f" and {len(absent) - 1:,} more" * (len(absent) > 1)
+            self._attempt.warn(f"{min(absent)}{others} answered with a status in `empty_on`, so with no rows")
 
     def _keep(self, transfer: Transfer, start: _Link, last: _Link, steps: int) -> _Link:
         """Keep what has come since the last checkpoint, and give the one that is now the last."""

@@ -214,7 +214,10 @@ class Comparison:
 
         def plain(value: Any, place: _Key) -> Any:
             last, is_named = place[-1], len(place) == 2 and place[0] in ("columns", "checks")
-            if place[0] in ("with", "expectations") or place[:2] == ("acquire", "query"):
+            if place[0] in ("with", "expectations") or place[:2] in (
+                ("acquire", "query"),
+                ("acquire", "body"),
+            ):
                 return value
             if isinstance(value, dict):
                 is_of_names = place in (("columns",), ("checks",)) or (last == "fields" and not is_named)

@@ -11,7 +11,7 @@ from patternops_core.compiler.project import Compiled, compile_path
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.plan import Plan, StagePlan, Table
 from patternops_core.contracts.results import StageResult
-from patternops_core.definition.pipeline import LOCAL_CONNECTION
+from patternops_core.definition.pipeline import LOCAL_CONNECTION, PARENT_PREFIX
 from patternops_core.echo.history import latest_completions
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.project.definitions import open_project
@@ -101,7 +101,7 @@ class _Builder:
             for origin in each.origins:
                 # A kept column's name may be in any script, but has no dot.
                 holder, _, name = origin.rpartition(".")
-                how: How = "acquired" if place else "copied" if each.copied else "derived"
+                how: How = "copied" if each.copied else "acquired" if place else "derived"
                 self._link(Node(self._published.get(holder, holder), name), target, how)
 
     def _add_definition(self, stage: StagePlan, place: str | None) -> None:
@@ -109,6 +109,7 @@ class _Builder:
         self._lineage.columns[dataset] = {}
         self._add_inputs(dataset, stage.reads, stage, place)
         outputs = self._outputs(stage) if stage.sql else {}
+        brought = stage.definition.parent_columns(stage.sent_columns)
         if not stage.columns_complete:
             unsure = [name for name in stage.inputs if stage.sql and name in self._open]
             self._open[dataset] = [place] if place else unsure
@@ -117,7 +118,10 @@ class _Builder:
                 continue
             self._lineage.columns[dataset][name] = None
             target = Node(dataset, name)
-            if place:
+            if name.startswith(PARENT_PREFIX) and (own := name.removeprefix(PARENT_PREFIX)) in brought:
+                self._ensure(Node(stage.inputs[0], own))
+                self._link(Node(stage.inputs[0], own), target, "copied")
+            elif place:
                 source = (declared[name].source or declared[name].path) if name in declared else None
                 self._link(Node(place, source or name), target, "acquired")
             elif output := outputs.get(name):

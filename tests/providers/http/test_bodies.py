@@ -43,6 +43,20 @@ def test_a_page_number_can_stay_in_the_address(project, api):
     assert [(each.target, each.json) for each in api.requests] == [(f"/v1/orders?p={n}", {}) for n in (1, 2)]
 
 
+def test_the_window_can_be_sent_in_the_apis_own_format(project, api):
+    dates = "query: {q: 'on:{window_start:%Y-%m-%d} {a:b}'}, body: {until: '{window_end:%s}'}"
+    connect(project, api.url, acquire=dates, header="schedule: {window: day, timezone: Europe/Berlin}")
+    api.replies(rows(1))
+
+    project.complete(window="2026-03-01")
+
+    assert project.plan().stages["s"].per_window
+    assert (api.requests[0].query, api.requests[0].json) == (
+        {"q": "on:2026-03-01 {a:b}"},
+        {"until": "1772406000"},
+    )
+
+
 def issues(**beside):
     return {"data": {"issues": {"nodes": rows(1), **beside}}}
 

@@ -79,7 +79,8 @@ def test_children_can_be_kept_and_a_parent_that_has_gone_can_be_passed_over(proj
     assert ("`empty_on: [404]`" in error, "77" in error) == (True, False)
 
     family(project, api, "endpoints: {'orders/{id}/items': {empty_on: [404]}}", **keep)
-    project.complete()
+    (warning,) = project.complete()["s"].warnings
+    assert "(parent 2 of 2, by `id`) answered with a status in `empty_on`" in warning
     assert project.column("select id from p.s order by id") == [10, 20]
 
 
@@ -106,6 +107,14 @@ def test_requests_run_side_by_side_up_to_the_bound_and_share_one_pause(project, 
 
     assert (max(running), sum(slept)) == (3, 7 + 1)
     assert project.column("select parent_id from p.s order by _source") == list(range(9))
+
+
+def test_a_wrong_password_is_tried_once_for_all_threads(project, api):
+    family(project, api, "auth: {type: login, endpoint: in, user: me}")
+    project.write("orders.csv", "id\n1\n2\n3\n4\n")
+    api.answer = lambda request: Reply(status=401)
+
+    assert ("the login answered 401" in project.error(), api.targets) == (True, ["/in"])
 
 
 def test_one_rate_limit_holds_for_all_threads_and_stages(project, api, slept, monkeypatch):
@@ -170,6 +179,7 @@ def test_a_protected_column_is_sent_only_where_it_is_cleared_and_keeps_its_class
     api.answer = lambda request: rows(1)
     (column,) = (each for each in project.complete()["s"].columns if each.name == "parent_email")
     assert column.classes == ("pii",)
+    assert "p.orders.email" in project.cli("lineage", "p.s.parent_email").stdout
     assert "no change" in project.cli("plan").stdout.lower()
 
     project.cli("erase", "--column", "email", "--value", people[0], "--yes")
@@ -193,6 +203,7 @@ def test_a_parents_column_can_be_masked_on_its_way_and_a_record_can_be_the_whole
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
+        ({"stage": "policy: {on_failure: pass_through}"}, "would store the parents"),
         ({"name": "items"}, "no column of the parent is used"),
         ({"parent": "columns: {key: text}, other_columns: drop"}, "unknown placeholder `{id}`"),
         ({"acquire": "incremental: {cursor: id}"}, "one cursor for all parents would miss"),

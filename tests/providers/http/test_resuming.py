@@ -82,6 +82,16 @@ def test_a_failed_load_begins_again_where_going_on_could_be_wrong(project, api, 
     assert listing.offsets == offsets
 
 
+def test_force_reads_all_anew(project, api):
+    connect(project, api.url, BY_OFFSET)
+    listing = Listing(api, rows(1, 2, 3, 4, 5), fails_at=4)
+    project.error()
+
+    project.complete(force=True)
+
+    assert listing.offsets == [0, 2, 4, 5]
+
+
 def test_a_row_that_changed_during_the_break_comes_with_the_next_run(project, api):
     stage = "write: {mode: merge, key: id, order_by: at}"
     connect(project, api.url, BY_OFFSET, "incremental: {cursor: at}", stage)
