@@ -27,6 +27,8 @@ BENCHMARKS = (
     "scrub",
     "messages",
     "sql_chain",
+    "dbt_build",
+    "dbt_airflow",
     "spark_reads",
     "spark_tpch",
     "airflow_dags",

@@ -10,7 +10,6 @@ from typing import Any
 from patternops_core.contracts.plan import Binding, StagePlan, Table
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.telemetry import Location
-from patternops_core.definition.profile import REFERENCE
 from patternops_core.registry import providers
 
 
@@ -35,7 +34,8 @@ def table_at(connection: Binding, name: str, root: Path) -> Table | None:
     if "tables" not in providers.described("connection", connection.type).can:
         return None
     *above, table = (each.strip('"') for each in _located(connection, name, root).name.split("."))
-    database = above[-2] if above[1:] and not REFERENCE.search(above[-2].lower()) else None
+    # A brace ends a reference that could not be resolved.
+    database = above[-2] if above[1:] and "}" not in above[-2] else None
     return Table(database=database, schema_name=above[-1] if above else "public", name=table)
 
 

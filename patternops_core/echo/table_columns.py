@@ -134,7 +134,10 @@ def _merged(record: TableRecord, earlier: list[TableRecord]) -> TableRecord:
     columns = dict(record.columns)
     for name, old in (item for each in earlier for item in each.columns.items()):
         new = columns.get(name, old)  # A column that is no longer filled keeps its values and its origins.
-        columns[name] = ColumnRecord.of(new.protection | old.protection, new.origins)
+        # A `publish` is refused while its table has values in the clear that are masked now.
+        columns[name] = (
+            ColumnRecord.of(new.protection | old.protection, new.origins) if record.is_model else new
+        )
     return record.model_copy(update={"columns": columns})
 
 

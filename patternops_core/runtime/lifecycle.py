@@ -128,9 +128,10 @@ class Lifecycle:
 
     def _publish(self, attempt: Attempt, publisher: Publisher) -> None:
         self._audit("publishing")  # First, so that no kill lets rows leave unrecorded.
-        record_publication(self.workspace, attempt, is_done=False)
+        record_publication(self.workspace, attempt, is_pending=True, replaces=False)
         counts = publisher.deliver(attempt)
-        record_publication(self.workspace, attempt, is_done=counts is not None)
+        replaces = counts is not None and publisher.publish.write.mode == "replace"
+        record_publication(self.workspace, attempt, is_pending=False, replaces=replaces)
         self._audit("published", counts or Counts())
         self.findings.counts, self.findings.delivered_before = counts or Counts(), counts is None
 

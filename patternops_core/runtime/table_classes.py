@@ -24,18 +24,20 @@ from patternops_core.sql.lineage import Output, Shape
 from patternops_core.sql.warehouse_lineage import parse_in_dialect, shape_in_warehouse
 
 
-def record_publication(workspace: Workspace, attempt: Attempt, *, is_done: bool) -> None:
-    """Record what a stage sends to a table: before it does, and again once the old rows have gone."""
+def record_publication(workspace: Workspace, attempt: Attempt, *, is_pending: bool, replaces: bool) -> None:
+    """Record what a stage sends to a table. It is pending from before the first row can land."""
     stage = attempt.stage
-    replaces = is_done and stage.definition.output_mode == "replace"
-    if (is_done and not replaces) or not (table := _table_of(workspace, stage)):
+    if not (table := _table_of(workspace, stage)):
         return
     columns = {
         each.name.lower(): ColumnRecord.of(Protection(frozenset(each.classes), frozenset(each.detected)))
         for each in as_governed(attempt, attempt.inputs[stage.inputs[0]])
     }
+    if is_pending and not any(each.protection for each in columns.values()):
+        return
+    record = TableRecord(writer=stage.dataset, table=table, is_pending=is_pending, columns=columns)
     with table_columns(workspace.state) as records:
-        records.keep(TableRecord(writer=stage.dataset, table=table, columns=columns), replaces=replaces)
+        records.keep(record, replaces=replaces)
 
 
 def inheritance_of(workspace: Workspace, stage: StagePlan) -> Callable[[str], Inheritance] | None:

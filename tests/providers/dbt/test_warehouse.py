@@ -1,0 +1,199 @@
+"""Errors, timeouts, classes, targets and manifests of a dbt project in PostgreSQL."""
+
+import base64
+import os
+import signal
+import subprocess
+from urllib.parse import urlsplit
+
+import pytest
+
+from patternops_core.compiler.cache.folder import CacheFolder
+from patternops_core.compiler.project import Projects
+from patternops_core.providers.dbt import setup
+from patternops_core.providers.dbt.process import DbtProcess
+from tests.support.dbt_warehouse import EMAIL, ORDERS, PROFILE, dbt, own_profile, warehouse
+from tests.support.project import COMMAND, eventually
+
+pytest.importorskip("dbt.adapters.postgres")
+pytestmark = [pytest.mark.dbt, pytest.mark.postgres]
+
+RAW = "{{ source('raw', 'raw_orders') }}"
+SLEEPING = (
+    "select count(*) from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'"
+)
+
+
+@pytest.fixture
+def wh(postgres_server):
+    with warehouse(postgres_server) as made:
+        yield made
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """What each dbt process was started for."""
+    modules, start = [], DbtProcess.__init__
+
+    def noting(self, module, *arguments):
+        modules.append(module)
+        start(self, module, *arguments)
+
+    monkeypatch.setattr(DbtProcess, "__init__", noting)
+    return modules
+
+
+def write(project, url, models, profile=PROFILE):
+    project.write("patternops.yaml", profile.replace("%s", url))
+    project.write("shop/dbt_project.yml", "name: shop\nprofile: shop\nmodels: {+materialized: table}")
+    project.write(
+        "shop/models/raw.yml", "sources: [{name: raw, schema: public, tables: [{name: raw_orders}]}]"
+    )
+    for name, sql in models.items():
+        project.write(f"shop/models/{name}.sql", sql)
+
+
+def test_each_error_is_judged_by_its_kind_and_one_warm_process_outlives_them(project, wh, started):
+    wh.rows(
+        """create sequence tries;
+        create function wobbly() returns int language plpgsql as $$ begin
+          if nextval('tries') < 3 then raise deadlock_detected; end if; return 1; end $$"""
+    )
+    models = {
+        "pasted": "{{ config(materialized='ephemeral') }} select public.wobbly() as n",
+        "wobbly": "select * from {{ ref('pasted') }}",
+        "wrong": "select nope",
+        "after_wrong": "select * from {{ ref('wrong') }}",
+        "slow": "{{ config(tags='slow') }} select 1 as n from pg_sleep(600), {{ ref('wobbly') }}",
+    }
+    write(project, wh.url, models)
+    project.pipeline(
+        """
+        quick: {models: {project: shop, exclude: "tag:slow"}}
+        bounded: {models: {project: shop, select: "tag:slow"}, policy: {timeout: 2s, retry: {max: 0}}}
+        """
+    )
+
+    stages = project.run().stages
+
+    assert {name: (each.status, each.attempts, each.error_kind) for name, each in stages.items()} == {
+        "wobbly": ("completed", 3, None),
+        "wrong": ("failed", 1, "terminal"),
+        "after_wrong": ("skipped", 0, None),
+        "slow": ("failed", 1, "timeout"),
+    }
+    assert 'column "nope" does not exist' in stages["wrong"].error
+    assert started == ["graph", "graph", "session"]
+    eventually(lambda: wh.rows(SLEEPING) == [(0,)], 30)
+
+    project.pipeline("all: {models: {project: shop, select: 'tag:slow'}}")
+    with subprocess.Popen([COMMAND, "run", "p.yaml"], cwd=project.root) as run:
+        eventually(lambda: wh.rows(SLEEPING) == [(1,)])
+        os.kill(run.pid, signal.SIGKILL)
+    eventually(lambda: wh.rows(SLEEPING) == [(0,)], 60)
+
+    password = urlsplit(wh.url).password
+    write(project, wh.url.replace(password, "not-the-password"), {})
+    refused = project.run().stages["slow"]
+    assert (refused.error_kind, refused.attempts) == ("terminal", 1)
+    assert "password authentication failed" in refused.error
+    assert project.files_holding([password, "not-the-password"], inputs=["patternops.yaml"]) == []
+
+
+def test_a_class_follows_a_column_through_other_pipelines_and_where_it_cannot_be_traced(project, wh):
+    models = {
+        "seen": f"{{{{ config(materialized='view') }}}} select id, upper(email) as who, to_jsonb(o) as whole from {RAW} o",
+        "hooked": "{{ config(post_hook='update {{ this }} set note = who') }} select who, '' as note from {{ ref('seen') }}",
+        "by_macro": "{% set found = run_query('select min(who) from ' ~ ref('seen')) %}"
+        "select '{{ found and found[0][0] }}'::text as pasted",
+        "theirs": "select who, id from {{ ref('seen') }}",
+        "beyond": "select id from {{ ref('theirs') }}",
+        "quoting": "select who::int from {{ ref('seen') }}",
+    }
+    write(project, wh.url, models)
+    wh.rows("create schema shop; create table shop.theirs as select 1 as id")
+    project.write("orders.csv", ORDERS)
+    load = """
+        received: {acquire: {object: orders.csv}, columns: {email: {type: text, %s}}}
+        loaded: {publish: {dataset: received, to: wh, object: raw_orders, write: replace}}
+    """
+    project.pipeline(load % "class: pii", name="load")
+    project.pipeline("all: {models: {project: shop, exclude: theirs}}")
+    project.pipeline(
+        """
+        back: {acquire: {from: wh, object: shop.seen}, columns: {renamed: {type: text, source: who}}}
+        out: {publish: {dataset: back, object: out.csv}}
+        """,
+        name="report",
+    )
+
+    project.complete("load")
+    built = project.run().stages
+    report = project.run("report").stages
+
+    assert {
+        name: [each.name for each in result.columns if each.classes] for name, result in built.items()
+    } == {
+        "seen": ["who", "whole"], "hooked": ["who", "note"], "by_macro": ["pasted"],
+        "beyond": ["id"], "quoting": [],
+    }
+    assert "(InvalidTextRepresentation) (the message is withheld" in built["quoting"].error
+    assert EMAIL.upper().encode() not in (project.root / ".patternops/state.db").read_bytes()
+    assert report["out"].error_kind == "denial"
+    assert "`renamed` is `pii`" in report["out"].error
+    assert "`id`" not in report["out"].error
+
+
+def test_the_projects_own_profile_a_given_manifest_and_the_cache(project, wh, started, monkeypatch):
+    monkeypatch.setenv("DBT_ENV_SECRET_WORD", urlsplit(wh.url).password)
+    monkeypatch.setenv("ALIAS", "first")
+    profile = "profiles: {dev: {projects: {shop: {type: dbt, path: shop, profiles_dir: .}}}}"
+    sql = """{{ config(alias=env_var('ALIAS'), post_hook="update {{ this }} set day = '" ~ var('window_start', '') ~ "'") }}
+        select ''::text as day"""
+    write(project, "", {"m": sql}, profile)
+    project.write("shop/profiles.yml", own_profile(wh.url, "theirs"))
+    file = project.pipeline("all: {models: shop}", header="schedule: {window: day}")
+
+    def table():
+        return str(Projects(cache=CacheFolder.configured()).compile(file).stages["m"].model.table)
+
+    assert (table(), table(), started) == ("theirs.first", "theirs.first", ["graph"])
+    monkeypatch.setenv("ALIAS", "second")
+    assert table() == "theirs.second"
+    project.complete(window="2026-03-01")  # A config is made from the window, so it is parsed for this run.
+    assert wh.rows("select day from theirs.second") == [("2026-03-01 00:00:00+00:00",)]
+
+    project.write("shop/models/m.sql", "select 1 as n")
+    assert dbt(project.root / "shop", wh.url, "parse").returncode == 0
+    project.write(
+        "patternops.yaml", profile.replace("path: shop", "path: shop, manifest: shop/target/manifest.json")
+    )
+    project.complete()
+    assert wh.rows("select n from theirs.m") == [(1,)]
+    project.write("shop/profiles.yml", own_profile(wh.url, "other"))
+    assert "has `m` in the schema `theirs`, and the target has it in `other`" in project.problems()[0]
+    project.write("shop/models/m.sql", "select 2 as n")
+    assert "the manifest is older than models/m.sql" in project.problems()[0]
+
+
+def test_a_target_has_what_its_connection_says():
+    keys, environment = setup._postgres(
+        {"url": "postgresql://a:p%40ss@db.example.com:6543/d?options=-cx%3Dy"}
+    )
+    assert [keys[each] for each in ("password", "port", "sslmode")] == ["p@ss", 6543, "verify-full"]
+    assert environment == {"PGOPTIONS": "-cx=y"}
+
+    pem = "-----BEGIN PRIVATE KEY-----\nabc\n-----END PRIVATE KEY-----"
+    options = {
+        "account": "o-a",
+        "user": "u",
+        "database": "${orchestrator:sf:database}",
+        "url": "https://h:8443",
+    }
+    keys, _ = setup._snowflake(options | {"private_key": base64.b64encode(pem.encode()).decode()})
+    assert [keys[each] for each in ("private_key", "database", "host", "port")] == [
+        pem,
+        setup.UNKNOWN,
+        "h",
+        8443,
+    ]
