@@ -38,6 +38,8 @@ def review_requests(scope: Scope, name: str, inputs: list[str], connection: Bind
         # Only a run can tell whether an open parent has a column.
         possible = {} if parent and parent.columns_complete else dict.fromkeys(sent)
         types = possible | {each.name: each.type for each in (parent.columns if parent else ())} | types
+    if stage.publish:
+        types |= dict.fromkeys(stage.publish.split_by)  # `splitting` reviews these.
     problems += ((("object",), each) for each in _object_problems(scope, use, types))
     if stage.acquire:
         problems += _value_problems(stage.acquire, types)
