@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 
 from benchmarks import orders
 from benchmarks.harness import Bench, Cost, Ratio, agree, process
@@ -33,7 +34,9 @@ def measure(bench: Bench) -> Iterator[Ratio]:
     rows, folder, home = bench.sized(10_000) * 100, bench.folder, bench.folder / "home"
     (pipeline := folder / "shop.json").write_text(json.dumps({"pipeline": "shop", "stages": _STAGES}))
     digest = f"select count(*), sum(hashtextextended(row({orders.COLUMNS})::text, 0)) from "
-    with own_server() as server:
+    with own_server() as secured:
+        # The peer receives a message at a time, which TLS would slow more than it does PatternOps.
+        server = replace(secured, url=f"{secured.url}?sslmode=disable")
         profile = {"connections": {"shop": {"type": "postgres", "url": server.url}}}
         (folder / "patternops.yaml").write_text(json.dumps({"profiles": {"dev": profile}}))
         server.execute(ORDERS.replace("ROWS", str(rows)) + "; alter table orders add primary key (id)")

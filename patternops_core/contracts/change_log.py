@@ -22,6 +22,8 @@ SLOT_PREFIX = "patternops_"
 SOURCE_TIME = "%Y-%m-%d.%H.%M.%S.%f"
 DELETION = "-d"
 
+Advance = Callable[[Callable[[], Collection[str]]], None]
+
 
 class LostPositionError(TerminalError):
     """The log no longer has all changes since a position. The message says why, and not the fix."""
@@ -39,6 +41,8 @@ class LogRequest:
     """Picks the key's columns from the names of all."""
     every_version: bool
     """Whether a change matters even if a later one of the same key follows it."""
+    needs_snapshot: bool
+    """Whether the stage now wants rows or columns that it has passed over."""
     may_skip: bool
     """Whether a new snapshot may stand in for changes that the log has lost."""
 
@@ -49,7 +53,7 @@ class Changes:
     """The changes, then the snapshot if there is one. No two commits have the same time."""
     position: Callable[[], str]
     """Gives how far that is, in the provider's own terms, once the part has been read."""
-    advance: Callable[[Callable[[], Collection[str]]], None]
+    advance: Advance
     """Lets the source forget what lies before all of the slot's committed positions, which it is given."""
     snapshot_at: datetime | None = None
     truncated_at: Sequence[datetime] = ()
@@ -80,3 +84,6 @@ class LogSource(KeyedSource, Protocol):
         """List the slots that any project has made here."""
 
     def drop_slot(self, slot: str) -> None: ...
+
+    def leave_out(self, slot: str, table: str) -> None:
+        """Stop keeping a table's changes, if this role may."""

@@ -56,6 +56,9 @@ class LogPosition(Data):
 
     connection: str
     slot: str
+    table: str
+    selection: str
+    """A digest of what decided which rows and columns were taken."""
     at: str
     """In the provider's own terms."""
 

@@ -1,6 +1,7 @@
 """`extends`: lays a pipeline file over the bases that it names."""
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from patternops_core.definition.model import model_at
 from patternops_core.definition.pipeline import Pipeline
 from patternops_core.definition.problems import DefinitionError, SourceText, shown_path
 
+VARIABLE = re.compile(r"\$\{var:([^{}]*)\}")
 _PROTECTIONS = ("mask", "class", "fields")
 
 
@@ -46,6 +48,11 @@ def merge_bases(document: Document, root: Path) -> None:
 
 def merge(document: Document, base: Node, own: Node, place: Place) -> Node:
     """Mappings merge key by key. Anything else replaces, and `null` removes."""
+    if _may_hide_masks(base, own, place):
+        document.report_at(
+            own,
+            "a variable stands for these columns here or in a base, so they could lose a mask; spell it out",
+        )
     if isinstance(own.value, dict) and isinstance(base.value, str) and base.value and place[:1] != ("vars",):
         base = _long_form(base, place)
     if not (isinstance(base.value, dict) and isinstance(own.value, dict)):
@@ -66,6 +73,17 @@ def merge(document: Document, base: Node, own: Node, place: Place) -> Node:
         else:
             values[key] = merge(document, values[key], node, (*place, key))
     return replace(own, value=values, keys=keys)
+
+
+def _may_hide_masks(base: Node, own: Node, place: Place) -> bool:
+    """Files are merged before variables are replaced, so a whole variable would replace or be replaced."""
+    steps = place[:1] + place[2:3] + place[4:5]
+    if not place or steps != ("stages", "columns", "fields")[: len(steps)] or len(place) > 6:
+        return False
+    is_variable = [
+        bool(VARIABLE.fullmatch(str(each.value))) for each in (base, own) if isinstance(each.value, str)
+    ]
+    return any(is_variable) and (isinstance(base.value, dict) or is_variable[0]) and base.value != own.value
 
 
 def _long_form(scalar: Node, place: Place) -> Node:

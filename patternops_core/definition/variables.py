@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from patternops_core.definition import limits
-from patternops_core.definition.bases import merge
+from patternops_core.definition.bases import VARIABLE, merge
 from patternops_core.definition.document import Document, Node, Substituted
 from patternops_core.definition.pipeline import VERBS
 from patternops_core.definition.problems import SourceText, advice, shortened
 
-_VARIABLE = re.compile(r"\$\{var:([^{}]*)\}")
 _Report = Callable[[int, str], None]
 
 
@@ -100,7 +99,7 @@ class _Expansion:
                 values[name], keys[name] = self.node(child, scope, depth + 1), key
             return replace(node, value=values, keys=keys, copy=scope.copy)
         node = replace(node, copy=scope.copy)
-        if whole := _VARIABLE.fullmatch(str(node.value)):
+        if whole := VARIABLE.fullmatch(str(node.value)):
             return self._value(whole[1], scope, depth, partial(self._document.report_inside, node, 0)) or node
         return self._with_text(node, scope)
 
@@ -134,7 +133,7 @@ class _Expansion:
             spans.append((found.start(), found.end(), len(inserted)))
             return inserted
 
-        return Substituted(text, _VARIABLE.sub(replacement, text), tuple(spans))
+        return Substituted(text, VARIABLE.sub(replacement, text), tuple(spans))
 
     def _value(self, name: str, scope: _Scope, depth: int, report: Callable[[str], None]) -> Node | None:
         if name in scope.resolving or len(scope.resolving) >= limits.MAX_DEPTH:

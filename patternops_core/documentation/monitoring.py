@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 from cronsim import CronSim
 
+from patternops_core.compiler.connections import abilities
 from patternops_core.contracts import metrics
 from patternops_core.contracts.metrics import FAILING, RETAINED, RETRIES, ROWS, RUNS, SUCCESS, Metric
 from patternops_core.contracts.plan import Plan
@@ -22,6 +23,15 @@ _MINUTES_A_DAY = 1440
 _MOST_RETAINED = 2 << 30  # Twice what PostgreSQL keeps by default in any case.
 
 
+_UNREAD_SLOT = {
+    "alert": "PipelineSlotAbandoned",
+    "expr": f'{RETAINED.name}{{pipeline=""}} > {_MOST_RETAINED}',
+    "for": "15m",
+    "labels": {"severity": "critical"},
+    "annotations": {
+        "summary": "no pipeline here reads {{ $labels.slot }}; `patternops doctor` says how to drop it"
+    },
+}
 _SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 _PLACES = {"stat": (6, 4), "bargauge": (12, 8), "timeseries": (12, 8)}  # Of a grid that is 24 wide.
 
@@ -39,6 +49,8 @@ def write_monitoring(folder: Path, plans: Sequence[Plan]) -> None:
         if gone.stem not in wanted:
             gone.unlink()
     groups = [{"name": f"patternops.{plan.name}", "rules": rules_of(plan)} for plan in plans]
+    if any("log" in abilities(each) for plan in plans for each in plan.environment.connections.values()):
+        groups.append({"name": "patternops-slots", "rules": [_UNREAD_SLOT]})
     rules = yaml.safe_dump({"groups": groups}, sort_keys=False, width=10_000)
     (folder / "alerts.yml").write_text(rules, encoding="utf-8")
 

@@ -5,10 +5,16 @@ from collections.abc import Sequence
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.change_log import Changes, LogRequest, LogSource, LostPositionError
 from patternops_core.contracts.errors import CommitConflictError, TerminalError
-from patternops_core.definition.pipeline import Acquire
+from patternops_core.definition.pipeline import Acquire, Stage
 from patternops_core.intake.acquire import known_names
 from patternops_core.intake.selection import reading_of
+from patternops_core.policy.stored_state import log_selection
 from patternops_core.sql.naming import Origin, locate_columns
+
+
+def takes_every_version(stage: Stage) -> bool:
+    """A `merge` needs only each key's last change, unless it keeps the row that came before a deletion."""
+    return stage.write_mode == "history" or stage.write.missing == "keep"
 
 
 def take_changes(attempt: Attempt, acquire: Acquire, source: LogSource, slot: str) -> Changes:
@@ -28,16 +34,19 @@ def take_changes(attempt: Attempt, acquire: Acquire, source: LogSource, slot: st
         slot=slot,
         position=progress.log.at if progress.log and progress.log.slot == slot else None,
         key=key_among,
-        every_version=stage.write_mode == "history",
+        every_version=takes_every_version(stage),
+        needs_snapshot=bool(progress.log and progress.log.selection != log_selection(stage)),
         may_skip=attempt.consent.yes,
     )
     try:
+        if progress.log and not (request.position or request.may_skip):
+            raise LostPositionError(f"it was read from the connection `{progress.log.connection}` until now")
         return source.changes(request)
     except LostPositionError as error:
         dataset = attempt.stage.dataset
         if attempt.backend.ledger.head(dataset).state.progress.log != progress.log:
             raise CommitConflictError(f"another run has taken these changes into {dataset}") from None
-        cost = ", which then lacks the versions in between" if request.every_version else ""
+        cost = ", which then lacks the versions in between" if stage.write_mode == "history" else ""
         raise TerminalError(
             f"changes of `{acquire.object}` would be missed, since {error}; run once with `--yes` to compare "
             f"a new snapshot with the stored rows{cost}, or begin anew with `--full-refresh`"

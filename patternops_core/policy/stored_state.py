@@ -1,5 +1,6 @@
 """Compares what a dataset's stored state belongs to with today's definition: the same, migrate, or refuse."""
 
+import hashlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -135,6 +136,19 @@ def terms_of(stage: Stage) -> dict[str, str]:
         "write.order_by": write.order_by if write.delete_when or write.mode == "history" else None,
     }
     return {key: value for key, value in terms.items() if isinstance(value, str) and value}
+
+
+def log_selection(stage: Stage) -> str:
+    """Digest what chooses a table's rows and columns. Once that changes, its log alone is not enough."""
+    assert stage.acquire
+    columns = sorted(
+        (name, each.source, each.path, each.mask == "drop")
+        for name, each in stage.columns.items()
+        if stage.other_columns == "drop" or each.source or each.path or each.mask == "drop"
+    )
+    read = stage.acquire.read.model_dump(exclude_defaults=True)
+    rows = stage.acquire.where, stage.write.delete_when, stage.write.missing == "keep", sorted(read.items())
+    return hashlib.sha256(ascii((rows, stage.other_columns == "drop", columns)).encode()).hexdigest()[:16]
 
 
 def with_renamed_columns(state: DatasetState, names: Mapping[str, str]) -> DatasetState:

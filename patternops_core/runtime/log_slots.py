@@ -34,7 +34,11 @@ class LogSlots:
     def position(self, stage: StagePlan) -> LogPosition | None:
         """Give a stage's committed position. Until its first run after a rename, that has its former name."""
         heads = map(self.workspace.store.head, (stage.dataset, *stage.former_names))
-        return next(filter(None, (head.state.progress.log for head in heads)), None)
+        found = next(filter(None, (head.state.progress.log for head in heads)), None)
+        assert stage.connection
+        # A connection that the profile no longer has is taken to have been renamed.
+        others = self.plan.environment.connections.keys() - {stage.connection.name}
+        return None if found and found.connection in others else found
 
     def slot_of(self, stage: StagePlan) -> str:
         """Give the slot that the stage or a sibling reads already, so that it outlasts a rename."""

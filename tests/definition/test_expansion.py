@@ -157,3 +157,23 @@ def test_the_schema_allows_reuse_and_is_strict_without_it():
         "pipeline: p\nstages: {s: {acquire: {}}}",
     ):
         assert not validator.is_valid(yaml.safe_load(wrong))
+
+
+@pytest.mark.parametrize(
+    ("base", "own"),
+    [
+        ('{email: "${var:secret}"}', "{email: {type: text, required: true}}"),
+        ('"${var:masked}"', "{n: integer}"),
+        ("{email: {type: text, mask: hash}}", '"${var:plain}"'),
+    ],
+)
+def test_a_variable_cannot_take_a_mask_away_unseen(project, base, own):
+    variables = (
+        'vars: {secret: {type: text, mask: hash}, masked: {email: "${var:secret}"}, plain: {n: integer}}'
+    )
+    project.write(
+        "bases/b.yaml", f"{variables}\nstages: {{s: {{acquire: {{object: a.csv}}, columns: {base}}}}}"
+    )
+    project.pipeline(f"s: {{columns: {own}}}", header="extends: bases/b.yaml")
+
+    assert "they could lose a mask" in project.problems()[0]

@@ -24,11 +24,12 @@ def last_changes(attempt: Attempt, staged: Staged, unchanged: Mapping[str, Colle
     stage = attempt.stage.definition
     if stage.write.missing == "keep":
         staged = _only(attempt, staged, exp.not_(is_deletion()))
-    if stage.write_mode == "merge":
-        return _only(attempt, staged, _is_last(attempt, staged))
-    staged = _only(attempt, staged, _is_last(attempt, staged, commit_time()))
+    is_history = stage.write_mode == "history"
+    staged = _only(attempt, staged, _is_last(attempt, staged, *[commit_time()] * is_history))
     if unchanged:
         staged = _with_stored_values(attempt, staged, unchanged)
+    if not is_history:
+        return staged
     # The quarantine holds only what could still be replayed, and a version cannot be put between two others.
     valid = _only(attempt, staged, exp.or_(exp.not_(staged.is_quarantined), _is_last(attempt, staged)))
     if left_out := valid.seen_before - staged.seen_before:
@@ -61,7 +62,9 @@ def _with_stored_values(attempt: Attempt, staged: Staged, unchanged: Mapping[str
     """Take from the current versions what the source can no longer tell. It is masked and checked already."""
     backend, key = attempt.backend, attempt.stage.definition.write.key
     stored, quarantined = backend.read(attempt.head), read_quarantine(backend, attempt.head)
-    current = select([exp.Star()], stored, STORED).where(fill("valid_to is null"))
+    current = select([exp.Star()], stored, STORED)
+    if attempt.stage.definition.write_mode == "history":
+        current = current.where(fill("valid_to is null"))
     if quarantined.columns.keys() >= set(key):  # Their stored versions are out of date.
         current = current.where(
             exp.not_(exists(quarantined, "bad", quarantined_key(key, stored, "bad", STORED)))

@@ -176,7 +176,8 @@ def unique_keys(stage: Stage) -> dict[str, tuple[str, ...]]:
 def stored_duplicates(attempt: Attempt, staged: Staged, increment: Increment) -> dict[str, exp.Expr]:
     """For each rule, whether a `staged` row repeats the values of a stored row that will stay."""
     stage, state = attempt.stage.definition, attempt.head.state
-    if not (stage.incremental and state.total_rows) or increment.rebuilds:
+    is_whole = increment.rebuilds or (increment.emptied_at and increment.source_keys)
+    if not (stage.incremental and state.total_rows) or is_whole:
         return {}
     # Any mask but a hash makes different values equal.
     comparable = {each.name for each in state.columns if each.settled and each.mask in (None, "hash")}

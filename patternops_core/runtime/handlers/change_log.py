@@ -11,7 +11,8 @@ from patternops_core.gate.incremental.log_changes import last_changes
 from patternops_core.gate.stage import candidate_of, stage
 from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.intake.acquire import acquire_batch
-from patternops_core.intake.change_log import take_changes, unchanged_columns
+from patternops_core.intake.change_log import take_changes, takes_every_version, unchanged_columns
+from patternops_core.policy.stored_state import log_selection
 from patternops_core.runtime.log_slots import LogSlots
 
 
@@ -24,7 +25,7 @@ class AcquireChanges:
     def produce(self, attempt: Attempt) -> Candidate:
         acquire, own, slot = self.acquire, attempt.stage.definition, self.slots.slot_of(attempt.stage)
         changes = take_changes(attempt, acquire, self.source, slot)
-        only_snapshot = bool(changes.snapshot_at) and own.write_mode == "merge"
+        only_snapshot = bool(changes.snapshot_at) and not takes_every_version(own)
         staged = stage(attempt, acquire_batch(attempt, acquire, [changes.part]), whole_load=only_snapshot)
         if not only_snapshot:
             staged = last_changes(attempt, staged, unchanged_columns(attempt, acquire, changes))
@@ -37,9 +38,16 @@ class AcquireChanges:
                     f"the changes are stored, but the source keeps its log until a later run: {error}"
                 )
 
+        position = LogPosition(
+            connection=acquire.from_,
+            slot=slot,
+            table=acquire.object,
+            selection=log_selection(own),
+            at=changes.position(),
+        )
         increment = Increment(
-            {"log": LogPosition(connection=acquire.from_, slot=slot, at=changes.position())},
-            source_keys=staged.relation if only_snapshot and own.write.missing != "keep" else None,
+            {"log": position},
+            source_keys=staged.relation if only_snapshot else None,
             emptied_at=[*changes.truncated_at, *filter(None, [changes.snapshot_at])],
             after_commit=advance,
         )

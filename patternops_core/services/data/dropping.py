@@ -1,5 +1,6 @@
 """Removes what a dataset, or all of a pipeline, has stored."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from patternops_core.compiler.connections import abilities
@@ -54,25 +55,36 @@ def _is_named(dataset: str, name: str) -> bool:
     return name in (dataset, dataset.partition(".")[0])
 
 
+def _readers(
+    workspace: Workspace, name: str, stored: Sequence[str]
+) -> tuple[dict[tuple[str, str], set[str]], dict[str, set[str]]]:
+    """List the tables whose datasets go, by slot and connection, and those that stay, by slot."""
+    environment = workspace.environment
+    positions = {each: workspace.store.head(each).state.progress.log for each in stored}
+    going: dict[tuple[str, str], set[str]] = defaultdict(set)
+    staying: dict[str, set[str]] = defaultdict(set)
+    compiled = compile_path(environment.root, environment.profile)
+    for dataset, at in positions.items():
+        if at and _is_named(dataset, name):
+            going[at.slot, at.connection].add(at.table)
+        elif at and compiled.errors:  # A broken file may hold its stage.
+            staying[at.slot].add(at.table)
+    for slots in (LogSlots(workspace, plan) for plan in compiled.plans):
+        for stage in slots.stages:
+            acquire = stage.definition.acquire
+            if acquire and _is_named(stage.dataset, name):  # Its first load may have failed.
+                going[slots.slot_of(stage), acquire.from_].add(acquire.object)
+            elif position := slots.position(stage):
+                staying[position.slot].add(position.table)
+    return going, staying
+
+
 def _drop_slots(
     workspace: Workspace, name: str, stored: Sequence[str], *, dry_run: bool
 ) -> tuple[list[str], list[str]]:
-    environment = workspace.environment
-    positions = {each: workspace.store.head(each).state.progress.log for each in stored}
-    going = {at.slot: at.connection for each, at in positions.items() if at and _is_named(each, name)}
-    compiled = compile_path(environment.root, environment.profile)
-    # A broken file may hold the stage of any dataset.
-    needed = {
-        at.slot for each, at in positions.items() if at and compiled.errors and not _is_named(each, name)
-    }
-    for slots in (LogSlots(workspace, plan) for plan in compiled.plans):
-        for stage in slots.stages:
-            if _is_named(stage.dataset, name) and stage.connection:  # Its first load may have failed.
-                going[slots.slot_of(stage)] = stage.connection.name
-            elif position := slots.position(stage):
-                needed.add(position.slot)
+    environment, (going, staying) = workspace.environment, _readers(workspace, name, stored)
     dropped, warnings = [], []
-    for slot, connection in ((slot, connection) for slot, connection in going.items() if slot not in needed):
+    for (slot, connection), tables in going.items():
         binding = environment.connections.get(connection)
         if not (binding and "log" in abilities(binding)):
             warnings.append(
@@ -82,9 +94,11 @@ def _drop_slots(
             continue
         source: LogSource = workspace.create("connection", binding)
         try:
-            dropped += [slot] if slot in source.slots() else []
-            if not dry_run:
+            dropped += [slot] if slot not in staying and slot in source.slots() else []
+            if not (dry_run or slot in staying):
                 source.drop_slot(slot)
+            for table in tables - staying[slot] if slot in staying and not dry_run else ():
+                source.leave_out(slot, table)
         except StageError as error:
             fix = f"if that server is gone, take `{connection}` out of the profile first"
             raise TerminalError(

@@ -10,6 +10,7 @@ from patternops_core.contracts.context import Window
 from patternops_core.contracts.manifest import Manifest, window_key
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.definition.problems import shown_path
+from patternops_core.policy.stored_state import log_selection
 from patternops_core.policy.windows import boundaries, last_complete_window, window_name
 from patternops_core.services.plan.differences import Comparison
 from patternops_core.services.plan.report import Findings
@@ -96,10 +97,13 @@ class StoredRowsAdvice:
     def _for_kept_rows(self, rows: int) -> None:
         definition, findings = self.stage.definition, self.findings
         findings.stored_rows = "mixed"
+        position = self.ledger.head(self.stage.dataset).state.progress.log
         if definition.write_mode == "history":
             findings.consequences.append(
                 "its stored versions stay as they are, and a row that differs gets a new one"
             )
+        elif position and definition.reads_log and position.selection != log_selection(definition):
+            findings.stored_rows = "rebuilt"
         elif definition.write_mode == "merge" and not definition.incremental:
             if definition.write.missing == "delete":
                 findings.stored_rows = "rebuilt"

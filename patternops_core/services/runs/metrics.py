@@ -10,6 +10,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from patternops_core.compiler.connections import abilities
 from patternops_core.compiler.project import compile_path
 from patternops_core.contracts.change_log import LogSource
 from patternops_core.contracts.errors import StageError
@@ -55,14 +56,29 @@ class Exporter:
         return generate_latest(_Collector([*totals, *self._slots()]))
 
     def _slots(self) -> Iterator[Point]:
+        """Measure every slot in the sources. One that no pipeline reads is the likeliest to fill a disk."""
+        readers, sources = {}, {}
         for plan in self._plans:
+            with suppress(StageError):
+                readers |= {
+                    each.name: (plan.name, each.connection) for each in LogSlots(self._workspace, plan).used()
+                }
+            bindings = (each.connection for each in plan.stages.values() if each.verb == "acquire")
+            sources |= {each.name: each for each in bindings if each and "log" in abilities(each)}
+        retained = {}
+        for binding in sources.values():
             with suppress(
                 StageError
             ):  # A source that is out of reach has no sample, which has its own alert.
-                for slot in LogSlots(self._workspace, plan).used():
-                    source: LogSource = self._workspace.create("connection", slot.connection)
-                    retained = source.inspect(slot.name, ()).retained_bytes
-                    yield Point(RETAINED, {"pipeline": plan.name, "slot": slot.name}, retained or 0)
+                source: LogSource = self._workspace.create("connection", binding)
+                own = (slot for slot, (_, connection) in readers.items() if connection == binding)
+                retained |= {
+                    slot: source.inspect(slot, ()).retained_bytes for slot in {*source.slots(), *own}
+                }
+        for slot, size in sorted(retained.items()):
+            yield Point(
+                RETAINED, {"pipeline": readers[slot][0] if slot in readers else "", "slot": slot}, size or 0
+            )
 
     def server(self, host: str, port: int) -> ThreadingHTTPServer:
         exporter = self

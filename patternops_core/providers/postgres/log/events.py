@@ -66,14 +66,11 @@ class Events:
         """The number of each commit's last TRUNCATE, by its time."""
         self.is_read = False
 
-    def decode(self, slot: Slot) -> None:
+    def decode(self, slot: Slot, until: int) -> None:
         """Have the server decode the log. It does all of that for the first row, and then frees the slot."""
-        self.lsn = slot.end_of_log()
-        oid = self._since.shape.oid.to_bytes(4)
-        values = {"slot": slot.name, "until": lsn_text(self.lsn), "most": None, "oid": oid}
-        with slot.turn(), self._database.exclusive():
-            if gap := slot.gap_before(self._since.lsn):
-                raise LostPositionError(gap)
+        self.lsn, oid = until, self._since.shape.oid.to_bytes(4)
+        values = {"slot": slot.name, "until": lsn_text(until), "most": None, "oid": oid}
+        with self._database.exclusive():
             try:
                 declare = sa.text(f"declare {self._cursor} scroll cursor for {_OWN_MESSAGES}")
                 self._database.connection.execute(declare, values)

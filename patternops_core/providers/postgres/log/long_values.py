@@ -16,6 +16,8 @@ from patternops_core.toolkit.database.database import Database, next_batch_rows
 from patternops_core.toolkit.database.model import Table
 
 _FIRST_ROWS, _MOST_ROWS = 16, 10_000
+_MOST_BYTES = 256 << 20
+_NONE = frozenset[int]()
 
 
 class Replacements:
@@ -23,39 +25,50 @@ class Replacements:
 
     def __init__(self, events: Iterable[Event], key_at: Sequence[int]) -> None:
         self._key_of = itemgetter(*key_at)
-        self._last: dict[object, dict[int, int]] = {}
+        self._omitted: dict[object, frozenset[int]] = {}
+        self._replaced: dict[tuple[object, int], int] = {}
         """By key and column, the number of the last event that replaced an omitted value."""
         self._earlier: dict[object, Values] = {}
+        self._bytes = 0
         self.emptied = 0
         """No value from before this event is still in the table."""
+        shared: dict[frozenset[int], frozenset[int]] = {}
         for event in events:
             key, values = self._key_of(event.values), event.values
-            if (columns := self._last.get(key)) is not None:
-                for at in (at for at in columns if values[at] is not Missing.UNCHANGED):
-                    columns[at] = event.number
+            columns = self._omitted.get(key, _NONE)
+            for at in (at for at in columns if values[at] is not Missing.UNCHANGED):
+                self._replaced[key, at] = event.number
             if Missing.UNCHANGED in values:
-                omitted = (at for at, each in enumerate(values) if each is Missing.UNCHANGED)
-                self._last[key] = dict.fromkeys(omitted, 0) | (columns or {})
+                columns |= {at for at, each in enumerate(values) if each is Missing.UNCHANGED}
+                self._omitted[key] = shared.setdefault(columns, columns)
 
     def afresh(self) -> Self:
         """Forget the events that have been resolved, for another pass over them."""
-        self._earlier = {}
+        self._earlier, self._bytes = {}, 0
         return self
 
     def resolve(self, event: Event) -> frozenset[int]:
         """Fill in what an earlier event had. Give the columns that only the stored row can tell."""
-        key, values, stored = self._key_of(event.values), event.values, set()
-        lost = [at for at, last in self._last.get(key, {}).items() if max(last, self.emptied) > event.number]
-        earlier = self._earlier.pop(key, None)
+        key, values = self._key_of(event.values), event.values
+        omitted = self._omitted.get(key, _NONE)
+        lost = [at for at in omitted if max(self._replaced.get((key, at), 0), self.emptied) > event.number]
+        earlier = self._earlier.pop(key, [])
+        self._bytes -= _size(earlier)
         for at in (at for at in lost if values[at] is Missing.UNCHANGED):
             values[at] = Missing.UNKNOWN if event.has_moved else earlier[at] if earlier else Missing.UNCHANGED
-            if values[at] is Missing.UNCHANGED:
-                stored.add(at)
         if lost:
-            self._earlier[key] = [each if at in lost else None for at, each in enumerate(values)]
+            kept = [each if at in lost else None for at, each in enumerate(values)]
+            if self._bytes + _size(kept) > _MOST_BYTES:
+                kept = [Missing.UNKNOWN if isinstance(each, bytes) else each for each in kept]
+            self._earlier[key], self._bytes = kept, self._bytes + _size(kept)
+        stored = frozenset(at for at in lost if values[at] is Missing.UNCHANGED)
         for at in stored:
             values[at] = None
-        return frozenset(stored)
+        return stored
+
+
+def _size(values: Values) -> int:
+    return sum(len(each) for each in values if isinstance(each, bytes))
 
 
 def with_long_values(

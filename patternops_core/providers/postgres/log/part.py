@@ -36,8 +36,8 @@ class ChangedRows:
     rows: TableRows
     generated: Mapping[str, str]
     events: Events | None
-    replacements: Callable[[], Replacements] | None
-    """For a history."""
+    replacements: Replacements | None
+    """Set if every version is wanted."""
     snapshot_at: int | None
     unchanged: dict[str, frozenset[int]] = field(default_factory=dict)
 
@@ -62,7 +62,7 @@ class ChangedRows:
         computed = [at for at in wanted if table.columns[at].name in self.generated]
         inputs = {each for at in computed for each in inputs_of(table, self.generated, at)}
         logged = sorted({*wanted, *inputs}.difference(computed))
-        replacements = self.replacements() if self.replacements else None
+        replacements = self.replacements and self.replacements.afresh()
         for batch in events.batches():
             if events.truncations:
                 batch = [each for each in batch if each.number > events.truncations.get(each.microseconds, 0)]

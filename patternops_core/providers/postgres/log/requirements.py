@@ -43,6 +43,9 @@ _TABLE = """
         ) as names
         from parts join pg_index i on i.indrelid = parts.oid
         where i.indisunique and i.indimmediate and i.indisvalid and i.indpred is null
+    ), generated as (
+        select jsonb_object_agg(attname, pg_get_expr(adbin, adrelid)) as expressions from columns
+        join pg_attrdef on adrelid = attrelid and adnum = attnum where attgenerated <> ''
     ), member as (
         select p.xmin as version, r.oid, to_jsonb(r) as filters from own
         join pg_publication p on p.pubname = :slot
@@ -51,6 +54,7 @@ _TABLE = """
     )
     select own.oid, own.relkind in ('r', 'p') as is_table, pg_has_role(own.relowner, 'usage') as is_owned,
         has_table_privilege(own.oid, 'select') as may_read, row_security_active(own.oid) as has_row_security,
+        cast(current_setting('server_version_num') as integer) >= 180000 as checks_generated,
         own.relkind = 'r' and exists(select from pg_inherits where inhparent = own.oid) as has_children,
         (select bool_and(relpersistence = 'p' and relkind in ('r', 'p')) from parts) as is_logged,
         (
@@ -67,10 +71,12 @@ _TABLE = """
         md5(concat_ws(
             ' ',
             (select array_agg(array[oid, relfilenode] order by oid) from parts),
+            (select array_agg(concat(i.xmin) order by oid) from parts, pg_inherits i where inhrelid = oid),
             (
                 select array_agg(attname order by attrelid, attnum) from parts, pg_attribute
-                where attrelid = parts.oid and (atthasmissing or attgenerated <> '')
+                where attrelid = parts.oid and atthasmissing
             ),
+            (select expressions from generated),
             (
                 select array_agg(enumlabel order by e.oid) from columns
                 join pg_type t on t.oid = atttypid
@@ -81,10 +87,7 @@ _TABLE = """
         (
             select json_object_agg(attnum, json_build_array(attname, cast(atttypid as int8))) from columns
         ) as columns,
-        (
-            select json_object_agg(attname, pg_get_expr(adbin, adrelid)) from columns
-            join pg_attrdef on adrelid = attrelid and adnum = attnum where attgenerated <> ''
-        ) as generated
+        (select expressions from generated) as generated
     from own
 """
 
@@ -128,6 +131,11 @@ class LoggedTable:
                 f"`{self.name}` has no primary key or unique index{columns} that is checked at once and "
                 "allows no NULL, so its log cannot tell rows apart; add one, or read it with a `cursor`"
             )
+        elif self.generated and None in identities and self.facts.checks_generated:
+            yield (
+                f"the server would refuse updates of `{self.name}`, since its replica identity has generated "
+                f"columns; run: alter table {self.sql_name} replica identity using index KEY_INDEX;"
+            )
         elif not all(each is None or (each and set(key or ()) <= set(each)) for each in identities):
             yield (
                 f"the log would not say which row of `{self.name}` was deleted; run, for its partitions too: "
@@ -164,18 +172,26 @@ def problems(database: Database, slot: str, names: Sequence[str], key: Sequence[
             unpublished.append(table)
     may_alter = server.owns_publication if server.has_publication else server.may_create
     if unpublished and not (may_alter and all(each.facts.is_owned for each in unpublished)):
-        statements = publishing(slot, unpublished, exists=server.has_publication)
-        yield (
-            f"the role may not publish {listed([each.name for each in unpublished], 3)}; have the owner run: "
-            f"begin; {'; '.join(statements)}; commit;"
-        )
+        steps = [] if server.has_publication else [new_publication(slot)]
+        steps += [f"begin; {publishing(slot, each)}; commit" for each in unpublished]
+        names = listed([each.name for each in unpublished], 3)
+        yield f"the role may not publish {names}; have the owner run: {'; '.join(steps)};"
 
 
-def publishing(slot: str, tables: Sequence[LoggedTable], *, exists: bool) -> list[str]:
-    """Without the lock, a server from before May 2025 loses changes if the table is being written to."""
-    names = ", ".join(each.sql_name for each in tables)
-    create = [] if exists else [f"create publication {slot} with (publish_via_partition_root = true)"]
-    return [*create, f"lock table {names} in share mode", f"alter publication {slot} add table {names}"]
+def new_publication(slot: str) -> str:
+    return f"create publication {slot} with (publish_via_partition_root = true)"
+
+
+def publishing(slot: str, table: LoggedTable) -> str:
+    """Without the lock, a server from before May 2025 loses changes if the table is being written to.
+
+    Writers queue behind it, so the wait is short. The first lock stops no writer, and ends an autovacuum.
+    """
+    return (
+        f"set local lock_timeout = '5s'; lock {table.sql_name} in share update exclusive mode; "
+        f"set local lock_timeout = '500ms'; lock {table.sql_name} in share mode; "
+        f"alter publication {slot} add table {table.sql_name}"
+    )
 
 
 def _server_problems(server: Any, slot: str) -> Iterator[str]:

@@ -7,14 +7,19 @@ take turns by an advisory lock. Each lock ends with its transaction, and a kill 
 import hashlib
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import psycopg
 import sqlalchemy as sa
 
 from patternops_core.contracts.errors import TransientError
-from patternops_core.providers.postgres.log.requirements import LoggedTable, look_at, publishing
+from patternops_core.providers.postgres.log.requirements import (
+    LoggedTable,
+    look_at,
+    new_publication,
+    publishing,
+)
 from patternops_core.toolkit.database.database import Database
 from patternops_core.toolkit.database.session import Cause, driver_error
 
@@ -36,6 +41,8 @@ _WRITERS = """
         and (relation = cast(:oid as oid)
             or relation in (select relid from pg_partition_tree(cast(:oid as oid))))
 """
+_OWN_PUBLICATION = "select oid from pg_publication where pubname = :slot and pg_has_role(pubowner, 'usage')"
+_OWN_MEMBER = f"select 1 from pg_publication_rel where prpubid = ({_OWN_PUBLICATION}) and prrelid = :oid"
 _PATIENCE_SECONDS = 60
 _LOCK_NOT_AVAILABLE = "55P03"
 
@@ -69,6 +76,7 @@ class Slot:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
+        """Have the slot alone, in a new transaction. The one before ends, and with it any hold."""
         self._begin()
         self._run("select pg_advisory_xact_lock(:lock)", lock=self._lock("turn"))
         # The session of a reader that was killed goes on until its query ends.
@@ -113,13 +121,13 @@ class Slot:
         self._wait(lambda: earlier.isdisjoint(writers()), f"a transaction is writing to `{table.name}`")
         return lsn
 
-    def end_of_log(self) -> int:
+    def end_of_log(self, other_session: Callable[[], Database]) -> int:
         """Give a point before which lies every commit that is visible, once all of that is on disk."""
-        self._begin()
         lsn = int(self._run("select pg_current_wal_insert_lsn() - '0/0'").scalar_one())
         if self.flushed() < lsn:
-            self._run("select pg_current_xact_id()")  # Its commit has the server flush what lies before it.
-            self._database.connection.commit()
+            with closing(other_session()) as other, other.exclusive():
+                other.connection.exec_driver_sql("select pg_current_xact_id()")
+                other.connection.commit()  # This has the server flush all that lies before it.
             self._wait(lambda: self.flushed() >= lsn, "the server does not flush its log")
         return lsn
 
@@ -143,27 +151,30 @@ class Slot:
         with self.turn():
             if self.state():
                 self._run("select pg_drop_replication_slot(:slot)")
-            owned = "select from pg_publication where pubname = :slot and pg_has_role(pubowner, 'usage')"
-            if self._run(f"select exists({owned})").scalar():
+            if self._run(_OWN_PUBLICATION).first():
                 self._database.connection.exec_driver_sql(
                     f"drop publication {self._database.quote(self.name)}"
                 )
 
+    def unpublish(self, name: str) -> None:
+        with self.turn():
+            table = look_at(self._database, self.name, name)
+            if table and self._run(_OWN_MEMBER, oid=table.facts.oid).first():
+                self._run(f"set local lock_timeout = '{_PATIENCE_SECONDS}s'")
+                self._database.driver.execute(f"alter publication {self.name} drop table {table.sql_name}")
+
     def _publish(self, name: str) -> bool:
-        """Add a table to the publication. Its writers queue behind the lock, so the wait for it is short."""
+        """Add a table to the publication, and say whether it is there now."""
         try:
             with self.turn():
                 table = look_at(self._database, self.name, name)
                 if not table or table.facts.publication:
                     return True
-                exists = self._run(
-                    "select exists(select from pg_publication where pubname = :slot)"
-                ).scalar_one()
-                if not exists and self.state():  # What it has kept so far cannot be decoded any more.
-                    self._run("select pg_drop_replication_slot(:slot)")
-                self._run("set local lock_timeout = '500ms'")
-                for statement in publishing(self.name, [table], exists=exists):
-                    self._database.driver.execute(statement)
+                if not self._run("select 1 from pg_publication where pubname = :slot").first():
+                    if self.state():  # What it has kept so far cannot be decoded any more.
+                        self._run("select pg_drop_replication_slot(:slot)")
+                    self._database.driver.execute(new_publication(self.name))
+                self._database.driver.execute(publishing(self.name, table))
         except psycopg.errors.LockNotAvailable:
             self._database.connection.rollback()
             time.sleep(2)

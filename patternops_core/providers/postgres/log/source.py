@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 
 from patternops_core.contracts.change_log import (
     SLOT_PREFIX,
+    Advance,
     Changes,
     LogRequest,
     LostPositionError,
@@ -40,6 +42,21 @@ _MOST_MESSAGES = 10_000
 _IDLE_BYTES = 64 << 20
 """With so much log behind it, a table that has not changed is due for a run, which lets the log go."""
 _LAST_EVENT = 1 << 62
+_ALTERED = Cause("the table was altered just now", TransientError)
+
+
+@dataclass(frozen=True)
+class _Read:
+    """The transaction in which a table is read."""
+
+    rows: TableRows
+    table: LoggedTable
+    snapshot: Snapshot
+    microseconds: int
+    events: Events | None = None
+    """The changes that lead up to it, if they are wanted."""
+    start: int | None = None
+    """Set if the table is read whole: where its log goes on."""
 
 
 class LoggedConnection(TableConnection):
@@ -48,76 +65,59 @@ class LoggedConnection(TableConnection):
         control = self._open(Operation(f"read the log of `{name}`", check_deadline=reading.check_deadline))
         reading.on_close(control.close)
         slot = Slot(control, request.slot)
-        last = Position.model_validate_json(request.position) if request.position else None
+        since = Position.model_validate_json(request.position) if request.position else None
         with control.exclusive():
             table = _checked(control, slot, name, request)
             try:
-                return self._changes(request, control, slot, table, last)
+                read = self._go_on(request, slot, table, since) if since else None
             except LostPositionError:
                 if not request.may_skip:
                     raise
-                return self._changes(request, control, slot, table, None, last.microseconds if last else 0)
-
-    def _changes(
-        self,
-        request: LogRequest,
-        control: Database,
-        slot: Slot,
-        table: LoggedTable,
-        since: Position | None,
-        not_before: int = 0,
-    ) -> Changes:
-        if since and (gap := slot.gap_before(since.lsn) or _unlogged(request, since.shape, table.shape)):
-            raise LostPositionError(gap)
-        start = None
-        if not (since and table.shape.follows_from(since.shape)):
-            slot.prepare(table)
-            start = slot.start(table, hold=not (since and request.every_version))
-        rows, seen, snapshot, now = self._snapshot(request, slot)
-        shape = seen.shape
-        if not (shape.publication and shape.oid == table.shape.oid and (start or shape == table.shape)):
-            raise control.failure(Cause("the table was altered just now", TransientError))
-        events, replacements, truncations = None, None, []
-        if since and (request.every_version or not start):
-            key = request.key([name for name, _ in rows.columns])
-            events = Events(rows.database, since, snapshot, shape, key, every_version=request.every_version)
-            events.decode(slot)
-        if since and events and request.every_version:
-            surveyed = Replacements(chain.from_iterable(events.batches()), events.key_at)
-            is_another = shape.oid != since.shape.oid
-            surveyed.emptied = _LAST_EVENT if is_another else max(events.truncations.values(), default=0)
-            replacements, truncations = surveyed.afresh, list(events.truncations)
-        before = events.microseconds if events else since.microseconds if since else not_before
-        snapshot_at = max(now, before + 1) if start else None
-        part = ChangedRows(rows, seen.generated, events, replacements, snapshot_at)
-
-        def position() -> str:
-            assert not events or events.is_read
-            lsn = start or (events.lsn if events else 0)
-            time = snapshot_at or (events.microseconds if events else 0)
-            return Position(lsn=lsn, snapshot=snapshot, microseconds=time, shape=shape).model_dump_json()
+                read = None
+            read = read or self._whole(request, slot, table)
 
         def advance(positions: Callable[[], Collection[str]]) -> None:
             with control.exclusive():
                 slot.advance(lambda: [Position.model_validate_json(each).lsn for each in positions()])
 
-        return Changes(
-            part=part,
-            position=position,
-            advance=advance,
-            snapshot_at=time_at(snapshot_at) if snapshot_at else None,
-            truncated_at=list(map(time_at, truncations)),
-            unchanged=part.unchanged,
-        )
+        return _as_changes(read, since, advance, every_version=request.every_version)
 
-    def _snapshot(self, request: LogRequest, slot: Slot) -> tuple[TableRows, LoggedTable, Snapshot, int]:
-        """Begin the transaction in which the table is read, and say what it sees, and when."""
+    def _whole(self, request: LogRequest, slot: Slot, table: LoggedTable) -> _Read:
+        slot.prepare(table)
+        start = slot.start(table, hold=True)
+        return replace(self._snapshot(request, slot, table), start=start)
+
+    def _go_on(self, request: LogRequest, slot: Slot, table: LoggedTable, since: Position) -> _Read | None:
+        """Read the changes since a position. None if a snapshot is needed, and makes them of no use."""
+        if gap := slot.gap_before(since.lsn) or _unlogged(request, since.shape, table.shape):
+            raise LostPositionError(gap)
+        start = None
+        if request.needs_snapshot or not table.shape.follows_from(since.shape):
+            if not request.every_version:
+                return None
+            slot.prepare(table)
+            start = slot.start(table, hold=False)
+        # The turn comes first, since the snapshot's lock would hold up an ALTER TABLE while this waits.
+        with slot.turn():
+            if gap := slot.gap_before(since.lsn):
+                raise LostPositionError(gap)
+            read = self._snapshot(request, slot, table)
+            shape, database = read.table.shape, read.rows.database
+            if not start and shape != table.shape:
+                raise database.failure(_ALTERED)
+            key = request.key([name for name, _ in read.rows.columns])
+            events = Events(database, since, read.snapshot, shape, key, every_version=request.every_version)
+            events.decode(slot, slot.end_of_log(lambda: self._open(database.operation)))
+        return replace(read, events=events, start=start)
+
+    def _snapshot(self, request: LogRequest, slot: Slot, table: LoggedTable) -> _Read:
         rows = self.table_rows(request.reading)
         with rows.database.exclusive():
             seen: Any = rows.database.connection.exec_driver_sql(_SEEN).one()
-            table = look_at(rows.database, slot.name, rows.name)
-        assert table
-        return rows, table, Snapshot.parse(seen[0]), seen[1]
+            found = look_at(rows.database, slot.name, rows.name)
+        if not (found and found.shape.publication and found.shape.oid == table.shape.oid):
+            raise rows.database.failure(_ALTERED)
+        return _Read(rows, found, Snapshot.parse(seen[0]), seen[1])
 
     def unread(self, slot: str, positions: Sequence[tuple[str, str]]) -> str | None:
         tables = [(name, Position.model_validate_json(text)) for name, text in positions]
@@ -167,10 +167,43 @@ class LoggedConnection(TableConnection):
         with self._looking(f"drop the replication slot `{slot}`") as database:
             Slot(database, slot).drop()
 
+    def leave_out(self, slot: str, table: str) -> None:
+        with self._looking(f"take `{table}` out of the publication `{slot}`") as database:
+            Slot(database, slot).unpublish(table)
+
     @contextmanager
     def _looking(self, doing: str) -> Iterator[Database]:
         with closing(self._open(Operation(doing))) as database, database.exclusive():
             yield database
+
+
+def _as_changes(read: _Read, since: Position | None, advance: Advance, *, every_version: bool) -> Changes:
+    events, shape, replacements = read.events, read.table.shape, None
+    if since and events and every_version:
+        replacements = Replacements(chain.from_iterable(events.batches()), events.key_at)
+        is_another = shape.oid != since.shape.oid
+        replacements.emptied = _LAST_EVENT if is_another else max(events.truncations.values(), default=0)
+    before = events.microseconds if events else since.microseconds if since else 0
+    snapshot_at = max(read.microseconds, before + 1) if read.start else None
+    part = ChangedRows(read.rows, read.table.generated, events, replacements, snapshot_at)
+
+    def position() -> str:
+        if read.start and snapshot_at:
+            lsn, time = read.start, snapshot_at
+        else:
+            assert events
+            assert events.is_read
+            lsn, time = events.lsn, events.microseconds
+        return Position(lsn=lsn, snapshot=read.snapshot, microseconds=time, shape=shape).model_dump_json()
+
+    return Changes(
+        part=part,
+        position=position,
+        advance=advance,
+        snapshot_at=time_at(snapshot_at) if snapshot_at else None,
+        truncated_at=list(map(time_at, events.truncations)) if events else (),
+        unchanged=part.unchanged,
+    )
 
 
 def _checked(control: Database, slot: Slot, name: str, request: LogRequest) -> LoggedTable:
@@ -181,7 +214,7 @@ def _checked(control: Database, slot: Slot, name: str, request: LogRequest) -> L
         raise control.failure(Cause(found[0] + more))
     table = look_at(control, slot.name, name)
     if not table:
-        raise control.failure(Cause("the table was altered just now", TransientError))
+        raise control.failure(_ALTERED)
     return table
 
 

@@ -133,7 +133,14 @@ def test_partitions_are_followed(project, database):
         insert into t values (1, 'a'), (2, 'b'), (11, 'c')
     """)
     project.pipeline(stage())
-    for statement in ("select", "update t set id = 12 where id = 1", "truncate low", "drop table high"):
+    detached = "alter table t detach partition low; update low set v = 'x'; alter table t attach partition low for values from (0) to (10)"
+    for statement in (
+        "select",
+        "update t set id = 12 where id = 1",
+        detached,
+        "truncate low",
+        "drop table high",
+    ):
         database.run(statement)
         project.complete()
         assert_mirrored(project, database)
@@ -163,13 +170,32 @@ def test_the_quarantine_holds_only_the_latest_change_of_a_key(project, database)
     assert project.rows("from p.t order by 1") == [(2, 2), (3, -1), (5, 5)]
 
 
-def test_missing_keep_keeps_deleted_rows(project, database):
-    database.run("create table t (id int primary key); insert into t values (1), (2)")
+def test_missing_keep_keeps_deleted_rows_as_they_last_were(project, database):
+    database.run(
+        f"create table t (id int primary key, n int, body text); insert into t values (1, 0, {LONG % ''})"
+    )
+    (body,) = database.column("select body from t")
     project.pipeline(stage(mode="{mode: merge, missing: keep}"))
-    for statement in ("select", "insert into t values (3); delete from t where id <> 2", "truncate t"):
+    for statement in ("select", "update t set n = 1; insert into t values (2); delete from t", "truncate t"):
         database.run(statement)
         project.complete()
-    assert project.column("from p.t order by 1") == [1, 2, 3]
+    assert project.rows("from p.t order by 1") == [(1, 1, body), (2, None, None)]
+
+
+def test_an_edit_of_what_is_taken_reaches_the_rows_that_have_not_changed(project, database):
+    database.run(
+        "create table t (id int primary key, n int, v text); insert into t values (1, 5, 'a'), (2, 15, 'b')"
+    )
+    columns = "other_columns: drop, columns: {id: integer, n: {type: integer, unique: true}%s}"
+    project.pipeline(stage(more=columns % "", acquire=", where: n < 10"))
+    project.complete()
+    project.pipeline(stage(more=columns % ", v: text", acquire=", where: n > 10"))
+    assert project.json("plan")["datasets"]["p.t"]["stored_rows"] == "rebuilt"
+    project.complete()
+    assert project.rows("from p.t") == [(2, 15, "b")]
+    database.run("truncate t; insert into t values (3, 15, 'c')")
+    project.complete()
+    assert project.rows("from p.t") == [(3, 15, "c")]
 
 
 def test_one_huge_transaction_under_a_hashed_key(project, database):

@@ -177,6 +177,7 @@ def test_drop_removes_the_slot_with_its_last_dataset_or_after_a_failed_first_loa
     project.complete()
     (slot,) = slots(database)
     assert project.json("drop", "p.a", "--yes")["slots"] == []
+    assert database.column("select tablename from pg_publication_tables") == ["b"]
     (project.root / "p.yaml").unlink()
     assert project.json("drop", "p")["slots"] == list(slots(database)) == [slot]
     project.cli("drop", "p", "--yes")
@@ -206,6 +207,8 @@ def test_a_run_is_due_for_a_change_or_for_a_long_log_and_the_lag_is_a_metric(pro
     series = f'pipeline_slot_retained_bytes{{pipeline="p",slot="{slot}"}} '
     assert float(Exporter(project.root, None).text().decode().partition(series)[2].split()[0]) > 1 << 20
     assert "PipelineSlotLagging" in [each["alert"] for each in rules_of(project.plan())]
+    project.pipeline("a: {acquire: {from: db, object: a}}")
+    assert series.replace('"p"', '""') in Exporter(project.root, None).text().decode()
 
 
 def test_a_database_is_drafted_in_the_short_form(project, database):
