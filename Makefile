@@ -21,7 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-providers test-prefect test-engines test-trino test-flink test-databricks
 .PHONY: test-cluster test-all-engines test-airflow-3.1 test-airflow-3.2 snapshots
-.PHONY: benchmarks services stop-services lint install-check constraints screenshots support-matrix
+.PHONY: benchmarks services stop-services lint install-check constraints screenshots reference
 
 demo: $(INSTALLED)
 	$(BIN)/python scripts/demo.py
@@ -89,8 +89,8 @@ install-check: $(INSTALLED)
 snapshots: $(INSTALLED)
 	UPDATE_SNAPSHOTS=1 $(BIN)/pytest tests/toolkit/transpiler/test_dialect_snapshots.py
 
-support-matrix: $(INSTALLED)
-	$(BIN)/python -m scripts.support_matrix
+reference: $(INSTALLED)
+	$(BIN)/python -m scripts.reference
 
 screenshots: $(INSTALLED)
 	$(BIN)/python -m scripts.screenshots

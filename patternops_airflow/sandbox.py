@@ -76,7 +76,5 @@ class AirflowSandbox:
     def check(self) -> str:
         installed = version("apache-airflow")
         if is_before(3, 1):
-            raise TerminalError(
-                f"Airflow {installed} is too old; run: pip install --upgrade 'patternops[airflow]'"
-            )
+            raise TerminalError(f"Airflow {installed} is too old; run: pip install --upgrade apache-airflow")
         return f"Airflow {installed}"

@@ -1,4 +1,4 @@
-"""PatternOps. What `use` stages and notebooks need is exported here; docs/extending.md lists the rest."""
+"""PatternOps. This exports what `use` stages and notebooks need; docs/reference/extending.md has the rest."""
 
 from datetime import datetime
 from pathlib import Path

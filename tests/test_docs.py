@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from patternops_core.definition.reader import read_pipeline
-from scripts import support_matrix
+from scripts import reference
 from tests.support.project import REPOSITORY
 from tests.support.replica import new_databases
 
@@ -83,5 +83,22 @@ def test_the_readme_shows_the_ten_line_example_as_it_is():
     assert (len(first.read_text().splitlines()), read_pipeline(first).pipeline) == (10, "first")
 
 
-def test_the_support_matrix_is_what_the_providers_say():
-    assert support_matrix.PAGE.read_text() == support_matrix.page(), "run `make support-matrix`"
+@pytest.mark.parametrize("name", ["pipeline-keys", "profile-keys", "commands", "providers"])
+def test_the_reference_is_what_the_code_says(name):
+    page = reference.FOLDER / f"{name}.md"
+
+    assert page.read_text() == reference.pages()[page], "run `make reference`"
+
+
+def test_the_index_leads_to_every_page():
+    index = REPOSITORY / "docs/README.md"
+    linked = {index.parent / target for target in re.findall(r"\]\(([^)#]+)", index.read_text())}
+
+    assert set(PAGES[1:]) - linked == {index}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_nothing_installs_the_project_by_a_name_that_it_does_not_own(page):
+    assert not re.search(
+        r"install [^\n`]*(?<![\w/.])patternops(?!(\[[\w,]*\])? @)[\['\" \n`]", page.read_text()
+    )

@@ -1,4 +1,4 @@
-# Each reason in `deny` stops the batch. docs/policies.md describes the input.
+# Each reason in `deny` stops the batch. docs/reference/policies.md describes the input.
 package patternops
 
 deny contains "this policy was written for format 1 of the input" if not input.format == 1

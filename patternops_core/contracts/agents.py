@@ -1,7 +1,7 @@
 """An agent's context, the one message that it is given and sends, and the feeds and brokers that carry it.
 
-It is a public format, described in docs/agents.md. Keys may be added to it; any other change needs a new
-`format`.
+It is a public format, described in docs/reference/agents.md. Keys may be added to it; any other change
+needs a new `format`.
 """
 
 import hashlib

@@ -1,8 +1,8 @@
 """What a policy is told of a batch or of an agent's call, and what it answers.
 
-`Facts` and `CallFacts` are public formats, described in docs/policies.md and docs/mcp.md. Keys may be added
-to them; any other change needs a new `format`. Tags, owners, descriptions, notes and the values of parameters
-stay out: they are claims, not findings.
+`Facts` and `CallFacts` are public formats, described in policies.md and mcp.md of docs/reference. Keys may
+be added to them; any other change needs a new `format`. Tags, owners, descriptions, notes and the values of
+parameters stay out: they are claims, not findings.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -84,9 +84,11 @@ class Parameter(Model):
     shorthand = "type"
 
     type: TypeName
+    """One of the types that a column can have."""
     default: Text | None = None
     """Without a default, every run must give a value."""
     description: Text | None = None
+    """Shown in the orchestrator's form."""
 
 
 class Retry(Model):
@@ -114,6 +116,7 @@ class Policy(Model):
     timeout: Duration | None = None
     """The longest that one attempt may take."""
     quarantine: Quarantine = Quarantine()
+    """How many rows may fail before the stage does."""
     on_failure: OnFailure | None = None
     """What the run does once the stage has failed for good. Default `halt`."""
 
@@ -131,6 +134,8 @@ class Column(Model):
     shorthand = "type"
 
     type: TypeName
+    """`text`, `integer`, `decimal(p,s)`, `float`, `boolean`, `date`, `time`, `datetime`, `timestamp`,
+    `json` or `binary`."""
     was: Names = ()
     """Its earlier names. Stored values and published tables follow, and sources may still use them."""
     source: Text | None = None
@@ -138,18 +143,25 @@ class Column(Model):
     path: Text | None = None
     """Its place in a nested record, such as `customer.email`."""
     description: Text | None = None
+    """What the column means."""
     term: Text | None = None
     """The business term."""
     required: bool = False
+    """Fails NULL, which every other constraint lets pass."""
     unique: bool = False
     """Fails every copy of a value in the batch."""
     values: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
+    """The values that are allowed."""
     min: Text | None = None
+    """The lowest value that is allowed."""
     max: Text | None = None
+    """The highest value that is allowed."""
     pattern: Text | None = None
     """A regular expression to search for. Anchor it to match the whole value."""
     min_length: Count | None = None
+    """The fewest characters."""
     max_length: Count | None = None
+    """The most characters."""
     class_: Name | None = Field(default=None, alias="class")
     """A classification, such as `pii`. It follows the column through SQL. `none` says that it has none."""
     mask: Mask | None = None
@@ -171,18 +183,23 @@ class Column(Model):
 
 class References(Model):
     column: Name
+    """This stage's column."""
     in_: str = Field(alias="in")
     """`stage.column`, or `pipeline.stage.column`."""
 
 
 class RowCount(Model):
     min: Count | None = None
+    """The fewest rows."""
     max: Count | None = None
+    """The most rows."""
 
 
 class Freshness(Model):
     column: Name
+    """A date or a timestamp."""
     within: Duration
+    """How old its newest value may be, such as `2d`."""
 
 
 class Check(Model):
@@ -193,8 +210,11 @@ class Check(Model):
     unique: Names = ()
     """Columns whose values occur together only once in the batch."""
     references: References | None = None
+    """Each value must be in a column of another dataset. Hashes are compared if it is hashed."""
     row_count: RowCount | None = None
+    """Bounds on the number of rows that pass."""
     freshness: Freshness | None = None
+    """At least one row that passes must be recent."""
     suite: Name | None = None
     """An outside suite that the profile binds. Each of its expectations becomes a check."""
     on_fail: OnFail | None = None
@@ -286,6 +306,7 @@ class Acquire(Model):
     where: Text | None = None
     """A predicate. Rows that do not meet it are not read."""
     partition: Partition | None = None
+    """Read only the dated folders or files of the run's window."""
     ready: RelativeName | None = None
     """A marker file, such as `_SUCCESS`, without which a folder is not read yet."""
     copy_: bool = Field(default=True, alias="copy")
@@ -309,11 +330,13 @@ class Transform(Model):
     shorthand = "sql"
 
     sql: Text | None = None
+    """One SELECT in DuckDB's dialect, over stages by name."""
     sql_file: RelativeName | None = None
     """A file beside or below the pipeline file."""
     dataframe: CodeReference | None = None
     """`module:function` that gives the same rows as the SQL. It is used where the engine runs DataFrames."""
     incremental: Changes | None = None
+    """Take only what has changed in one input."""
     project: Name | None = None
     """A model project in the profile. The stage's `inputs` feed it."""
     select: Text | None = None
@@ -341,11 +364,13 @@ class Publish(Model):
     dataset: str
     """`stage`, or `pipeline.stage`."""
     to: Name = LOCAL_CONNECTION
+    """A connection in the profile. `local` is the pipeline file's folder."""
     object: RelativeName
     """A file, a table or a topic. In a file's path, `{name}` is a parameter or an edge of the window."""
     split_by: Names = ()
     """For files: the columns whose values choose each row's file. `object` has each in braces."""
     write: Write = Write()
+    """For a table: how the rows join those that it has."""
     key: Names = ()
     """For a topic: the columns that make each message's key."""
     changes: bool = False
@@ -362,7 +387,9 @@ class StageTest(Model):
     quarantine: tuple[dict[str, Any], ...] = ()
     """As `expect`, with `_reasons` if wanted. Default: none."""
     parameters: dict[Name, Text] = {}
+    """Values for the pipeline's parameters."""
     window: Moment | None = None
+    """A date or a time in the window that the test is for."""
 
 
 class Stage(Model):
@@ -371,7 +398,9 @@ class Stage(Model):
     was: Texts = ()
     """Its earlier names, as `stage` or `pipeline.stage`. What they have stored carries over."""
     description: Text | None = None
+    """What the stage does."""
     tags: Labels = ()
+    """Labels for orchestrators, alerts and a profile's `leave_out` and `scaling`."""
     acquire: Acquire | None = None
     transform: Transform | None = None
     publish: Publish | None = None
@@ -389,10 +418,13 @@ class Stage(Model):
     after: Names = ()
     """Stages that must have ended first, though this one does not read them."""
     columns: dict[Name, Column] = {}
+    """Types, constraints, classes and masks, by column."""
     other_columns: Literal["keep", "drop", "fail"] = "keep"
     """What becomes of undeclared columns."""
     checks: dict[Name, Check] = {}
+    """Rules for rows or for the whole batch, by name."""
     write: Write = Write()
+    """How the batch joins the rows that are stored."""
     policy: Policy = Policy()
     tests: dict[Name, StageTest] = {}
     """For `patternops test`."""
@@ -515,14 +547,21 @@ class Pipeline(Model):
     """A PatternOps pipeline."""
 
     version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
+    """The version of this file format."""
     pipeline: Name
     """The name: Airflow's DAG id, and the first part of each Dagster asset key."""
     was: Names = ()
     """Its earlier names. What they have stored carries over."""
     description: Text | None = None
+    """What it is for. Pages and orchestrators show it."""
     owner: Text | None = None
+    """The person or team that answers for it. Alerts can be routed by it."""
     tags: Labels = ()
+    """Labels for orchestrators, alerts and a profile's `leave_out`."""
     schedule: Schedule = Schedule()
     parameters: dict[Name, Parameter] = {}
+    """Typed values that a run may give. With a schedule, each needs a default."""
     policy: Policy = Policy()
+    """Retries, timeouts and limits, for all stages."""
     stages: Annotated[dict[Name, Stage], Field(min_length=1)]
+    """The steps, by name. Their order comes from what each reads."""

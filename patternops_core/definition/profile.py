@@ -102,6 +102,7 @@ class ProviderChoice(Model):
     shorthand = "type"
 
     type: Name
+    """The provider. Its own options go beside this key."""
 
     @property
     def options(self) -> dict[str, Any]:
@@ -128,6 +129,7 @@ class Scrub(ProviderChoice):
     """What finds personal data for the mask `scrub`."""
 
     type: Name = "builtin"
+    """`builtin` or `presidio`."""
     patterns: dict[Name, Pattern] = {}
     """More kinds, each with an RE2 expression. What `employee_id` finds becomes `[EMPLOYEE_ID]`."""
 
@@ -200,17 +202,23 @@ class Profile(Model):
     platform: ProviderChoice | None = None
     """A preset that stands for `engine` and `store`."""
     engine: ProviderChoice | None = None
+    """What runs the SQL. Default `duckdb`."""
     scaling: Scaling | None = None
     store: ProviderChoice | None = None
+    """Where datasets are kept. Default: Delta tables in the home folder."""
     state: State | None = None
+    """The database that records runs. Default: SQLite in the home folder."""
     mask_key: Annotated[str, AfterValidator(_only_a_reference)] | None = None
+    """A reference to the key of the mask `hash`. Default: PATTERNOPS_MASK_KEY, else a generated one."""
     scrub: Scrub | None = None
     connections: dict[Name, Connection] = {}
+    """The places that pipelines read from and publish to, by name."""
     zones: dict[Name, WorkerZone] = {}
     """Where an orchestrator's workers are, and what each group of them reaches."""
     projects: dict[Name, ProviderChoice] = {}
     """Outside model projects, by the name that `models` or a transform gives as its `project`."""
     policies: tuple[PolicyChoice, ...] = ()
+    """Outside rules that every batch must pass."""
     suites: dict[Name, ProviderChoice] = {}
     """Outside suites of expectations, for checks to name."""
     telemetry: tuple[ProviderChoice, ...] = ()
@@ -234,8 +242,10 @@ class ProfileFile(Model):
     """A PatternOps project's profiles."""
 
     version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
+    """The version of this file format."""
     default: str | None = None
     """The profile to use when none is asked for."""
     profiles: dict[str, Profile] = {}
+    """One for each environment, such as `dev` and `prod`."""
     stages: dict[Name, CodeReference] = {}
     """The project's own `use` stages, each as `module:function`."""

@@ -38,6 +38,7 @@ class Read(Model):
     encoding: Encoding | None = None
     """Needed for text that is not UTF-8 and has no byte-order mark, such as `cp1252`."""
     delimiter: Delimiter | None = None
+    """The character between cells."""
     quote: QuoteSign | None = None
     """The character around cells that hold a delimiter or a line end, or `none`."""
     escape: QuoteSign | None = None

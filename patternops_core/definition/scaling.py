@@ -38,7 +38,9 @@ Count = Annotated[int, Field(ge=1, le=1024)]
 
 class AmountRange(Model):
     min: Amount
+    """The least, such as `512MB`."""
     max: Amount
+    """The most, such as `8GB`."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -49,7 +51,9 @@ class AmountRange(Model):
 
 class CountRange(Model):
     min: Count = 1
+    """The fewest."""
     max: Count
+    """The most."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:

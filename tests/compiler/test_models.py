@@ -91,8 +91,13 @@ def test_stages_wait_for_the_writers_of_their_tables_through_models_that_are_not
     ).plan()
 
     assert waits(plan) == {
-        "loaded": {"rows"}, "seed": set(), "a": {"loaded", "seed"}, "b": {"a"},
-        "same_server": {"b"}, "other_server": set(), "last": {"seed", "a", "b"},
+        "loaded": {"rows"},
+        "seed": set(),
+        "a": {"loaded", "seed"},
+        "b": {"a"},
+        "same_server": {"b"},
+        "other_server": set(),
+        "last": {"seed", "a", "b"},
     }
     a = plan.stages["a"]
     assert ([*map(str, a.model.reads)], [*map(str, a.model.behind)]) == (["s.u", "s.seeded"], ["s.raw"])
@@ -126,7 +131,9 @@ def test_each_test_goes_to_a_stage_that_comes_after_all_that_it_reads(draw):
         "marts_end": (["dbt.of_unread"], []),
     }
     assert {name: waits(plan)[name] for name in ("c", "taken", "marts_end")} == {
-        "c": {"a"}, "taken": {"a", "b"}, "marts_end": {"b", "d"}
+        "c": {"a"},
+        "taken": {"a", "b"},
+        "marts_end": {"b", "d"},
     }
 
 

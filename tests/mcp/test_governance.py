@@ -16,7 +16,7 @@ from tests.support.project import REPOSITORY
 
 pytestmark = pytest.mark.mcp
 
-PAGE = (REPOSITORY / "docs/mcp.md").read_text()
+PAGE = (REPOSITORY / "docs/reference/mcp.md").read_text()
 CHANGES = {
     "run_pipeline": {"pipeline": "p"},
     "backfill_pipeline": {"pipeline": "p", "first": "2026-03-01", "last": "2026-03-01"},

@@ -97,7 +97,7 @@ async def test_one_session_outlasts_what_user_code_does(project):
 
 
 def check_classes_are_as_documented(tools):
-    page = (REPOSITORY / "docs/mcp.md").read_text()
+    page = (REPOSITORY / "docs/reference/mcp.md").read_text()
     documented = dict(re.findall(r"^\| `(\w+)` \| (read|write|destructive) \|", page, re.MULTILINE))
     hints = {"read": (True, False), "write": (False, False), "destructive": (False, True)}
 

@@ -111,7 +111,7 @@ def test_the_script_makes_the_documented_run_again_over_stdio(project, monkeypat
         """
     )
     project.pipeline("rates: {use: rates, policy: {retry: {max: 0}}}", name="payments")
-    page = (REPOSITORY / "docs/mcp.md").read_text()
+    page = (REPOSITORY / "docs/reference/mcp.md").read_text()
     event = project.write("../event.json", re.search(r'```json\n(\{\n  "id".*?)```', page, re.DOTALL)[1])
     assert project.run("payments", run_id=json.loads(event.read_text())["run_id"]).status == "failed"
     project.write("back", "")

@@ -66,7 +66,7 @@ def test_every_class_that_a_contract_names_is_exported():
 
 
 def test_the_docs_list_just_what_is_exported():
-    page = (REPOSITORY / "docs/providers.md").read_text()
+    page = (REPOSITORY / "docs/reference/providers.md").read_text()
     tables = "".join(
         re.findall(r"^\|.*", page.partition("### Contracts")[2].partition("\n## ")[0], re.MULTILINE)
     )

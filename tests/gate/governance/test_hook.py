@@ -136,7 +136,9 @@ def test_a_policy_is_told_what_the_runtime_found_and_no_value_or_claim(project, 
 
 
 def test_the_docs_show_every_key_of_the_input():
-    (shown,) = re.findall(r"```json\n(.*?)```", (REPOSITORY / "docs/policies.md").read_text(), re.DOTALL)
+    (shown,) = re.findall(
+        r"```json\n(.*?)```", (REPOSITORY / "docs/reference/policies.md").read_text(), re.DOTALL
+    )
 
     assert Facts.model_validate_json(shown).model_dump(mode="json") == json.loads(shown)
 

@@ -30,7 +30,7 @@ class OnDagster:
     def __init__(self, company):
         self.company, self.control = company, company.control
         self.broker = f"{company.servers.redis['url']}/1"
-        manual = (REPOSITORY / "docs/zones.md").read_text()
+        manual = (REPOSITORY / "docs/reference/zones.md").read_text()
         celery = yaml.safe_load(re.search(r"```yaml\n(execution:.*?)```", manual, re.DOTALL)[1])
         look_often = {"unacked_restore_interval": 1, "unacked_restore_throttle": 1, "unacked_mutex_expire": 5}
         celery["execution"]["config"]["config_source"]["broker_transport_options"] |= look_often

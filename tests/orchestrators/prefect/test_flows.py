@@ -448,7 +448,9 @@ def test_a_range_of_one_is_not_read_as_every_hour(tmp_path):
 
 
 def test_the_examples_in_the_docs_work(tmp_path, monkeypatch, request):
-    test_docs.test_examples_work(REPOSITORY / "docs/prefect.md", Project(tmp_path), monkeypatch, request)
+    test_docs.test_examples_work(
+        REPOSITORY / "docs/reference/prefect.md", Project(tmp_path), monkeypatch, request
+    )
 
 
 def test_a_deployment_of_its_own_finds_a_pipeline_late_and_the_recovery_links_to_the_run(

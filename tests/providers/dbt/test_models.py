@@ -188,7 +188,7 @@ def test_what_cannot_be_built_rightly_is_refused(project, files, message):
 
 
 def test_the_manuals_example_runs_and_passes_its_stage_test(project):
-    page = (REPOSITORY / "docs/dbt.md").read_text()
+    page = (REPOSITORY / "docs/reference/dbt.md").read_text()
     for name, text in re.findall(r"^```\w+\n(?:#|--) (\S+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
         project.write(name, text)
 

@@ -134,8 +134,11 @@ def test_a_class_follows_a_column_through_other_pipelines_and_where_it_cannot_be
     assert {
         name: [each.name for each in result.columns if each.classes] for name, result in built.items()
     } == {
-        "seen": ["who", "whole"], "hooked": ["who", "note"], "by_macro": ["pasted"],
-        "beyond": ["id"], "quoting": [],
+        "seen": ["who", "whole"],
+        "hooked": ["who", "note"],
+        "by_macro": ["pasted"],
+        "beyond": ["id"],
+        "quoting": [],
     }
     assert "(InvalidTextRepresentation) (the message is withheld" in built["quoting"].error
     assert EMAIL.upper().encode() not in (project.root / ".patternops/state.db").read_bytes()

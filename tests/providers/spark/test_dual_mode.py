@@ -93,7 +93,7 @@ def test_a_test_compares_the_two(project, result, failures):
 
 
 def test_the_example_in_the_docs_gives_the_same_rows_both_ways(project):
-    for _, text in BLOCK.findall((REPOSITORY / "docs/spark.md").read_text()):
+    for _, text in BLOCK.findall((REPOSITORY / "docs/reference/spark.md").read_text()):
         if text.startswith("# "):
             project.write(text.split()[1], text)
     write_profile(project, engine=local_engine())
