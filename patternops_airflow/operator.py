@@ -199,4 +199,4 @@ def connection_secret(reference: str) -> str:
         raise LookupError(
             f"the Airflow connection `{name}` has no `{field}`; add it, as a field or to its extra"
         )
-    return str(value)
+    return json.dumps(value) if isinstance(value, dict) else str(value)

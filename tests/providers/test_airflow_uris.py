@@ -7,6 +7,7 @@ import pytest
 from airflow.sdk import Connection
 from sqlalchemy import make_url
 
+from patternops_airflow.operator import connection_secret
 from patternops_core.contracts.database_urls import driver_url
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.echo.database import state_url
@@ -100,3 +101,12 @@ def test_state_and_connections_reach_a_real_server_with_the_extras_options(
     assert project.column("select setting from p.s where name = 'application_name'") == ["from extra"]
     assert len(project.history()) == 1
     assert not (project.root / ".patternops/state.db").exists()
+
+
+def test_an_object_in_the_extra_is_given_as_json(monkeypatch):
+    key = {"type": "service_account"}
+    monkeypatch.setattr(
+        Connection, "get", lambda name: Connection(conn_id=name, extra=json.dumps({"keyfile_dict": key}))
+    )
+
+    assert json.loads(connection_secret("google:keyfile_dict")) == key

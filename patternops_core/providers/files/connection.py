@@ -91,9 +91,8 @@ class FilesConnection:
     def check(self) -> str:
         location = self._folder.locate()
         if not self._folder.is_local:  # Counting could take thousands of requests.
-            return (
-                f"{location} can be listed" if self._folder.is_folder("") else f"{location} holds nothing yet"
-            )
+            absent = "does not exist yet" if location.startswith("sftp://") else "holds nothing yet"
+            return f"{location} {'can be listed' if self._folder.is_folder('') else absent}"
         if not Path(location).exists():
             return f"{location} does not exist yet"
         return f"{location}, entries: {sum(1 for _ in Path(location).iterdir())}"

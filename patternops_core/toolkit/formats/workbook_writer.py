@@ -125,11 +125,7 @@ def _cell_writer(sheet: Any, kind: str) -> Callable[[int, int, Any, Any], int]:
 
 
 def _write_text(sheet: Any, row: int, place: int, value: Any, style: Any) -> int:
-    text = _text(value)
-    # The library takes such a text for its own markup, and would not escape it. In pieces it does.
-    if text.startswith("<r>") and text.endswith("</r>"):
-        return int(sheet.write_rich_string(row, place, text[0], text[1], text[2:], style))
-    return int(sheet.write_string(row, place, text, style))
+    return int(sheet.write_string(row, place, _text(value), style))
 
 
 def _text(value: Any) -> str:

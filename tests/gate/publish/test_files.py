@@ -7,6 +7,7 @@ from datetime import date, datetime
 
 import openpyxl
 import pytest
+from python_calamine import CalamineWorkbook
 
 from patternops_core.gate.publish import split
 from patternops_core.toolkit.formats import workbook_writer
@@ -200,7 +201,7 @@ def test_in_a_workbook_text_stays_text_and_no_digit_is_lost(project):
         select t as "text", n, if(n = 1, 9007199254740993, 1) as long_id, 999999999999999 as short_id,
             12.50::decimal(9,2) as amount, 0.1234567890123456789::decimal(20,19) as exact, date '2024-02-29' as d,
             date '1899-12-31' as early, timestamptz '2024-01-01 10:00:00+02' as t, timestamp '2024-01-01 10:00:00.000001' as fine,
-            'nan'::double as f, null::text as nothing
+            'nan'::double as f, null::text as nothing, '<r>' || chr(1) || '_x0041_</r>' as escapes
         from (select unnest([{listed}]) as t, unnest(range(1, {len(texts) + 1})) as n) order by n
         """,
     )
@@ -213,10 +214,12 @@ def test_in_a_workbook_text_stays_text_and_no_digit_is_lost(project):
     assert [(row[0].value, row[0].data_type, row[0].hyperlink) for row in rows] == [
         (each, "s", None) for each in texts
     ]
-    assert [each.value for each in rows[0][1:]] == [
+    assert [each.value for each in rows[0][1:-1]] == [
         1, "9007199254740993", 999999999999999, 12.5, "0.1234567890123456789", datetime.combine(date(2024, 2, 29), datetime.min.time()),
         "1899-12-31", datetime.fromisoformat("2024-01-01T08:00"), "2024-01-01T10:00:00.000001", "nan", None,
     ]  # fmt: skip
+    read_back = CalamineWorkbook.from_path(project.root / "a.xlsx").get_sheet_by_index(0).to_python()
+    assert read_back[1][-1] == "<r>\x01_x0041_</r>"
     assert (rows[1][2].value, rows[0][3].number_format, rows[0][4].number_format) == ("1", "0", "0.00")
 
 
