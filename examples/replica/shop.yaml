@@ -1,6 +1,7 @@
 # Mirrors an operational database into a warehouse, masked, with its deletes.
 pipeline: shop
 schedule: {cron: "*/15 * * * *"}
+policy: {quarantine: {limit: 100}}
 vars:
   tables: [
     customers, addresses, products, categories, suppliers, warehouses, stock, prices,

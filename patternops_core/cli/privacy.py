@@ -19,8 +19,9 @@ _DRY_RUN = Text("\nThis was a dry run, and nothing has changed. Add --yes to do 
 
 
 def erase(
-    column: Annotated[
-        str, typer.Option(metavar="NAME", help="A name such as `email`, or `pipeline.stage.column`.")
+    columns: Annotated[
+        list[str],
+        typer.Option("--column", metavar="NAME", help="A name such as `email`, or `pipeline.stage.column`."),
     ],
     value: Annotated[
         list[str], typer.Option(metavar="TEXT", help="Repeatable. `-` reads one a line from standard input.")
@@ -40,6 +41,9 @@ def erase(
     from patternops_core.services.privacy import erasure
     from patternops_core.services.project import definitions
 
+    column, *others = columns
+    if others:  # Left to itself, the parser would take the last one, and erase from no other.
+        raise typer.BadParameter("give one, and run the command once for each", param_hint="--column")
     values = [line for line in sys.stdin.read().splitlines() if line] if value == ["-"] else value
     if readmit:
         with terminal.expected_failures(as_json):

@@ -146,6 +146,8 @@ class Attempt:
     head: Snapshot
     """The stage's own dataset, as it was when the attempt began. Empty under a full refresh."""
     full_refresh: bool = False
+    force: bool = False
+    """Whether a person has asked that nothing be taken for unchanged."""
     consent: Consent = Consent()
     dataset_id: str
     """What a broker knows the stage by."""

@@ -43,6 +43,8 @@ class LogRequest:
     """Whether a change matters even if a later one of the same key follows it."""
     needs_snapshot: bool
     """Whether the stage now wants rows or columns that it has passed over."""
+    is_stored: Callable[[str], bool]
+    """Whether the dataset has a column for this name, perhaps from a column that the table has lost."""
     may_skip: bool
     """Whether a new snapshot may stand in for changes that the log has lost."""
 
@@ -55,6 +57,8 @@ class Changes:
     """Gives how far that is, in the provider's own terms, once the part has been read."""
     advance: Advance
     """Lets the source forget what lies before all of the slot's committed positions, which it is given."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """The columns that have been renamed since the position: each one's new name, by its old."""
     snapshot_at: datetime | None = None
     truncated_at: Sequence[datetime] = ()
     """For `every_version`. A truncating commit's changes are those that followed the truncation."""

@@ -59,6 +59,8 @@ class LogPosition(Data):
     table: str
     selection: str
     """A digest of what decided which rows and columns were taken."""
+    readmitted: int
+    """The last version of the list of erased people in which someone had been let in again."""
     at: str
     """In the provider's own terms."""
 

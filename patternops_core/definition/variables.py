@@ -67,7 +67,7 @@ class _Expansion:
                 if (
                     scope.copy
                     or not its_scope.copy
-                    or (key.source is first.source and stage.keys.keys() & set(VERBS))
+                    or (key.source is first.source and _is_whole_stage(stage, copy))
                 ):
                     fix = "put a variable that differs into its name" if scope.copy else "rename one"
                     self._document.report_at(key, f"there is already a stage `{name}`; {fix}")
@@ -190,6 +190,12 @@ class _Expansion:
                 "it",
             )
             self._document.raise_problems()
+
+
+def _is_whole_stage(stage: Node, copy: Node) -> bool:
+    """Tell a stage that took a copy's name by mistake from one that changes some keys of the copy's verb."""
+    own = stage.value if isinstance(stage.value, dict) else {}
+    return any(verb not in copy.keys or isinstance(own[verb].value, str) for verb in own.keys() & set(VERBS))
 
 
 def _without(node: Node, key: str) -> Node:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.change_log import Changes, LogRequest, LogSource, LostPositionError
 from patternops_core.contracts.errors import CommitConflictError, TerminalError
+from patternops_core.contracts.manifest import ERASED_PEOPLE
 from patternops_core.definition.pipeline import Acquire, Stage
 from patternops_core.intake.acquire import known_names
 from patternops_core.intake.selection import reading_of
 from patternops_core.policy.stored_state import log_selection
-from patternops_core.sql.naming import Origin, locate_columns
+from patternops_core.sql.naming import Origin, locate_columns, loose_name
 
 
 def takes_every_version(stage: Stage) -> bool:
@@ -18,7 +19,9 @@ def takes_every_version(stage: Stage) -> bool:
 
 
 def take_changes(attempt: Attempt, acquire: Acquire, source: LogSource, slot: str) -> Changes:
-    stage, progress = attempt.stage.definition, attempt.head.state.progress
+    stage, state = attempt.stage.definition, attempt.head.state
+    last, is_restored = state.progress.log, bool(attempt.head.manifest and attempt.head.manifest.restores)
+    stored = {loose_name(state.source_names.get(each.name, each.name)) for each in state.columns}
 
     def key_among(names: Sequence[str]) -> list[str]:
         origins = _origins(attempt, acquire, names)
@@ -32,25 +35,55 @@ def take_changes(attempt: Attempt, acquire: Acquire, source: LogSource, slot: st
     request = LogRequest(
         reading=reading_of(attempt, acquire),
         slot=slot,
-        position=progress.log.at if progress.log and progress.log.slot == slot else None,
+        position=last.at if last and last.slot == slot else None,
         key=key_among,
         every_version=takes_every_version(stage),
-        needs_snapshot=bool(progress.log and progress.log.selection != log_selection(stage)),
-        may_skip=attempt.consent.yes,
+        needs_snapshot=attempt.force
+        or (last is not None and (last.selection, last.readmitted) != selection_of(attempt)),
+        is_stored=lambda name: loose_name(name) in stored,
+        # After a restore, a snapshot gives a `merge` all that the log would.
+        may_skip=attempt.consent.yes or (is_restored and not takes_every_version(stage)),
     )
     try:
-        if progress.log and not (request.position or request.may_skip):
-            raise LostPositionError(f"it was read from the connection `{progress.log.connection}` until now")
-        return source.changes(request)
+        if last and not (request.position or request.may_skip):
+            raise LostPositionError(f"it was read from the connection `{last.connection}` until now")
+        changes = source.changes(request)
     except LostPositionError as error:
         dataset = attempt.stage.dataset
-        if attempt.backend.ledger.head(dataset).state.progress.log != progress.log:
+        if attempt.backend.ledger.head(dataset).state.progress.log != last:
             raise CommitConflictError(f"another run has taken these changes into {dataset}") from None
         cost = ", which then lacks the versions in between" if stage.write_mode == "history" else ""
         raise TerminalError(
             f"changes of `{acquire.object}` would be missed, since {error}; run once with `--yes` to compare "
             f"a new snapshot with the stored rows{cost}, or begin anew with `--full-refresh`"
         ) from None
+    _refuse_exposure(attempt, acquire, changes)
+    return changes
+
+
+def selection_of(attempt: Attempt) -> tuple[str, int]:
+    """Give what decides which rows and columns are taken: the definition, and who has been readmitted."""
+    return log_selection(attempt.stage.definition), attempt.backend.ledger.head(
+        ERASED_PEOPLE
+    ).state.rows_deleted
+
+
+def _refuse_exposure(attempt: Attempt, acquire: Acquire, changes: Changes) -> None:
+    """A protected column's values must not come in the clear because another has taken over its name."""
+    stage, state = attempt.stage.definition, attempt.head.state
+    protected = {
+        loose_name(state.source_names.get(name) or each.source or name)
+        for name, each in stage.columns.items()
+        if each.is_protected
+    }
+    names = [name for name, _ in changes.part.columns]
+    for old, new in ((old, new) for old, new in changes.renamed.items() if loose_name(old) in protected):
+        origins = _origins(attempt, acquire, names)
+        if any(names[origin.index] == new and name not in stage.columns for name, origin in origins.items()):
+            raise TerminalError(
+                f"the protected column `{old}` of `{acquire.object}` is now called `{new}`, and would be "
+                f"stored in the clear; declare `{new}` with its mask or class"
+            )
 
 
 def unchanged_columns(attempt: Attempt, acquire: Acquire, changes: Changes) -> dict[str, list[str]]:

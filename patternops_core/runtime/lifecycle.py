@@ -176,6 +176,9 @@ class Lifecycle:
 
     def _replay(self, batch: QuarantineBatch, corrections: Rows | None) -> None:
         with self._initialise(Deadline(None), self.stage.referenced) as (attempt, head):
+            if head.manifest and head.manifest.action == "rename":  # This very attempt may have migrated it.
+                same = (each for each in head.state.quarantine if each.version == batch.version)
+                batch = next((each for each in same if each.rows == batch.rows), batch)
             if batch not in head.state.quarantine:
                 raise CommitConflictError(
                     f"the quarantine of {self.stage.dataset} changed meanwhile; replay again"
@@ -235,6 +238,7 @@ class Lifecycle:
                 source=source_of(self.workspace, opened),
                 inherited=inheritance_of(self.workspace, self.stage),
                 full_refresh=request.full_refresh,
+                force=request.force,
                 backfill=request.backfill,
                 warn=self.findings.warn,
                 record=record,

@@ -175,7 +175,8 @@ def _lacking(
         ) * bool(stage.acquire)
     return TerminalError(
         f"{where} lacks the declared column{'s' * (len(missing) > 1)} {listed(wanted)}; {shown}. "
-        f"Fix the source, or say which column is meant with `source` (with `was`, if files differ){fix}"
+        f"Fix the source, remove the declaration, or say which column is meant with `source` "
+        f"(with `was`, if files differ){fix}"
     )
 
 

@@ -177,3 +177,13 @@ def test_a_variable_cannot_take_a_mask_away_unseen(project, base, own):
     project.pipeline(f"s: {{columns: {own}}}", header="extends: bases/b.yaml")
 
     assert "they could lose a mask" in project.problems()[0]
+
+
+def test_a_copy_may_be_given_other_keys_of_its_verb(project):
+    copies = '${var:n}: {for_each: {n: [a, b]}, acquire: {object: "${var:n}.csv", read: {decimal: ","}}}\n'
+    project.pipeline(copies + "b: {acquire: {object: other.csv}}")
+    acquire = project.plan().stages["b"].definition.acquire
+    assert (acquire.object, acquire.read.decimal) == ("other.csv", ",")
+
+    project.pipeline(copies + "b: {transform: select 1 as n}")
+    assert "there is already a stage `b`" in project.problems()[0]

@@ -25,11 +25,12 @@ from patternops_core.definition.pipeline import Stage
 from patternops_core.gate.maintenance.amend import Amendment
 from patternops_core.gate.types.casting import Typed
 from patternops_core.gate.types.columns import GateColumn
-from patternops_core.gate.validate.staged import Staged
+from patternops_core.gate.validate.staged import DELETES, Staged, flag
 from patternops_core.sql.build import any_of, column, fill, joined_text, named, select
 from patternops_core.sql.masks import hashed, key_id, key_values, keyed_digest, masked
 from patternops_core.sql.measures import count_rows
 from patternops_core.sql.naming import loose_name
+from patternops_core.sql.sources import is_change
 
 _KEY = "_erased_key"
 _MEMORY = "erased"
@@ -135,7 +136,7 @@ class SuppressionList:
         rest = select(LIST_COLUMNS, self._entries).where(
             exp.not_(is_theirs), exp.not_(column(_OWNER).isin(query=owners))
         )
-        return self._commit(rest, self._stored.scopes, detail)
+        return self._commit(rest, self._stored.scopes, detail, readmits=True)
 
     @cached_property
     def key(self) -> bytes:
@@ -184,12 +185,20 @@ class SuppressionList:
         given = column(_DIGEST).isin(query=select([_DIGEST], digests))
         return exp.and_(column(_GROUP).isin(*self.groups_in(scopes)), given)
 
-    def _commit(self, rows: exp.Query | None, scopes: Mapping[str, tuple[str, ...]], detail: str) -> Manifest:
+    def _commit(
+        self,
+        rows: exp.Query | None,
+        scopes: Mapping[str, tuple[str, ...]],
+        detail: str,
+        *,
+        readmits: bool = False,
+    ) -> Manifest:
         amendment = Amendment(self._head, "erasure" if rows else "maintenance")
         memories = {_MEMORY: amendment.attach(_MEMORY, rows)} if rows else self._head.state.progress.memories
         state = DatasetState(
             removed=True,  # So no list of datasets shows it.
             progress=Progress(memories=memories),
+            rows_deleted=amendment.version if readmits else self._head.state.rows_deleted,
             suppression=Suppression(keys=self._keys(), scopes=dict(scopes)),
         )
         manifest = amendment.manifest(state, detail)
@@ -241,9 +250,26 @@ class ErasedRows:
         is_erased = any_of(self._list.has(column(name), groups) for name, groups in digests.items())
         rows = select((name for name in staged.relation.columns if name not in digests), staged.relation)
         erased = count_rows(backend, rows.where(is_erased.copy()))
+        if erased and self._attempt.stage.definition.reads_log:
+            rows, is_erased = (
+                self._as_deletions(staged, rows, is_erased),
+                exp.and_(is_erased, exp.not_(is_change())),
+            )
+            self._attempt.warn(
+                f"{erased:,} rows of erased people were not stored; erase them in the source too"
+            )
+            erased = count_rows(backend, rows.where(is_erased.copy()))
         relation = backend.stage(rows.where(exp.not_(is_erased)) if erased else rows)
         backend.release(staged.relation)
         return replace(staged, relation=relation, erased=erased)
+
+    def _as_deletions(self, staged: Staged, rows: exp.Select, is_erased: exp.Expr) -> exp.Select:
+        """A stored row that a change has made an erased person's must go, and not stay as it was."""
+        values: dict[str, exp.Expr] = {name: column(name) for name in rows.named_selects}
+        for each in (flag(rule.name) for rule in staged.rules):
+            values[each.name] = fill("not $erased and $broken", erased=exp.paren(is_erased), broken=each)
+        values[DELETES] = exp.or_(is_erased, column(DELETES))
+        return select(map(named, values.values(), values), staged.relation)
 
     def _listed_keys(
         self, columns: Mapping[str, GateColumn], state: DatasetState

@@ -11,8 +11,12 @@ from patternops_core.gate.incremental.log_changes import last_changes
 from patternops_core.gate.stage import candidate_of, stage
 from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.intake.acquire import acquire_batch
-from patternops_core.intake.change_log import take_changes, takes_every_version, unchanged_columns
-from patternops_core.policy.stored_state import log_selection
+from patternops_core.intake.change_log import (
+    selection_of,
+    take_changes,
+    takes_every_version,
+    unchanged_columns,
+)
 from patternops_core.runtime.log_slots import LogSlots
 
 
@@ -24,6 +28,7 @@ class AcquireChanges:
 
     def produce(self, attempt: Attempt) -> Candidate:
         acquire, own, slot = self.acquire, attempt.stage.definition, self.slots.slot_of(attempt.stage)
+        selection, readmitted = selection_of(attempt)
         changes = take_changes(attempt, acquire, self.source, slot)
         only_snapshot = bool(changes.snapshot_at) and not takes_every_version(own)
         staged = stage(attempt, acquire_batch(attempt, acquire, [changes.part]), whole_load=only_snapshot)
@@ -42,7 +47,8 @@ class AcquireChanges:
             connection=acquire.from_,
             slot=slot,
             table=acquire.object,
-            selection=log_selection(own),
+            selection=selection,
+            readmitted=readmitted,
             at=changes.position(),
         )
         increment = Increment(

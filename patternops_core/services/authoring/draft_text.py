@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from itertools import count
@@ -80,15 +80,29 @@ def draft(pipeline: str, connection: str, surveys: Sequence[Survey], *, can_scru
 
 
 def draft_replica(
-    pipeline: str, connection: str, surveys: Sequence[Survey], logged: Container[str], *, can_scrub: bool
+    pipeline: str,
+    connection: str,
+    surveys: Sequence[Survey],
+    obstacles: Mapping[str, Sequence[str]],
+    *,
+    can_scrub: bool,
 ) -> str:
-    """Write a pipeline that mirrors these tables, with one stage for all that are read in the same way."""
+    """Write a pipeline that mirrors these tables, with one stage for all that are read in the same way.
+
+    `obstacles` has the tables that have a change log, each with what keeps it from being read.
+    """
+    logged = {name for name, found in obstacles.items() if not found}
     lines = [
         "# A draft from what the database holds today. Cursors and masks are guesses: review them.",
         f"pipeline: {_scalar(pipeline)}",
         "stages:",
         *_left_out(surveys),
     ]
+    if first := next((found[0] for found in obstacles.values() if found), None):
+        lines.append(
+            f"  # Not all tables use `incremental: log`, since {printable(first.partition(';')[0])}."
+        )
+        lines.append("  # Switch to it, and `patternops doctor` gives the SQL for what is missing.")
     taken: set[str] = set()
     tables = {_free(name_for(each.name, "table"), taken): each for each in surveys if not each.error}
     groups: dict[str, list[dict[str, str]]] = {kind: [] for kind in _REPLICAS}

@@ -1,7 +1,7 @@
 """Starts a project from a file or a connection, with a pipeline that runs as it is."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,14 +60,13 @@ def create_draft(folder: Path, origin: str, pattern: str | None, profile: str | 
             )
         surveys = [explorer.survey(name, _DRAFTING_ROWS) for name in names]
         is_replica = has_tables and len(names) > 1
-        logged = (
-            _logged(explorer.source, pipeline, surveys) if is_replica and "log" in abilities(binding) else []
-        )
+        has_log = is_replica and "log" in abilities(binding)
+        obstacles = _obstacles_to_log(explorer.source, pipeline, surveys) if has_log else {}
     if all(each.error for each in surveys):
         raise TerminalError(f"nothing was written: {surveys[0].error}")
     can_scrub = providers.resolve("engine", environment.engine.type).runs_scrub
     text = (
-        draft_replica(pipeline, connection, surveys, logged, can_scrub=can_scrub)
+        draft_replica(pipeline, connection, surveys, obstacles, can_scrub=can_scrub)
         if is_replica
         else draft(pipeline, connection, surveys, can_scrub=can_scrub)
     )
@@ -81,10 +80,10 @@ def create_draft(folder: Path, origin: str, pattern: str | None, profile: str | 
     return Draft(list(files), surveys)
 
 
-def _logged(source: LogSource, pipeline: str, surveys: list[Survey]) -> list[str]:
-    """List the tables whose log can be read as things are, so that the draft runs."""
+def _obstacles_to_log(source: LogSource, pipeline: str, surveys: list[Survey]) -> dict[str, Sequence[str]]:
+    """Say of each table with a key what keeps its log from being read as things are, if anything does."""
     keyed = (each.name for each in surveys if each.key)
-    return [name for name in keyed if not source.inspect(SLOT_PREFIX + pipeline, [(name, None)]).problems]
+    return {name: source.inspect(SLOT_PREFIX + pipeline, [(name, None)]).problems for name in keyed}
 
 
 def _file(origin: str, pattern: str | None, connections: Iterable[str]) -> Path:

@@ -223,3 +223,14 @@ def test_text_that_a_spreadsheet_would_retype_is_guarded_and_comes_back_unchange
     cells = [line.split(",")[1:3] for line in (project.root / "held.csv").read_text().splitlines()[1:]]
     assert cells == [[text if text == "plain" else f"'{text}", "1"] for text in texts]
     assert sorted(project.column("select t from p.s")) == sorted(texts)
+
+
+def test_a_replay_may_be_the_first_to_meet_a_renamed_column(project):
+    project.write("a.csv", "n\n1\n50\n")
+    stage = "s: {acquire: {object: a.csv, incremental: files}, columns: {%s}}"
+    project.pipeline(stage % "n: {type: integer, max: 9}")
+    project.complete()
+    project.pipeline(stage % "m: {type: integer, was: n}")
+
+    assert replay(project) == (1, 0)
+    assert project.column("select m from p.s order by 1") == [1, 50]

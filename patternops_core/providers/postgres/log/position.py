@@ -26,6 +26,14 @@ class Shape(Data):
         )
         return same and earlier.columns.items() <= self.columns.items()
 
+    def added_since(self, earlier: "Shape") -> list[str]:
+        return [name for number, (name, _) in self.columns.items() if number not in earlier.columns]
+
+    def renamed_since(self, earlier: "Shape") -> dict[str, str]:
+        both = self.columns.keys() & earlier.columns.keys() if self.oid == earlier.oid else ()
+        names = ((earlier.columns[number][0], self.columns[number][0]) for number in both)
+        return {old: new for old, new in names if old != new}
+
 
 class Snapshot(Data):
     """Which transactions a read has seen."""

@@ -92,7 +92,8 @@ class LoggedConnection(TableConnection):
         if gap := slot.gap_before(since.lsn) or _unlogged(request, since.shape, table.shape):
             raise LostPositionError(gap)
         start = None
-        if request.needs_snapshot or not table.shape.follows_from(since.shape):
+        has_returned = any(map(request.is_stored, table.shape.added_since(since.shape)))
+        if request.needs_snapshot or has_returned or not table.shape.follows_from(since.shape):
             if not request.every_version:
                 return None
             slot.prepare(table)
@@ -128,7 +129,7 @@ class LoggedConnection(TableConnection):
             altered = [
                 name
                 for name, position in tables
-                if not ((table := look_at(database, slot, name)) and table.shape.follows_from(position.shape))
+                if not ((table := look_at(database, slot, name)) and table.shape == position.shape)
             ]
             with own.turn():
                 if altered or own.gap_before(oldest):
@@ -200,6 +201,7 @@ def _as_changes(read: _Read, since: Position | None, advance: Advance, *, every_
         part=part,
         position=position,
         advance=advance,
+        renamed=shape.renamed_since(since.shape) if since else {},
         snapshot_at=time_at(snapshot_at) if snapshot_at else None,
         truncated_at=list(map(time_at, events.truncations)) if events else (),
         unchanged=part.unchanged,

@@ -198,6 +198,45 @@ def test_an_edit_of_what_is_taken_reaches_the_rows_that_have_not_changed(project
     assert project.rows("from p.t") == [(3, 15, "c")]
 
 
+def test_a_renamed_column_keeps_its_mask_and_one_that_returns_is_empty(project, database):
+    database.run(
+        "create table t (id int primary key, note text, secret text); insert into t values (1, 'old', 'diabetes')"
+    )
+    project.pipeline(stage(more="columns: {secret: {type: text, mask: redact}}"))
+    for statement in ("select", "alter table t drop note", "alter table t add note text"):
+        database.run(statement)
+        project.complete()
+    assert project.column("select note from p.t") == [None]
+
+    database.run("alter table t rename secret to old_secret; alter table t add secret text")
+    assert "would be stored in the clear; declare `old_secret`" in project.error("t")
+    assert project.files_holding(["diabetes"]) == []
+
+
+def test_erasing_readmitting_and_restoring_leave_the_right_rows(project, database):
+    database.run(
+        "create table t (id int primary key, email text); insert into t values (1, 'a@example.com'), (2, 'b@example.com')"
+    )
+    project.pipeline(stage(more="columns: {email: {type: text, class: pii}}"))
+    project.complete()
+    erase = ("erase", "--column", "email", "--value", "a@example.com", "--yes")
+    assert "give one" in project.cli(*erase, "--column", "other", status=2).stderr
+    project.cli(*erase)
+    database.run("update t set email = 'a@example.com'")
+    project.complete()
+    assert project.rows("from p.t") == []
+    assert project.files_holding(["a@example.com"]) == []
+
+    project.cli(*erase, "--readmit")
+    project.complete()
+    assert_mirrored(project, database)
+    database.run("delete from t where id = 1")
+    project.complete(run_id="undone")
+    project.cli("restore", "p.t", "--before-run", "undone", "--yes")
+    project.complete()
+    assert_mirrored(project, database)
+
+
 def test_one_huge_transaction_under_a_hashed_key(project, database):
     database.run("create table t (id int primary key, n int)")
     project.pipeline(stage(more="columns: {id: {type: integer, mask: hash}}"))
