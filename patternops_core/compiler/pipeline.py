@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from patternops_core.compiler import messages, models, registered, tags, windows, writing
 from patternops_core.compiler.environment import Settings
+from patternops_core.compiler.model_joins import Joins
 from patternops_core.compiler.placement import placed
 from patternops_core.compiler.scope import Scope
 from patternops_core.compiler.stage import StageCompiler
@@ -26,7 +27,7 @@ def compile_pipeline(reading: Reading, settings: Settings, upstream: Callable[[s
     _review_parameters(scope)
     compilers = {name: StageCompiler(scope, name) for name in reading.pipeline.stages}
     waits_for = {name: compiler.waits_for() for name, compiler in compilers.items()}
-    joins = models.Joins(scope, expansion, waits_for)
+    joins = Joins(scope, expansion, waits_for)
     order = _in_order(scope, waits_for)
     reads = {
         name: [*compilers[name].inputs, *compilers[name].referenced, *joins.tables_read(name)]

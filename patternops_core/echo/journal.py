@@ -1,5 +1,6 @@
 """Writes one run's record."""
 
+import json
 import secrets
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -18,6 +19,7 @@ from patternops_core.contracts.telemetry import AttemptStarted, Notice, Round, R
 from patternops_core.echo import metrics, tables
 from patternops_core.echo.database import Database
 from patternops_core.echo.history import failure_mark
+from patternops_core.echo.marks import LockedMarks
 from patternops_core.echo.rounds import Rounds
 from patternops_core.echo.states import UNHEARD, can_move, check_move, numbered_on, stopped
 
@@ -138,6 +140,18 @@ class Journal:
         own = and_(self._in(stages), stages.c.attempt_id == attempt_id, stages.c.status == Status.RUNNING)
         with self._transaction() as connection:
             connection.execute(stages.update().where(own).values(lease_until=_now() + LEASE))
+
+    def claim(self, subject: str, stage: str, attempt_id: str) -> bool:
+        """Take a subject for an attempt, unless one that is still running has it, in any run."""
+        with self._database.transaction(subject) as connection:
+            marks = LockedMarks(connection)
+            if holder := marks.get(subject):
+                alive = tables.stages.c.lease_until > _now()
+                held = select(tables.stages.c.stage).filter_by(**json.loads(holder), status=Status.RUNNING)
+                if connection.scalar(held.where(alive)):
+                    return False
+            marks.set(subject, json.dumps({**self._key, "stage": stage, "attempt_id": attempt_id}))
+        return True
 
     def decided(self, stage: str, attempt: int, decision: Decision) -> None:
         with self._transaction() as connection:

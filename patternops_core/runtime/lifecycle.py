@@ -116,7 +116,7 @@ class Lifecycle:
     def _build_model(self) -> None:
         self._audit("build")  # First, so that no kill lets a table change unrecorded.
         handler = BuildInWarehouse(
-            self.plan, self.stage, self.run, self.request, self.workspace, self.journal
+            self.plan, self.stage, self.run, self.request, self.workspace, self.journal, self.attempt_id
         )
         built = handler.carry_out(Deadline(self.stage.policy.timeout, self.request.stop))
         self._note_checks(built.outcome.checks)

@@ -190,7 +190,7 @@ def _described(node: Any, manifest: Any, pasted: list[str], *, selected: bool, j
         )
     table = table_of(node)
     if kind == "source":
-        freshness = _freshness(node.freshness) if job.setup.freshness and node.has_freshness else None
+        freshness = _freshness(node) if job.setup.freshness and node.has_freshness else None
         return ProjectNode(**common, name=node.search_name, table=table, freshness=freshness)
     config, version = node.config, getattr(node, "version", None)
     is_built = not (node.is_ephemeral_model or node.is_external_node)
@@ -234,9 +234,10 @@ def _owner(node: Any, manifest: Any) -> str | None:
     return str(emails[0]) if emails else owner and owner.name
 
 
-def _freshness(threshold: Any) -> str:
-    limit = threshold.error_after or threshold.warn_after
-    return f"its newest row is at most {limit.count} {limit.period}{'s' * (limit.count != 1)} old"
+def _freshness(source: Any) -> str:
+    limit = source.freshness.error_after or source.freshness.warn_after
+    age = f"{limit.count} {limit.period}{'s' * (limit.count != 1)}"
+    return f"the newest row of {source.search_name} is at most {age} old"
 
 
 def _digest(*parts: object) -> str:

@@ -27,7 +27,7 @@ from patternops_core.providers.dbt.setup import SECRET_PREFIX
 MANIFEST_FILE = "manifest.msgpack"
 
 _READS_FILE = "reads.json"
-_KEPT_ENTRIES = 32
+_KEPT_ENTRIES, _KEPT_MANIFESTS, _KEPT_GRAPHS = 32, 4, 256
 
 
 class _Reads(Data):
@@ -63,7 +63,7 @@ class Manifests:
             return self._cached() or self._parse(check_deadline)
 
     def _graph_file(self, stamp: str) -> Path:
-        return self._entry / f"{_digest(stamp, self._models.model_dump(exclude={'project'}))}.json"
+        return self._entry / f"{_digest(stamp, self._models.model_dump(exclude={'project'}))}.graph"
 
     def _cached(self) -> tuple[ProjectGraph, str] | None:
         stamp = self.stamp()
@@ -112,6 +112,10 @@ class Manifests:
             entries = sorted(self._cache.iterdir(), key=lambda each: -each.stat().st_mtime)
             for entry in entries[_KEPT_ENTRIES:]:
                 shutil.rmtree(entry, ignore_errors=True)
+            # A variable of the environment may have another value each time.
+            for pattern, kept in (("*.msgpack", _KEPT_MANIFESTS), ("*.graph", _KEPT_GRAPHS)):
+                for file in sorted(self._entry.glob(pattern), key=lambda each: -each.stat().st_mtime)[kept:]:
+                    file.unlink()
 
 
 def _key(setup: Setup) -> str:

@@ -1,10 +1,13 @@
 """Handles the stages of `models`: a project builds and tests a table in its warehouse."""
 
 import hashlib
+import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 
 from patternops_core.compiler.project_views import open_view
 from patternops_core.contracts.attempt import Run
@@ -26,6 +29,10 @@ from patternops_core.runtime.request import RunRequest, typed_parameters
 from patternops_core.runtime.table_classes import ModelColumns
 from patternops_core.runtime.workspace import Workspace
 
+log = logging.getLogger("patternops")
+
+_TURN_SECONDS = 0.5
+
 
 @dataclass(frozen=True)
 class BuiltModel:
@@ -43,6 +50,7 @@ class BuildInWarehouse:
     request: RunRequest
     workspace: Workspace
     journal: Journal
+    attempt_id: str
 
     def carry_out(self, deadline: Deadline) -> BuiltModel:
         model = self.stage.model
@@ -54,6 +62,7 @@ class BuildInWarehouse:
             except StageError:
                 deadline.check()  # A builder that was ended for being late reports only its end.
                 raise
+            self._wait_for_turn(model, deadline)
             lineage = ModelColumns(self.workspace, self.stage, model)
             # A hook can read any table, and is given no word of which.
             sees_classes = lineage.is_protected or (model.table is None and self.plan.protects_values)
@@ -79,6 +88,17 @@ class BuildInWarehouse:
         return BuiltModel(
             outcome, columns, build if outcome.built or not model.table else None, outcome.error or breach
         )
+
+    def _wait_for_turn(self, model: ModelPlan, deadline: Deadline) -> None:
+        """Wait while another run builds the same table, since the two would share its temporary tables."""
+        subject = f"building {model.table.key}" if model.table else None
+        for tries in count():
+            if not subject or self.journal.claim(subject, self.stage.name, self.attempt_id):
+                return
+            if not tries:
+                log.info("%s: waits for another run, which is building %s", self.stage.dataset, model.table)
+            time.sleep(_TURN_SECONDS)
+            deadline.check()
 
     def _builder(
         self, builders: Builders, model: ModelPlan, check_deadline: Callable[[], None]

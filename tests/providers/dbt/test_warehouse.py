@@ -4,12 +4,14 @@ import base64
 import os
 import signal
 import subprocess
+from unittest.mock import Mock
 from urllib.parse import urlsplit
 
 import pytest
 
 from patternops_core.compiler.cache.folder import CacheFolder
 from patternops_core.compiler.project import Projects
+from patternops_core.contracts.errors import TerminalError
 from patternops_core.providers.dbt import setup
 from patternops_core.providers.dbt.process import DbtProcess
 from tests.support.dbt_warehouse import EMAIL, ORDERS, PROFILE, dbt, own_profile, warehouse
@@ -89,12 +91,18 @@ def test_each_error_is_judged_by_its_kind_and_one_warm_process_outlives_them(pro
     project.pipeline("all: {models: {project: shop, select: 'tag:slow'}}")
     with subprocess.Popen([COMMAND, "run", "p.yaml"], cwd=project.root) as run:
         eventually(lambda: wh.rows(SLEEPING) == [(1,)])
+        project.pipeline("all: {models: {project: shop, select: 'tag:slow'}}", name="rival")
+        with pytest.MonkeyPatch.context() as patch:
+            waits = Mock(side_effect=TerminalError("it has waited"))
+            patch.setattr("patternops_core.runtime.handlers.models.time", Mock(sleep=waits))
+            assert project.error("slow", name="rival") == "it has waited"
         os.kill(run.pid, signal.SIGKILL)
     eventually(lambda: wh.rows(SLEEPING) == [(0,)], 60)
 
     password = urlsplit(wh.url).password
     write(project, wh.url.replace(password, "not-the-password"), {})
-    refused = project.run().stages["slow"]
+    project.pipeline("all: {models: {project: shop, exclude: 'tag:slow'}}")
+    refused = project.run(stages=["wrong"]).stages["wrong"]
     assert (refused.error_kind, refused.attempts) == ("terminal", 1)
     assert "password authentication failed" in refused.error
     assert project.files_holding([password, "not-the-password"], inputs=["patternops.yaml"]) == []
