@@ -68,9 +68,9 @@ class Bounds(Model):
     threads: CountRange | None = None
     """The engine's threads. On a cluster, the cores of each executor."""
     executors: CountRange | None = None
-    """Only on a cluster."""
+    """The number of executors, on a Spark cluster only."""
     target: Annotated[Duration, AfterValidator(_not_zero)] = "5m"
-    """A stage that takes longer gets more threads, and then more executors."""
+    """A stage that takes longer gets more threads, then more executors. A shorter `timeout` replaces it."""
 
     @property
     def resources(self) -> list[str]:

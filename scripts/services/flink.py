@@ -61,7 +61,7 @@ appender.out.layout.pattern = %d{HH:mm:ss.SSS} %p %c{1} %m%n
 
 
 def _installed() -> Path:
-    """The distribution as its makers put it on PyPI, with the jars that docs/reference/flink.md lists."""
+    """The distribution as its makers put it on PyPI, with the jars that remote-engines.md lists."""
     prefix = FOLDER.absolute() / "flink"
     home = prefix / "pyflink"
     if not (shutil.which("javac") and shutil.which("mvn")):

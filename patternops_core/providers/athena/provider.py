@@ -8,12 +8,14 @@ from patternops_core.toolkit.storage.options import Endpoint
 
 
 class Options(AwsOptions):
-    """What is left out comes from AWS's standard variables, files and roles. `endpoint` is Athena's."""
+    """Athena's options. Credentials default to AWS's standard ones, and not to the store's keys."""
 
     database: Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,255}$")]
-    """A Glue database for the tables that last as long as an attempt."""
+    """A Glue database of its own, for tables that last as long as an attempt. Datasets are not registered."""
     workgroup: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,128}$")] = "primary"
+    """It must not enforce a location for results, manage them itself, or use client-side encryption."""
     glue_endpoint: Endpoint | None = None
+    """The address of a private endpoint for Glue."""
 
 
 PROVIDER = EngineProvider(

@@ -17,12 +17,12 @@ def _under_tls(host: str) -> str:
 
 class Options(Model):
     host: Annotated[Endpoint, AfterValidator(_under_tls)]
-    """The workspace, like `dbc-a1b2c3d4-e5f6.cloud.databricks.com`."""
+    """The workspace, like `dbc-a1b2c3d4-e5f6.cloud.databricks.com`. `HTTPS_PROXY` is honoured."""
     # One with a line end would be refused as a header, in a message that quotes it.
     token: Annotated[str, Field(pattern=r"^[!-~]+$", repr=False)]
     """A personal access token, or an OAuth one that outlasts the attempt."""
     warehouse: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
-    """Its id, which ends its HTTP path."""
+    """The SQL warehouse's id, which ends its HTTP path."""
     ca_file: DiskPath | None = None
     """A PEM file with the authorities that sign the certificates of the workspace and of its storage."""
 

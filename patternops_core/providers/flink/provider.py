@@ -22,7 +22,7 @@ class Options(Model):
     cluster: Address
     """The REST endpoint of the session cluster to which that gateway submits."""
     parallelism: Annotated[int, Field(ge=1, le=32768)] = 1
-    """The slots that a job takes."""
+    """The slots that each job takes, all at once."""
 
 
 PROVIDER = EngineProvider(

@@ -16,10 +16,13 @@ _WAYS = {
 
 class Options(OverALake):
     region: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] | None = None
-    """Of the engine and of the store."""
+    """The AWS region of the engine and of the store."""
     emr: EmrOptions | None = None
+    """Runs the stages on Spark in EMR Serverless."""
     glue: GlueOptions | None = None
+    """Runs the stages on Spark in a Glue session."""
     athena: AthenaOptions | None = None
+    """Runs transforms in Athena, if there is neither `emr` nor `glue`."""
 
 
 def preset(options: dict[str, Any]) -> Preset:

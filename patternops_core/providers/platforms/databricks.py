@@ -8,9 +8,11 @@ from patternops_core.providers.platforms.lake import OverALake, store_of
 
 class Options(OverALake):
     host: str
+    """The workspace, like `dbc-1234.cloud.databricks.com`."""
     token: str = Field(repr=False)
+    """A personal access token, or an OAuth one that outlasts the attempt."""
     cluster: str | None = None
-    """The id of an all-purpose cluster."""
+    """The id of an all-purpose cluster in dedicated access mode that can read and write the store."""
     warehouse: str | None = None
     """The id of a SQL warehouse, for a profile with no `cluster`."""
 

@@ -9,7 +9,7 @@ from patternops_core.definition.scalars import matching
 
 class OverALake(Model):
     path: Annotated[str, matching("s3://.+", "s3://lake/patternops")] | None = None
-    """Of the Delta store. For one that needs more options, give the profile a `store` instead."""
+    """The Delta store in S3, reached with AWS's standard credentials. For others, write `store` instead."""
 
 
 def store_of(options: Mapping[str, Any], s3: Mapping[str, str]) -> dict[str, Any] | None:

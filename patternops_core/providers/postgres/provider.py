@@ -21,7 +21,7 @@ class EngineOptions(Options):
     schema_: Annotated[str, Field(alias="schema", pattern=r"^[a-z_][a-z0-9_]{0,62}$")] = "patternops"
     """Where the datasets are kept. Give each project its own."""
     work_mem: Annotated[str, Field(pattern=r"^[0-9]+[MG]B$")] = "128MB"
-    """The server's memory for each sort or hash table of a query."""
+    """The server's memory for each sort. A hash table may take eight times as much."""
 
 
 def _review(use: Acquire | Publish) -> Problems:

@@ -24,18 +24,23 @@ def _check_url(url: str) -> str:
 
 class Options(Model):
     account: Setting
-    """Like `myorg-myaccount`."""
+    """The account's identifier, like `myorg-myaccount`."""
     user: Setting
+    """The user's login name."""
     private_key: Setting | None = None
     """The key itself, in PEM or that in base64: `${file:PATH}` or `${env:NAME}`."""
     private_key_passphrase: Setting | None = None
+    """The passphrase of an encrypted `private_key`."""
     password: Setting | None = None
-    """Or a programmatic access token."""
+    """A password or a programmatic access token, in place of `private_key`."""
     role: Setting | None = None
+    """The session's role. Default: the user's own."""
     warehouse: Setting | None = None
+    """The warehouse that runs the queries. Default: the user's own."""
     database: Setting
+    """The database that holds `schema`."""
     schema_: Annotated[Setting, Field(alias="schema")] = "public"
-    """For tables that name none, and for temporary ones."""
+    """An existing schema, for tables that name none and for temporary ones."""
     url: Annotated[Setting, AfterValidator(_check_url)] | None = None
     """Only if the account's address is not the usual one, as with private connectivity."""
 
@@ -50,7 +55,7 @@ class Options(Model):
 
 class EngineOptions(Options):
     schema_: Annotated[Setting, Field(alias="schema")] = "patternops"
-    """Where the datasets are kept. Give each project its own."""
+    """An existing schema in which the datasets are kept. Give each project its own."""
 
 
 PROVIDER = ConnectionProvider(

@@ -40,7 +40,7 @@ class Options(Model):
     remote: Annotated[str, AfterValidator(_remote)] | None = Field(default=None, repr=False)
     """A Spark Connect server, like `sc://host:15002`."""
     config: Config = Field(default={}, repr=False)
-    """Spark's own settings."""
+    """Spark's own settings. With `remote`, only those that a session can set."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:

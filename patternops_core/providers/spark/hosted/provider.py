@@ -39,9 +39,9 @@ class _OnAws(AwsOptions):
     role: Annotated[
         str, matching(r"arn:aws[\w-]*:iam::[0-9]{12}:role/\S+", "arn:aws:iam::123456789012:role/name")
     ]
-    """The role that Spark runs as. It reads and writes the store."""
+    """The ARN of the role that Spark runs as. It must list, read, write and delete in the store."""
     idle_timeout: Duration = "30m"
-    """After this long without work the session ends, as that of a killed attempt must."""
+    """Ends a killed attempt's session. It must outlast the reading of a source, while Spark is idle."""
 
     @property
     def idle_minutes(self) -> int:
@@ -50,26 +50,29 @@ class _OnAws(AwsOptions):
 
 class EmrOptions(_OnAws):
     application: Annotated[str, matching("[0-9a-z]{1,64}", "00fq1r2s3t4u5v6w")]
-    """The id of an EMR Serverless application with sessions enabled."""
+    """The id of an EMR Serverless application with sessions enabled, which is started or auto-starts."""
     config: Config = Field(default={}, repr=False)
-    """Spark's own settings."""
+    """Spark's settings at the session's start. By default its log is off and its spills are encrypted."""
 
 
 class GlueOptions(_OnAws):
     version: Annotated[str, matching(r"([6-9]|[1-9][0-9])\.[0-9]+", "6.0")] = "6.0"
-    """Those before 6.0 have too old a Spark."""
+    """Glue's version. Those before 6.0 have too old a Spark."""
     worker_type: Annotated[str, matching(r"[A-Z][A-Z0-9.]+", "G.1X")] = "G.1X"
+    """The size of each Glue worker."""
     workers: Annotated[int, Field(ge=2)] = 2
-    """One of them is the driver."""
+    """The number of Glue workers. One of them is the driver."""
     config: Annotated[Config, AfterValidator(_fit_for_glue)] = Field(default={}, repr=False)
-    """Spark's own settings."""
+    """Spark's settings at the session's start. By default its log is off and its spills are encrypted."""
 
 
 class ClusterOptions(Model):
     host: Annotated[str, AfterValidator(_workspace)]
+    """The workspace, like `dbc-1234.cloud.databricks.com`."""
     token: Annotated[str, matching("[!-~]+", "${env:DATABRICKS_TOKEN}")] = Field(repr=False)
+    """A personal access token, or an OAuth one that outlasts the attempt."""
     cluster: Annotated[str, matching("[0-9a-z-]{1,64}", "0123-456789-abcdefgh")]
-    """The id of an all-purpose cluster."""
+    """The id of an all-purpose cluster in dedicated access mode that can read and write the store."""
     config: Config = Field(default={}, repr=False)
     """Spark's settings, of those that a session can set."""
     ca_file: DiskPath | None = None
