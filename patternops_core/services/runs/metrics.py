@@ -15,6 +15,7 @@ from patternops_core.compiler.project import compile_path
 from patternops_core.contracts.change_log import LogSource
 from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.metrics import DURATION_BOUNDS, RETAINED, Point, RunTotals, StageTotals, points
+from patternops_core.contracts.plan import Binding
 from patternops_core.definition.problems import UsageError
 from patternops_core.echo.metrics import all_totals
 from patternops_core.runtime.log_slots import LogSlots
@@ -57,7 +58,8 @@ class Exporter:
 
     def _slots(self) -> Iterator[Point]:
         """Measure every slot in the sources. One that no pipeline reads is the likeliest to fill a disk."""
-        readers, sources = {}, {}
+        readers: dict[str, tuple[str, Binding]] = {}
+        sources: dict[str, Binding] = {}
         for plan in self._plans:
             with suppress(StageError):
                 readers |= {
@@ -65,7 +67,7 @@ class Exporter:
                 }
             bindings = (each.connection for each in plan.stages.values() if each.verb == "acquire")
             sources |= {each.name: each for each in bindings if each and "log" in abilities(each)}
-        retained = {}
+        retained: dict[str, int | None] = {}
         for binding in sources.values():
             with suppress(
                 StageError
