@@ -20,7 +20,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @app.command()
 def run(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Default: all.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME...", help="Default: all.")] = None,
     once: Annotated[bool, typer.Option("--once", help="Handle what there is, and end.")] = False,
     every: Annotated[
         float, typer.Option(min=0.05, max=3600, metavar="SECONDS", help="How often to look for more.")

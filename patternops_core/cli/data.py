@@ -41,7 +41,7 @@ def query(
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Read datasets and quarantines."""
+    """Run one SELECT over `pipeline.stage` and `pipeline.stage__quarantine`, in UTC."""
     from patternops_core.services.data import datasets
     from patternops_core.services.project.definitions import open_project
 

@@ -99,7 +99,7 @@ def explain(
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the plan: stages in order, their SQL and policy, and the providers chosen and why."""
+    """Show the stages in order, their SQL and policy, and the providers chosen and why."""
     from patternops_core.services.project import definitions
     from patternops_core.services.project.explain import explain
 
@@ -120,7 +120,7 @@ def print_(
     syntax: Annotated[Syntax, typer.Option("--as", help="The syntax to print.")] = Syntax.YAML,
     as_json: Annotated[bool, typer.Option("--json", help="The same as --as json.")] = False,
 ) -> None:
-    """Print a pipeline in one uniform layout, with anchors expanded."""
+    """Print a pipeline without comments, with anchors, bases, variables and copies expanded."""
     from patternops_core.definition import printer
     from patternops_core.definition.discovery import absolute
     from patternops_core.definition.profile import PROFILE_FILE
@@ -141,7 +141,10 @@ def schema(
     kind: Annotated[FileKind, typer.Argument(help="Which file's schema.")] = FileKind.PIPELINE,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
 ) -> None:
-    """Print the JSON Schema, for completion and hints in editors."""
+    """Print the JSON Schema of `pipeline` or `profile` files, for completion and hints in editors.
+
+    Save it, and start a pipeline with `# yaml-language-server: $schema=pipeline.schema.json`.
+    """
     from patternops_core.definition.pipeline import Pipeline
     from patternops_core.definition.profile import ProfileFile
     from patternops_core.definition.schema import json_schema

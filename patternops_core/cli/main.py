@@ -37,7 +37,7 @@ app = typer.Typer(
     # A rich traceback would print local variables, and so row values.
     pretty_exceptions_enable=False,
 )
-quarantine_app = typer.Typer(help="List, export and replay rejected rows.", no_args_is_help=True)
+quarantine_app = typer.Typer(help="List, export and replay quarantined rows.", no_args_is_help=True)
 log = typer.Typer(help="Read and check the audit log.", no_args_is_help=True)
 
 app.command()(project.init)

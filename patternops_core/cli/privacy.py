@@ -14,7 +14,9 @@ from patternops_core.cli.terminal import JsonOption, PathArgument, ProfileOption
 if TYPE_CHECKING:
     from patternops_core.services.privacy.erasure import ErasureReport, Unreached
 
-YesOption = Annotated[bool, typer.Option("--yes", help="Do it. It cannot be undone.")]
+YesOption = Annotated[
+    bool, typer.Option("--yes", help="Do it, which cannot be undone. Without this, it is a dry run.")
+]
 _DRY_RUN = Text("\nThis was a dry run, and nothing has changed. Add --yes to do it.", "yellow")
 
 

@@ -27,7 +27,7 @@ def init(
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a starter project, or draft a pipeline from your data. Either runs as it is."""
+    """Write a starter project, or draft a pipeline from your data. No file is overwritten."""
     from patternops_core.services.setup.starter import create_starter
 
     if origin is not None:
@@ -82,7 +82,7 @@ def doctor(
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Check the profile, its providers and secrets, and the installed orchestrators."""
+    """Check the profile, its providers and secrets, the store's files and the installed orchestrators."""
     from patternops_core.services.setup.doctor import diagnose
 
     with terminal.expected_failures(as_json):
@@ -106,7 +106,12 @@ def maintain(
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Compact datasets, and remove old versions and what crashes left behind."""
+    """Compact datasets, and remove old versions and what crashes left behind.
+
+    It also removes checkpoints, and quarantined rows that cannot be replayed, once they are older than
+    `--keep`. A run whose versions are gone cannot be run again in part. The record of runs stays. It is safe
+    beside running pipelines, unless one has been running for longer than `--keep`.
+    """
     from patternops_core.definition.scalars import parse_duration
     from patternops_core.services.data import maintenance
     from patternops_core.services.project.definitions import open_project
@@ -145,7 +150,11 @@ def up(
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Start a real Airflow, Dagster or Prefect on 127.0.0.1, with schedules on, until Ctrl-C."""
+    """Start a real Airflow, Dagster or Prefect on 127.0.0.1, to try things out, until Ctrl-C.
+
+    Schedules are on, so pipelines that are due will run. Given a file, Airflow takes its whole folder. The
+    instance lives under `.up` in the home folder, and ignores your own settings for that orchestrator.
+    """
     from patternops_core.registry import providers
     from patternops_core.services.setup.sandbox import start_sandbox
 

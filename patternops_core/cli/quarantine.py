@@ -1,4 +1,4 @@
-"""Commands on rejected rows."""
+"""Commands on quarantined rows."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +12,7 @@ from patternops_core.cli.terminal import JsonOption, PathArgument, ProfileOption
 if TYPE_CHECKING:
     from patternops_core.services.data.quarantine import Quarantined
 
-StageOption = Annotated[str, typer.Option(metavar="NAME", help="The stage that holds the rows.")]
+StageOption = Annotated[str, typer.Option(metavar="NAME", help="The stage that quarantined the rows.")]
 
 
 def list_quarantine(
@@ -23,7 +23,7 @@ def list_quarantine(
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Count rejected rows by reason, and show the newest."""
+    """Count quarantined rows by reason, and show the newest without their classified columns."""
     from patternops_core.services.data import quarantine
     from patternops_core.services.project import definitions
 
@@ -50,7 +50,7 @@ def export(
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write rejected rows for a spreadsheet, to be fixed and replayed."""
+    """Write quarantined rows for a spreadsheet, to be fixed and replayed."""
     from patternops_core.services.data import quarantine
     from patternops_core.services.project import definitions
 
@@ -72,7 +72,7 @@ def replay(
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Put rejected rows through today's definition, and release those that now pass."""
+    """Put quarantined rows through today's definition, and release those that now pass."""
     from patternops_core.services.data import quarantine
     from patternops_core.services.project import definitions
 

@@ -130,7 +130,10 @@ JobsOption = Annotated[
 def run(
     path: PathArgument,
     run_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="Run this run again. Default: a new id.")
+        str | None,
+        typer.Option(
+            metavar="ID", help="The run's id. An earlier run's id repeats it, with its window and parameters."
+        ),
     ] = None,
     window: Annotated[
         str | None,
@@ -141,7 +144,8 @@ def run(
     full_refresh: Annotated[
         bool,
         typer.Option(
-            "--full-refresh", help="Begin each dataset anew, dropping its rows, history and cursor."
+            "--full-refresh",
+            help="Drop each dataset's rows, history, cursor and quarantine, and load it again.",
         ),
     ] = False,
     yes: YesOption = False,
@@ -158,7 +162,11 @@ def run(
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run pipelines in this process."""
+    """Run pipelines in this process.
+
+    A folder's pipelines run one after another, each after those that it reads. On the embedded engine,
+    independent stages run side by side and pool their memory limits. A Python or dbt stage runs alone.
+    """
     from patternops_core.services.runs.running import run_pipelines
 
     if follow or poll:
@@ -204,7 +212,7 @@ def backfill(
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run once for each window of a span. Cursors are left where they are."""
+    """Run once for each window of a span, oldest first. Cursors are left where they are."""
     from patternops_core.services.runs.running import backfill_pipelines
 
     start = partial(backfill_pipelines, first=first, last=last)
@@ -227,13 +235,17 @@ def status(
         Path, typer.Argument(metavar="PATH", help="A pipeline file, or a project's folder.")
     ] = Path(),
     run_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="Show this run's events and decisions.")
+        str | None, typer.Option(metavar="ID", help="Show this run's events, decisions and samples.")
     ] = None,
     limit: Annotated[int, typer.Option(min=1, help="How many runs to list.")] = 10,
     profile: ProfileOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show recent runs from every orchestrator, with counts, errors and decisions."""
+    """Show recent runs from every orchestrator, with counts, errors and decisions.
+
+    A run is `running`, `completed`, `failed`, or `waiting` between stages. A killed attempt shows as running
+    for up to 30 seconds.
+    """
     from patternops_core.services.runs.running import past_runs
 
     with terminal.expected_failures(as_json):

@@ -101,7 +101,8 @@ def diff(
     ] = None,
     as_of: AsOfOption = None,
     key: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Default: the dataset's own key. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Match rows by it. Default: the dataset's key. Repeatable."),
     ] = None,
     examples: Annotated[int, typer.Option(min=0, max=100, help="How many rows of each kind to show.")] = 5,
     project: ProjectOption = Path(),

@@ -53,7 +53,7 @@ class Schedule(Model):
     """When the pipeline runs, and which stretch of time each run covers."""
 
     cron: Cron | None = None
-    """Minute, hour, day, month and weekday, in `timezone`."""
+    """Minute, hour, day, month and weekday, or `@hourly`, `@daily`, `@weekly`, `@monthly` or `@yearly`."""
     after: Texts = ()
     """Datasets of other pipelines, as `pipeline.stage`. A run starts when all have been updated."""
     on_arrival: bool = False
@@ -63,13 +63,15 @@ class Schedule(Model):
     timezone: Zone = "UTC"
     """The zone of the cron expression, of windows, and of SQL."""
     window: Period | None = None
-    """Cover the last such calendar period before the tick, not the time since the last tick."""
+    """Each run covers the last such period before its tick; weeks start on Monday. Without it, a run covers
+    the time since the previous tick or, with no `cron`, a day."""
     lookback: Duration | None = None
     """Moves the start of each window back, for late data."""
     start: Moment | None = None
     """No scheduled window starts before this."""
     catch_up: CatchUp | None = None
-    """Which missed ticks are run. Default `none`."""
+    """Which missed ticks are run; `all` needs `start`. Default `none`, but it must be stated if a per-window
+    stage keeps its rows."""
     late_after: Duration | None = None
     """It is `late` if it has not succeeded this long after a tick or, with no `cron`, its last success."""
 
@@ -97,7 +99,7 @@ class Retry(Model):
     max: Annotated[int, Field(ge=0, le=10)] | None = None
     """Retries after the first attempt. Default 3."""
     backoff: Backoff | None = None
-    """Default `exponential`."""
+    """How the wait grows: not at all, by `delay` each time, or by doubling. Default `exponential`."""
     delay: Duration | None = None
     """The wait before the first retry. Default 2s."""
     max_delay: Duration | None = None
@@ -106,7 +108,8 @@ class Retry(Model):
 
 class Quarantine(Model):
     limit: QuarantineLimit | None = None
-    """A count or a share of rejected rows above which the stage fails. Default 50%."""
+    """The count or share of quarantined rows above which the stage fails. Rows that a cursor has seen before
+    do not count. Default 50%."""
 
 
 class Policy(Model):
@@ -114,7 +117,7 @@ class Policy(Model):
 
     retry: Retry = Retry()
     timeout: Duration | None = None
-    """The longest that one attempt may take."""
+    """The longest that one attempt may take. An attempt that is out of time does not commit."""
     quarantine: Quarantine = Quarantine()
     """How many rows may fail before the stage does."""
     on_failure: OnFailure | None = None
@@ -139,7 +142,7 @@ class Column(Model):
     was: Names = ()
     """Its earlier names. Stored values and published tables follow, and sources may still use them."""
     source: Text | None = None
-    """The column's name in the source, where that differs."""
+    """Its name in the source, where that differs by more than case, spaces, hyphens and underscores."""
     path: Text | None = None
     """Its place in a nested record, such as `customer.email`."""
     description: Text | None = None
@@ -149,7 +152,8 @@ class Column(Model):
     required: bool = False
     """Fails NULL, which every other constraint lets pass."""
     unique: bool = False
-    """Fails every copy of a value in the batch."""
+    """Fails every copy of a value in the batch. An incremental stage also compares stored rows, unless the
+    column has a mask other than `hash`."""
     values: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
     """The values that are allowed."""
     min: Text | None = None
@@ -157,7 +161,7 @@ class Column(Model):
     max: Text | None = None
     """The highest value that is allowed."""
     pattern: Text | None = None
-    """A regular expression to search for. Anchor it to match the whole value."""
+    """An RE2 regular expression to search for. Anchor it to match the whole value."""
     min_length: Count | None = None
     """The fewest characters."""
     max_length: Count | None = None
@@ -206,9 +210,9 @@ class Check(Model):
     shorthand = "expect"
 
     expect: Text | None = None
-    """A SQL predicate that every row must meet."""
+    """A SQL predicate that every row must meet, with no subquery or aggregate."""
     unique: Names = ()
-    """Columns whose values occur together only once in the batch."""
+    """Columns whose values occur together only once, in the batch and in earlier increments."""
     references: References | None = None
     """Each value must be in a column of another dataset. Hashes are compared if it is hashed."""
     row_count: RowCount | None = None
@@ -244,15 +248,18 @@ class Write(Model):
     allow_empty: bool = False
     """Let an empty file or batch remove stored rows, or close all of a history."""
     key: Names = ()
-    """For `merge` and `history`: the columns that identify a row."""
+    """For `merge` and `history`: the columns that identify a row. Default: a source table's primary key or,
+    in `publish`, the dataset's key."""
     order_by: Name | None = None
-    """For `merge` and `history`: of a key's rows, the one with the highest value is the newest."""
+    """For `merge` and `history`: a key's row with the highest value is the newest. Default: the cursor, or
+    the `partition` column."""
     delete_when: Text | None = None
     """For `merge`: a predicate that marks a row as the deletion of its key."""
     missing: Literal["keep", "delete"] | None = None
-    """For `merge`: what becomes of a stored key that the source no longer has. Default `keep`."""
+    """For `merge`: what becomes of a stored key that the source no longer has. Default `keep`, but a
+    `publish` or an incremental transform follows its input's deletes."""
     column: Name | None = None
-    """For `window`: the timestamp or date that places a row in a window."""
+    """For `window`: the timestamp or date that places a row in a window. A date counts as its midnight."""
 
 
 class Incremental(Model):
@@ -263,11 +270,11 @@ class Incremental(Model):
     by: Literal["files", "log", "messages"] | None = None
     """`files` takes each file once. `log` takes a snapshot of a table, and then its database's change log."""
     cursor: Name | None = None
-    """A column that grows. Rows from its last value on are taken, each once."""
+    """The watermark: a column that grows. Rows from its last value on are taken, each once."""
     lookback: Duration | None = None
     """How far behind the cursor a row may still arrive."""
     start: Text | None = None
-    """Rows before this value are never taken."""
+    """Rows before this value are taken only by a backfill."""
     parameter: Text | None = None
     """The endpoint's parameter, or the path in its `body`, that is sent the cursor."""
     changes: str | None = None
@@ -304,13 +311,16 @@ class Acquire(Model):
     read: Read = Read()
     incremental: Incremental | None = None
     where: Text | None = None
-    """A predicate. Rows that do not meet it are not read."""
+    """A predicate on source values. Rows that do not meet it count as not read, and rows that it cannot judge
+    are quarantined. A database is sent its simple comparisons."""
     partition: Partition | None = None
-    """Read only the dated folders or files of the run's window."""
+    """Read only the dated folders or files of the run's window. Under `incremental: files`, late files of
+    earlier windows are taken too."""
     ready: RelativeName | None = None
-    """A marker file, such as `_SUCCESS`, without which a folder is not read yet."""
+    """A marker file, such as `_SUCCESS`. Without it the attempt is retried or, under `incremental: files`
+    with no `partition`, the folder is left for a later run."""
     copy_: bool = Field(default=True, alias="copy")
-    """If false, the rows stay where they are, and are checked whenever they are read."""
+    """If false, no rows are stored. Each reader reads and checks the source again, and fails on a bad row."""
 
     @property
     def texts(self) -> list[tuple[Place, str]]:
@@ -381,11 +391,12 @@ class StageTest(Model):
     """Rows to give a stage, and the rows that it must make of them, in any order."""
 
     given: dict[str, tuple[dict[str, Text | None], ...]] = {}
-    """By the name of each dataset that the stage reads; `source` for what it acquires."""
+    """Flat rows for each dataset that the stage reads, or under `source` for what it acquires. Declared
+    columns that they lack are NULL."""
     expect: tuple[dict[str, Text | None], ...] | None = None
-    """Only the columns that these rows name are compared."""
+    """The rows that it must write, in any order. Only the columns that they name are compared."""
     quarantine: tuple[dict[str, Any], ...] = ()
-    """As `expect`, with `_reasons` if wanted. Default: none."""
+    """The rows that it must quarantine, with `_reasons` if wanted. Default: none."""
     parameters: dict[Name, Text] = {}
     """Values for the pipeline's parameters."""
     window: Moment | None = None

@@ -34,17 +34,20 @@ class Read(Model):
     """Overrides what is detected in files."""
 
     format: Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx", "debezium"] | None = None
-    """`debezium` is change events, one in each message or line."""
+    """Overrides the file's ending. `debezium` is change events, one in each message or line."""
     encoding: Encoding | None = None
     """Needed for text that is not UTF-8 and has no byte-order mark, such as `cp1252`."""
     delimiter: Delimiter | None = None
-    """The character between cells."""
+    """The character between cells, or `tab`. A comma, semicolon, tab or bar is detected, as is a first line
+    like `sep=;`."""
     quote: QuoteSign | None = None
-    """The character around cells that hold a delimiter or a line end, or `none`."""
+    """The character around cells that hold a delimiter or a line end, or `none`. Default: a double quote,
+    unless the first rows show another."""
     escape: QuoteSign | None = None
     """The character before a quote that is part of a value. With `none`, such a quote is doubled."""
     header_row: HeaderRow | None = None
-    """The line or row of the column names, from 1. With `none`, the declared columns are taken in order."""
+    """The line or row of the column names, from 1. With `none`, the declared columns are taken in order.
+    Default: it is sought in the first 100 rows."""
     first_data_row: Annotated[int, Field(ge=1, le=1000)] | None = None
     """The line or row on which the data starts, where rows of units or remarks lie below the header."""
     footer_rows: Annotated[int, Field(ge=0, le=1000)] | None = None
@@ -54,13 +57,14 @@ class Read(Model):
     merged_numbers: Literal["once", "repeat"] | None = None
     """Whether a number in a merged cell is in its first row only, as an amount, or in each, as a year."""
     sheet: Text | None = None
-    """A workbook's sheet by name, or several by a pattern such as `"*"`."""
+    """A workbook's sheet by name, or several by a pattern such as `"*"`. Default: the one visible sheet that
+    has the declared columns."""
     member: Annotated[Text, Field(pattern=r"[^./]")] | None = None
-    """The file to read in a zip, by its name or a pattern."""
+    """The files to read in a zip, by a name or a pattern. Default: all that have a known ending."""
     records: Text | None = None
     """The path to the list of records in a JSON document, such as `data.items`."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark."""
+    """The decimal mark. Default: it is inferred for each column."""
     date_order: Literal["dmy", "mdy"] | None = None
     """Whether the day or the month comes first in a date like 01/02/2026."""
     nulls: Texts = ()

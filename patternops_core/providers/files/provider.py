@@ -23,6 +23,7 @@ _COMPRESSED = ("csv", "tsv", "jsonl")
 
 class Options(RemoteOptions):
     path: FolderPath
+    """The folder: a path on disk, or a URL in object storage or on an SFTP server."""
     format: Literal["csv", "tsv", "jsonl", "parquet", "xlsx"] = "parquet"
     """For a published `object` whose name ends in no format, such as a table's name."""
 
