@@ -47,7 +47,7 @@ class Route(Model):
     """Which alerts a sink is given. A sink whose options extend this is an AlertSink."""
 
     events: Annotated[list[AlertEvent], Field(min_length=1)] = list(get_args(AlertEvent))
-    """The events that it is told. Default: all."""
+    """The events to send. Default: all. Beside other events, `recovered` is sent only for those."""
     owners: Texts = ()
     """Only the pipelines of these owners, and those that `tags` adds. Default: all."""
     tags: Labels = ()

@@ -115,7 +115,7 @@ class Connection(ProviderChoice):
     cleared: Names = ()
     """The classes of column that may be published here."""
     max_concurrent: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """How many stages may use it at once, under an orchestrator."""
+    """How many stages may use it at once, under an orchestrator. `patternops run` does not count others."""
 
 
 class PolicyChoice(ProviderChoice):
@@ -129,7 +129,7 @@ class Scrub(ProviderChoice):
     """What finds personal data for the mask `scrub`."""
 
     type: Name = "builtin"
-    """`builtin` or `presidio`."""
+    """`builtin`, `presidio`, or another package's scrubber."""
     patterns: dict[Name, Pattern] = {}
     """More kinds, each with an RE2 expression. What `employee_id` finds becomes `[EMPLOYEE_ID]`."""
 
@@ -138,9 +138,9 @@ class Network(ProviderChoice):
     """What carries the agents' messages: `in_process`, or a broker."""
 
     cleared: Names = ()
-    """The classes of column that may be sent to the broker."""
+    """The classes of column that may be sent to the broker. No agent can be cleared for more."""
     records: Datasets = ()
-    """Datasets to send for the agents of other programs, besides those that the profile's subscribe to."""
+    """Datasets to send for other programs, besides those that this profile's agents subscribe to."""
 
 
 class Agent(Model):
@@ -151,25 +151,25 @@ class Agent(Model):
     use: str
     """`drift_monitor`, or `module:function`."""
     events: Annotated[tuple[EventKind, ...], _ONE_OR_MANY] = ()
-    """The kinds of event that it is given."""
+    """The events that it gets: `started`, `completed`, `failed`, `warning`, `decision` or `superseded`."""
     pipelines: Names = ()
     """Only these pipelines' events and findings. Default: all."""
     records: Datasets = ()
-    """The datasets whose new and changed rows it is given."""
+    """The datasets whose new and changed rows it is given, each as `pipeline.stage`."""
     findings: Names = ()
-    """The agents whose findings it is given."""
+    """The agents whose findings it is given. `patternops` reports other agents' failures under `continue`."""
     cleared: Names = ()
     """The classes of column that it may see."""
     start: Literal["earliest", "latest"] = "earliest"
     """Whether a new subscription begins with all that there is, or only with what comes next."""
     timeout: Duration = "1m"
-    """For one message."""
+    """How long it may take over one message. A call that times out is abandoned, but cannot be stopped."""
     retries: Annotated[int, Field(ge=0, le=10)] = 2
-    """After a transient error or a timeout."""
+    """How often a message is tried again after a transient error or a timeout."""
     on_failure: Literal["halt", "continue"] = "halt"
     """`halt` keeps trying the message. `continue` reports it in a finding, and goes on to the next."""
     with_: dict[str, Any] = Field(default={}, alias="with")
-    """Options for the function."""
+    """Further keyword arguments for the function. They may hold references."""
 
 
 class WorkerZone(Model):
@@ -187,22 +187,31 @@ class WorkerZone(Model):
 
 class State(Model):
     url: Setting
-    """The SQLAlchemy URL of the database that records runs."""
+    """`sqlite:////path/state.db` or, with the `postgres` extra, `postgresql://user:password@host/database`.
+
+    A remote server's certificate is verified, unless the URL gives an `sslmode`.
+    """
 
 
 class Profile(Model):
     production: bool = False
-    """Refuses the generated mask key, the default home, and an unstated quarantine limit."""
+    """Refuses the generated mask key, the default home, and an unstated quarantine limit.
+
+    Denies batches with undeclared personal data.
+    """
     home: Annotated[Setting, AfterValidator(_on_disk)] | None = None
-    """The folder for data and state."""
+    """The folder for data and state, on a disk that lasts. Default `.patternops`.
+
+    `PATTERNOPS_HOME` overrides it.
+    """
     shared_disk: bool = False
-    """Says that every worker sees the same home folder."""
+    """Says that every worker mounts the same home, store and state, with file locks and hard links."""
     cleared_for_defer: Names = ()
     """In production: the classes whose unmasked values other profiles may read, by `--defer` and `diff`."""
     platform: ProviderChoice | None = None
-    """A preset that stands for `engine` and `store`."""
+    """A preset that stands for `engine` and `store`: `aws`, `databricks` or `snowflake`."""
     engine: ProviderChoice | None = None
-    """What runs the SQL. Default `duckdb`."""
+    """What runs the SQL. Default `duckdb`. With `postgres` or `snowflake`, there is no separate `store`."""
     scaling: Scaling | None = None
     store: ProviderChoice | None = None
     """Where datasets are kept. Default: Delta tables in the home folder."""
@@ -216,22 +225,22 @@ class Profile(Model):
     zones: dict[Name, WorkerZone] = {}
     """Where an orchestrator's workers are, and what each group of them reaches."""
     projects: dict[Name, ProviderChoice] = {}
-    """Outside model projects, by the name that `models` or a transform gives as its `project`."""
+    """dbt projects, by the name that `models` or a transform gives as its `project`."""
     policies: tuple[PolicyChoice, ...] = ()
-    """Outside rules that every batch must pass."""
+    """Policies, such as Rego rules, that every batch must pass."""
     suites: dict[Name, ProviderChoice] = {}
-    """Outside suites of expectations, for checks to name."""
+    """Great Expectations suites, by the name that checks use."""
     telemetry: tuple[ProviderChoice, ...] = ()
     """Sinks, such as alerts. OpenLineage and OpenTelemetry need only their standard variables."""
     agents: dict[Name, Agent] = {}
     """Agents that consume events, records and findings, under `patternops agents run`."""
     agent_network: Network | None = None
     leave_out: Labels = ()
-    """Tags. Stages that have one do not exist in this profile, and nor do those that read them."""
+    """The tags of stages to leave out of this profile. Stages that read them are left out too."""
     samples: Annotated[int, Field(ge=0, le=MAX_SAMPLE_ROWS)] = 0
     """How many of a stage's failing rows to show, masked, in `status` and the orchestrator."""
     with_: dict[Name, dict[str, Any]] = Field(default={}, alias="with")
-    """Options for registered stages, by their name: the place for their locations and secrets."""
+    """Options for `use` stages, such as secrets, by their registered name. They override the pipeline's."""
 
     @property
     def broker(self) -> Network | None:
@@ -244,7 +253,7 @@ class ProfileFile(Model):
     version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
     """The version of this file format."""
     default: str | None = None
-    """The profile to use when none is asked for."""
+    """The profile to use when none is asked for. A lone profile needs no `default`."""
     profiles: dict[str, Profile] = {}
     """One for each environment, such as `dev` and `prod`."""
     stages: dict[Name, CodeReference] = {}

@@ -98,7 +98,8 @@ async def test_one_session_outlasts_what_user_code_does(project):
 
 def check_classes_are_as_documented(tools):
     page = (REPOSITORY / "docs/reference/mcp.md").read_text()
-    documented = dict(re.findall(r"^\| `(\w+)` \| (read|write|destructive) \|", page, re.MULTILINE))
+    rows = re.findall(r"^\| `(read|write|destructive)` \| (.*)", page, re.MULTILINE)
+    documented = {name: safety for safety, names in rows for name in re.findall(r"`(\w+)`", names)}
     hints = {"read": (True, False), "write": (False, False), "destructive": (False, True)}
 
     assert {each.name: each.meta["patternops/safety"] for each in tools} == documented

@@ -15,7 +15,7 @@ def _url(text: str) -> str:
 
 class Options(Route):
     url: Annotated[str, AfterValidator(_url), Field(repr=False)]
-    """The service and its credentials, as Apprise writes them."""
+    """An Apprise URL, best kept in a reference. `mailtos://` uses STARTTLS, and `mailto://` has no TLS."""
 
 
 PROVIDER = SinkProvider(

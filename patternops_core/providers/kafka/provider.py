@@ -79,6 +79,7 @@ class Options(Model):
 
 class NetworkOptions(Options):
     topic: Annotated[str, Field(pattern=f"^{NAME}$", max_length=249)] = "patternops.agents"
+    """The topic for this project's agent messages. A missing one is created with the broker's defaults."""
 
     @model_validator(mode="after")
     def _has_only_what_it_uses(self) -> Self:

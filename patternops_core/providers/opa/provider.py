@@ -44,15 +44,17 @@ class Options(Model):
     files: DiskPath | None = None
     """A Rego file, or a folder of policies and their data, for the `opa` binary to evaluate."""
     binary: str = "opa"
-    """A name on the PATH, or a path."""
+    """With `files`: the OPA program, as a name on the PATH or a path."""
     url: Annotated[str, AfterValidator(_url)] | None = None
-    """The address of an OPA server."""
+    """The address of an OPA server, in place of `files`. No proxy is used, and no redirect is followed."""
     token: str | None = None
+    """With `url`: a bearer token. It goes to another machine only over `https`."""
     ca_file: DiskPath | None = None
-    """The certificates to trust in place of the system's."""
+    """With `url`: the certificates to trust in place of the system's."""
     rule: Annotated[str, AfterValidator(_rule)] = "patternops.deny"
-    """It gives the set of reasons to deny."""
+    """The package and name of the rule that gives the set of reasons to deny."""
     timeout: Annotated[Duration, AfterValidator(_lasting)] = "10s"
+    """How long to wait for each answer."""
 
     @model_validator(mode="after")
     def _one_way_to_ask(self) -> Self:

@@ -11,7 +11,7 @@ class Options(Model):
     model: Setting = "en_core_web_sm"
     """An installed spaCy model, or the folder of one. It is never downloaded."""
     kinds: Annotated[tuple[Literal["person", "location"], ...], Field(min_length=1)] = ("person", "location")
-    """What to find besides the built-in kinds."""
+    """What the model looks for besides the built-in kinds: `person`, `location` or both."""
 
 
 PROVIDER = ScrubberProvider(

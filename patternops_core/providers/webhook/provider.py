@@ -15,9 +15,11 @@ def _url(text: str) -> str:
 
 class Options(Route):
     url: Annotated[str, AfterValidator(_url), Field(repr=False)]
+    """The address that each alert is posted to. Keep a secret one in a reference."""
     headers: dict[
         Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")], Annotated[str, Field(pattern=r"^[ -~]+$")]
     ] = Field(default={}, repr=False)
+    """Request headers, such as `Authorization`. They go to another machine only over `https`."""
 
 
 PROVIDER = SinkProvider(

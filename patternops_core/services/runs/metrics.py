@@ -1,4 +1,7 @@
-"""Echo's totals in Prometheus's text format. Tasks end too soon to be scraped, so Echo is scraped instead."""
+"""Echo's totals in Prometheus's text format. Tasks end too soon to be scraped, so Echo is scraped instead.
+
+A Pushgateway would not do: two tasks' pushes can overtake each other, and the lower count looks like a reset.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
