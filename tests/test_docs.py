@@ -12,8 +12,8 @@ from tests.support.project import REPOSITORY
 from tests.support.replica import new_databases
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
-# These need another environment or large packages, so the tests of those run them.
-ELSEWHERE = ("prefect", "run-a-dbt-project")
+# These need another environment or other packages, so the tests of those run them.
+ELSEWHERE = ("prefect", "run-a-dbt-project", "write-a-connection")
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 

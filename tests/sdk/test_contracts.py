@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+import tomllib
 from dataclasses import is_dataclass
 from typing import get_args, get_type_hints
 
@@ -13,6 +14,7 @@ from sqlglot import exp
 from patternops_core import sdk
 from patternops_core.contracts.provider import Kind
 from patternops_core.registry import providers
+from tests import test_docs
 from tests.sdk import outside
 from tests.support.project import REPOSITORY
 
@@ -76,6 +78,24 @@ def test_the_docs_list_just_what_is_exported():
 
     assert listed | descriptors | {"StageError"} == EXPORTED.keys()
     assert descriptors == set(re.findall(r"`(\w+Provider)`", page))
+
+
+def test_the_connection_of_the_how_to_is_found_by_its_entry_point_and_read(project):
+    page = (REPOSITORY / "docs/how-to/write-a-connection.md").read_text()
+    *files, (_, console) = test_docs.BLOCK.findall(page)
+    for _, text in files:
+        project.write(text.split()[1], text)
+    package = tomllib.loads((project.root / "pyproject.toml").read_text())["project"]
+    [(group, entries)] = package["entry-points"].items()
+    [(name, target)] = entries.items()
+    # This is all that installing the package would add.
+    project.write("acme_ledger-1.0.dist-info/METADATA", f"Name: {package['name']}\n")
+    project.write("acme_ledger-1.0.dist-info/entry_points.txt", f"[{group}]\n{name} = {target}\n")
+    command, expected = console.splitlines()
+
+    done = project.cli(*command.split()[2:], PYTHONPATH=f"{project.root}:{REPOSITORY}")
+
+    assert expected in test_docs.squeezed(done.stdout + done.stderr)
 
 
 @pytest.fixture

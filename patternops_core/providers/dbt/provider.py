@@ -19,13 +19,16 @@ class Options(Model):
     path: DiskPath
     """The folder that holds `dbt_project.yml`."""
     connection: Name | None = None
-    """For `models`: the connection to the warehouse. dbt's target is made from it, without `profiles_dir`."""
+    """For `models`: the `postgres` or `snowflake` connection from which dbt's target is made.
+
+    Beside `profiles_dir`, it only says which connection leads to the same warehouse.
+    """
     schema_: Annotated[Setting | None, Field(alias="schema")] = None
     """The schema of a target that is made from `connection`. Default: the connection's own."""
     profiles_dir: DiskPath | None = None
     """For `models`: the folder of the project's own `profiles.yml`, which may name any adapter."""
     threads: Annotated[int, Field(ge=1, le=64)] | None = None
-    """How many models the local runner builds at once. Default: the target's own number, or 4."""
+    """How many models the local runner and Prefect build at once. Default: the target's own number, or 4."""
     manifest: DiskPath | None = None
     """For `models`: a `manifest.json` made at deployment, so that the project is never parsed."""
     freshness: bool = True
@@ -36,13 +39,13 @@ class Options(Model):
     Default: the table with the stage's name.
     """
     vars: dict[str, Any] = {}
-    """They override the project's own, and the run's override them."""
+    """dbt vars, which override the project's own. `true`, `false` and plain numbers take those types."""
     target: str | None = None
     """What the project sees as `target.name`. Default: that of its own `profiles.yml`, or else `prod`."""
     incremental: Literal["refuse", "rebuild"] = "refuse"
-    """`rebuild` says that incremental models are right when built in full from the inputs."""
+    """For a transform: `rebuild` builds incremental models in full from the inputs each time."""
     memory_limit: MemorySize = "2GB"
-    """Past this, dbt's database spills to the home folder, unless the stage masks."""
+    """For a transform: past this, dbt's database spills to the home folder, unless the stage masks."""
 
 
 PROVIDER = ProjectProvider(

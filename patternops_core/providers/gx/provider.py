@@ -9,7 +9,7 @@ from patternops_core.definition.profile import DiskPath
 
 class Options(Model):
     file: DiskPath
-    """The suite's JSON, as Great Expectations saves it."""
+    """The suite's JSON, as Great Expectations 1.x or 0.18 saves it."""
     leave_out: tuple[Annotated[str, AfterValidator(str.lower)], ...] = ()
     """Expectations not to run: a type, or `type:column`."""
 

@@ -101,18 +101,31 @@ def _check_keys(type_: str, given: set[str], keys: _Keys) -> None:
 
 class Auth(Model):
     type: Literal["bearer", "basic", "key", "oauth2", "login"]
+    """`oauth2` is the client credentials flow, and `login` posts to the API. Both renew once after a 401."""
     token: _Filled | None = None
+    """The token for `bearer`."""
     user: _Filled | None = None
+    """The user for `basic`, or for a `login` by basic authentication."""
     password: str = ""
+    """The password of `user`."""
     key: _Filled | None = None
+    """The API key for `key`, which goes in a `header` or a `parameter`."""
     header: _HeaderName | None = None
+    """The header that carries the key or a login's token."""
     parameter: _Filled | None = None
+    """The query parameter that carries the key or a login's token."""
     token_url: _Address | None = None
+    """The whole URL that gives a token, for `oauth2`, or for `login` in place of `endpoint`."""
     client_id: _Filled | None = None
+    """The client's id for `oauth2`."""
     client_secret: _Filled | None = None
+    """The client's secret for `oauth2`."""
     scope: _Filled | None = None
+    """The scope that `oauth2` asks for."""
     audience: _Filled | None = None
+    """The audience that `oauth2` asks for."""
     secret_in: Literal["header", "body"] = "header"
+    """Where the token request carries the client's id and secret."""
     endpoint: Annotated[_Filled, AfterValidator(_endpoint)] | None = None
     """The path below `url` to which a login is posted."""
     body: dict[str, Any] | None = None
@@ -143,16 +156,23 @@ class Pagination(Model):
     shorthand = "type"
 
     type: Literal["link", "url", "cursor", "page", "offset", "graphql", "none"] = "link"
+    """How the next page is found. `url` needs `next`, and `cursor` needs `parameter` with `next` or `last`.
+
+    `page` and `offset` end at an empty page. `none` takes one response, whatever it says.
+    """
     parameter: _Filled | None = None
-    """The query parameter, or the path in a `body`, that takes the cursor, page number or offset."""
+    """The query parameter, or the path in a `body`, that takes the cursor, page number or offset.
+
+    Default: `page`, `offset`, or the variable that a GraphQL query passes as `after`.
+    """
     start: Annotated[int, Field(ge=0)] | None = None
-    """The first page's number (default 1) or offset (default 0)."""
+    """The first page's number, which `page` requires, or the first offset (default 0)."""
     next: _BodyPath | None = None
-    """Where a page names the next one."""
+    """The path at which a page has the next one's URL or cursor."""
     last: _BodyPath | None = None
     """The field of a page's last record that is the cursor."""
     more: _BodyPath | None = None
-    """Where a page says whether there is another."""
+    """The path of a field that is false on the last page, or true if it is named like `isLast` or `done`."""
     query: dict[str, str] = {}
     """Parameters such as the page size. A stage's own `query` overrides them."""
 
@@ -164,30 +184,36 @@ class Pagination(Model):
 
 class Endpoint(Model):
     pagination: Pagination | None = None
+    """Replaces the connection's."""
     ignore_fields: list[_Filled] = []
+    """Adds to the connection's."""
     empty_on: list[Annotated[int, Field(ge=400, le=499)]] = []
-    """Statuses that mean no rows, such as 404 for the children of a parent that has just been deleted."""
+    """Statuses of a first page that mean no rows, such as 404 for a deleted parent. The run warns of them."""
 
 
 class Options(Model):
     url: _Address
+    """The base URL, with no login and no parameters."""
     auth: Auth | None = None
+    """How requests are authenticated."""
     headers: dict[_HeaderName, str] = {}
+    """Headers that are sent with every request."""
     allow_plain_http: bool = False
     """Lets credentials and headers go unencrypted to another machine."""
     ca_file: _Filled | None = None
-    """The certificates to trust, in place of the usual ones."""
+    """A PEM file of the certificates to trust, in place of the usual ones. Verification is always on."""
     timeout: Annotated[Duration, AfterValidator(_not_zero)] = "30s"
-    """For connecting, and for each silence of the server."""
+    """How long to wait for a connection, and through each silence of the server."""
     max_wait: Duration = "5m"
     """How long one attempt may wait, in all, where the server asks for pauses."""
     max_pages: Annotated[int, Field(ge=1)] = 100_000
+    """The most pages that one attempt reads before it fails."""
     max_page_mb: Annotated[int, Field(ge=1, le=1024)] = 64
-    """For one response, after decompression."""
+    """The largest response, after decompression."""
     max_file_mb: Annotated[int, Field(ge=1)] = 10_240
-    """For one downloaded file."""
+    """The largest file that is downloaded."""
     rate_limit: Annotated[str, AfterValidator(_rate)] | None = None
-    """The most requests that all stages together send, like `10/s`."""
+    """The most requests that all stages with one home folder send together, like `10/s` or `100/15m`."""
     concurrent_requests: Annotated[int, Field(ge=1, le=64)] = 4
     """How many parents a stage with `per` asks for at once."""
     redirects_to: list[_Address] = []
@@ -197,7 +223,8 @@ class Options(Model):
     resume_within: Duration = "1h"
     """A load goes on from its last checkpoint only if that is younger than this."""
     pagination: Pagination = Pagination()
+    """How the API's lists are paged. Default: by the `Link` header."""
     ignore_fields: list[_Filled] = []
     """Keys and headers that do not tell of a failure or of more rows, whatever their names suggest."""
     endpoints: dict[str, Endpoint] = {}
-    """What differs for an `object`, by its name or a pattern."""
+    """What differs for an `object`, by its name or else the first pattern that matches."""

@@ -17,16 +17,19 @@ _ONLY_FOR = {"url": ("sql", "rest"), "token": ("rest",), "credential": ("rest",)
 
 class Options(Model):
     catalog: Literal["sql", "rest", "glue"]
+    """The kind of catalog."""
     url: Setting | None = Field(default=None, repr=False)
     """For `sql` a SQLAlchemy URL, and for `rest` the server's address."""
     warehouse: Setting | None = None
     """Where new tables go: a folder, or `s3://bucket/prefix`. For `rest`, what the server calls it."""
     name: Setting = "default"
-    """The catalog's name, by which a `sql` catalog files its tables."""
+    """The name under which a `sql` catalog files its tables. Other clients must use the same."""
     token: Setting | None = Field(default=None, repr=False)
+    """A bearer token for a `rest` catalog."""
     credential: Setting | None = Field(default=None, repr=False)
-    """`client_id:client_secret`, for OAuth."""
+    """`client_id:client_secret`, for a `rest` catalog's OAuth."""
     s3: S3Options = S3Options()
+    """How to reach a `warehouse` in S3. It takes no `ca_file`."""
     glue: S3Options | None = None
     """Glue's endpoint, region and keys."""
     properties: dict[str, Setting] = Field(default={}, repr=False)

@@ -48,25 +48,35 @@ _Wait = Annotated[Duration, AfterValidator(_a_second_to_an_hour)]
 
 class Auth(Model):
     mechanism: Literal["plain", "scram-sha-256", "scram-sha-512"] = "plain"
+    """The SASL mechanism. Only `plain` is tested."""
     user: _Filled
+    """The SASL user."""
     password: _Filled
+    """The SASL password."""
 
 
 class Options(Model):
     servers: Annotated[str, AfterValidator(_servers)]
+    """The brokers' hosts with their ports, separated by commas."""
     auth: Auth | None = None
+    """The SASL login."""
     tls: bool | None = None
-    """Default: on if there is `auth` or a `ca_file`."""
+    """Whether to use TLS. Default: on if there is `auth` or a `ca_file`."""
     ca_file: _Filled | None = None
+    """A PEM file with the authorities that sign the brokers' certificates."""
     timeout: _Wait = "30s"
-    """How long the cluster may be silent."""
+    """How long the cluster may be silent before the attempt fails and is retried."""
     transaction_timeout: _Wait = "5m"
     """One publication must fit into it, and it into the brokers' `transaction.max.timeout.ms`."""
     max_messages: Annotated[int, Field(ge=1)] = 5_000_000
-    """For one run."""
+    """The most messages that one run takes. The next run takes the rest."""
     lost_offsets: Literal["fail", "skip"] = "fail"
+    """What to do if unread messages were deleted. Set `skip` for one run to accept the loss."""
     prefix: Annotated[str, AfterValidator(_prefix)] = "patternops"
-    """Of the names of consumer groups, transactions and receipts."""
+    """Starts the names of consumer groups, transactions and receipt topics.
+
+    Deployments that share a topic and a dataset's name need different ones.
+    """
     settings: dict[str, str] = {}
     """Further settings of librdkafka."""
 

@@ -35,19 +35,23 @@ _Wait = Annotated[Duration, AfterValidator(whole_seconds(1, 3600))]
 
 class Options(Model):
     url: Annotated[str, AfterValidator(_url)]
+    """`pulsar://` or `pulsar+ssl://`, and then hosts with their ports, separated by commas."""
     namespace: Annotated[str, AfterValidator(_namespace)] = "public/default"
+    """The tenant and its namespace."""
     token: Annotated[str, Field(min_length=1)] | None = Field(default=None, repr=False)
+    """The only login that is supported. Its role needs `consume` to acquire, and `produce` to publish."""
     ca_file: DiskPath | None = None
+    """A PEM file with the authorities that sign the brokers' certificates."""
     timeout: _Wait = "30s"
     """How long the cluster may leave a request unanswered."""
     wait: _Wait = "5s"
-    """How long a partition may give nothing, though it has more, before the run goes on without the rest."""
+    """How long a partition that has more may give nothing. Raise it for offloaded topics."""
     max_messages: Annotated[int, Field(ge=1)] = 1_000_000
-    """For one run."""
+    """The most messages that one run takes. The next run takes the rest."""
     max_message_bytes: Annotated[int, Field(ge=2048)] = 5 << 20
     """The brokers' `maxMessageSize`, which the client does not tell."""
     prefix: Annotated[str, Field(pattern=f"^{NAME}$", max_length=40)] = "patternops"
-    """Of the names of subscriptions."""
+    """Starts the names of subscriptions. Deployments that share a topic and a dataset's name must differ."""
 
     @model_validator(mode="after")
     def _has_tls_if_it_has_an_authority(self) -> Self:

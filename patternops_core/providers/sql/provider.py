@@ -7,7 +7,7 @@ from patternops_core.toolkit.database.review import review
 
 class Options(Model):
     url: Setting
-    """A SQLAlchemy URL. A relative SQLite path starts at the project's root."""
+    """A SQLAlchemy URL, like `mysql://user:password@host/database`. SQLite paths start at the project."""
 
 
 PROVIDER = ConnectionProvider(

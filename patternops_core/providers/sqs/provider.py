@@ -22,7 +22,7 @@ class Options(AwsOptions):
     wait: Annotated[Duration, AfterValidator(whole_seconds(0, 20))] = "1s"
     """How long the queue must give nothing to count as empty. With 0s, SQS asks only some of its servers."""
     max_messages: Annotated[int, Field(ge=1, le=100_000)] = 50_000
-    """For one run. SQS lets about 120,000 be in flight."""
+    """The most messages that one run takes. SQS lets about 120,000 be in flight."""
 
 
 _LONGEST_NAME = 80

@@ -38,35 +38,39 @@ class S3Options(Model):
     """What is left out comes from AWS's standard variables, files and roles."""
 
     endpoint: Endpoint | None = None
-    """For a server other than AWS. It is reached over TLS unless this starts with `http://`."""
+    """A host and port, reached over TLS unless it starts with `http://`. Default: AWS's variables, or AWS."""
     region: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] | None = None
+    """The AWS region, which for a store must be the bucket's. Default: AWS's variables and files."""
     access_key: _Key | None = Field(default=None, repr=False)
+    """The access key's id. Default: AWS's variables, shared files or a role."""
     secret_key: _Key | None = Field(default=None, repr=False)
+    """The secret that goes with `access_key`."""
     session_token: _Key | None = Field(default=None, repr=False)
+    """The token of temporary keys, which are not renewed."""
     ca_file: DiskPath | None = None
-    """A PEM file with the authorities that sign the server's certificate."""
+    """A PEM file with the authorities that sign the server's certificate. Default: `AWS_CA_BUNDLE`."""
 
 
 class GcsOptions(Model):
     """Without a key, Google's application default credentials are used."""
 
     key: str | None = Field(default=None, repr=False)
-    """The text of a service account's JSON key file."""
+    """The text of a service account's JSON key file. From Airflow: `${orchestrator:NAME:keyfile_dict}`."""
     endpoint: Endpoint | None = None
-    """For a private endpoint. It is reached over TLS unless this starts with `http://`."""
+    """A private endpoint that serves the XML API, over TLS unless this starts with `http://`."""
 
 
 class AzureOptions(Model):
     """What is left out comes from Azure's standard variables, `az login` or a managed identity."""
 
     account: Annotated[str, Field(pattern=r"^[a-z0-9]+$")] | None = None
-    """The storage account, for a path that does not name it."""
+    """The storage account, for a path that does not name it. Default: `AZURE_STORAGE_ACCOUNT`."""
     account_key: _Key | None = Field(default=None, repr=False)
-    """One of the account's two access keys."""
+    """One of the account's two access keys. Default: `AZURE_STORAGE_KEY`."""
     sas_token: _Key | None = Field(default=None, repr=False)
-    """A shared access signature, as the portal gives it."""
+    """A shared access signature, which is not renewed. Default: `AZURE_STORAGE_SAS_TOKEN`."""
     connection_string: _Key | None = Field(default=None, repr=False)
-    """The account with its key or signature, as the portal gives it."""
+    """The account with its key or signature. Default: `AZURE_STORAGE_CONNECTION_STRING`."""
     tenant_id: _Key | None = None
     """A service principal's directory."""
     client_id: _Key | None = None
@@ -74,7 +78,7 @@ class AzureOptions(Model):
     client_secret: _Key | None = Field(default=None, repr=False)
     """The service principal's secret."""
     endpoint: Annotated[str, AfterValidator(_account_endpoint)] | None = None
-    """For a national cloud or an emulator. It is reached over TLS unless this starts with `http://`."""
+    """For a national cloud, or Azurite 3.37 or later. TLS is used unless this starts with `http://`."""
 
 
 class SftpOptions(Model):
@@ -85,13 +89,16 @@ class SftpOptions(Model):
     password: str | None = Field(default=None, repr=False)
     """The user's password."""
     private_key: str | None = Field(default=None, repr=False)
-    """The text of the user's Ed25519, ECDSA or RSA key."""
+    """The text of an Ed25519, ECDSA or RSA key. Default, without a password: the SSH agent and `~/.ssh`."""
     passphrase: str | None = Field(default=None, repr=False)
     """What the private key is encrypted with."""
     host_key: Annotated[tuple[str, ...], BeforeValidator(_lines)] = ()
     """The server's public key or its `SHA256:` fingerprint, or a list of them."""
     known_hosts: DiskPath | None = None
-    """The file of trusted host keys, without `host_key`. Default: `~/.ssh/known_hosts`."""
+    """The file of trusted host keys, without `host_key`. Default: `~/.ssh/known_hosts`.
+
+    Its wildcards and certificate authorities are not understood.
+    """
 
 
 class CloudOptions(Model):
