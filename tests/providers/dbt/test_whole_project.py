@@ -210,7 +210,7 @@ def test_airflows_scheduler_runs_a_task_for_each_model_with_its_own_connection(p
         airflow.call(
             "connections", {"connection_id": "wh", "conn_type": "postgres", "schema": url.path[1:], **fields}
         )
-        airflow.trigger("p", "first", window=DAYS[0])
+        airflow.trigger("p", "first", window_start=DAYS[0])
         eventually(lambda: airflow.runs("p")[0]["state"] in ("success", "failed"), 900)
         states = {name: task["state"] for name, task in airflow.tasks("p", "first").items()}
 
