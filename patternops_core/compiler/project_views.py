@@ -10,7 +10,7 @@ from typing import Any
 
 from patternops_core.compiler.cache.folder import CacheFolder, private_folder
 from patternops_core.contracts.errors import StageError, TerminalError
-from patternops_core.contracts.model_project import ModelProject, ProjectView, as_variables
+from patternops_core.contracts.model_project import ProjectView, WarehouseProject, as_variables
 from patternops_core.contracts.plan import Environment, Plan
 from patternops_core.contracts.provider import Site
 from patternops_core.definition.parameters import parameter_value
@@ -22,11 +22,13 @@ from patternops_core.registry import providers
 
 def open_view(
     environment: Environment, pipeline: Pipeline, models: Models, resolve: Callable[[Any], Any] | None = None
-) -> tuple[ModelProject, ProjectView]:
+) -> tuple[WarehouseProject, ProjectView]:
     """Open a project as a pipeline sees it. Without `resolve`, only what is at hand is resolved."""
     resolve = resolve or partial(resolved_at_hand, environment.root)
     binding, site = environment.projects[models.project], Site(environment.root, environment.root)
-    project: ModelProject = providers.create("project", binding.type, resolve(binding.options), site)
+    project = providers.create("project", binding.type, resolve(binding.options), site)
+    if not isinstance(project, WarehouseProject):
+        raise TerminalError(f"a `{binding.type}` project builds only one model at a time; use a transform")
     connection, known = None, environment.connections
     if name := project.connection:
         if name not in known:

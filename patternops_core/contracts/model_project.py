@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 from zoneinfo import ZoneInfo
 
 from patternops_core.contracts.context import Window
@@ -188,6 +188,13 @@ class ModelProject(Protocol):
     def build(self, request: BuildRequest) -> AbstractContextManager[Built]:
         """Nothing that it started is still running after the block."""
 
+    def check(self) -> str: ...
+
+
+@runtime_checkable
+class WarehouseProject(Protocol):
+    """A project that can also build its tables in a warehouse, for `models`."""
+
     @property
     def connection(self) -> str | None:
         """The profile's connection to its warehouse."""
@@ -199,5 +206,3 @@ class ModelProject(Protocol):
         """Give its graph and its stamp. It opens no connection."""
 
     def builder(self, settings: BuilderSettings, check_deadline: Callable[[], None]) -> ModelBuilder: ...
-
-    def check(self) -> str: ...

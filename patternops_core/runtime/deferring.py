@@ -99,6 +99,18 @@ class OtherProfile:
                 f"{harm}; give this profile a connection `{own.name}` of its own, or leave this stage out"
             )
 
+    def refuse_shared_models(self, stage: StagePlan) -> None:
+        """A trial must not rebuild the other profile's models."""
+        assert stage.project
+        other, name = self._environment, stage.project.name
+        theirs = [other.projects.get(name), stage.connection and other.connections.get(stage.connection.name)]
+        settings = [each and (each.type, each.options) for each in (*theirs, stage.project, stage.connection)]
+        if settings[:2] == settings[2:]:
+            raise TerminalError(
+                f"`{self.name}` builds the project `{name}` in the same place, so this would overwrite its "
+                "tables; give this profile's project a `schema` or a `target` of its own"
+            )
+
     def as_input(self, reader: Backend, stage: StagePlan, snapshot: Snapshot) -> Input:
         if not snapshot.state.has_data:
             raise TerminalError(

@@ -114,6 +114,9 @@ class Lifecycle:
             raise
 
     def _build_model(self) -> None:
+        if self.request.defer:
+            with ExitStack() as closers:
+                OtherProfile(self.workspace, self.request.defer, closers).refuse_shared_models(self.stage)
         self._audit("build")  # First, so that no kill lets a table change unrecorded.
         handler = BuildInWarehouse(
             self.plan, self.stage, self.run, self.request, self.workspace, self.journal, self.attempt_id

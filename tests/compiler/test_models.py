@@ -6,6 +6,8 @@ from patternops_core.contracts.model_project import ProjectGraph, ProjectNode
 from patternops_core.contracts.plan import Table
 from patternops_core.contracts.provider import ProjectProvider
 from patternops_core.registry import providers
+from patternops_core.runtime.local import run_locally
+from patternops_core.runtime.request import RunRequest
 from patternops_core.services.project.selection import select_stages
 
 PROFILE = """
@@ -28,7 +30,7 @@ class Drawn:
     connection, drawing = "wh", None
 
     def __init__(self, options, site):
-        pass
+        self.stamp = self.builder = options  # Compiling asks for neither.
 
     def graph(self, view):
         return self.drawing, "stamp"
@@ -192,6 +194,16 @@ def test_any_node_gets_a_valid_name_of_its_own_and_can_be_followed(draw):
 def test_refusals_point_at_what_was_written(draw, stages, problem):
     (found,) = draw(stages, raw=source("raw"), a=model("a", "raw")).problems()
     assert problem in found
+
+
+def test_a_deferring_run_does_not_build_the_other_profiles_tables(draw):
+    project = draw(MARTS, a=model("a"))
+    project.write(
+        "patternops.yaml", PROFILE.replace("dev:", "dev: &dev") + "      prod: *dev\n    default: dev\n"
+    )
+
+    (result,) = run_locally(project.plan(), RunRequest(run_id="r", defer="prod")).stages.values()
+    assert "`prod` builds the project `shop` in the same place" in result.error
 
 
 def test_a_scheduled_microbatch_model_must_say_what_becomes_of_missed_windows(draw):
