@@ -160,7 +160,7 @@ def _commands() -> Iterator[str]:
                 continue
             choices = "|".join(type(each.default)) if isinstance(each.default, Enum) else ""
             value = "" if each.is_flag else f" {each.metavar or choices or each.name.upper().strip('_')}"
-            has_default = each.default not in (None, False, [], ()) and "Default" not in each.help
+            has_default = each.default not in (None, False, "", [], ()) and "Default" not in each.help
             default = f" Default `{getattr(each.default, 'value', each.default)}`." if has_default else ""
             yield f"- `{each.opts[0]}{value}`: {_one_line(each.help)}{default}"
         yield from (f"- {', '.join(options)}: as for {_link(first)}." for first, options in shared.items())
