@@ -1,6 +1,7 @@
 """A client for a running Airflow's REST API."""
 
 import time
+from contextlib import suppress
 from urllib.error import HTTPError
 from urllib.parse import quote
 from urllib.request import ProxyHandler, Request, build_opener
@@ -37,7 +38,10 @@ class Airflow:
         build_opener(ProxyHandler({})).open(request).close()
 
     def reparse(self, dag):
-        self.send("PUT", f"parseDagFile/{self.call(f'dags/{dag}')['file_token']}")
+        token = self.call(f"dags/{dag}")["file_token"]
+        # It may meet SQLite's lock, as `call` explains. The file is parsed again in half a minute anyway.
+        with suppress(HTTPError):
+            self.send("PUT", f"parseDagFile/{token}")
 
     def find(self, path):
         try:
