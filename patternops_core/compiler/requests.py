@@ -8,7 +8,7 @@ from patternops_core.contracts.plan import Binding, StagePlan
 from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import PARENT_PREFIX, Acquire, Publish, Stage
 from patternops_core.definition.placeholders import DATE_PLACEHOLDER, PLACEHOLDER, format_problem, names_in
-from patternops_core.definition.problems import advice
+from patternops_core.definition.problems import advice, listed
 from patternops_core.definition.requests import names_in_text, query_key, with_value
 from patternops_core.policy.governance import refusals_to_send
 from patternops_core.sql.analysis import WINDOW_PARAMETERS
@@ -132,7 +132,15 @@ def _parent_problems(
         yield place, "a history must see all children, to close those that have gone; remove `incremental`"
     if parent and parent.definition.in_place:
         yield (*place, "changes"), "a `copy: false` dataset keeps no changes; copy it"
-    for name in (f"{PARENT_PREFIX}{each}" for each in sent):
+    own, write = [f"{PARENT_PREFIX}{each}" for each in sent], stage.write
+    if write.mode == "merge" and write.missing != "keep" and not set(own) <= set(write.key):
+        yield (
+            place,
+            "a child of two parents would be stored under one, and removed with it; "
+            f"add {listed([each for each in own if each not in write.key])} to `write.key`, "
+            "or set `missing: keep`",
+        )
+    for name in own:
         if name in stage.columns and stage.columns[name].mask:
             yield (
                 place,

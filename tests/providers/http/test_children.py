@@ -35,7 +35,10 @@ def asked(project, api, **arguments):
 
 @pytest.mark.parametrize(
     ("parent", "write"),
-    [("", "append"), ("write: {mode: merge, key: id, missing: delete}", "{mode: merge, key: id}")],
+    [
+        ("", "append"),
+        ("write: {mode: merge, key: id, missing: delete}", "{mode: merge, key: [parent_id, id]}"),
+    ],
 )
 def test_only_changed_parents_are_fetched_and_the_children_follow(project, api, parent, write):
     stage = f"columns: {{id: {{type: integer, min: 0}}, parent_state: text}}, write: {write}"
@@ -64,6 +67,17 @@ def test_only_changed_parents_are_fetched_and_the_children_follow(project, api, 
     items |= {"1": rows(11)}
     assert asked(project, api) == ["1", "2", "4", "5", "6"]
     assert project.column("select id from p.s order by id") == [11, 21, 22, 60]
+
+
+def test_a_child_of_two_parents_outlives_one_of_them(project, api):
+    family(project, api, acquire=CHANGES, stage="write: {mode: merge, key: [parent_id, id]}")
+    serve(api, {"a": rows(7), "b": rows(7)})
+
+    for parents in ("a", "a\nb", "a"):
+        project.write("orders.csv", f"id\n{parents}\n")
+        project.complete()
+
+    assert project.rows("select id, parent_id from p.s") == [(7, "a")]
 
 
 def test_children_can_be_kept_and_a_parent_that_has_gone_can_be_passed_over(project, api):
@@ -209,6 +223,7 @@ def test_a_parents_column_can_be_masked_on_its_way_and_a_record_can_be_the_whole
         ({"acquire": "incremental: {cursor: id}"}, "one cursor for all parents would miss"),
         ({"acquire": f"{CHANGES}, query: {{from: $window_start}}"}, "each window has other children"),
         ({"acquire": CHANGES, "stage": "write: {mode: history, key: id}"}, "a history must see all children"),
+        ({"acquire": CHANGES, "stage": "write: {mode: merge, key: id}"}, "add `parent_id` to `write.key`"),
         ({"acquire": CHANGES, "stage": "columns: {parent_id: {type: text, mask: hash}}"}, "cannot be found"),
     ],
 )
