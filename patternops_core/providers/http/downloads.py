@@ -13,7 +13,7 @@ from patternops_core.providers.http.client import Client
 from patternops_core.providers.http.options import Endpoint
 from patternops_core.providers.http.page import Page
 from patternops_core.providers.http.page_metadata import next_link
-from patternops_core.providers.http.refusals import refusal
+from patternops_core.providers.http.refusals import means_no_rows, refusal
 from patternops_core.providers.http.transport import Answer, Message
 from patternops_core.providers.http.urls import with_query
 from patternops_core.toolkit.formats.endings import READABLE, ZIP, suffixes
@@ -30,7 +30,7 @@ def download(client: Client, url: httpx.URL, request: Request, endpoint: Endpoin
     """Write a file's content, unless the answer says that there is none."""
     body, subject = None if request.body is None else as_json(request.body), request.subject
     answer = client.send(Message.asking(with_query(url, request.query), subject, body, file))
-    if answer.head.status_code in (204, *endpoint.empty_on):
+    if answer.head.status_code == 204 or means_no_rows(answer, endpoint.empty_on):
         return answer
     if answer.head.status_code not in (200, 203):
         raise refusal(answer, subject)

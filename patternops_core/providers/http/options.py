@@ -60,6 +60,14 @@ def _endpoint(text: str) -> str:
     return text
 
 
+def _may_mean_no_rows(status: int) -> int:
+    if status in (401, 407, 408, 429):
+        raise ValueError(
+            f"{status} says that the request was not answered, not that it has no rows; remove it"
+        )
+    return status
+
+
 _Filled = Annotated[str, Field(min_length=1)]
 _Address = Annotated[str, AfterValidator(_address)]
 _HeaderName = Annotated[str, AfterValidator(_header_name)]
@@ -187,7 +195,7 @@ class Endpoint(Model):
     """Replaces the connection's."""
     ignore_fields: list[_Filled] = []
     """Adds to the connection's."""
-    empty_on: list[Annotated[int, Field(ge=400, le=499)]] = []
+    empty_on: list[Annotated[int, Field(ge=400, le=499), AfterValidator(_may_mean_no_rows)]] = []
     """Statuses of a first page that mean no rows, such as 404 for a deleted parent. The run warns of them."""
 
 

@@ -17,7 +17,7 @@ from patternops_core.providers.http.completeness import Completeness, or_ignore
 from patternops_core.providers.http.options import Endpoint, Pagination
 from patternops_core.providers.http.page import ABSENT, Number, Page, read_page, value_at
 from patternops_core.providers.http.page_metadata import PageMetadata, next_link, says_more
-from patternops_core.providers.http.refusals import refusal
+from patternops_core.providers.http.refusals import means_no_rows, refusal
 from patternops_core.providers.http.transport import Message
 from patternops_core.providers.http.urls import followed, with_query
 from patternops_core.toolkit.formats.spool import as_json
@@ -150,7 +150,9 @@ class Pager:
         if (status := answer.head.status_code) in _COMPLETE:
             return read_page(answer, self._reading.acquire.read.records, self._reading.is_record, subject)
         overran = self._has_counted_on and status in (400, 404, 416)
-        if (overran and self._read.is_reached()) or (status in self._empty_on and not self._pages):
+        if (overran and self._read.is_reached()) or (
+            not self._pages and means_no_rows(answer, self._empty_on)
+        ):
             return Page(answer, [])
         fix = _PAST_THE_END if overran else None
         if status in (404, 410) and self._reading.acquire.per and not self._pages:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Container
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 
@@ -41,10 +42,20 @@ def refusal(answer: Answer, subject: str, fix: str | None = None) -> StageError:
     message = f"{subject} answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
     if is_passing(status):
         return TransientError(message)
-    is_used_up = _limit_header(answer.head, "remaining") == "0"
-    if status == 403 and (is_used_up or RATE_LIMIT.search(answer.body.decode(errors="replace"))):
+    if status == 403 and _tells_of_rate_limit(answer):
         return TransientError(f"{message}, and tells of a rate limit")
     return TerminalError(f"{message}; {fix or _FIXES.get(status, 'check `query`, `body` and `pagination`')}")
+
+
+def means_no_rows(answer: Answer, empty_on: Container[int]) -> bool:
+    """Say whether a refusal stands for an empty answer. A rate limit never does."""
+    status = answer.head.status_code
+    return status in empty_on and not (status == 403 and _tells_of_rate_limit(answer))
+
+
+def _tells_of_rate_limit(answer: Answer) -> bool:
+    is_used_up = _limit_header(answer.head, "remaining") == "0"
+    return is_used_up or bool(RATE_LIMIT.search(answer.body.decode(errors="replace")))
 
 
 def pause_asked(head: httpx.Response) -> timedelta | None:

@@ -146,8 +146,9 @@ class HttpTransfer:
             self._note(request, answer)
             return int(answer.head.is_success and answer.head.status_code != 204)
         records = 0
-        for page in self._pager_for(request).pages():
-            self._note(request, page.answer)
+        for number, page in enumerate(self._pager_for(request).pages()):
+            if not number:  # A later refusal only ends the pages.
+                self._note(request, page.answer)
             records += write_records(file, page.records, self._check_deadline)
         return records
 

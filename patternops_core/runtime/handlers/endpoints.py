@@ -144,6 +144,14 @@ class _Load:
         except TransientError:
             self._keep(transfer, start, last, steps)
             raise
+        if parents is not None and len(transfer.absent) == steps - start.steps > 1:
+            if start.steps:
+                raise _CannotResumeError("none of the remaining parents was found")
+            raise TerminalError(
+                f"all {steps:,} parents answered with a status in `empty_on`, as they would if access were "
+                "lost; check the credentials and `object`, or if they have gone, remove them from "
+                f"`{self._acquire.per}`"
+            )
         if absent := transfer.absent:
             others = f" and {len(absent) - 1:,} more" * (len(absent) > 1)
             self._attempt.warn(f"{min(absent)}{others} answered with a status in `empty_on`, so with no rows")
@@ -151,7 +159,9 @@ class _Load:
     def _keep(self, transfer: Transfer, start: _Link, last: _Link, steps: int) -> _Link:
         """Keep what has come since the last checkpoint, and give the one that is now the last."""
         parents, warnings = self._parents, list[str]()
-        if not self._checkpoints or steps == last.steps:
+        # Refusals alone may yet turn out to be lost access, and must then be asked for again.
+        only_refusals = transfer.absent and transfer.records == last.records
+        if not self._checkpoints or steps == last.steps or only_refusals:
             return last
         if not (position := transfer.position() if parents is None else parents.digest(last.steps, steps)):
             return last

@@ -98,6 +98,28 @@ def test_children_can_be_kept_and_a_parent_that_has_gone_can_be_passed_over(proj
     assert project.column("select id from p.s order by id") == [10, 20]
 
 
+@pytest.mark.parametrize("name", ["orders/{id}/items", "orders/{id}/items.jsonl"])
+def test_neither_a_rate_limit_nor_lost_access_is_taken_for_no_children(project, api, slept, name):
+    options = "checkpoint_every: 0, endpoints: {'orders/*': {empty_on: [403, %s]}}"
+    family(project, api, options % 429, acquire=CHANGES, name=name)
+    assert "429 says that the request was not answered" in project.problems()[0]
+    family(project, api, options % 404, acquire=CHANGES, name=name)
+    child = b'{"id": 1}' if name.endswith("jsonl") else rows(1)
+    serve(api, {"1": child, "2": child})
+    project.write("orders.csv", "id,state\n1,open\n2,open\n")
+    project.complete()
+    project.write("orders.csv", "id,state\n1,paid\n2,paid\n")
+
+    serve(api, {"1": Reply({"message": "API rate limit exceeded"}, 403), "2": child})
+    assert "tells of a rate limit" in project.error()
+    serve(api, {})
+    assert "all 2 parents answered with a status in `empty_on`" in project.error()
+    serve(api, {"1": child, "2": child})
+
+    assert asked(project, api) == ["1", "2"]
+    assert project.column("select count(*) from p.s") == [2]
+
+
 def test_requests_run_side_by_side_up_to_the_bound_and_share_one_pause(project, api, slept):
     family(project, api, "concurrent_requests: 3, max_wait: 8s")
     project.write("orders.csv", "id\n" + "".join(f"{each}\n" for each in range(9)))
