@@ -132,17 +132,18 @@ def _parent_problems(
         yield place, "a history must see all children, to close those that have gone; remove `incremental`"
     if parent and parent.definition.in_place:
         yield (*place, "changes"), "a `copy: false` dataset keeps no changes; copy it"
+    yield from ((place, each) for each in _child_problems(stage, sent))
+
+
+def _child_problems(stage: Stage, sent: tuple[str, ...]) -> Iterator[str]:
+    """Say what would keep stored children from being traced to their parents."""
     own, write = [f"{PARENT_PREFIX}{each}" for each in sent], stage.write
     if write.mode == "merge" and write.missing != "keep" and not set(own) <= set(write.key):
         yield (
-            place,
             "a child of two parents would be stored under one, and removed with it; "
             f"add {listed([each for each in own if each not in write.key])} to `write.key`, "
-            "or set `missing: keep`",
+            "or set `missing: keep`"
         )
     for name in own:
         if name in stage.columns and stage.columns[name].mask:
-            yield (
-                place,
-                f"`{name}` is masked, so a changed parent's children cannot be found; remove the mask",
-            )
+            yield f"`{name}` is masked, so a changed parent's children cannot be found; remove the mask"

@@ -39,14 +39,18 @@ class Client:
         others = [origin(httpx.URL(each)) for each in self._options.redirects_to]
         for _ in range(MAX_REDIRECTS + 1):
             answer = self.ask(message)
-            if not answer.head.has_redirect_location:
+            status = answer.head.status_code
+            # After these, nobody knows whether the server has acted: again might be twice, and a GET never.
+            if not answer.head.has_redirect_location or (status in (301, 302) and not message.repeatable):
                 return answer
             said = f"{message.subject} redirects to"
             url = followed(message.url, answer.head.headers["location"], said, [self._origin, *others])
             message = replace(message, url=url)
             # After other redirects the body stays, or a filter in it would be lost.
-            if answer.head.status_code == 303 or origin(url) != self._origin:
-                message = replace(message, method="GET", content=None, headers={})
+            if status == 303 or origin(url) != self._origin:
+                if status != 303 and not message.repeatable:
+                    return answer
+                message = replace(message, method="GET", content=None, headers={}, repeatable=True)
         raise TerminalError(
             f"{message.subject} redirects more than {MAX_REDIRECTS} times; check `object` and `url`"
         )
@@ -87,6 +91,9 @@ class Client:
                 if backs_off():
                     continue
                 raise
+            # A gateway may answer 503 after the server has acted. A rate limit refuses before that.
+            if answer.head.status_code == 503 and not message.repeatable:
+                return answer
             if (pause := pause_asked(answer.head)) is None:
                 if not (is_passing(answer.head.status_code) and backs_off()):
                     return answer

@@ -62,9 +62,7 @@ def _endpoint(text: str) -> str:
 
 def _may_mean_no_rows(status: int) -> int:
     if status in (401, 407, 408, 429):
-        raise ValueError(
-            f"{status} says that the request was not answered, not that it has no rows; remove it"
-        )
+        raise ValueError(f"{status} says that the request was not answered, so rows may exist; remove it")
     return status
 
 

@@ -21,6 +21,7 @@ from patternops_core.providers.http.urls import below, followed
 _WITHHELD = ("content-encoding", "content-length", "transfer-encoding", "set-cookie")
 _SET_BY_TRANSPORT = ("host", "content-length", "transfer-encoding")
 _RETRIES = 3
+_REDIRECTED = "it is not sent twice, so name the address that it leads to or, if the server has acted,"
 _FIXES = {401: None, 403: "check that the credentials in the profile may do this"}
 
 
@@ -46,9 +47,8 @@ class StageClient:
         status = answer.head.status_code
         if not (answer.head.is_success or status in accept):
             self._opening.quote(f"{status} to {request.method} {url.path}")
-            raise refusal(
-                answer, subject, _FIXES.get(status, f"fix the request, or pass `accept=[{status}]`")
-            )
+            fix = _REDIRECTED if answer.head.has_redirect_location else "fix the request, or"
+            raise refusal(answer, subject, _FIXES.get(status, f"{fix} pass `accept=[{status}]`"))
         shown = [each for each in answer.head.headers.multi_items() if each[0] not in _WITHHELD]
         # The request is the function's own, without the credentials.
         return httpx.Response(status, headers=shown, content=answer.body, request=request)

@@ -110,3 +110,18 @@ def test_a_function_that_outlives_its_attempt_can_send_no_more(project, server, 
         kept[0].post("jobs")
 
     assert server.requests == []
+
+
+def test_a_post_is_sent_again_only_where_the_server_has_not_acted(project, server, slept):
+    write(project, 'def send(context):\n    context.connection.post("jobs", json={"n": 1})')
+    project.pipeline("s: {use: send, connection: api, policy: {retry: {max: 0}}}")
+
+    def methods(status):
+        server.requests.clear()
+        server.replies(Reply(status=status, headers={"Location": "/v1/jobs/", "Retry-After": "1"}), {})
+        error = project.run().stages["s"].error
+        return [each.method for each in server.requests], error and f"answered {status}" in error
+
+    assert [methods(each) for each in (301, 302, 503)] == [(["POST"], True)] * 3
+    assert [methods(each) for each in (307, 429)] == [(["POST", "POST"], None)] * 2
+    assert methods(303) == (["POST", "GET"], None)
