@@ -7,7 +7,13 @@ from patternops_core.compiler.scope import Scope
 from patternops_core.contracts.plan import Binding, StagePlan
 from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import PARENT_PREFIX, Acquire, Publish, Stage
-from patternops_core.definition.placeholders import DATE_PLACEHOLDER, PLACEHOLDER, format_problem, names_in
+from patternops_core.definition.placeholders import (
+    DATE_PLACEHOLDER,
+    PLACEHOLDER,
+    format_problem,
+    names_in,
+    near_misses,
+)
 from patternops_core.definition.problems import advice, listed
 from patternops_core.definition.requests import names_in_text, query_key, with_value
 from patternops_core.policy.governance import refusals_to_send
@@ -15,6 +21,8 @@ from patternops_core.sql.analysis import WINDOW_PARAMETERS
 
 _Problems = Iterator[tuple[Place, str]]
 _Types = Mapping[str, str | None]
+_HAS_OWN_SYNTAX = re.compile(r'\s*(query\b|\{\s*("|\w+\s*[({]))')
+"""GraphQL or JSON, whose braces and dollar signs are not ours."""
 
 
 def sent_columns(scope: Scope, name: str) -> tuple[str, ...]:
@@ -55,10 +63,9 @@ def _object_problems(scope: Scope, use: Acquire | Publish, types: _Types) -> Ite
     fix = "declare it under `parameters`"
     if isinstance(use, Publish):
         fix += ", or list a column in `split_by`"
-    # Any other word after a dollar sign is part of the name, as in OData's `$metadata`.
-    for name in (each for each in re.findall(r"\$(\w+)", use.object) if each in types):
+    for text, name in near_misses(use.object, types):
         example = f"{name}:%Y-%m-%d" if types[name] == "timestamp" else name
-        yield f"`${name}` is not replaced in `object`; write it in braces, like `{{{example}}}`"
+        yield f"`{text}` is not replaced in `object`; write it in braces, like `{{{example}}}`"
     for found in PLACEHOLDER.finditer(use.object):
         name, format_ = found[1], found[2]
         if name not in types:
@@ -88,6 +95,9 @@ def _value_problems(acquire: Acquire, types: _Types) -> _Problems:
                 place,
                 f"here braces take a date with a format like `%Y-%m-%d`; for all else, write `${found[1]}`",
             )
+        elif place[0] == "query" and not (names_in_text(text) or _HAS_OWN_SYNTAX.match(text)):
+            for miss, name in near_misses(text, WINDOW_PARAMETERS):
+                yield place, f"`{miss}` is not replaced within a text; write `{{{name}:%Y-%m-%d}}`"
     parameter = acquire.incremental.parameter if acquire.incremental else None
     try:
         if parameter and not query_key(parameter, acquire.body):

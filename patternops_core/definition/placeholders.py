@@ -1,7 +1,7 @@
 """Placeholders in `object`, such as `{year}` and `{window_start:%Y-%m-%d}`."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime, time
 from urllib.parse import quote, unquote
 from zoneinfo import ZoneInfo
@@ -23,6 +23,19 @@ Escape = Callable[[str], str]
 
 def names_in(template: str) -> list[str]:
     return list(dict.fromkeys(found[1] for found in PLACEHOLDER.finditer(template)))
+
+
+def near_misses(template: str, names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Find what was meant to be a placeholder and would stay as it is. Give its text and the name."""
+    rest = PLACEHOLDER.sub("/", template)
+    for name in sorted(names, key=len, reverse=True):
+        exact, loose = re.escape(name), "[-_. ]?".join(map(re.escape, name.split("_")))
+        # Any other word after a dollar sign is part of the name, as in OData's `$metadata`.
+        unreplaced = rf"\${loose}(?![a-z])|\{{(?:[^{{}}/]*[^\w{{}}/])?{loose}(?![a-z0-9])[^{{}}/]*\}}?"
+        wrapped = rf"[${{]\{{\s*{exact}\s*(:[^{{}}]*)?\}}+"
+        if found := re.search(wrapped, template) or re.search(unreplaced, rest, re.IGNORECASE):
+            rest = rest.replace(found[0], "/")
+            yield found[0], name
 
 
 def as_pattern(template: str) -> str:

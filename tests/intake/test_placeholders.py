@@ -57,6 +57,12 @@ def test_other_braces_and_dollar_signs_are_part_of_the_name(project):
     ("name", "message"),
     [
         ("dt=$window_start/a.csv", "write it in braces, like `{window_start:%Y-%m-%d}`"),
+        ("$window_start_orders.csv", "`$window_start` is not replaced"),
+        ("{window.start}/a.csv", "`{window.start}` is not replaced"),
+        ("{window-end:%Y}.csv", "like `{window_end:%Y-%m-%d}`"),
+        ("{{year}}.csv", "`{{year}}` is not replaced"),
+        ("{params.year}.csv", "like `{year}`"),
+        ("{year.csv", "like `{year}`"),
         ("{yaer}.csv", "unknown placeholder `{yaer}`; did you mean `year`?"),
         ("{year:%Y}.csv", "an integer's format is its width"),
         ("{window_start:%B}-{window_end}.csv", "a date's format is made of %Y"),

@@ -240,6 +240,7 @@ def test_a_parents_column_can_be_masked_on_its_way_and_a_record_can_be_the_whole
     ("keys", "message"),
     [
         ({"stage": "policy: {on_failure: pass_through}"}, "would store the parents"),
+        ({"acquire": "query: {q: 'after:$window_start'}"}, "`$window_start` is not replaced within a text"),
         ({"name": "items"}, "no column of the parent is used"),
         ({"parent": "columns: {key: text}, other_columns: drop"}, "unknown placeholder `{id}`"),
         ({"acquire": "incremental: {cursor: id}"}, "one cursor for all parents would miss"),
