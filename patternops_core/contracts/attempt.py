@@ -162,6 +162,8 @@ class Attempt:
     """Makes the key available to `hash` expressions, and returns its id."""
     mask_keys: Callable[[], Sequence[bytes]] = tuple
     """Gives the mask key that the profile or the environment sets, and then a former one."""
+    position_key: Callable[[], bytes]
+    """Gives the key that encrypts where a load has stopped."""
     scrubbing: Scrubbing
     warn: Callable[[str], None] = lambda message: None
     record: Callable[[Decision], None] = lambda decision: None

@@ -48,10 +48,13 @@ class Transfer(Protocol):
     def children(self, requests: Iterable[Request]) -> Generator[None, None, None]:
         """Fetch these, several at once. Each is a step, with all its pages, and they end in order."""
 
-    def position(self) -> str:
-        """Say where the last of `pages` was. It is stored, so it shows no credential and no value."""
+    def position(self, key: bytes) -> str:
+        """Say where the last of `pages` was. It is stored, so credentials and values are encrypted.
 
-    def resume(self, position: str) -> bool:
+        `key` comes from the project's mask key, and is empty if there is none.
+        """
+
+    def resume(self, position: str, key: bytes) -> bool:
         """Have `pages` go on after that page. False if the source has moved, and rows might be missed."""
 
     def answers(self, since: int = 0) -> Sequence[Answers]:

@@ -63,6 +63,7 @@ def open_attempt(
             definitions=ProjectDefinitions(workspace.environment),
             bind_mask_key=bind_mask_key,
             mask_keys=workspace.given_mask_keys,
+            position_key=workspace.position_key,
             scrubbing=workspace.scrubbing(backend),
             check_deadline=deadline.check,
             scratch=workspace.site.home / "scratch",

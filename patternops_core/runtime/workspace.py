@@ -1,6 +1,7 @@
 """Opens what a profile names: its home, its state database and its providers."""
 
 import hashlib
+import hmac
 import os
 import secrets
 import stat
@@ -229,6 +230,13 @@ class Workspace:
             raise TerminalError(f"{self.site.home / 'mask.key'} is empty; restore it from a backup")
         self.secrets.hide(key, "[mask key]")
         return os.fsencode(key)
+
+    def position_key(self) -> bytes:
+        """Derive the key that encrypts where a load has stopped. Empty if production has no mask key."""
+        if self.environment.production and not self.given_mask_keys():
+            return b""
+        # No text starts with 0xFF, so no masked value gives it away.
+        return hmac.digest(self.mask_key(), b"\xffpatternops position", "sha256")
 
 
 @contextmanager

@@ -43,6 +43,6 @@ PROVIDER = ConnectionProvider(
     verbs=("acquire",),
     review=_review,
     can=("client", "query", "requests"),
-    requires=("httpx",),
+    requires=("httpx", "cryptography"),
     install="pip install 'patternops[http]'",
 )

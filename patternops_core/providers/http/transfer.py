@@ -5,7 +5,7 @@ import json
 import secrets
 import shutil
 import threading
-from base64 import b64decode, b64encode
+from base64 import urlsafe_b64encode
 from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -15,6 +15,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, NamedTuple
 
 import httpx
+from cryptography.fernet import Fernet, InvalidToken
 
 from patternops_core.contracts.connection import Reading
 from patternops_core.contracts.endpoints import Answers, Request
@@ -108,18 +109,18 @@ class HttpTransfer:
             for left in (each for each in running if not (each.cancelled() or each.exception())):
                 left.result()[0].close()
 
-    def position(self) -> str:
+    def position(self, key: bytes) -> str:
         """An address from the server may hold a token, and a cursor a masked value, so it is encrypted."""
         if not self._pager:
             return ""
-        salt = secrets.token_bytes(16)
-        return b64encode(salt + self._crypt(json.dumps(self._pager.last).encode(), salt)).decode()
+        salt = secrets.token_hex(16)
+        return f"{salt}.{self._cipher(key, salt).encrypt(json.dumps(self._pager.last).encode()).decode()}"
 
-    def resume(self, position: str) -> bool:
-        stored, pager = b64decode(position), self._pager_for(self._request)
+    def resume(self, position: str, key: bytes) -> bool:
+        (salt, _, stored), pager = position.partition("."), self._pager_for(self._request)
         try:
-            last = json.loads(self._crypt(stored[16:], stored[:16]))
-        except ValueError:  # The credentials have changed.
+            last = json.loads(self._cipher(key, salt).decrypt(stored))
+        except InvalidToken:  # The key or the credentials have changed.
             return False
         self._pager = pager if pager.resume(last) else None
         return self._pager is not None
@@ -174,11 +175,11 @@ class HttpTransfer:
             raise CancelledError
         self._reading.check_deadline()
 
-    def _crypt(self, text: bytes, salt: bytes) -> bytes:
-        """Encrypt or decrypt under the credentials. Whoever has those can ask the API for the same."""
-        secret = self._options.model_dump_json(include={"url", "auth", "headers"}).encode()
-        pad = hashlib.scrypt(secret, salt=salt, n=1 << 14, r=8, p=1, dklen=len(text))
-        return bytes(one ^ other for one, other in zip(text, pad, strict=True))
+    def _cipher(self, key: bytes, salt: str) -> Fernet:
+        """Make the cipher, from the credentials too, since a project that masks nothing may have no key."""
+        secret = key + self._options.model_dump_json(include={"url", "auth", "headers"}).encode()
+        derived = hashlib.scrypt(secret, salt=salt.encode(), n=1 << 14, r=8, p=1, dklen=32)
+        return Fernet(urlsafe_b64encode(derived))
 
 
 def _endpoint_of(options: Options, name: str) -> Endpoint:

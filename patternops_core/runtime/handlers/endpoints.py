@@ -98,7 +98,7 @@ class _Load:
         transfer = self._source.transfer(self._reading, last.records)
         if not last.kept_at or datetime.now(UTC) - last.kept_at > transfer.resume_within:
             raise _CannotResumeError("its last checkpoint is older than `resume_within`")
-        if self._parents is None and not transfer.resume(last.position):
+        if self._parents is None and not transfer.resume(last.position, attempt.position_key()):
             raise _CannotResumeError("the page at which it stopped has changed since")
         done = list(filter(None, (checkpoints.resume(each.model_dump_json()) for each in links)))
         if not (name := _first_disagreement(done)):
@@ -163,7 +163,9 @@ class _Load:
         only_refusals = transfer.absent and transfer.records == last.records
         if not self._checkpoints or steps == last.steps or only_refusals:
             return last
-        if not (position := transfer.position() if parents is None else parents.digest(last.steps, steps)):
+        key = self._attempt.position_key
+        position = transfer.position(key()) if parents is None else parents.digest(last.steps, steps)
+        if not position:
             return last
         link = _Link(
             previous=last.id,

@@ -82,6 +82,15 @@ def test_a_failed_load_begins_again_where_going_on_could_be_wrong(project, api, 
     assert listing.offsets == offsets
 
 
+def test_without_credentials_it_takes_the_mask_key_to_read_where_a_load_stopped(project, api, monkeypatch):
+    connect(project, api.url, BY_OFFSET)
+    listing = Listing(api, rows(1, 2, 3, 4, 5), fails_at=4)
+    project.error()
+    monkeypatch.setenv("PATTERNOPS_MASK_KEY", "another-key-for-tests-only-90b2e1")
+
+    assert (stored_ids(project), listing.offsets) == ([1, 2, 3, 4, 5], [0, 2, 4, 5])
+
+
 def test_force_reads_all_anew(project, api):
     connect(project, api.url, BY_OFFSET)
     listing = Listing(api, rows(1, 2, 3, 4, 5), fails_at=4)
