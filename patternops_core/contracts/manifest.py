@@ -122,6 +122,11 @@ class SourceId(Data):
     """For messages: `connection: object`."""
     digests: tuple[str, ...] = ()
     """Of each way to name it, such as an absolute path and one within the project. One in common will do."""
+    parameters: dict[str, str] = {}
+    """A digest of the value of each parameter in `query`, `body` or `where`. Older manifests have none."""
+
+    def changed_parameters(self, other: "SourceId") -> list[str]:
+        return [name for name, each in self.parameters.items() if other.parameters.get(name, each) != each]
 
 
 class NewestWindow(Data):

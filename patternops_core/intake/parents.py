@@ -94,8 +94,9 @@ class Parents:
         """The parent's version whose children are stored, or 0 if all must be fetched."""
         attempt, state, source = self._attempt, self._attempt.head.state, self._source
         origin, version = state.progress.consumed or (None, 0)
+        old, new = state.source, attempt.source
         is_same_request = (
-            state.source and attempt.source and set(state.source.digests) & set(attempt.source.digests)
+            old and new and set(old.digests) & set(new.digests) and not old.changed_parameters(new)
         )
         has_columns = not state.total_rows or parent_columns(attempt).keys() <= {
             each.name for each in state.columns

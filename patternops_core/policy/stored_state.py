@@ -350,8 +350,14 @@ def _other_source(today: Today, stored: DatasetState) -> Iterator[str]:
     else:  # Format 1 has only the names.
         by_cursor = today.stage.definition.cursor
         same = old.place == new.place if by_cursor else old.place.split(":")[0] == new.place.split(":")[0]
+    memory = "cursor" if today.stage.definition.cursor else "list of loaded files"
+    if same and (changed := old.changed_parameters(new)):
+        yield (
+            f"the parameter `{changed[0]}` has another value, and the {memory} belongs to the earlier one; "
+            "if both select the same rows, run once with `--keep-progress`; if not, give each value a stage "
+            f"of its own, {start_anew(today.stage.definition)}"
+        )
     if not same:
-        memory = "cursor" if today.stage.definition.cursor else "list of loaded files"
         change = f"`{new.place}` now leads elsewhere" if old.place == new.place else f"it was `{old.place}`"
         yield (
             f"the source has changed ({change}), and the {memory} belongs to the earlier one; if both hold "

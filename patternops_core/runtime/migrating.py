@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pkgutil import resolve_name
 
+from sqlglot import exp
+
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.backend import Snapshot
 from patternops_core.contracts.errors import TerminalError
@@ -13,12 +15,15 @@ from patternops_core.contracts.manifest import SourceId
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.telemetry import Location
 from patternops_core.definition.fields import uses_key
+from patternops_core.definition.pipeline import Acquire
+from patternops_core.definition.placeholders import as_text
+from patternops_core.definition.requests import names_in_text
 from patternops_core.echo import feeds, profiles, samples
 from patternops_core.gate.maintenance import rename
 from patternops_core.policy.stored_state import Today, Verdict, compare
 from patternops_core.registry import providers
 from patternops_core.runtime.workspace import Workspace
-from patternops_core.sql.analysis import WINDOW_PARAMETERS
+from patternops_core.sql.analysis import WINDOW_PARAMETERS, parse_predicate
 from patternops_core.versions.commits import commits, recorded_state
 
 
@@ -105,11 +110,27 @@ def source_of(workspace: Workspace, attempt: Attempt) -> SourceId | None:
     asked: list[object] = [*query, *filter(None, [acquire.body, acquire.read.member])] if name else []
     if acquire.per:  # Unchanged parents are not asked for again, so all that selects their children counts.
         asked += [values, acquire.read.records, acquire.read.sheet, acquire.where]
-    digests = (
-        hashlib.sha256(ascii((each, asked)).encode()).hexdigest()[:16]
-        for each in _names_of(workspace, stage, name)
+    digests = (_digest((each, asked)) for each in _names_of(workspace, stage, name))
+    return SourceId(
+        place=f"{stage.connection.name}: {named}",
+        digests=tuple(dict.fromkeys(digests)),
+        parameters={
+            each: _digest(as_text(value))
+            for each in _selecting_names(acquire)
+            if (value := attempt.parameters.get(each)) is not None
+        },
     )
-    return SourceId(place=f"{stage.connection.name}: {named}", digests=tuple(dict.fromkeys(digests)))
+
+
+def _selecting_names(acquire: Acquire) -> list[str]:
+    """List the names, outside `object`, whose values choose which rows are taken."""
+    tree = parse_predicate(acquire.where).tree if acquire.where else None
+    in_where = [hole.name for hole in tree.find_all(exp.Placeholder)] if tree else []
+    return sorted({*in_where, *(name for _, text in acquire.texts for name in names_in_text(text))})
+
+
+def _digest(facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
 
 def _names_of(workspace: Workspace, stage: StagePlan, name: str) -> Iterator[tuple[str, str]]:

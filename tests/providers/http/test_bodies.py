@@ -94,3 +94,20 @@ def test_a_query_that_takes_no_cursor_cannot_stop_at_its_first_page(project, api
     api.replies(issues(pageInfo={"hasNextPage": True, "endCursor": "a"}))
 
     assert "pass `after: $cursor` in the query" in project.error()
+
+
+@pytest.mark.parametrize("selection", ["query: {shop: $shop}", "body: {a: [$shop]}", "where: $shop <> ''"])
+def test_a_cursor_belongs_to_the_values_of_the_parameters_that_select_its_rows(
+    project, api, monkeypatch, selection
+):
+    acquire = f"{selection}, incremental: {{cursor: id}}"
+    connect(project, api.url, acquire=acquire, header="parameters: {shop: text, other: text}")
+    api.answer = lambda request: [{"id": len(api.requests)}]
+    with monkeypatch.context() as earlier:  # The first release recorded no values.
+        earlier.setattr("patternops_core.runtime.migrating._selecting_names", lambda acquire: [])
+        project.complete(shop="a", other="x")
+    project.complete(shop="a", other="x")
+    project.complete(shop="a", other="y")
+
+    assert "the parameter `shop` has another value" in project.error(shop="b", other="y")
+    assert project.column("select id from p.s order by id") == [1, 2, 3]
