@@ -1,5 +1,6 @@
 """What people are told about a pipeline, and who is told it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal, Protocol, get_args
 
@@ -63,6 +64,10 @@ class Route(Model):
         heard_before = alert.resolves in (None, *self.events) or self.events == ["recovered"]
         return alert.event in self.events and heard_before and self.covers(alert.owner, alert.tags)
 
+    def chosen(self, alerts: Iterable[Alert]) -> list[Alert]:
+        """Give those of one attempt's alerts that it takes. Of several recoveries, the last says it all."""
+        return list({each.event: each for each in alerts if self.takes(each)}.values())
+
 
 class AlertSink(Protocol):
     """A sink that tells people. Making one must not wait for anything."""
@@ -70,5 +75,5 @@ class AlertSink(Protocol):
     def send(self, alert: Alert) -> None:
         """Deliver an alert, from a thread of its own. A TransientError is tried once more.
 
-        Only a StageError's message is shown.
+        After any error, the alert is kept and comes again later. Only a StageError's message is shown.
         """

@@ -20,8 +20,9 @@ from patternops_core.definition.discovery import project_root
 from patternops_core.definition.pipeline import Pipeline, Schedule
 from patternops_core.definition.problems import DefinitionError, listed
 from patternops_core.definition.reader import read_leniently
+from patternops_core.echo import outbox
 from patternops_core.echo.history import last_successes, recent_runs
-from patternops_core.echo.marks import EchoMarks
+from patternops_core.echo.marks import EchoMarks, LockedMarks
 from patternops_core.policy.lateness import deadlines
 from patternops_core.runtime.alerts import tags_of
 from patternops_core.runtime.telemetry import Telemetry
@@ -78,7 +79,7 @@ class _Mark(BaseModel):
     watched_since: datetime
     checked_at: datetime
     told: list[str] = []
-    """The sinks that were last told that it is late."""
+    """The sinks whose last alert, sent or waiting, says that it is late."""
 
 
 def check_file(
@@ -113,23 +114,21 @@ def check(
     """Judge the pipeline, and tell the sinks that do not know yet. Any number of checks may run at once."""
     name, now = watched.definition.pipeline, now or datetime.now(UTC)
     with Telemetry(workspace) as telemetry:
-        with _locked(workspace, name, now) as mark:
+        with _locked(workspace, name, now) as (mark, _):
             watched_since = mark.watched_since
         verdict, alert = _judge(workspace, watched, now, watched_since, link)
         takers = telemetry.takers(alert)
-        with _locked(workspace, name, now) as mark:
+        with _locked(workspace, name, now) as (mark, marks):
             if mark.checked_at > now:  # A check that began later knows better.
                 return verdict
-            # A sink is claimed before it is told, so that no other check tells it too.
             told = [each for each in takers if (each in mark.told) != verdict.late]
             mark.checked_at, mark.told = now, [*mark.told, *told] if verdict.late else []
-        telemetry.alert(alert, told)
-    if undelivered := [each for each in told if each in telemetry.undelivered]:
-        with _locked(workspace, name, now) as mark:
-            others = [each for each in mark.told if each not in undelivered]
-            mark.told = others if verdict.late else [*others, *undelivered]
-    reached = tuple(each for each in told if each not in undelivered)
-    return verdict.model_copy(update={"told": reached, "undelivered": tuple(undelivered)})
+            # In the mark's own transaction, so that the alert is neither lost nor added by another check.
+            for sink in told:
+                outbox.add(marks, sink, [alert])
+        telemetry.send_waiting()
+    reached, undelivered = tuple(sorted(telemetry.reached)), tuple(sorted(telemetry.undelivered))
+    return verdict.model_copy(update={"told": reached, "undelivered": undelivered})
 
 
 def _judge(
@@ -181,12 +180,12 @@ def _judge(
 
 
 @contextmanager
-def _locked(workspace: Workspace, pipeline: str, now: datetime) -> Iterator[_Mark]:
+def _locked(workspace: Workspace, pipeline: str, now: datetime) -> Iterator[tuple[_Mark, LockedMarks]]:
     name = _mark_name(pipeline)
-    with EchoMarks(workspace.state).locked(name) as marks:
+    with EchoMarks(workspace.state).locked(outbox.LOCK) as marks:
         stored = marks.get(name)
         mark = _Mark.model_validate_json(stored) if stored else _Mark(watched_since=now, checked_at=now)
-        yield mark
+        yield mark, marks
         if mark.model_dump_json() != stored:
             marks.set(name, mark.model_dump_json())
 

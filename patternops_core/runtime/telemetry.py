@@ -29,6 +29,7 @@ from patternops_core.contracts.telemetry import (
     Subject,
     envelope_of,
 )
+from patternops_core.echo.outbox import Outbox
 from patternops_core.registry import providers
 from patternops_core.runtime.alerts import alerts_of
 from patternops_core.runtime.workspace import Workspace
@@ -79,6 +80,8 @@ class Telemetry:
         self._own_start: AttemptStarted | None = None
         self.undelivered: set[str] = set()
         """After the block: the sinks that may not have got what they were told."""
+        self.reached: set[str] = set()
+        """After the block: the sinks that got an alert from their outbox, and failed at none."""
         self.columns_read: dict[str, tuple[StoredColumn, ...]] = {}
 
     def __enter__(self) -> Self:
@@ -88,18 +91,17 @@ class Telemetry:
         if isinstance(notice, AttemptStarted):
             self._own_start = notice
         for binding in self._sinks:
-            if binding.name in self._troubles or binding.type in notice.round.told_by_runner:
+            if binding.type in notice.round.told_by_runner:
                 continue
             with self._guarded(binding.name):
-                # A sink of alerts is opened too, so that a wrong setting shows before it is needed.
-                dispatcher = self._dispatcher(binding)
-                if not (route := self._routes.get(binding.name)):
-                    dispatcher.take(notice, self._subject(notice))
-                elif isinstance(notice, AttemptEnded):
-                    for alert in filter(
-                        route.takes, alerts_of(notice, self._workspace.environment, self._plan)
-                    ):
-                        dispatcher.take_alert(alert)
+                route = self._routes.get(binding.name)
+                if route and isinstance(notice, AttemptEnded):
+                    self._tell_people(binding, route, notice)
+                elif binding.name not in self._troubles:
+                    # A sink of alerts is opened too, so that a wrong setting shows before it is needed.
+                    dispatcher = self._dispatcher(binding)
+                    if not route:
+                        dispatcher.take(notice, self._subject(notice))
         for name, sink in self._runners_own.items():
             with self._guarded(name):
                 sink.send(notice, self._subject(notice))
@@ -111,6 +113,32 @@ class Telemetry:
         for binding in (each for each in self._sinks if each.name in sinks):
             with self._guarded(binding.name):
                 self._dispatcher(binding).take_alert(alert)
+
+    def send_waiting(self) -> None:
+        """Send all that the sinks have yet to take, however lately it was tried."""
+        for binding in (each for each in self._sinks if each.name in self._routes):
+            with self._guarded(binding.name):
+                outbox = Outbox(self._workspace.state, binding.name, self._routes[binding.name])
+                outbox.end_pauses()
+                if outbox.has_due():
+                    self._dispatcher(binding).take_outbox(outbox)
+
+    def _tell_people(self, binding: Binding, route: Route, ended: AttemptEnded) -> None:
+        alerts = route.chosen(alerts_of(ended, self._workspace.environment, self._plan))
+        outbox = None
+        if ended.totals:  # Else Echo is down, and the alerts must go without it.
+            with suppress(StageError):
+                own = Outbox(self._workspace.state, binding.name, route)
+                if alerts:
+                    own.add(alerts)
+                    alerts, outbox = [], own
+                elif own.has_due():
+                    outbox = own
+        dispatcher = self._dispatcher(binding)
+        if outbox:
+            dispatcher.take_outbox(outbox)
+        for alert in alerts:
+            dispatcher.take_alert(alert)
 
     def tell_unrecorded(self, result: StageResult, orchestrator: str, link: str | None) -> None:
         """A failure that Echo lacks, perhaps because Echo is down. Somebody must hear of it all the same."""
@@ -141,6 +169,7 @@ class Telemetry:
             *self._troubles,
             *(name for name, each in self._dispatchers.items() if not each.delivered),
         }
+        self.reached = {name for name, each in self._dispatchers.items() if each.has_sent} - self.undelivered
         for name, trouble in (troubles | self._troubles).items():
             if trouble:
                 log.warning(
@@ -203,10 +232,10 @@ class Dispatcher:
     """Sends to one sink from a thread of its own, so that a slow sink does not hold a stage up."""
 
     def __init__(self, sink: Any, address: str) -> None:
-        """`sink` is a Sink, which is given `take`, or an AlertSink, which is given `take_alert`."""
+        """`sink` is a Sink, which is given `take`, or an AlertSink, which is given alerts."""
         self._sink, self._address = sink, address
         self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._patience = _PATIENCE_SECONDS
+        self._has_alerts = self.has_sent = False
         self._trouble: str | None = None
         # A daemon, so that the process can exit while it hangs.
         self._thread = threading.Thread(target=self._work, name="patternops-telemetry", daemon=True)
@@ -216,8 +245,12 @@ class Dispatcher:
         self._queue.put(partial(self._sink.send, notice, subject))
 
     def take_alert(self, alert: Alert) -> None:
-        self._patience = _ALERT_PATIENCE_SECONDS
+        self._has_alerts = True
         self._queue.put(partial(_deliver, self._sink, alert))
+
+    def take_outbox(self, outbox: Outbox) -> None:
+        self._has_alerts = True
+        self._queue.put(partial(self._empty, outbox))
 
     @property
     def delivered(self) -> bool:
@@ -229,9 +262,11 @@ class Dispatcher:
     def wait(self, began: float, patience: float | None) -> str | None:
         """Wait for what it has taken to be sent, and say what went wrong."""
         overdue_at = _overdue_at.get(self._address)
-        if overdue_at is not None and time.monotonic() - overdue_at < _LEFT_ALONE_SECONDS:
+        is_left_alone = overdue_at is not None and time.monotonic() - overdue_at < _LEFT_ALONE_SECONDS
+        if is_left_alone and not self._has_alerts:
             return None
-        deadline = began + (self._patience if patience is None else patience)
+        usual = _ALERT_PATIENCE_SECONDS if self._has_alerts else _PATIENCE_SECONDS
+        deadline = began + (usual if patience is None else patience)
         self._thread.join(max(0, deadline - time.monotonic()))
         if self._thread.is_alive():
             _overdue_at[self._address] = time.monotonic()
@@ -246,6 +281,19 @@ class Dispatcher:
             self._try(close)
         if self._trouble is None and _overdue_at.get(self._address, began) < began:
             _overdue_at.pop(self._address, None)  # It answers again.
+
+    def _empty(self, outbox: Outbox) -> None:
+        while waiting := outbox.claim():
+            try:
+                _deliver(self._sink, waiting.alert)
+            except Exception as error:
+                self._trouble = trouble_in(error)
+                outbox.put_back(waiting)
+                if isinstance(error, TransientError):  # The others would meet the same.
+                    return
+            else:
+                self.has_sent = True
+                outbox.remove(waiting)
 
     def _try(self, step: Callable[[], None]) -> None:
         try:

@@ -6,7 +6,8 @@ from pathlib import Path
 from patternops_core.compiler.project import compile_path
 from patternops_core.contracts.alerts import Alert
 from patternops_core.contracts.data import Data
-from patternops_core.definition.problems import DefinitionError, Problem, UsageError, advice
+from patternops_core.contracts.errors import TransientError
+from patternops_core.definition.problems import DefinitionError, Problem, UsageError, advice, listed
 from patternops_core.runtime import lateness
 from patternops_core.runtime.alerts import tags_of
 from patternops_core.runtime.telemetry import Telemetry, route_of, sinks_of
@@ -23,7 +24,10 @@ class Trial(Data):
 
 
 def check_lateness(path: Path, profile: str | None) -> Iterator[lateness.Verdict]:
-    """Check each pipeline that has `late_after`. A file whose schedule is unreadable is reported last."""
+    """Check each pipeline that has `late_after`. A file whose schedule is unreadable is reported last.
+
+    Alerts that could not be delivered before are sent too.
+    """
     compiled = load(path, profile)
     watched = list(map(lateness.Watched.of, compiled.plans))
     problems: list[Problem] = []
@@ -33,12 +37,21 @@ def check_lateness(path: Path, profile: str | None) -> Iterator[lateness.Verdict
         except DefinitionError as error:
             problems += error.problems
     if not (problems or any(each.has_deadline for each in watched)):
-        raise UsageError("no pipeline says when it is late; add `late_after` to a `schedule`")
+        _send_waiting(open_project(path, profile))
     for each in watched:
         if each.has_deadline:
             yield lateness.check(Workspace(each.environment), each)
     if problems:
         raise DefinitionError(problems)
+
+
+def _send_waiting(workspace: Workspace) -> None:
+    if not any(route_of(workspace, each) for each in sinks_of(workspace.environment)):
+        raise UsageError("no pipeline says when it is late; add `late_after` to a `schedule`")
+    with Telemetry(workspace) as telemetry:
+        telemetry.send_waiting()
+    if telemetry.undelivered:
+        raise TransientError(f"{listed(sorted(telemetry.undelivered))} could not be told; check again later")
 
 
 def try_sinks(path: Path, profile: str | None, only: str | None) -> list[Trial]:

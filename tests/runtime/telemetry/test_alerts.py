@@ -10,6 +10,7 @@ from patternops_core.pathway.raised import without_message
 from patternops_core.policy.lateness import check_cron, deadlines
 from patternops_core.providers.dbt.messages import Failure
 from patternops_core.runtime.lateness import Watched, check
+from patternops_core.runtime.telemetry import Dispatcher
 from patternops_core.runtime.workspace import Workspace
 from tests.support import processes, telemetry
 
@@ -122,6 +123,51 @@ def test_lateness_is_told_once_without_any_run_until_its_window_has_succeeded(pr
     project.write("p.yaml", text + "  t: {transform: from s}\n")
     assert "q: next due at" in project.cli("alerts", "check").stdout
     assert checked(project, datetime.now(UTC) + 26 * HOUR).told == ("webhook_1",)
+
+
+def test_an_alert_outlives_an_outage_and_a_recovery_does_not_overtake_it(project, backend):
+    declare(project, backend, all="")
+    project.pipeline("s: {acquire: {object: in.csv}}")
+    backend.statuses = [503] * 6
+    project.error()
+    project.write("in.csv", "n\n1\n")
+    project.complete()
+    assert "could not be told" in project.cli("alerts", "check", status=1).stderr
+    assert heard(backend, "all") == [("failure", "s")] * 6
+    backend.bodies.clear()
+
+    for _ in range(2):
+        project.cli("alerts", "check")
+
+    assert heard(backend, "all") == [("failure", "s"), ("recovered", "s")]
+
+
+def test_a_kill_while_lateness_is_sent_leaves_it_to_the_next_attempt_of_any_pipeline(
+    project, backend, monkeypatch
+):
+    telemetry.late_project(project)
+    project.pipeline("s: {transform: select 1 as n}", name="other")
+    with monkeypatch.context() as killed:
+        killed.setattr("patternops_core.echo.outbox._CLAIM", timedelta(0))
+        killed.setattr(Dispatcher, "take_outbox", lambda self, outbox: outbox.claim())
+        checked(project)
+    assert backend.messages == []
+
+    project.complete("other")
+
+    assert [each["event"] for each in backend.messages] == ["late"]
+
+
+def test_an_alert_is_awaited_though_its_sink_has_just_timed_out(project, backend, monkeypatch, caplog):
+    declare(project, backend, all="")
+    project.pipeline("s: {acquire: {object: a.csv}}\nt: {acquire: {object: b.csv}}")
+    monkeypatch.setenv("PATTERNOPS_TELEMETRY_TIMEOUT", "0")
+    backend.answering.clear()
+
+    for stage in "st":
+        project.error(stage, stages=[stage])
+
+    assert caplog.text.count("did not answer in time") == 2
 
 
 def test_with_no_cron_it_is_late_after_so_long_without_a_success(project):
