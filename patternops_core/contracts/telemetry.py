@@ -107,8 +107,8 @@ class AttemptEnded:
     """It was given an end before: it was taken for dead, or its retry never came."""
     has_new_rows: bool = True
     """False if another attempt has reported the same rows."""
-    recovered_from: ErrorKind | None = None
-    """Why the stage had last failed for good, if this is its first success since."""
+    recovered_from: tuple[ErrorKind, ...] = ()
+    """Why the stage had failed for good, if this is its first success since. The latest cause is last."""
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def end_attempt(connection: Connection, attempt_id: str, result: StageResult, at
         total,
         revised=own.envelope is not None,
         has_new_rows=not counted,
-        recovered_from=None if total.failed_by else before.failed_by,
+        recovered_from=() if total.failed_by else before.failures,
     )
 
 

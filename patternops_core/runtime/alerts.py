@@ -68,8 +68,8 @@ def _events(ended: AttemptEnded) -> Iterator[tuple[AlertEvent, str, AlertEvent |
         yield event, _HEADLINES[event], None
     if result.status is not Status.COMPLETED:
         return
-    if ended.recovered_from:
-        yield "recovered", "has recovered", _EVENTS.get(ended.recovered_from, "failure")
+    for cause in ended.recovered_from:
+        yield "recovered", "has recovered", _EVENTS.get(cause, "failure")
     # The rows of a reused batch, and those that a replay leaves, were told when they first came.
     is_news = ended.has_new_rows and not (result.reused or result.run_id.startswith(REPLAY_PREFIX))
     if result.rows_quarantined and is_news:

@@ -72,6 +72,21 @@ def test_each_event_is_told_once_to_those_whom_it_is_routed_to(project, backend)
     assert "row-value" not in backend.everything
 
 
+def test_a_recovery_reaches_each_sink_that_heard_of_any_open_problem_once(project, backend):
+    declare(project, backend, all="", breaches="events: [breach, recovered]")
+    project.pipeline("s: {acquire: {object: in.csv}, columns: {n: integer}}")
+    project.write("in.csv", "n\nx\n")
+    project.error()
+    (project.root / "in.csv").unlink()
+    project.error()
+    project.write("in.csv", "n\n1\n")
+
+    project.complete()
+
+    assert heard(backend, "breaches") == [("breach", "s"), ("recovered", "s")]
+    assert [each["resolves"] for each in backend.messages_at("/all")] == [None, None, "failure"]
+
+
 def test_a_killed_attempt_is_routed_by_its_owner_whoever_finds_it(project, backend):
     declare(project, backend, owner="owners: finance", other="owners: sales")
     project.pipeline("s: {transform: select 1 as n}", header="owner: finance")
