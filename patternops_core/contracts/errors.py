@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import ClassVar
 
 SAYING = ", saying: "
-"""Comes before another program's words that may quote a row. An alert leaves those out."""
+"""Comes before words that may quote a row, such as another program's. An alert leaves those out."""
 
 
 class ErrorKind(StrEnum):

@@ -16,6 +16,14 @@ def without_message(error: str) -> str:
     return _MESSAGE.sub(r"\1 (its message is in the run's log)", error)
 
 
+def kept_from_alerts(attempt: Attempt, who: str, error: StageError) -> StageError:
+    """Mark the words of a StageError that user code has made itself, if they may quote a protected value."""
+    frames = traceback.extract_tb(error.__traceback__)
+    if frames and not (attempt.may_quote_values or Path(frames[-1].filename).is_relative_to(_HERE.parent)):
+        error.args = (f"{who} failed{SAYING}{error}",)
+    return error
+
+
 def as_stage_error(
     attempt: Attempt, who: str, error: BaseException, engines: StageError | None = None
 ) -> StageError:

@@ -15,7 +15,7 @@ from patternops_core.contracts.relation import Batch, Inheritance, Relation
 from patternops_core.definition.pipeline import NO_CLASS
 from patternops_core.definition.problems import listed
 from patternops_core.pathway.increments import changed_rows
-from patternops_core.pathway.raised import as_stage_error
+from patternops_core.pathway.raised import as_stage_error, kept_from_alerts
 from patternops_core.pathway.remote import fetched, remote_query, why_on_worker
 from patternops_core.policy.governance import class_keys
 from patternops_core.sql.analysis import parse_query
@@ -54,9 +54,9 @@ def dataframe_query(
     try:
         rows, found = backend.from_frame(function(context))
     except TerminalError as error:
-        raise TerminalError(f"{who}: {error}") from None
-    except StageError:
-        raise
+        raise TerminalError(f"{who}: {kept_from_alerts(attempt, 'it', error)}") from None
+    except StageError as error:
+        raise kept_from_alerts(attempt, who, error) from None
     except Exception as error:
         engines = backend.own_error(error, quoting=attempt.may_quote_values)
         raise as_stage_error(attempt, who, error, engines) from None

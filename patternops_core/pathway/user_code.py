@@ -17,7 +17,7 @@ from patternops_core.contracts.context import StageContext, StageInput
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.plan import dataset_name
 from patternops_core.contracts.relation import RUN_ID, SOURCE, Batch, Rows
-from patternops_core.pathway.raised import as_stage_error
+from patternops_core.pathway.raised import as_stage_error, kept_from_alerts
 from patternops_core.pathway.transform import derived_batch, untraced
 from patternops_core.sql.build import select
 from patternops_core.sql.naming import loose_name, refuse_duplicate_names
@@ -266,7 +266,7 @@ class _Worker:
                     return
             self._hand(None)
         except StageError as error:
-            self._hand(error)
+            self._hand(kept_from_alerts(self._attempt, f"`{self._attempt.stage.definition.use}`", error))
         except BaseException as error:
             self._hand(as_stage_error(self._attempt, f"`{self._attempt.stage.definition.use}`", error))
 

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from patternops_core.contracts.attempt import Attempt, Input
-from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.errors import SAYING, TerminalError
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Publish
 from patternops_core.definition.placeholders import PLACEHOLDER, as_text, fill, in_file_name
@@ -105,8 +105,8 @@ class _Names:
         folded = unicodedata.normalize("NFC", name).casefold()
         if folded in self._taken:
             raise TerminalError(
-                f"two values give the name `{name}`, but for letter case; make them alike in a transform, "
-                "as with `upper`, or give each column a folder of its own"
+                "two values give one name, but for letter case; make them alike in a transform, as with "
+                f"`upper`, or give each column a folder of its own{SAYING}`{name}` is taken"
             )
         if max(len(step.encode()) for step in name.split("/")) > _LONGEST_STEP:
             raise TerminalError(

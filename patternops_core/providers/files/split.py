@@ -9,13 +9,13 @@ import hashlib
 import json
 import re
 import secrets
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
 from posixpath import basename, dirname, join
 
 from patternops_core.contracts.connection import Split
-from patternops_core.contracts.errors import StageError, TerminalError, TransientError
+from patternops_core.contracts.errors import SAYING, StageError, TerminalError, TransientError
 from patternops_core.definition.placeholders import PLACEHOLDER
 from patternops_core.toolkit.storage.folder import ConnectionFolder, Entry
 
@@ -60,15 +60,16 @@ class SplitFiles:
             folder.remove([join(self._top, _MARKER)])
             earlier |= self._earlier_attempts()
             # First, since on some disks an old name and a new one that differ in letter case are one file.
-            self._remove({name for names in earlier.values() for name in names} - drafts.keys())
-            for name, draft in drafts.items():
-                if not (entry := folder.entry(draft)):
-                    raise TransientError(f"another run has published to {folder.locate(self._top)} meanwhile")
-                folder.move(entry, name)
+            with self._naming_files():
+                self._remove({name for names in earlier.values() for name in names} - drafts.keys())
+                for name, draft in drafts.items():
+                    if not (entry := folder.entry(draft)):
+                        raise TransientError("another run has published there meanwhile")
+                    folder.move(entry, name)
+                folder.flush(*{dirname(name) for name in files})
         finally:
             with suppress(StageError):  # The next attempt removes what is left.
                 folder.remove_folder(self._own)
-        folder.flush(*{dirname(name) for name in files})
         folder.replace(f"{self._own}.json", record)  # A run beside this one may have removed it.
         for attempt in earlier:
             folder.remove_folder(attempt)
@@ -77,6 +78,15 @@ class SplitFiles:
         if not _flags(folder, self._top):  # Other stages and windows may share the folder.
             folder.replace(join(self._top, _MARKER), b"")
         return written
+
+    @contextmanager
+    def _naming_files(self) -> Iterator[None]:
+        """Keep the block's errors out of alerts, since the name of a file is made of a row's values."""
+        try:
+            yield
+        except StageError as error:
+            error.args = (f"replacing the files in {self._folder.locate(self._top)} failed{SAYING}{error}",)
+            raise
 
     def _earlier_attempts(self) -> dict[str, list[str]]:
         found = {}

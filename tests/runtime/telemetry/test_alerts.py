@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from patternops_core.contracts.errors import TerminalError
 from patternops_core.definition.pipeline import Schedule
 from patternops_core.pathway.raised import without_message
 from patternops_core.policy.lateness import check_cron, deadlines
@@ -108,6 +109,39 @@ def test_an_exceptions_own_message_stays_in_the_log(project, backend):
 
     assert "raised ValueError at own_stages.py:2" in backend.messages[0]["text"]
     assert "row-value" not in backend.everything
+
+
+def test_so_do_the_names_of_split_files_and_a_functions_words_on_protected_values(
+    project, backend, monkeypatch
+):
+    project.code(
+        """
+        from patternops_core.sdk import TerminalError
+        def refuse(context):
+            raise TerminalError("no row-value")
+        """,
+        "profiles: {a: {telemetry: [{type: webhook, url: '${env:HOOK}'}]}}",
+    )
+    project.pipeline(
+        """
+        s: {transform: "select unnest(['row-value', 'ROW-value']) as k, 'row-value' as one"}
+        clash: {publish: {dataset: s, object: "a/{k}.csv", split_by: k}}
+        unmoved: {publish: {dataset: s, object: "b/{one}.csv", split_by: one}}
+        own: {use: refuse, columns: {k: {type: text, mask: hash}}}
+        """,
+        header="policy: {on_failure: continue}",
+    )
+
+    def refuse_to_move(self, entry, name):
+        raise TerminalError(f"the server refuses `{name}`")
+
+    monkeypatch.setattr("patternops_core.toolkit.storage.local.LocalFolder.move", refuse_to_move)
+
+    results = project.run().stages
+
+    assert all("-value" in results[each].error for each in ("clash", "unmoved", "own"))
+    assert len(backend.messages) == 3
+    assert "-value" not in backend.everything
 
 
 def test_so_does_what_dbt_says_of_rows():
