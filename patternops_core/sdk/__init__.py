@@ -17,11 +17,22 @@ from patternops_core.contracts.backend import (
     Warehouse,
     WarmEngine,
 )
-from patternops_core.contracts.clients import ClientSource, Opening
+from patternops_core.contracts.change_log import (
+    DELETION,
+    SLOT_PREFIX,
+    SOURCE_TIME,
+    Changes,
+    LogRequest,
+    LogSource,
+    LostPositionError,
+    SlotState,
+)
+from patternops_core.contracts.clients import Client, ClientSource, Opening
 from patternops_core.contracts.connection import (
     Bound,
     Destination,
     FileSource,
+    KeyedSource,
     Part,
     Reading,
     Source,
@@ -29,7 +40,9 @@ from patternops_core.contracts.connection import (
     SplitDestination,
     TablePart,
 )
+from patternops_core.contracts.context import Window
 from patternops_core.contracts.delivery import Delivery, Receipt, TableDestination, TableState
+from patternops_core.contracts.endpoints import Answers, EndpointSource, Request, Transfer
 from patternops_core.contracts.errors import (
     CommitConflictError,
     OutOfMemoryError,
@@ -52,7 +65,20 @@ from patternops_core.contracts.messaging import (
     Subscription,
     TopicDestination,
 )
-from patternops_core.contracts.model_project import BuildRequest, Built, ModelProject, ProjectInput
+from patternops_core.contracts.metrics import MetricsEnvelope
+from patternops_core.contracts.model_project import (
+    BuilderSettings,
+    BuildRequest,
+    Built,
+    ModelBuilder,
+    ModelOutcome,
+    ModelProject,
+    ModelRequest,
+    ProjectGraph,
+    ProjectInput,
+    ProjectView,
+)
+from patternops_core.contracts.plan import Binding, ModelPlan, Table
 from patternops_core.contracts.provider import (
     ConnectionProvider,
     EngineProvider,
@@ -68,7 +94,7 @@ from patternops_core.contracts.provider import (
     SuiteProvider,
 )
 from patternops_core.contracts.relation import MALFORMED, QUOTED, SOURCE, UNTYPED, Relation, Rows
-from patternops_core.contracts.results import CheckResult, ProjectBuild, Status
+from patternops_core.contracts.results import CheckResult, ProjectBuild, StageResult, Status
 from patternops_core.contracts.scaling import Size, Sizing
 from patternops_core.contracts.scrubber import Scrubber
 from patternops_core.contracts.suite import Expectation, Refusal, Suite
@@ -83,14 +109,17 @@ from patternops_core.contracts.telemetry import (
     Subject,
 )
 from patternops_core.definition.model import Model
-from patternops_core.definition.pipeline import Acquire, Publish, Stage
+from patternops_core.definition.pipeline import Acquire, Models, Publish, Stage
 from patternops_core.sdk.records import RecordSource
 
 __all__ = [
+    "DELETION",
     "MALFORMED",
     "OPERATION",
     "QUOTED",
+    "SLOT_PREFIX",
     "SOURCE",
+    "SOURCE_TIME",
     "STORED",
     "UNTYPED",
     "Acquire",
@@ -98,21 +127,27 @@ __all__ = [
     "AgentNetwork",
     "Alert",
     "AlertSink",
+    "Answers",
     "AttemptEnded",
     "AttemptStarted",
     "Backend",
+    "Binding",
     "Bound",
     "BuildRequest",
+    "BuilderSettings",
     "Built",
     "CallFacts",
     "Change",
     "ChangeOrigin",
+    "Changes",
     "CheckResult",
+    "Client",
     "ClientSource",
     "CommitConflictError",
     "ConnectionProvider",
     "Delivery",
     "Destination",
+    "EndpointSource",
     "Engine",
     "EnginePlan",
     "EngineProvider",
@@ -120,13 +155,23 @@ __all__ = [
     "Facts",
     "FileSource",
     "FileStore",
+    "KeyedSource",
     "Ledger",
     "Location",
+    "LogRequest",
+    "LogSource",
+    "LostPositionError",
     "Manifest",
     "MessageBatch",
     "MessageSource",
+    "MetricsEnvelope",
     "Model",
+    "ModelBuilder",
+    "ModelOutcome",
+    "ModelPlan",
     "ModelProject",
+    "ModelRequest",
+    "Models",
     "NetworkProvider",
     "Notice",
     "Opening",
@@ -138,8 +183,10 @@ __all__ = [
     "PolicyProvider",
     "Preset",
     "ProjectBuild",
+    "ProjectGraph",
     "ProjectInput",
     "ProjectProvider",
+    "ProjectView",
     "Publish",
     "Reading",
     "Receipt",
@@ -147,6 +194,7 @@ __all__ = [
     "RecordSource",
     "Refusal",
     "Relation",
+    "Request",
     "Route",
     "Rows",
     "RunEnded",
@@ -159,12 +207,14 @@ __all__ = [
     "Site",
     "Size",
     "Sizing",
+    "SlotState",
     "Snapshot",
     "Source",
     "Split",
     "SplitDestination",
     "Stage",
     "StageError",
+    "StageResult",
     "StageTimeoutError",
     "StagingArea",
     "Status",
@@ -173,17 +223,20 @@ __all__ = [
     "Subscription",
     "Suite",
     "SuiteProvider",
+    "Table",
     "TableDestination",
     "TablePart",
     "TableState",
     "TerminalError",
     "ThrottledError",
     "TopicDestination",
+    "Transfer",
     "TransientError",
     "Tuned",
     "UnknownOutcomeError",
     "Warehouse",
     "WarmEngine",
+    "Window",
     "read_message",
     "row_types",
 ]
