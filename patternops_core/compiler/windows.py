@@ -1,12 +1,24 @@
 """Works out which stages are per-window, and which windows a pipeline has."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from patternops_core.compiler.scope import Scope
+from patternops_core.contracts.context import Window
 from patternops_core.contracts.plan import Plan, StagePlan, Upstream
 from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import Schedule
-from patternops_core.policy.windows import described, fits_within, lookback_of, other_windows, same_windows
+from patternops_core.definition.placeholders import fill
+from patternops_core.policy.windows import (
+    described,
+    fits_within,
+    lookback_of,
+    other_windows,
+    same_windows,
+    sample_windows,
+    shown,
+)
+from patternops_core.sql.analysis import WINDOW_PARAMETERS
 
 
 def is_per_window(scope: Scope, name: str, uses_window: bool, batches: Sequence[str]) -> bool:
@@ -61,7 +73,12 @@ def with_windows(scope: Scope, plan: Plan) -> Plan:
     plan = plan.model_copy(
         update={"windows": own, "stages": stages, "upstream": upstream, "warnings": warnings}
     )
-    for place, message in (*_missed_ticks(plan), *_doubled_windows(plan), *_short_batches(plan)):
+    for place, message in (
+        *_missed_ticks(plan),
+        *_doubled_windows(plan),
+        *_short_batches(plan),
+        *_shared_names(plan),
+    ):
         scope.document.report(place, message)
     return plan
 
@@ -106,6 +123,32 @@ def _doubled_windows(plan: Plan) -> Iterator[tuple[Place, str]]:
                     f"{described(theirs.windows)}, so each is run several times, and `append` would double "
                     "its rows; use `window` or `merge`",
                 )
+
+
+def _shared_names(plan: Plan) -> Iterator[tuple[Place, str]]:
+    """Find dated names that would let one window's rows overwrite another's."""
+    for stage in plan.stages.values():
+        publish = stage.definition.publish
+        if not (publish and set(stage.definition.placeholders).intersection(WINDOW_PARAMETERS)):
+            continue
+        for schedule in stage.window_batches.values():
+            if pair := _named_alike(publish.object, schedule):
+                yield (
+                    ("stages", stage.name, "publish", "object"),
+                    f"`{publish.dataset}` holds one window, and {shown(schedule, pair[1])} would overwrite "
+                    f"{shown(schedule, pair[0])}, which has the same name; give the whole date, like "
+                    "`%Y-%m-%dT%H`, add `%s` if clocks go back, or gather the windows with a `window` write",
+                )
+
+
+def _named_alike(template: str, schedule: Schedule) -> tuple[Window, Window] | None:
+    named: dict[str, Window] = {}
+    with suppress(ValueError):  # A wrong format is reported elsewhere.
+        for window in sample_windows(schedule):
+            edges = {"window_start": window.start, "window_end": window.end}
+            if (other := named.setdefault(fill(template, edges, schedule.timezone, str), window)) != window:
+                return other, window
+    return None
 
 
 def _short_batches(plan: Plan) -> Iterator[tuple[Place, str]]:

@@ -1,7 +1,7 @@
 """The window of a run, the same under every orchestrator."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -99,6 +99,21 @@ def fits_within(inner: Schedule, outer: Schedule) -> bool:
             if own.at_or_before(instant) != instant:
                 return False
     return True
+
+
+def sample_windows(schedule: Schedule) -> Iterator[Window]:
+    """Give windows that are easily taken for one another: neighbours, those a day, a month and a year apart,
+    and those around a change of the clocks."""
+    zone, day = ZoneInfo(schedule.timezone), timedelta(days=1)
+    instant = _SAMPLED_YEAR
+    for _ in range(8):
+        yield (window := window_containing(schedule, instant))
+        instant = window.end
+    instants = [_SAMPLED_YEAR + days * day for days in (1, 31, 366)]
+    for start in (_SAMPLED_YEAR + days * day for days in range(366)):
+        if start.astimezone(zone).utcoffset() != (start + day).astimezone(zone).utcoffset():
+            instants += [start + timedelta(hours=hours) for hours in range(-1, 26)]
+    yield from (window_containing(schedule, each) for each in instants)
 
 
 def described(schedule: Schedule) -> str:

@@ -12,7 +12,7 @@ def test_each_window_reads_and_publishes_its_own_file_in_whatever_order(project)
         """
         s: {acquire: {object: "in/{window_start:%Y/%m/%d}/{shop:03}.csv"}}
         dated: {publish: {dataset: s, object: "out/dt={window_start:%Y-%m-%d}/a.csv"}}
-        monthly: {publish: {dataset: s, object: "out/{window_start:%Y-%m}.csv"}}
+        latest: {publish: {dataset: s, object: "out/{shop}.csv"}}
         """,
         header=DAILY + "\nparameters: {shop: {type: integer, default: 7}}",
     )
@@ -26,7 +26,7 @@ def test_each_window_reads_and_publishes_its_own_file_in_whatever_order(project)
         "dt=2026-03-01/a.csv": "1",
         "dt=2026-03-02/a.csv": "2",
         "dt=2026-03-03/a.csv": "3",
-        "2026-03.csv": "3",
+        "7.csv": "3",
     }
     assert "no file matches `in/2026/03/04/007.csv`" in project.error(window="2026-03-04")
 
@@ -75,6 +75,33 @@ def test_what_would_name_the_wrong_file_is_refused(project, name, message):
 
     (problem,) = project.problems()
     assert message in problem
+
+
+@pytest.mark.parametrize(
+    ("schedule", "format_", "is_refused"),
+    [
+        ("window: hour", "%Y-%m-%d", True),
+        ("window: hour", "%Y-%m-%dT%H", False),
+        ("window: hour, timezone: Europe/Berlin", "%Y-%m-%dT%H", True),
+        ("window: hour, timezone: Europe/Berlin", "%Y-%m-%dT%H_%s", False),
+        ("cron: '0 6,18 * * *'", "%Y-%m-%d", True),
+        ("window: day", "%m-%d", True),
+        ("window: month", "%Y-%m", False),
+    ],
+)
+def test_a_name_that_two_windows_would_share_is_refused(project, schedule, format_, is_refused):
+    project.pipeline(
+        f"""
+        s: {{transform: select $window_start as t}}
+        out: {{publish: {{dataset: s, object: "{{window_start:{format_}}}.csv"}}}}
+        """,
+        header=f"schedule: {{{schedule}}}",
+    )
+
+    if is_refused:
+        assert "which has the same name" in project.problems()[0]
+    else:
+        assert project.plan().stages["out"].per_window
 
 
 def test_a_table_takes_no_placeholder_and_a_dated_file_may_not_join_a_source(project):

@@ -120,7 +120,7 @@ def test_what_cannot_be_split_changes_nothing(project, monkeypatch):
 def test_each_window_keeps_its_files_and_times_are_split_in_the_schedules_zone(project):
     project.pipeline(
         's: {transform: "select $window_start + to_hours(n) as t, 7 as n from (values (0), (13), (14)) v(n)"}\n'
-        + OUT % ("out/{t:%H}/{n:03}_{window_start:%d}.csv", "[t, n]"),
+        + OUT % ("out/{t:%H}/{n:03}_{window_start:%y%m%d}.csv", "[t, n]"),
         header="schedule: {window: day, timezone: Asia/Tokyo}",
     )
 
@@ -129,7 +129,7 @@ def test_each_window_keeps_its_files_and_times_are_split_in_the_schedules_zone(p
 
     assert shown(project).keys() == {
         "_SUCCESS",
-        *(f"{hour}/007_0{day}.csv" for hour in ("00", "13", "14") for day in (1, 2)),
+        *(f"{hour}/007_26030{day}.csv" for hour in ("00", "13", "14") for day in (1, 2)),
     }
 
 
