@@ -189,3 +189,6 @@ class SplitDestination(Destination, Protocol):
 
     def publish_split(self, publish: Publish, split: Split, types: Mapping[str, str]) -> int:
         """Deliver the files, remove the others that this `object` has had, and count the rows."""
+
+    def has_split(self, publish: Publish, stage: str) -> bool:
+        """Say whether files that this stage has split earlier lie where its one file is to go."""

@@ -1,5 +1,7 @@
 """The gate for rows that leave the project."""
 
+from contextlib import nullcontext
+
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.connection import Destination, Split, SplitDestination
 from patternops_core.contracts.delivery import TableDestination
@@ -69,11 +71,16 @@ def _write(
     attempt: Attempt, publish: Publish, destination: Destination, rows: Rows, types: dict[str, str]
 ) -> int:
     named = publish.model_copy(update={"object": attempt.object_name()})
-    if not publish.split_by:
-        return destination.publish(named, rows, types)
     if not isinstance(destination, SplitDestination):
-        raise TerminalError(f"the provider of `{publish.to}` cannot split a dataset; remove `split_by`")
-    with split_rows(attempt, publish, rows) as files:
+        if publish.split_by:
+            raise TerminalError(f"the provider of `{publish.to}` cannot split a dataset; remove `split_by`")
+        return destination.publish(named, rows, types)
+    if not (publish.split_by or destination.has_split(named, attempt.stage.dataset)):
+        return destination.publish(named, rows, types)
+    # One file that follows split ones takes their place by the same rules.
+    with (
+        split_rows(attempt, publish, rows) if publish.split_by else nullcontext({named.object: rows}) as files
+    ):
         split = Split(
             files=files,
             stage=attempt.stage.dataset,

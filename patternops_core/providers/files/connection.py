@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from posixpath import basename, normpath
+from posixpath import basename, dirname, normpath
 
 from patternops_core.contracts.clients import Opening
 from patternops_core.contracts.connection import Part, Reading, Split
@@ -15,7 +15,7 @@ from patternops_core.definition.pipeline import Publish
 from patternops_core.providers.files.client import FilesClient
 from patternops_core.providers.files.pieces import DivisibleFile
 from patternops_core.providers.files.provider import FORMATS, Options, published_form
-from patternops_core.providers.files.split import SplitFiles, refuse_unfinished
+from patternops_core.providers.files.split import SplitFiles, has_record, refuse_unfinished
 from patternops_core.providers.files.table_files import refuse_table_files
 from patternops_core.toolkit.formats.endings import READABLE, ZIP, suffixes
 from patternops_core.toolkit.formats.readers import is_temporary, open_file
@@ -87,6 +87,10 @@ class FilesConnection:
             return SplitFiles(self._folder, publish.object + ending, split).replace(
                 named, lambda name, draft: self._write(name, draft, named[name], types)
             )
+
+    def has_split(self, publish: Publish, stage: str) -> bool:
+        with _writing(publish):
+            return has_record(self._folder, dirname(publish.object), stage)
 
     def check(self) -> str:
         location = self._folder.locate()

@@ -37,15 +37,19 @@ def refuse_unfinished(folder: ConnectionFolder, pattern: str) -> None:
         )
 
 
+def has_record(folder: ConnectionFolder, top: str, stage: str) -> bool:
+    with suppress(TerminalError):  # One file can be published with no right to list.
+        return bool(folder.files(join(glob.escape(top), _RECORDS, f"*-{_digest(stage)}-*-*.json")))
+    return False
+
+
 class SplitFiles:
     """One attempt. The name of its record is made of digests: of the place, the stage and its `object`."""
 
     def __init__(self, folder: ConnectionFolder, place: str, split: Split) -> None:
         self._folder, self._split = folder, split
         self._top = dirname(PLACEHOLDER.split(place)[0])
-        self._key = [
-            hashlib.sha256(each.encode()).hexdigest()[:10] for each in (place, split.stage, split.template)
-        ]
+        self._key = [_digest(each) for each in (place, split.stage, split.template)]
         self._own = join(self._top, _RECORDS, "-".join([*self._key, secrets.token_hex(5)]))
 
     def replace(self, files: Collection[str], write: Callable[[str, str], int]) -> int:
@@ -122,6 +126,10 @@ class SplitFiles:
         parents = {parent for name in names for parent in PurePosixPath(name).parents}
         for parent in sorted(filter(self._is_inside, parents), reverse=True):
             self._folder.remove_if_empty(str(parent))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
 
 
 def _flags(folder: ConnectionFolder, top: str) -> list[Entry]:

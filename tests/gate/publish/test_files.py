@@ -117,6 +117,18 @@ def test_what_cannot_be_split_changes_nothing(project, monkeypatch):
     assert "is damaged" in project.error("out", force=True)
 
 
+def test_one_file_does_not_join_the_split_ones_before_it(project):
+    given(project, "a", "b", out=OUT % ("out/{k}.csv", "k"))
+    project.complete()
+    given(project, "a", "b", out="out: {publish: {dataset: s, object: out/all.csv}}")
+
+    assert "earlier `object`" in project.error("out")
+    project.cli("run", "p.yaml", "--stage", "out", "--full-refresh")
+    project.complete(force=True)
+
+    assert shown(project) == {"_SUCCESS": "", "all.csv": "id,k\n0,a\n1,b\n"}
+
+
 def test_each_window_keeps_its_files_and_times_are_split_in_the_schedules_zone(project):
     project.pipeline(
         's: {transform: "select $window_start + to_hours(n) as t, 7 as n from (values (0), (13), (14)) v(n)"}\n'
