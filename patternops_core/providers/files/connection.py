@@ -15,7 +15,7 @@ from patternops_core.definition.pipeline import Publish
 from patternops_core.providers.files.client import FilesClient
 from patternops_core.providers.files.pieces import DivisibleFile
 from patternops_core.providers.files.provider import FORMATS, Options, published_form
-from patternops_core.providers.files.split import SplitFiles, has_record, refuse_unfinished
+from patternops_core.providers.files.split import SplitFiles, finished_files, has_record
 from patternops_core.providers.files.table_files import refuse_table_files
 from patternops_core.toolkit.formats.endings import READABLE, ZIP, suffixes
 from patternops_core.toolkit.formats.readers import is_temporary, open_file
@@ -40,8 +40,7 @@ class FilesConnection:
                 f"`{pattern}` is a folder; name its files, like `{pattern.rstrip('/')}/*.csv`"
             )
         else:
-            entries = list(self._data_among(self._folder.files(pattern), pattern, acquire.ready))
-            refuse_unfinished(self._folder, pattern)
+            entries = list(self._data_among(finished_files(self._folder, pattern), pattern, acquire.ready))
             is_parquet = acquire.read.format == "parquet"
             names = (each.name for each in entries if is_parquet or each.name.endswith(".parquet"))
             refuse_table_files(self._folder, names)

@@ -4,10 +4,10 @@ So all are written out of sight first, and a flag stands in place of `_SUCCESS` 
 each attempt records the names that it will take, which tells a later one exactly what it may remove.
 """
 
+import fnmatch
 import glob
 import hashlib
 import json
-import re
 import secrets
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -25,16 +25,38 @@ _DRAFTS_IN_A_FOLDER = 100
 """Each write looks through its folder for what a kill has left."""
 
 
-def refuse_unfinished(folder: ConnectionFolder, pattern: str) -> None:
-    """Refuse to read a split dataset whose files are partly old and partly new."""
-    flags = []
-    with suppress(TerminalError):  # A reader may be allowed to list only the keys that its pattern names.
-        flags = _flags(folder, dirname(re.split(r"[*?[]", pattern)[0]))
-    if flags:
-        raise TransientError(
-            f"the files are being replaced, or that was cut short, as {folder.locate(flags[0].name)} shows; "
-            "wait for the stage that publishes them, or run it again"
-        )
+def finished_files(folder: ConnectionFolder, pattern: str) -> list[Entry]:
+    """List the files that match, unless they are split files that are partly old and partly new."""
+    listed, steps = folder.files(pattern), pattern.split("/")
+    # A split may start in any folder on the way to the files.
+    tops = ["/".join(steps[:depth]) for depth in range(len(steps) + (steps[-1] == "**"))]
+    found: dict[str, Entry] = {}
+    for top in tops:
+        # A reader may be allowed to list only the keys that its pattern names.
+        with suppress(TerminalError, PermissionError):
+            found |= {each.name: each for each in folder.files(join(top, _RECORDS, "*-*-*-*.*"))}
+    for flag in (name for name in found if name.endswith(".moving")):
+        records = (each for each in found if each.endswith(".json") and dirname(each) == dirname(flag))
+        if any(_may_match(folder, record, pattern) for record in records):
+            raise TransientError(
+                f"the files are being replaced, or that was cut short, as {folder.locate(flag)} shows; "
+                "wait for the stage that publishes them, or run it again"
+            )
+    # A move may have ended between the listing and the look at the flags.
+    if found and _data_stamps(folder.files(pattern)) != _data_stamps(listed):
+        raise TransientError("the files were replaced while they were listed; run again")
+    return listed
+
+
+def _may_match(folder: ConnectionFolder, record: str, pattern: str) -> bool:
+    """Say whether a record names a file of this pattern. Others must not hold a pipeline's own source up."""
+    with suppress(FileNotFoundError, TerminalError, ValueError, TypeError):
+        return bool(fnmatch.filter(json.loads(folder.read(record)), pattern.replace("**/", "*")))
+    return True
+
+
+def _data_stamps(entries: list[Entry]) -> dict[str, str]:
+    return {each.name: each.stamp for each in entries if basename(each.name) != _MARKER}
 
 
 def has_record(folder: ConnectionFolder, top: str, stage: str) -> bool:

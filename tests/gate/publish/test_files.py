@@ -4,16 +4,21 @@ import gzip
 import json
 import zipfile
 from datetime import date, datetime
+from itertools import count
 
 import openpyxl
 import pytest
 from python_calamine import CalamineWorkbook
 
+from patternops_core.contracts.errors import TransientError
 from patternops_core.gate.publish import split
+from patternops_core.providers.files.split import finished_files
 from patternops_core.toolkit.formats import workbook_writer
+from patternops_core.toolkit.storage.local import LocalFolder
 from tests.support import processes
 
 OUT = "out: {publish: {dataset: s, object: '%s', split_by: %s}}"
+ONCE = "policy: {retry: {max: 0}}"
 BY_K = OUT % ("out/k={k}/a.csv", "k")
 
 
@@ -71,9 +76,7 @@ def test_a_kill_leaves_the_old_files_or_a_flag_and_the_next_run_tidies_up(projec
     project.complete()
     before = shown(project)
     given(project, "b", "c")
-    project.pipeline(
-        "s: {acquire: {object: 'out/*/*.csv'}}", name="reader", header="policy: {retry: {max: 0}}"
-    )
+    project.pipeline("s: {acquire: {object: 'out/*/*.csv'}}", name="reader", header=ONCE)
 
     processes.killed(
         project.root, "patternops_core.providers.files.connection:write_file", "after", "run", "p.yaml"
@@ -84,13 +87,29 @@ def test_a_kill_leaves_the_old_files_or_a_flag_and_the_next_run_tidies_up(projec
         project.root, "patternops_core.toolkit.storage.local:LocalFolder.move", "after", "run", "p.yaml"
     )
     assert "_SUCCESS" not in shown(project)
-    assert "being replaced, or that was cut short" in project.error(name="reader")
+    for pattern in ("out/*/*.csv", "out/k=b/*.csv", "**/a.csv", "o*/k=b/a.csv"):
+        project.pipeline(f"s: {{acquire: {{object: '{pattern}'}}}}", name="other", header=ONCE)
+        assert "being replaced, or that was cut short" in project.error(name="other")
+    project.write("out/in/own.tsv", "n\n1\n")
+    project.pipeline("s: {acquire: {object: 'out/in/*.tsv'}}", name="other")
+    project.complete("other")
+    (project.root / "out/in/own.tsv").unlink()
 
     given(project, "d")
     project.complete()
     assert shown(project) == {"_SUCCESS": "", "k=d/a.csv": "id,k\n0,d\n"}
     assert len(list((project.root / "out/.patternops-split").iterdir())) == 1
     assert project.complete("reader")["s"].rows_read == 1
+
+
+def test_a_listing_from_the_middle_of_a_move_that_has_ended_is_not_read(project, monkeypatch):
+    given(project, "a", "b")
+    project.complete()
+    folder, files, calls = LocalFolder(project.root), LocalFolder.files, count()
+    monkeypatch.setattr(LocalFolder, "files", lambda *given: files(*given)[: None if next(calls) else 1])
+
+    with pytest.raises(TransientError, match="replaced while they were listed"):
+        finished_files(folder, "out/*/*.csv")
 
 
 def test_what_cannot_be_split_changes_nothing(project, monkeypatch):
