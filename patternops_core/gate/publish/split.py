@@ -1,13 +1,13 @@
 """Sorts a dataset's rows into the files that `split_by` names."""
 
 import re
+import struct
 import tempfile
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 
@@ -22,6 +22,8 @@ MOST_FILES = 10_000
 _LONGEST_STEP = 240
 """In bytes. A disk allows 255, and an ending may be added."""
 _BATCH_BYTES = 16 << 20
+_HEADER = struct.Struct("<qq")
+"""Where the same file's previous part lies in the spool, and this part's length. So memory holds no index."""
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # A first dot or underscore would hide the file, and Windows drops a last dot or space.
 _UNSAFE = re.compile(r"[^\w .-]|\A[._ ]|[. ]\Z")
@@ -38,29 +40,34 @@ def refuse_unfit_columns(publish: Publish, source: Input) -> None:
 @contextmanager
 def split_rows(attempt: Attempt, publish: Publish, rows: Rows) -> Iterator[dict[str, Rows]]:
     """Yield each file's rows, in the dataset's order. They wait in a file that a kill leaves nothing of."""
-    names, places = _Names(attempt, publish), defaultdict(list)
+    names, last = _Names(attempt, publish), dict[str, int]()
     attempt.scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=attempt.scratch) as spool:
-        with pa.ipc.new_file(spool, rows.schema) as writer:
-            for place, (name, part) in enumerate(
-                part for batch in rows.open() for part in names.parts(batch)
-            ):
-                writer.write_batch(part)
-                places[name].append(place)
-        spooled = pa.ipc.open_file(spool)
+        for name, part in (part for batch in rows.open() for part in names.parts(batch)):
+            content, place = part.serialize(), spool.tell()
+            spool.write(_HEADER.pack(last.get(name, -1), len(content)))
+            spool.write(content)
+            last[name] = place
         yield {
-            name: Rows(rows.schema, partial(_joined, attempt, spooled, places[name]))
-            for name in sorted(places)
+            name: Rows(rows.schema, partial(_joined, attempt, spool, rows.schema, last[name]))
+            for name in sorted(last)
         }
 
 
-def _joined(attempt: Attempt, spooled: Any, places: list[int]) -> Iterator[pa.RecordBatch]:
-    """Join small batches, each of which would be a row group in Parquet."""
+def _joined(attempt: Attempt, spool: IO[bytes], schema: pa.Schema, last: int) -> Iterator[pa.RecordBatch]:
+    """Read one file's parts, and join small ones, each of which would be a row group in Parquet."""
+    spans = []
+    while last >= 0:
+        start = spool.seek(last) + _HEADER.size
+        last, length = _HEADER.unpack(spool.read(_HEADER.size))
+        spans.append((start, length))
     waiting, size = [], 0
-    for place in places:
-        waiting.append(spooled.get_batch(place))
-        size += waiting[-1].nbytes
-        if size >= _BATCH_BYTES or place == places[-1]:
+    while spans:
+        start, length = spans.pop()
+        spool.seek(start)
+        waiting.append(pa.ipc.read_record_batch(spool.read(length), schema))
+        size += length
+        if size >= _BATCH_BYTES or not spans:
             attempt.check_deadline()
             yield pa.concat_batches(waiting)
             waiting, size = [], 0

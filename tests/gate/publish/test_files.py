@@ -2,15 +2,20 @@
 
 import gzip
 import json
+import tracemalloc
 import zipfile
 from datetime import date, datetime
 from itertools import count
+from types import SimpleNamespace
 
 import openpyxl
+import pyarrow as pa
 import pytest
 from python_calamine import CalamineWorkbook
 
 from patternops_core.contracts.errors import TransientError
+from patternops_core.contracts.relation import Rows
+from patternops_core.definition.pipeline import Publish
 from patternops_core.gate.publish import split
 from patternops_core.providers.files.split import finished_files
 from patternops_core.toolkit.formats import workbook_writer
@@ -134,6 +139,24 @@ def test_what_cannot_be_split_changes_nothing(project, monkeypatch):
     (record,) = (project.root / "out/.patternops-split").iterdir()
     record.write_text('["out/../p.yaml"]')
     assert "is damaged" in project.error("out", force=True)
+
+
+def test_rows_keep_their_order_and_memory_does_not_grow_with_the_batches(tmp_path):
+    attempt = SimpleNamespace(scratch=tmp_path, named_values=dict, zone="UTC", check_deadline=lambda: None)
+    publish = Publish(dataset="s", object="{k}.csv", split_by=["k"])
+
+    def held(batches):
+        table = pa.table({"k": list(range(100)) * batches, "n": range(100 * batches)})
+        tracemalloc.start()
+        with split.split_rows(attempt, publish, Rows(table.schema, lambda: table.to_batches(100))) as files:
+            size = tracemalloc.get_traced_memory()[0]
+            tracemalloc.stop()
+            (batch,) = files["7.csv"].open()
+        assert batch["n"].to_pylist() == list(range(7, 100 * batches, 100))
+        return size
+
+    held(1)  # It loads what it needs.
+    assert held(40) < held(2) + 50_000
 
 
 def test_one_file_does_not_join_the_split_ones_before_it(project):
