@@ -66,9 +66,13 @@ def in_file_name(text: str) -> str:
     return text
 
 
+def leads_out(path: str) -> bool:
+    """Say whether a URL's path has a step `..`. Some servers decode a path before they resolve it."""
+    return ".." in re.split(r"[/\\;]", unquote(path))
+
+
 def in_url(text: str) -> str:
-    # Some servers decode a path before they resolve it.
-    if ".." in re.split(r"[/\\;]", unquote(text)):
+    if leads_out(text):
         raise ValueError("`..`")
     return quote(text, safe=":@")
 

@@ -20,13 +20,29 @@ class StagedSlice:
     attempt_id: str
 
 
-def disagreement(slices: Sequence[StagedSlice]) -> str | None:
-    """A column that the last slice reads otherwise than an earlier one. Only one scan can decide it."""
-    *earlier, last = (each.staged.columns for each in slices)
-    for name, own in last.items():
-        if any(name in other and not _agree(own, other[name]) for other in earlier):
-            return name
-    return None
+class DisagreementError(Exception):
+    """Two slices read a column differently, and only one scan can decide it. The message says so."""
+
+
+class SliceUnion:
+    """The slices of one load, of which some may come from an earlier attempt's checkpoints."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self.slices: list[StagedSlice] = []
+
+    def add(self, staged: StagedSlice) -> None:
+        earlier = [each.staged.columns for each in self.slices]
+        for name, own in staged.staged.columns.items():
+            if any(name in other and not _agree(own, other[name]) for other in earlier):
+                raise DisagreementError(f"`{name}` is not written or typed alike throughout")
+        self.slices.append(staged)
+
+    def finish(self, resumed: str | None) -> Staged:
+        """Give the whole batch. `resumed` says what was not read again, like `3 pages`."""
+        if resumed:
+            self._attempt.warn(f"resumed: {resumed} had been staged by an earlier attempt")
+        return unite(self._attempt, self.slices)
 
 
 def unite(attempt: Attempt, slices: Sequence[StagedSlice]) -> Staged:

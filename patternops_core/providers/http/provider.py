@@ -1,10 +1,9 @@
-import re
 from collections.abc import Iterator
-from urllib.parse import unquote
 
 from patternops_core.contracts.provider import ConnectionProvider
 from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import Acquire, Publish
+from patternops_core.definition.placeholders import leads_out
 from patternops_core.definition.reading import FILE_KEYS
 from patternops_core.providers.http.options import Options
 from patternops_core.toolkit.formats.endings import READABLE, ZIP, review_reading, suffixes
@@ -29,7 +28,7 @@ def _review(use: Acquire | Publish) -> Iterator[tuple[Place, str]]:
             yield ("read", "records"), "this path has an empty step; write it like `data.items`"
     if "?" in use.object or "#" in use.object:
         yield ("object",), "an endpoint is only a path; put its parameters under `query`"
-    if ".." in re.split(r"[/\\;]", unquote(use.object)):
+    if leads_out(use.object):
         yield ("object",), "this leads out of the connection; name only what lies below its `url`"
 
 

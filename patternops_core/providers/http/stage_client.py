@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection
 from functools import partialmethod
 from typing import Any
-from urllib.parse import unquote
 
 import httpx
 
 from patternops_core.contracts.clients import Opening
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
+from patternops_core.definition.placeholders import leads_out
 from patternops_core.providers.http.client import Client
 from patternops_core.providers.http.options import Options
 from patternops_core.providers.http.refusals import refusal
@@ -72,7 +72,7 @@ class StageClient:
                     f"the address is not within the origin of `{name}`; give a path, or use another"
                 ) from None
         path, _, query = path.partition("?")
-        if ".." in re.split(r"[/\\;]", unquote(path)):
+        if leads_out(path):
             raise TerminalError(f"the path leads out of `{name}`; name only what lies below its `url`")
         url = below(self._base, path) if path else self._base
         return url.copy_merge_params(query) if query else url

@@ -12,7 +12,7 @@ from patternops_core.contracts.messaging import Marks, MessageSource
 from patternops_core.definition.pipeline import Acquire
 from patternops_core.gate.incremental.checkpoints import Checkpoints
 from patternops_core.gate.incremental.cursors import Cursor
-from patternops_core.gate.incremental.slice_union import StagedSlice, disagreement, unite
+from patternops_core.gate.incremental.slice_union import DisagreementError, SliceUnion, StagedSlice
 from patternops_core.gate.incremental.superseded_rows import with_superseded_rows
 from patternops_core.gate.stage import candidate_of, stage
 from patternops_core.gate.validate.candidate import Candidate
@@ -143,7 +143,7 @@ def _by_slices(
     attempt: Attempt, acquire: Acquire, slices: Sequence[Slice], checkpoints: Checkpoints, of_files: bool
 ) -> Staged | None:
     """None if the slices cannot be read apart as they would be together."""
-    done: list[StagedSlice] = []
+    union = SliceUnion(attempt)
     warnings: list[str] = []
     rows = resumed = 0
 
@@ -165,14 +165,13 @@ def _by_slices(
             staged = (
                 StagedSlice(scanned, attempt.id) if last else checkpoints.keep(each.name, scanned, warnings)
             )
-        done.append(staged)
         rows += count_rows(attempt.backend, staged.staged.relation)
-        if name := disagreement(done):
+        try:
+            union.add(staged)
+        except DisagreementError as reason:
             attempt.warn(
-                f"`{name}` is not written or typed alike throughout, so this load was read again in one "
-                "piece, which cannot resume; declare the column, and its format under `read`"
+                f"{reason}, so this load was read again in one piece, which cannot resume; "
+                "declare the column, and its format under `read`"
             )
             return None
-    if resumed:
-        attempt.warn(f"resumed: {resumed} of {len(slices)} slices had been staged by an earlier attempt")
-    return unite(attempt, done)
+    return union.finish(f"{resumed} of {len(slices)} slices" if resumed else None)

@@ -19,7 +19,7 @@ from patternops_core.contracts.transactions import Horizon, OpenTransactions
 from patternops_core.definition.pipeline import Acquire
 from patternops_core.gate.governance.enforce import govern_requests
 from patternops_core.gate.incremental.checkpoints import Checkpoints
-from patternops_core.gate.incremental.slice_union import StagedSlice, disagreement, unite
+from patternops_core.gate.incremental.slice_union import DisagreementError, SliceUnion, StagedSlice
 from patternops_core.gate.stage import stage
 from patternops_core.gate.validate.staged import Staged
 from patternops_core.intake.acquire import acquire_batch
@@ -61,8 +61,9 @@ def load_endpoint(
     load = _Load(attempt, acquire, source, parents, whereabouts)
     try:
         staged, horizon = load.resumed() or (load.from_start(), None)
-    except _CannotResumeError as reason:
-        attempt.warn(f"an earlier attempt's load was begun again, since {reason}")
+    except (_CannotResumeError, DisagreementError) as reason:
+        fix = "; declare that column" * isinstance(reason, DisagreementError)
+        attempt.warn(f"an earlier attempt's load was begun again, since {reason}{fix}")
         attempt.backend.ledger.drop_checkpoints(attempt.stage.dataset)
         staged, horizon = load.from_start(), None
     return staged, Increment(horizon=horizon) if parents is None else parents.increment()
@@ -100,20 +101,18 @@ class _Load:
             raise _CannotResumeError("its last checkpoint is older than `resume_within`")
         if self._parents is None and not transfer.resume(last.position, attempt.position_key()):
             raise _CannotResumeError("the page at which it stopped has changed since")
-        done = list(filter(None, (checkpoints.resume(each.model_dump_json()) for each in links)))
-        if not (name := _first_disagreement(done)):
-            self._fetch(transfer, last)
-            try:
-                done.append(StagedSlice(self._scan(attempt, transfer, last), attempt.id))
-            except TerminalError:
-                raise _CannotResumeError(
-                    "its remaining records cannot be read without the earlier ones"
-                ) from None
-        if name := name or disagreement(done):
-            raise _CannotResumeError(f"`{name}` is not typed alike throughout; declare that column")
+        union = SliceUnion(attempt)
+        for staged in filter(None, (checkpoints.resume(each.model_dump_json()) for each in links)):
+            union.add(staged)
+        self._fetch(transfer, last)
+        try:
+            union.add(StagedSlice(self._scan(attempt, transfer, last), attempt.id))
+        except TerminalError:
+            raise _CannotResumeError(
+                "its remaining records cannot be read without the earlier ones"
+            ) from None
         steps = "pages" if self._parents is None else "parents"
-        attempt.warn(f"resumed: {last.steps:,} {steps} had been staged by an earlier attempt")
-        return unite(attempt, done), self._horizon(done[0].staged)
+        return union.finish(f"{last.steps:,} {steps}"), self._horizon(union.slices[0].staged)
 
     def _chain(self, names: Sequence[str]) -> list[_Link]:
         """Give the checkpoints that follow one another from the start. At a fork the newest counts."""
@@ -203,7 +202,3 @@ class _Load:
             transactions=OpenTransactions(),
             highest=tuple(self._attempt.backend.fetch(select([highest], first.accepted()))),
         )
-
-
-def _first_disagreement(slices: Sequence[StagedSlice]) -> str | None:
-    return next(filter(None, (disagreement(slices[:end]) for end in range(2, len(slices) + 1))), None)
