@@ -32,7 +32,7 @@ def near_misses(template: str, names: Iterable[str]) -> Iterator[tuple[str, str]
         exact, loose = re.escape(name), "[-_. ]?".join(map(re.escape, name.split("_")))
         # Any other word after a dollar sign is part of the name, as in OData's `$metadata`.
         unreplaced = rf"\${loose}(?![a-z])|\{{(?:[^{{}}/]*[^\w{{}}/])?{loose}(?![a-z0-9])[^{{}}/]*\}}?"
-        wrapped = rf"[${{]\{{\s*{exact}\s*(:[^{{}}]*)?\}}+"
+        wrapped = rf"\$\{{\s*{exact}\s*(:[^{{}}]*)?\}}"
         if found := re.search(wrapped, template) or re.search(unreplaced, rest, re.IGNORECASE):
             rest = rest.replace(found[0], "/")
             yield found[0], name

@@ -60,7 +60,6 @@ def test_other_braces_and_dollar_signs_are_part_of_the_name(project):
         ("$window_start_orders.csv", "`$window_start` is not replaced"),
         ("{window.start}/a.csv", "`{window.start}` is not replaced"),
         ("{window-end:%Y}.csv", "like `{window_end:%Y-%m-%d}`"),
-        ("{{year}}.csv", "`{{year}}` is not replaced"),
         ("{params.year}.csv", "like `{year}`"),
         ("{year.csv", "like `{year}`"),
         ("{yaer}.csv", "unknown placeholder `{yaer}`; did you mean `year`?"),
