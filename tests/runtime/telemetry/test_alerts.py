@@ -209,7 +209,9 @@ def test_a_kill_while_lateness_is_sent_leaves_it_to_the_next_attempt_of_any_pipe
 
 def test_an_alert_is_awaited_though_its_sink_has_just_timed_out(project, backend, monkeypatch, caplog):
     declare(project, backend, all="")
-    project.pipeline("s: {acquire: {object: a.csv}}\nt: {acquire: {object: b.csv}}")
+    project.pipeline(
+        "s: {acquire: {object: a.csv}}\nt: {acquire: {object: b.csv}}", header="policy: {retry: {max: 0}}"
+    )
     monkeypatch.setenv("PATTERNOPS_TELEMETRY_TIMEOUT", "0")
     backend.answering.clear()
 
