@@ -81,7 +81,7 @@ class _Keys:
             target = definitions.get(_reference(own), {})
             described = target["anyOf"][1] if "anyOf" in target else target
             meaning = _one_line(own.get("description") or described.get("description", ""))
-            meaning = meaning or "MISSING"
+            assert meaning, f"`{key}` of {mapping['title']} has no description; give it a docstring"
             if (first := self._described.setdefault((key, meaning), title)) != title:
                 shared.setdefault(first, []).append(f"`{key}`")
                 continue
