@@ -11,9 +11,12 @@ from patternops_core.registry import providers
 _ONE_MODEL = re.compile(r"\w[\w-]*(\.v[\w.]+)?")
 
 
-def may_read_models(scope: Scope, source: Binding | None) -> bool:
+def may_inherit_classes(scope: Scope, source: Binding | None) -> bool:
     has_tables = source and "tables" in providers.described("connection", source.type).can
-    return bool(has_tables and scope.settings.environment.projects)
+    environment = scope.settings.environment
+    # A class reaches a table only through a connection that is cleared for it.
+    is_cleared = any(each.cleared for each in environment.connections.values())
+    return bool(has_tables and (environment.projects or is_cleared))
 
 
 def bound_project(scope: Scope, name: str) -> Binding | None:

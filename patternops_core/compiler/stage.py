@@ -142,7 +142,7 @@ class StageCompiler:
             declared_texts=tuple(each.name for each in named.checked if each.type == "text"),
             row_by_row=bool(tree and changes and is_row_by_row(tree, changes)),
             grows=stage.write_mode != "replace" or writing.growing_input(tree, sources) is not None,
-            may_read_models=model_projects.may_read_models(scope, stage.acquire and connection),
+            may_inherit_classes=model_projects.may_inherit_classes(scope, stage.acquire and connection),
             watchable=connections.is_watchable(stage.acquire, connection),
         )
 

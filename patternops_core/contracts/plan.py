@@ -253,8 +253,8 @@ class StagePlan(Data):
     model: ModelPlan | None = None
     table_writers: tuple[str, ...] = ()
     """The stages of this pipeline that build, test or publish the tables that it reads."""
-    may_read_models: bool = False
-    """Whether it acquires a table that a model project may have built, and so may inherit classes."""
+    may_inherit_classes: bool = False
+    """Whether it acquires a table that a model or a `publish` may have written, with their classes."""
     code: str | None = None
     """A `use` stage's function, as `module:function`."""
     metadata: StageMetadata | None = None
@@ -450,7 +450,7 @@ class Plan(Data):
         stages = [each for own in self.stages.values() for each in (own, *own.in_place.values())]
         return any(
             each.definition.protects_values
-            or each.may_read_models
+            or each.may_inherit_classes
             or set(each.upstream_classes.values()) - {NO_CLASS}
             for each in stages
         )

@@ -153,6 +153,7 @@ def _judge(
     if passed:
         runs = recent_runs(state, 1, names)
         details.insert(0, f"Due: {shown(passed.at)}")
+        details[1] += ", of an earlier window" * bool(succeeded and succeeded > passed.since)
         details += [f"Waiting for: {listed(missing, 10)}"] if missing else []
         details += [f"Latest run: {run.run_id}, {run.status}, from {shown(run.started_at)}" for run in runs]
         if watched.is_broken:

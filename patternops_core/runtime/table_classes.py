@@ -41,15 +41,16 @@ def record_publication(workspace: Workspace, attempt: Attempt, *, is_pending: bo
 
 
 def inheritance_of(workspace: Workspace, stage: StagePlan) -> Callable[[str], Inheritance] | None:
-    """Give what each column of an acquired table takes over, if a model has built that table."""
-    if not (stage.may_read_models and (table := _table_of(workspace, stage))):
+    """Give what each column of an acquired table takes over, if the project has written that table."""
+    if not (stage.may_inherit_classes and (table := _table_of(workspace, stage))):
         return None
     with table_columns(workspace.state) as records:
-        models = [each for each in records.of(table) if each.is_model]
+        writers = records.of(table)
+        models = [each for each in writers if each.is_model]
         # A class that was declared after the model was built counts too.
         found = {
             name: records.protection(table, name, follow=lambda record: True)
-            for each in models
+            for each in writers
             for name in (*each.columns, ANY)
         }
 
@@ -59,7 +60,7 @@ def inheritance_of(workspace: Workspace, stage: StagePlan) -> Callable[[str], In
         origins = tuple(f"{each.writer}.{name}" for each in models if name in each.columns)
         return Inheritance(classes=protection.classes, detected=protection.detected, origins=origins)
 
-    return inherited if models else None
+    return inherited if writers else None
 
 
 def _table_of(workspace: Workspace, stage: StagePlan) -> Table | None:

@@ -103,7 +103,7 @@ def test_stages_wait_for_the_writers_of_their_tables_through_models_that_are_not
     }
     a = plan.stages["a"]
     assert ([*map(str, a.model.reads)], [*map(str, a.model.behind)]) == (["s.u", "s.seeded"], ["s.raw"])
-    assert (a.pool.slots, plan.stages["same_server"].may_read_models) == (2, True)
+    assert (a.pool.slots, plan.stages["same_server"].may_inherit_classes) == (2, True)
 
 
 def test_each_test_goes_to_a_stage_that_comes_after_all_that_it_reads(draw):

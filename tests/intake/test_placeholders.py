@@ -118,3 +118,20 @@ def test_a_table_takes_no_placeholder_and_a_dated_file_may_not_join_a_source(pro
     problems = "\n".join(project.problems())
     assert "placeholders are for files and endpoints" in problems
     assert "would overwrite or join what `s` acquires" in problems
+
+
+def test_a_backfill_does_not_give_an_old_export_todays_rows(project):
+    project.write("a.csv", "n\n1\n")
+    stages = (
+        's: {acquire: {object: a.csv}}\nout: {publish: {dataset: s, object: "out/{window_start:%Y%m%d}.csv"}}'
+    )
+    project.pipeline(stages, header=DAILY)
+    project.complete(window="2026-03-01")
+    project.write("a.csv", "n\n2\n")
+    backfill = ("backfill", "p.yaml", "--from", "2026-03-01", "--to", "2026-03-01")
+
+    done = project.cli(*backfill, status=1)
+    assert "a backfill would give it today's" in " ".join((done.stdout + done.stderr).split())
+    assert (project.root / "out/20260301.csv").read_text() == "n\n1\n"
+    project.cli(*backfill, "--force")
+    assert (project.root / "out/20260301.csv").read_text() == "n\n2\n"

@@ -11,7 +11,7 @@ from patternops_core.contracts.relation import Rows
 from patternops_core.contracts.results import Counts
 from patternops_core.definition.pipeline import Publish
 from patternops_core.gate.governance.enforce import Proposal, govern
-from patternops_core.gate.publish.late_batches import is_outdated
+from patternops_core.gate.publish.late_batches import is_outdated, refuse_rewriting_the_past
 from patternops_core.gate.publish.outgoing import Outgoing
 from patternops_core.gate.publish.receipts import refuse_rivals
 from patternops_core.gate.publish.split import refuse_unfit_columns, split_rows
@@ -55,6 +55,7 @@ def publish_dataset(
 
     govern(attempt, Proposal("publish", source.columns, count))
     begun = f"{mark} version"
+    refuse_rewriting_the_past(attempt, source, int(marks.get(begun) or 0) if marks.get(mark) else 0)
     if int(marks.get(begun) or 0) < source.version:
         marks.set(begun, str(source.version))
     outgoing = Outgoing(attempt, select(types, source.relation))

@@ -31,6 +31,17 @@ def is_outdated(attempt: Attempt, source: Input) -> bool:
     return is_late and _shares_name_with_later_batch(attempt, dataset)
 
 
+def refuse_rewriting_the_past(attempt: Attempt, source: Input, published_version: int) -> None:
+    """A dated file of a dataset that is not per-window is the only record of what that held then."""
+    dataset, stage = source.snapshot.dataset, attempt.stage
+    is_dated = stage.uses_window and dataset not in stage.window_batches
+    if attempt.backfill and is_dated and 0 < published_version < source.version and not attempt.force:
+        raise TerminalError(
+            f"`{attempt.object_name()}` has the rows that {dataset} had then, and a backfill would give it "
+            "today's; publish a per-window dataset or, if that is meant, add `--force`"
+        )
+
+
 def _shares_name_with_later_batch(attempt: Attempt, dataset: str) -> bool:
     """Placeholders may give each window a file of its own, or one for several windows."""
     if not attempt.stage.definition.placeholders:

@@ -60,7 +60,8 @@ class StoredRowsAdvice:
         is_stale = self.findings.effect or not self.backfilled.isdisjoint(stage.window_batches)
         if not is_stale or (stage.definition.output_mode == "replace" and not stage.uses_window):
             return
-        if stage.to_topic or stage.definition.output_mode == "append":
+        is_snapshot = stage.definition.placeholders and not stage.window_batches
+        if stage.to_topic or stage.definition.output_mode == "append" or is_snapshot:
             self.findings.consequences.append("what it has published before stays as it is")
         elif stage.per_window:
             self._backfill(set(windows), "the destination has the earlier result of")

@@ -112,3 +112,19 @@ def test_a_column_that_seems_renamed_is_refused_until_that_is_said(project, data
     assert plan_path(project.root, None).datasets["p.s"].fix is None
     project.complete()
     assert project.column("select cost from p.s order by 1") == [5, 7, 8]
+
+
+def test_a_class_follows_its_column_into_a_table_and_back(project, database):
+    profile = (project.root / "patternops.yaml").read_text()
+    project.write("patternops.yaml", profile.replace('"type"', '"cleared": ["pii"], "type"'))
+    project.pipeline("""
+        s: {transform: "select 1 as id, 'Ada' as who", columns: {who: {type: text, class: pii}}}
+        out: {publish: {dataset: s, to: db, object: people, write: replace}}
+    """)
+    project.complete()
+    project.pipeline(
+        "s: {acquire: {from: db, object: people}}\nout: {publish: {dataset: s, object: a.csv}}", name="q"
+    )
+
+    assert "`who`" in project.error("out", name="q")
+    assert not (project.root / "a.csv").exists()
