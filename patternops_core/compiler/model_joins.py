@@ -114,8 +114,8 @@ class _ProjectJoins:
                 (self._fillers if publishes else self._acquirers)[key].append(name)
         # A source may be another name for a table that the project builds, as that of a seed often is.
         for key, name in project.built.items():
-            table = self._nodes[key].table
-            for other in self._nodes_at(table) if table else ():
+            own = self._nodes[key].table
+            for other in self._nodes_at(own) if own else ():
                 if self._nodes[other].kind == "source" and other not in replace(project, stages={}).reached(
                     [key]
                 ):

@@ -224,7 +224,7 @@ class Session:
             runner.set_parent_task(self._task)
             runner.set_pool(self._pool)
             self._bound_batches(runner, order.window)
-        _caught.set(caught := [])
+        _caught.set(caught := list[BaseException]())
         result = self._task.call_runner(runner)
         if result.status in _ERRORS:
             error = caught[-1] if caught else None
@@ -277,7 +277,7 @@ class Session:
             self._task.node_results = []
             for hook in (each for each in self._manifest.nodes.values() if each.resource_type == "operation"):
                 _forget_compilation(hook)
-            _caught.set(caught := [])
+            _caught.set(caught := list[BaseException]())
             run(self._adapter, *arguments)
             for result in (each for each in self._task.node_results if each.status == "error"):
                 raise build_error("dbt failed in a hook", result.message, caught[-1] if caught else None)
