@@ -137,7 +137,7 @@ def test_a_local_run_builds_what_dbt_builds_and_every_command_knows_of_it(
         ["status"],
         ["audit", "verify"],
         ["doctor"],
-        ["docs", "--out", str(tmp_path / "site")],
+        ["docs", "--to", str(tmp_path / "site")],
     ):
         project.cli(*command)
     assert "One row for each order." in next((tmp_path / "site").rglob("p.html")).read_text()
