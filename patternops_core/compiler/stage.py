@@ -142,7 +142,9 @@ class StageCompiler:
             declared_texts=tuple(each.name for each in named.checked if each.type == "text"),
             row_by_row=bool(tree and changes and is_row_by_row(tree, changes)),
             grows=stage.write_mode != "replace" or writing.growing_input(tree, sources) is not None,
-            may_inherit_classes=model_projects.may_inherit_classes(scope, stage.acquire and connection),
+            may_inherit_classes=model_projects.may_inherit_classes(
+                scope, connection if stage.acquire else None
+            ),
             watchable=connections.is_watchable(stage.acquire, connection),
         )
 

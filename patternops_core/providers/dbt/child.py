@@ -1,4 +1,4 @@
-"""The dbt process. Its arguments are its parent's process id, its scratch folder and the module to serve."""
+"""The dbt process. Its arguments are the module to serve, its parent's process id and its scratch folder."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ def _end_with(parent: int, scratch: str, cancels: list[Callable[[], None]]) -> N
     os.killpg(0, signal.SIGKILL)
 
 
-def main(parent: int, scratch: str, module: str) -> None:
+def main(module: str, parent: int, scratch: str) -> None:
     cancels: list[Callable[[], None]] = []
     (watcher := threading.Thread(target=_end_with, args=(parent, scratch, cancels), daemon=True)).start()
     # The pipes move out of the way, so that nothing that dbt or a model prints can get into them.
@@ -45,4 +45,4 @@ def main(parent: int, scratch: str, module: str) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2], sys.argv[3])
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])

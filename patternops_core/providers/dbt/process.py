@@ -23,7 +23,7 @@ class DbtProcess:
         """Start a process that serves one module of this package, and works in `folder`."""
         environment = {key: value for key, value in os.environ.items() if key != "PATTERNOPS_MASK_KEY"}
         self.child = subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.child", str(os.getpid()), str(scratch), module],
+            [sys.executable, "-P", "-m", f"{__package__}.child", module, str(os.getpid()), str(scratch)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,  # Whatever dbt prints may quote a value.
