@@ -67,7 +67,8 @@ def replay(
     path: PathArgument,
     stage: StageOption,
     corrections: Annotated[
-        Path | None, typer.Option("--from", metavar="FILE", help="An export, with corrections.")
+        Path | None,
+        typer.Option("--from", metavar="FILE", help="An export with corrections, as CSV in UTF-8 or xlsx."),
     ] = None,
     profile: ProfileOption = None,
     as_json: JsonOption = False,

@@ -82,7 +82,7 @@ def restore(
         return
     out.print(
         f"{dataset} goes back to version {done.version}, which has {done.total_rows:,} rows: "
-        f"{done.rows_removed:,} go, and {done.rows_added:,} come back.\n"
+        f"that removes {done.rows_removed:,} of today's rows, and brings back {done.rows_added:,}.\n"
     )
     rows = ([each.run_id, f"{each.window.start:%Y-%m-%d %H:%M}"] for each in done.undone)
     terminal.print_table(["Run that is undone", "Its window from (UTC)"], rows)

@@ -62,7 +62,8 @@ class Scope:
         if name.removesuffix(QUARANTINE_SUFFIX) in stages and name not in stages:
             report("quarantined rows are unchecked, so no stage can read them; use `patternops query`")
         elif name not in stages:
-            report(f"unknown stage `{name}` in the pipeline `{owner}`; {advice(name, stages)}")
+            renamed = (f"it is now called `{new}`" for new, each in stages.items() if name in each.was)
+            report(f"unknown stage `{name}` in the pipeline `{owner}`; {next(renamed, advice(name, stages))}")
         elif stages[name].publish:
             report(f"`{name}` publishes and has no dataset; read the dataset that it publishes")
         elif stages[name].models and not followed:

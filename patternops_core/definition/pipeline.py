@@ -142,7 +142,7 @@ class Column(Model):
     was: Names = ()
     """Its earlier names. Stored values and published tables follow, and sources may still use them."""
     source: Text | None = None
-    """Its name in the source, where that differs by more than case, spaces, hyphens and underscores."""
+    """Its name in the source, where that differs by more than case, accents, spaces and punctuation."""
     path: Text | None = None
     """Its place in a nested record, such as `customer.email`."""
     description: Text | None = None

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import unicodedata
 from datetime import datetime, timedelta
 from typing import Annotated
 from zoneinfo import ZoneInfo, available_timezones
@@ -52,7 +53,8 @@ def _duration(text: str) -> str:
 def _name(text: str) -> str:
     if not re.fullmatch(NAME_PATTERN, text):
         refuse_location(text)
-        better = re.sub("[^a-z0-9]+", "_", text.lower()).strip("_")
+        unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
+        better = re.sub("[^a-z0-9]+", "_", unaccented.casefold()).strip("_")
         example = f", like `{better}`" if re.fullmatch(NAME_PATTERN, better) else ""
         raise ValueError(
             f"`{text}` is not a valid name; start with a letter and use a to z, digits and `_`{example}"

@@ -213,3 +213,10 @@ def test_duplicate_names_and_cycles_between_pipelines_spoil_only_their_own_files
         ("b", True, False),
         *((name, False, True) for name in ("far", "far", "twin", "twin_copy")),
     ]
+
+
+def test_errors_suggest_the_name_that_is_meant(project):
+    project.pipeline("s: {acquire: {object: a.csv}, columns: {rückgabe: date}}")
+    assert "like `ruckgabe`" in project.problems()[0]
+    project.pipeline("new: {was: old, transform: select 1 as n}\nt: {transform: select * from old}")
+    assert "it is now called `new`" in project.problems()[0]

@@ -185,7 +185,9 @@ def test_what_cannot_be_restored_names_the_cause(project):
 
 def test_a_dry_run_changes_nothing(project):
     good_then_bad(project, f"s: {{acquire: {FILES}}}")
-    assert "2 go, and 0 come back" in project.cli("restore", "p.s", "--before-run", "bad").stdout
+    assert "removes 2 of today's rows, and brings back 0" in " ".join(
+        project.cli("restore", "p.s", "--before-run", "bad").stdout.split()
+    )
     assert [each["run_id"] for each in project.json("history", "p.s")["versions"]] == ["bad", "good"]
 
 

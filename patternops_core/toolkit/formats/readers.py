@@ -40,7 +40,10 @@ def open_file(open_: Opener, name: str, reading: Reading) -> Part:
         return Bundle(name, partial(_zipped, open_, name, reading), fix)
     format_ = read.format or READABLE.get(suffix)
     if format_ is None:
-        raise TerminalError(f"the format of `{name}` is unknown; leave it out, or set `read.format`")
+        raise TerminalError(
+            f"the format of `{name}` is unknown; leave it out, give it an ending like `.csv`, "
+            "or set `read.format`"
+        )
     if format_ == "parquet":
         return ParquetFile(open_, name, read.decimal)
     if format_ == "xlsx":
