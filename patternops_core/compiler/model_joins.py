@@ -11,7 +11,15 @@ from patternops_core.compiler.places import server_of, table_at
 from patternops_core.compiler.project_views import resolved_at_hand
 from patternops_core.compiler.scope import Scope
 from patternops_core.contracts.model_project import ProjectGraph, ProjectNode
-from patternops_core.contracts.plan import Binding, ModelPlan, PlannedCheck, StagePlan, Table, fingerprint_of
+from patternops_core.contracts.plan import (
+    Binding,
+    FailuresTable,
+    ModelPlan,
+    PlannedCheck,
+    StagePlan,
+    Table,
+    fingerprint_of,
+)
 
 
 class Joins:
@@ -69,8 +77,8 @@ class _ProjectJoins:
         self._nodes = project.graph.nodes
         self._by_table: dict[str, list[tuple[str, Table]]] = defaultdict(list)
         for key, node in self._nodes.items():
-            if node.table:
-                self._by_table[node.table.key].append((key, node.table))
+            if table := node.table or node.failures_table:
+                self._by_table[table.key].append((key, table))
         # These four are by node.
         self._fillers: dict[str, list[str]] = defaultdict(list)
         self._acquirers: dict[str, list[str]] = defaultdict(list)
@@ -153,6 +161,7 @@ class _ProjectJoins:
             order.add(end, [name for name in project.built.values() if name not in followed])
             order.add(end, [each for test in tests for each in self._writers_for(test)])
             self._checks_before["end"] = tests
+            self._hold_acquirers(tests, end)
         elif tests:
             message = f"no stage can run the test `{self._nodes[tests[0]].name}` after all that it reads"
             self._scope.document.report(("stages", project.group, "models"), f"{message}; exclude it")
@@ -172,12 +181,21 @@ class _ProjectJoins:
                 test
             )
             is_placed = True
+            self._hold_acquirers([test], host)
             if is_tested:
-                # It may have gone to a reader of the table that it was written for.
-                for acquirer in self._acquirers[node.tested or ""]:
-                    order.add(acquirer, [] if acquirer in order.before(host) else [host])
+                # It may have gone to a reader of its table. One with no table of its own tests all it reads.
+                self._hold_acquirers([node.tested] if node.tested else node.parents, host)
                 break
         return is_placed
+
+    def _hold_acquirers(self, keys: Iterable[str], host: str) -> None:
+        """Make the stages that acquire these nodes' tables wait for a stage, unless it waits for them."""
+        for acquirer in (each for key in keys for each in self._acquirers[key]):
+            self._order.add(acquirer, [] if acquirer in self._order.before(host) else [host])
+
+    def _read_by(self, checks: Iterable[str]) -> tuple[Table, ...]:
+        """A check of freshness is the source itself."""
+        return _tables(self._project.graph, self._project.reached(checks))
 
     def planned(self, key: str, group: str) -> dict[str, Any]:
         """Give the fields of a node's StagePlan."""
@@ -186,7 +204,8 @@ class _ProjectJoins:
         if node := graph.nodes.get(key):
             direct = list(dict.fromkeys(project.direct(node.parents)))
             behind = [each for each in project.reached(direct) if each not in direct]
-            own = node.model_dump(include={"kind", "materialized", "code", "owner", "checksum"})
+            kept = {"kind", "materialized", "appends", "full_refresh", "code", "owner", "checksum"}
+            own = node.model_dump(include=kept)
             own |= {"table": node.table, "reads": _tables(graph, direct), "behind": _tables(graph, behind)}
         else:
             code = "\n".join(graph.start_hooks if key == "start" else graph.end_hooks)
@@ -196,6 +215,12 @@ class _ProjectJoins:
             node=key,
             checks_before=before,
             checks_after=after,
+            checked=self._read_by((before | after).values()),
+            failures_tables=tuple(
+                FailuresTable(table=table, reads=self._read_by([each]))
+                for each in (before | after).values()
+                if (table := graph.nodes[each].failures_table)
+            ),
             outline=graph.outline,
             threads=graph.threads,
             **own,

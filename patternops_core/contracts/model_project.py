@@ -86,6 +86,8 @@ class ProjectNode(Data):
     """Never true of a source, or of a model that is only pasted into its readers."""
     table: Table | None = None
     materialized: str = ""
+    appends: bool = False
+    full_refresh: bool | None = None
     description: str = ""
     columns: tuple[PlannedColumn, ...] = ()
     tags: tuple[str, ...] = ()
@@ -95,6 +97,8 @@ class ProjectNode(Data):
     """Changes with its code, its settings and the macros that it calls."""
     tested: str | None = None
     """For a test: the node that it was written for."""
+    failures_table: Table | None = None
+    """For a test: where it stores the rows that fail it."""
     freshness: str | None = None
     """For a source: how fresh it must be, in words."""
 
@@ -144,6 +148,10 @@ class ModelRequest:
     """No error may quote a value."""
     window: Window | None
     """It bounds a model that is built in batches of time."""
+    from_begin: bool = False
+    """Such a model is built from its first batch, although its table may exist."""
+    is_stale: bool = False
+    """Its table may have changed since the builder listed the warehouse's."""
     earlier: Iterable[tuple[ModelPlan, StageResult]] = ()
     """For the hooks at the end: what the run has built."""
     check_deadline: Callable[[], None]
@@ -154,6 +162,8 @@ class ModelOutcome:
     tool: str
     checks: tuple[CheckResult, ...] = ()
     built: bool = False
+    may_have_written: bool = False
+    """The build has failed, and it is not sure that the warehouse has rolled it back."""
     refreshed: bool = False
     """Whether a full refresh has dropped the rows of earlier builds."""
     rows: int | None = None
@@ -171,7 +181,10 @@ class ModelBuilder(Protocol):
     def is_alive(self) -> bool: ...
 
     def build(self, request: ModelRequest) -> ModelOutcome:
-        """Run the checks that come before it, the model unless one of them halts, and its other checks."""
+        """Run the checks that come before it, and then the model unless one of them halts."""
+
+    def test(self, request: ModelRequest) -> ModelOutcome:
+        """Run the checks that come after it."""
 
     def columns(self, table: Table, check_deadline: Callable[[], None]) -> dict[str, str]:
         """Ask the warehouse for a table's columns and their types."""

@@ -189,6 +189,13 @@ class Table(Data):
         return self.key == other.key and len(databases) < 2
 
 
+class FailuresTable(Data):
+    """A table in which a project's test stores the rows that fail it."""
+
+    table: Table
+    reads: tuple[Table, ...]
+
+
 class ModelPlan(Data):
     """One of the stages that `models` expands to."""
 
@@ -203,6 +210,13 @@ class ModelPlan(Data):
     reads: tuple[Table, ...] = ()
     behind: tuple[Table, ...] = ()
     """What those of `reads` are made from that this pipeline does not build."""
+    checked: tuple[Table, ...] = ()
+    """What its checks read, and what lies behind that."""
+    failures_tables: tuple[FailuresTable, ...] = ()
+    appends: bool = False
+    """Whether building it twice may add the same rows twice."""
+    full_refresh: bool | None = None
+    """The model's own choice, which overrides the run's."""
     checks_before: dict[str, str] = {}
     """The project's id for each check that must pass before the build, by the check's name."""
     checks_after: dict[str, str] = {}

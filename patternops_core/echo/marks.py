@@ -21,6 +21,10 @@ class EchoMarks:
         with self.locked(name) as own:
             own.set(name, value)
 
+    def remove(self, name: str) -> None:
+        with self.locked(name) as own:
+            own.remove(name)
+
     @contextmanager
     def locked(self, subject: str) -> Iterator["LockedMarks"]:
         """Read and write several in one transaction. Transactions on one subject take turns."""
@@ -40,6 +44,9 @@ class LockedMarks:
             select(marks.c.value).where(marks.c.name.startswith(prefix))
         ).all()
 
-    def set(self, name: str, value: str) -> None:
+    def remove(self, name: str) -> None:
         self._connection.execute(marks.delete().where(marks.c.name == name))
+
+    def set(self, name: str, value: str) -> None:
+        self.remove(name)
         self._connection.execute(marks.insert(), {"name": name, "value": value})

@@ -76,12 +76,30 @@ class ModelColumns:
     def __init__(self, workspace: Workspace, stage: StagePlan, model: ModelPlan) -> None:
         self._state, self._stage, self._model = workspace.state, stage, model
         with table_columns(self._state) as records:
-            inputs = self._column(records, [(each, ANY) for each in model.reads])
-            own = records.protection(model.table, ANY, _is_view) if model.table else Protection()
-            self.is_protected = bool(inputs.protection | own)
-            if model.table and inputs.protection:
-                # The table may be written and the attempt killed. So far, any column may have any class.
-                records.keep(self._record(model.table, {ANY: inputs}, is_pending=True), replaces=False)
+            self._inputs = self._column(records, [(each, ANY) for each in model.reads])
+            seen = self._inputs.protection
+            for table in (*model.checked, *([model.table] if model.table else ())):
+                seen |= records.protection(table, ANY, _is_view)
+            # The project's hooks can read any table, and give no word of which.
+            hooks_see = not model.table and any(
+                each.protection for record in records.every() for each in record.columns.values()
+            )
+        self.is_protected = bool(seen) or hooks_see
+
+    def before_build(self) -> None:
+        """The table may be written and the attempt killed. So far, any column may have any class."""
+        if self._model.table and self._inputs.protection:
+            with table_columns(self._state) as records:
+                pending = self._record(self._model.table, {ANY: self._inputs}, is_pending=True)
+                records.keep(pending, replaces=False)
+
+    def before_checks(self) -> None:
+        """Give the tables of failing rows all classes of what their tests read."""
+        for each in self._model.failures_tables:
+            with table_columns(self._state) as records:
+                columns = {ANY: self._column(records, [(table, ANY) for table in each.reads])}
+                # A test that fails to run leaves the earlier rows, so their classes stay.
+                records.keep(self._record(each.table, columns), replaces=False)
 
     def trace(
         self, table: Table, outcome: ModelOutcome, columns_of: Callable[[Table], Mapping[str, str]]

@@ -139,6 +139,13 @@ def test_each_test_goes_to_a_stage_that_comes_after_all_that_it_reads(draw):
     }
 
 
+def test_an_acquire_waits_for_a_test_that_was_written_for_no_one_model(draw):
+    stages = MARTS + "taken: {acquire: {from: wh, object: s.a}}\n"
+    plan = draw(stages, a=model("a"), b=model("b", "a"), both=check("a", "b") | {"tested": None}).plan()
+
+    assert waits(plan)["taken"] == {"a", "b"}
+
+
 def test_hooks_run_around_whichever_models_are_chosen_or_left(draw):
     nodes = {"a": model("a"), "b": model("b", "a", tags=["slow"]), "c": model("c", "b"), "d": model("d")}
     plan = draw(MARTS, hooks=["grant"], **nodes).plan()

@@ -25,7 +25,10 @@ class DbtBuilder:
     ) -> None:
         graph, stamp = manifests.graph(check_deadline)
         variables, setup = inert_variables(settings.variables), manifests.setup
-        is_as_parsed = all(variables[name] == setup.defaults.get(name) for name in graph.fixed_variables)
+        parsed_with = {} if setup.manifest else setup.defaults  # A given manifest does not say.
+        is_as_parsed = all(
+            name in parsed_with and variables[name] == parsed_with[name] for name in graph.fixed_variables
+        )
         self._numbers, self._lock = count(1), threading.Lock()
         self._waiting: dict[int, Future[Report]] = {}
         self._lost: StageError | None = None
@@ -57,16 +60,30 @@ class DbtBuilder:
         return self._lost is None
 
     def build(self, request: ModelRequest) -> ModelOutcome:
+        return self._outcome("build", request)
+
+    def test(self, request: ModelRequest) -> ModelOutcome:
+        return self._outcome("test", request)
+
+    def _outcome(self, action: str, request: ModelRequest) -> ModelOutcome:
         endings, protected = dict(_endings(request)), request.protected
         window = (request.window.start, request.window.end) if request.window else None
         report = self._ask(
-            request.check_deadline, model=request.model, protected=protected, window=window, endings=endings
+            request.check_deadline,
+            action=action,
+            model=request.model,
+            protected=protected,
+            window=window,
+            from_begin=request.from_begin,
+            is_stale=request.is_stale,
+            endings=endings,
         )
         failure = report.failure
         return ModelOutcome(
             tool=self._opened.tool,
             checks=report.checks,
             built=report.built,
+            may_have_written=report.may_have_written,
             refreshed=report.refreshed,
             rows=report.rows,
             sql=report.sql,
@@ -75,7 +92,7 @@ class DbtBuilder:
         )
 
     def columns(self, table: Table, check_deadline: Callable[[], None]) -> dict[str, str]:
-        report = self._ask(check_deadline, table=table)
+        report = self._ask(check_deadline, action="describe", table=table)
         if report.failure:
             raise report.failure.as_error()
         return report.columns
@@ -96,14 +113,22 @@ class DbtBuilder:
             while not wait([answer], POLL_SECONDS).done:
                 check_deadline()
         except BaseException:
-            with self._lock:
-                self._process.send(Order(number=number))
             # Other models go on, unless this one cannot be stopped by itself.
-            if not wait([answer], _CANCEL_SECONDS).done:
+            if not self._stopped(Order(action="cancel", number=number), [answer]):
+                self._stopped(Order(action="cancel_all"), list(self._waiting.values()))
                 self._process.kill()
                 self._reader.join()
             raise
         return answer.result()
+
+    def _stopped(self, order: Order, answers: list[Future[Report]]) -> bool:
+        """Cancel again each second, since a model that is between two queries has none to cancel."""
+        for _ in range(_CANCEL_SECONDS):
+            with self._lock:
+                self._process.send(order)
+            if not wait(answers, 1).not_done:
+                return True
+        return False
 
     def _read(self) -> None:
         try:

@@ -7,6 +7,7 @@ from patternops_core.providers.dbt.messages import BuildError
 
 # SQLSTATE: a lost connection, a deadlock, a lack of connections or memory, a lock's timeout, a shutdown.
 _PASSING_STATES = ("08", "40", "53200", "53300", "55P03", "57P")
+_UNSURE_STATES = ("08", "40003", "57P")
 # Sessions that change one catalogue at once. None of these has a code of its own.
 _RACES = re.compile(
     r"pg_namespace_nspname_index|pg_type_typname_nsp_index|tuple concurrently"
@@ -30,13 +31,28 @@ def build_error(what: str, said: str, error: BaseException | None) -> BuildError
     return BuildError(f"{what}{kind}", said, saw_rows=not unreached, transient=_may_pass(chain, said))
 
 
+def was_refused(error: BaseException | None) -> bool:
+    """Say whether a statement is sure not to have committed, which a lost connection leaves open."""
+    for each in _chain(error):
+        if type(each).__name__ == "FailedToConnectError":
+            return True
+        if state := _state_of(each):
+            return not state.startswith(_UNSURE_STATES)
+    return False
+
+
+def _state_of(error: BaseException) -> str | None:
+    state = getattr(error, "pgcode", None) or getattr(error, "sqlstate", None)
+    return state if isinstance(state, str) else None
+
+
 def _may_pass(chain: list[BaseException], said: str) -> bool:
     if _RACES.search(said):
         return True
     if _REFUSED_LOGIN.search(said):
         return False
     for each in chain:
-        if isinstance(state := getattr(each, "pgcode", None) or getattr(each, "sqlstate", None), str):
+        if state := _state_of(each):
             return state.startswith(_PASSING_STATES)
     # DuckDB's errors about a full disk or memory descend from OperationalError, so only exact names count.
     return any(

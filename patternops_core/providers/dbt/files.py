@@ -1,6 +1,7 @@
 """What a dbt project's folder tells without dbt, which takes seconds to start."""
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -56,6 +57,10 @@ def model_folders(project: Path) -> list[Path] | None:
     """List the model folders of a project and its packages. Give None if their paths are templates."""
     found = _folders(project, {"model-paths": "models"})
     return [*found[0], *found[1]] if found else None
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
 def content_digest(project: Path) -> str:

@@ -1,24 +1,16 @@
 """Within the dbt process: parses a project, applies dbt's selectors, and describes what it has found."""
 
-import copy
-import hashlib
-import json
-from collections.abc import Iterator
 from functools import partial
 from graphlib import TopologicalSorter
-from pathlib import Path
 from typing import Any, BinaryIO
 
-from dbt.artifacts.schemas.manifest import WritableManifest
 from dbt.cli.main import dbtRunner
-from dbt.context.base import Var
-from dbt.context.configured import ConfiguredVar
-from dbt.contracts.graph.manifest import Manifest
-from dbt.parser.base import RelationUpdate
 from dbt.parser.manifest import extended_mashumaro_encoder
 
 from patternops_core.contracts.model_project import TIME_VARIABLES, ProjectGraph, ProjectNode
 from patternops_core.contracts.plan import PlannedColumn, Table
+from patternops_core.providers.dbt.files import digest_of
+from patternops_core.providers.dbt.given_manifest import checked_files, read_given
 from patternops_core.providers.dbt.invocation import (
     read_manifest,
     warehouse_arguments,
@@ -27,7 +19,13 @@ from patternops_core.providers.dbt.invocation import (
 )
 from patternops_core.providers.dbt.manifests import MANIFEST_FILE
 from patternops_core.providers.dbt.messages import BuildError, Parse, Parsed
-from patternops_core.providers.dbt.setup import UNKNOWN
+from patternops_core.providers.dbt.parse_inputs import (
+    config_variables,
+    macro_texts,
+    noting_environment,
+    noting_variables,
+)
+from patternops_core.providers.dbt.setup import SECRET_PREFIX, UNKNOWN
 
 _BUILT = ("model", "seed", "snapshot", "function")
 _KINDS = (*_BUILT, "source", "test", "unit_test")
@@ -36,6 +34,8 @@ _SAMPLE_TIMES = (
     ("2001-02-03 04:00:00+00:00", "2001-02-04 04:00:00+00:00", "2001-02-04 04:05:06+00:00"),
     ("2012-11-21 13:30:00+00:00", "2012-12-23 15:30:00+00:00", "2012-12-23 17:38:49+00:00"),
 )
+_REPLACING = ("insert_overwrite", "microbatch")
+_REPEATABLE = ("table", "view", "seed", "snapshot", "materialized_view", "dynamic_table", "function")
 _NOT_ABOUT_ROWS = ("tags", "meta", "docs", "group", "access")
 
 
@@ -59,34 +59,20 @@ def _parse(job: Parse) -> Parsed:
         *(f"--exclude={each}" for each in models.exclude),
     ]
     chosen += [f"--selector={models.selector}"] if models.selector else []
-    manifest = read_manifest(job.parsed) if job.parsed else setup.manifest and _given(setup.manifest)
-    read = _noting_variables()
-    answer, manifest = within_build(partial(_describe, job), [*arguments, first, *chosen], manifest)
-    if job.parsed or not answer.graph:
-        return answer
-    fixed = set() if setup.manifest else read & setup.defaults.keys()
-    if not setup.manifest and (times := read.intersection(TIME_VARIABLES)):
-        # Most models only paste the window into their SQL, which is rendered anew for each run.
-        other = dbtRunner().invoke(["parse", *arguments, second])
-        fixed |= times if not other.success or _settings(other.result) != _settings(manifest) else set()
-    graph = answer.graph.model_copy(update={"fixed_variables": tuple(sorted(fixed))})
-    return answer.model_copy(update={"graph": graph})
-
-
-def _noting_variables() -> set[str]:
-    """Give a set that gains the name of each var that a template asks for."""
-    read: set[str] = set()
-
-    def noting(original: Any) -> Any:
-        def call(self: Any, var_name: str, *arguments: Any, **keywords: Any) -> Any:
-            read.add(var_name)
-            return original(self, var_name, *arguments, **keywords)
-
-        return call
-
-    for kind in (Var, ConfiguredVar):
-        kind.__call__ = noting(kind.__call__)
-    return read
+    manifest = read_manifest(job.parsed) if job.parsed else setup.manifest and read_given(setup.manifest)
+    read, environment = noting_variables(), noting_environment()
+    graph, manifest = within_build(partial(_describe, job), [*arguments, first, *chosen], manifest)
+    fixed = set(graph.fixed_variables)
+    if not (job.parsed or setup.manifest):
+        fixed |= read & setup.defaults.keys()
+        if (times := read.intersection(TIME_VARIABLES)) and fixed.isdisjoint(TIME_VARIABLES):
+            # The text does not show a var whose name is computed.
+            other = dbtRunner().invoke(["parse", *arguments, second])
+            fixed |= times if not other.success or _settings(other.result) != _settings(manifest) else set()
+    return Parsed(
+        graph=graph.model_copy(update={"fixed_variables": tuple(sorted(fixed))}),
+        environment=tuple(each for each in environment if not each.startswith(SECRET_PREFIX)),
+    )
 
 
 def _settings(manifest: Any) -> dict[str, Any]:
@@ -96,44 +82,13 @@ def _settings(manifest: Any) -> dict[str, Any]:
     }
 
 
-def _given(file: Path) -> Any:
-    try:
-        return Manifest.from_writable_manifest(WritableManifest.read_and_check_versions(str(file)))
-    except Exception as error:
-        raise BuildError(
-            f"dbt cannot read `{file.name}`; write it again with `dbt parse`", str(error)
-        ) from None
-
-
-def _refuse_stale(manifest: Any, config: Any) -> None:
-    """Refuse a given manifest that would run other code, or write elsewhere, than the project would."""
-    fix = "write it again with `dbt parse`, for this target"
-    if manifest.metadata.adapter_type != config.credentials.type:
-        raise BuildError(f"the manifest was made for `{manifest.metadata.adapter_type}`; {fix}")
-    projects = config.load_dependencies()
-    namers = {part: RelationUpdate(config, manifest, part) for part in ("database", "schema")}
-    for node in (each for each in manifest.nodes.values() if each.resource_type == "model"):
-        if node.package_name not in projects:
-            continue  # It is another project's.
-        file = Path(projects[node.package_name].project_root, node.original_file_path)
-        if not file.is_file() or file.read_text("utf-8").split() != node.raw_code.split():
-            raise BuildError(f"the manifest is older than {node.original_file_path}; {fix}")
-        named = copy.copy(node)
-        for part, namer in namers.items():
-            namer(named, getattr(node.config, part))
-            if (due := getattr(named, part)) != getattr(node, part) and UNKNOWN not in str(due).lower():
-                raise BuildError(
-                    f"the manifest has `{node.name}` in the {part} `{getattr(node, part)}`, and the target "
-                    f"has it in `{due}`; {fix}"
-                )
-
-
-def _describe(job: Parse, task: Any) -> tuple[Parsed, Any]:
-    manifest, config = task.manifest, task.config
-    if job.setup.manifest and not job.parsed:
-        _refuse_stale(manifest, config)
-    environment = (*manifest.env_vars, *config.project_env_vars, *config.profile_env_vars)
+def _describe(job: Parse, task: Any) -> tuple[ProjectGraph, Any]:
+    manifest, config, setup = task.manifest, task.config, job.setup
+    fixed: set[str] = set()
     if not job.parsed:
+        files = checked_files(setup.manifest, manifest, config) if setup.manifest else manifest.files
+        names = {*TIME_VARIABLES, *([*setup.defaults, *setup.variables] if setup.manifest else ())}
+        fixed = config_variables(names, manifest, files, config)
         manifest.env_vars, manifest.files = {}, {}  # Only another parse would need them.
         (job.scratch / MANIFEST_FILE).write_bytes(manifest.to_msgpack(extended_mashumaro_encoder))
     task.graph = task.compiler.compile(manifest, write=False)
@@ -152,8 +107,9 @@ def _describe(job: Parse, task: Any) -> tuple[Parsed, Any]:
         end_hooks=tuple(each.raw_code for each in task.get_hooks_by_type("on-run-end")),
         outline=outline_of(manifest),
         threads=config.threads,
+        fixed_variables=tuple(fixed),
     )
-    return Parsed(graph=graph, environment=environment), manifest
+    return graph, manifest
 
 
 def outline_of(manifest: Any) -> str:
@@ -162,7 +118,7 @@ def outline_of(manifest: Any) -> str:
         key: (_parents(node), node.resource_type in (*_BUILT, "source") and (node.schema, node.identifier))
         for key, node in _members(manifest).items()
     }
-    return _digest(places)
+    return digest_of(places)
 
 
 def table_of(node: Any) -> Table:
@@ -185,6 +141,7 @@ def _described(node: Any, manifest: Any, pasted: list[str], *, selected: bool, j
     if kind in ("test", "unit_test"):
         tested = node.depends_on_nodes[0] if kind == "unit_test" else getattr(node, "attached_node", None)
         name = node.versioned_name if kind == "unit_test" else node.name
+        common["failures_table"] = table_of(node) if getattr(node, "should_store_failures", False) else None
         return ProjectNode(
             **common, name=name, selected=selected, tested=tested, description=node.description
         )
@@ -202,6 +159,8 @@ def _described(node: Any, manifest: Any, pasted: list[str], *, selected: bool, j
         selected=selected and is_built,
         table=None if node.is_ephemeral_model else table,
         materialized="microbatch" if is_batched else config.materialized,
+        appends=_appends(config),
+        full_refresh=config.full_refresh,
         description=node.description,
         columns=tuple(
             PlannedColumn(name=each.name.lower(), type=each.data_type, description=each.description or None)
@@ -210,19 +169,19 @@ def _described(node: Any, manifest: Any, pasted: list[str], *, selected: bool, j
         tags=tuple(sorted(set(node.tags))),
         owner=_owner(node, manifest),
         code=node.raw_code,
-        checksum=_digest(
+        checksum=digest_of(
             [node.raw_code or node.checksum.checksum, settings, str(table), pasted],
-            sorted(_macro_texts(node, manifest, set())),
+            sorted(macro_texts(node, manifest)),
         ),
     )
 
 
-def _macro_texts(node: Any, manifest: Any, seen: set[str]) -> Iterator[str]:
-    for key in node.depends_on.macros:
-        if key not in seen and key in manifest.macros:
-            seen.add(key)
-            yield manifest.macros[key].macro_sql
-            yield from _macro_texts(manifest.macros[key], manifest, seen)
+def _appends(config: Any) -> bool:
+    """Say whether a second build may add the same rows again. That of a custom materialization may."""
+    if config.materialized != "incremental":
+        return config.materialized not in _REPEATABLE
+    strategy = config.incremental_strategy
+    return strategy == "append" or not (config.unique_key or strategy in _REPLACING)
 
 
 def _owner(node: Any, manifest: Any) -> str | None:
@@ -238,7 +197,3 @@ def _freshness(source: Any) -> str:
     limit = source.freshness.error_after or source.freshness.warn_after
     age = f"{limit.count} {limit.period}{'s' * (limit.count != 1)}"
     return f"the newest row of {source.search_name} is at most {age} old"
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]

@@ -6,7 +6,6 @@ and its graphs for each set of their values. A file appears by a rename, so a re
 
 import fcntl
 import hashlib
-import json
 import os
 import shutil
 import sys
@@ -19,12 +18,14 @@ from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.model_project import ProjectGraph, ProjectView
 from patternops_core.definition.problems import shown_path
-from patternops_core.providers.dbt.files import content_digest
+from patternops_core.providers.dbt.files import content_digest, digest_of
 from patternops_core.providers.dbt.messages import Parse, Parsed, Setup
 from patternops_core.providers.dbt.process import DbtProcess
 from patternops_core.providers.dbt.setup import SECRET_PREFIX
 
 MANIFEST_FILE = "manifest.msgpack"
+CHECKSUMS_FILE = "partial_parse.msgpack"
+"""dbt writes it beside `manifest.json`. Only it has the checksum of each file that was parsed."""
 
 _READS_FILE = "reads.json"
 _KEPT_ENTRIES, _KEPT_MANIFESTS, _KEPT_GRAPHS = 32, 4, 256
@@ -44,7 +45,7 @@ class Manifests:
         self._entry = view.cache / self._key
 
     def stamp(self) -> str:
-        return _digest(self._key, [(name, os.environ.get(name)) for name in self._reads().environment])
+        return digest_of(self._key, [(name, os.environ.get(name)) for name in self._reads().environment])
 
     def _reads(self) -> _Reads:
         with suppress(OSError, ValueError):
@@ -63,7 +64,7 @@ class Manifests:
             return self._cached() or self._parse(check_deadline)
 
     def _graph_file(self, stamp: str) -> Path:
-        return self._entry / f"{_digest(stamp, self._models.model_dump(exclude={'project'}))}.graph"
+        return self._entry / f"{digest_of(stamp, self._models.model_dump(exclude={'project'}))}.graph"
 
     def _cached(self) -> tuple[ProjectGraph, str] | None:
         stamp = self.stamp()
@@ -120,23 +121,18 @@ class Manifests:
 
 def _key(setup: Setup) -> str:
     """No folder is part of it, so each checkout of one commit has the same. No password is, either."""
-    files = [setup.manifest, setup.profiles_dir and setup.profiles_dir / "profiles.yml"]
-    if setup.manifest and not setup.manifest.is_file():
-        raise TerminalError(
-            f"there is no {shown_path(setup.manifest)}; write it with `dbt parse` as you deploy"
-        )
+    given = [setup.manifest, setup.manifest.with_name(CHECKSUMS_FILE)] if setup.manifest else []
+    for file in (each for each in given if not each.is_file()):
+        raise TerminalError(f"there is no {shown_path(file)}; write it with `dbt parse` as you deploy")
+    files = [*given, setup.profiles_dir and setup.profiles_dir / "profiles.yml"]
     files += sorted(Path(__file__).parent.glob("*.py"))
-    return _digest(
+    return digest_of(
         content_digest(setup.project),
         [hashlib.sha256(each.read_bytes()).hexdigest() for each in files if each],
         setup.model_dump(exclude={"project", "profiles_dir", "manifest", "environment"}),
         {name: value for name, value in setup.environment.items() if not name.startswith(SECRET_PREFIX)},
         sorted({each.name for folder in sys.path for each in Path(folder).glob("dbt[_-]*-info")}),
     )
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _write(file: Path, text: str) -> None:

@@ -7,7 +7,7 @@ Orders, and each is answered by a Report with its number, in any order.
 
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import SAYING, StageError, TerminalError, TransientError
@@ -114,12 +114,14 @@ class Ending(Data):
 
 
 class Order(Data):
-    """To build a model, to list a table's columns or, with neither, to cancel the order of this number."""
-
-    number: int
+    action: Literal["build", "test", "describe", "cancel", "cancel_all"]
+    number: int = 0
+    """For `cancel`, that of the order to stop."""
     model: ModelPlan | None = None
     protected: bool = False
     window: tuple[datetime, datetime] | None = None
+    from_begin: bool = False
+    is_stale: bool = False
     endings: dict[str, Ending] = {}
     table: Table | None = None
 
@@ -131,6 +133,7 @@ class Report(Data):
     dialect: str = ""
     checks: tuple[CheckResult, ...] = ()
     built: bool = False
+    may_have_written: bool = False
     refreshed: bool = False
     rows: int | None = None
     sql: str | None = None

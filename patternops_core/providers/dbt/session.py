@@ -6,11 +6,13 @@ import re
 import sys
 import threading
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import dbt.tracking
@@ -19,7 +21,6 @@ from dbt.adapters.factory import get_adapter
 from dbt.artifacts.schemas.results import RunStatus, TestStatus
 from dbt.artifacts.schemas.run import RunResult
 from dbt.contracts.graph.nodes import CompiledNode
-from dbt.graph.thread_pool import DbtThreadPool
 from dbt.selected_resources import set_selected_resources
 from dbt.task import group_lookup
 from dbt.task.freshness import FreshnessRunner
@@ -27,7 +28,7 @@ from dbt.task.run import MicrobatchModelRunner
 
 from patternops_core.contracts.plan import ModelPlan, Table
 from patternops_core.contracts.results import CheckResult
-from patternops_core.providers.dbt.errors import build_error
+from patternops_core.providers.dbt.errors import build_error, was_refused
 from patternops_core.providers.dbt.graph import outline_of, table_of
 from patternops_core.providers.dbt.invocation import (
     TOOL,
@@ -38,6 +39,7 @@ from patternops_core.providers.dbt.invocation import (
     within_build,
 )
 from patternops_core.providers.dbt.messages import BuildError, Ending, Opening, Order, Report
+from patternops_core.providers.dbt.relation_cache import relist
 from patternops_core.providers.dbt.selection import label
 
 _MOST_THREADS = 256  # The runner decides how many are at work.
@@ -106,7 +108,7 @@ class Session:
         self._passed: dict[str, Any] = {}
         self._threads: dict[int, Any] = {}
         self._cancelled: set[int] = set()
-        self._pool = DbtThreadPool(1)  # dbt asks only whether it is closed.
+        self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
         projects = task.config.load_dependencies()
         for node in self._manifest.nodes.values():
             _forget_compilation(node)
@@ -126,8 +128,8 @@ class Session:
         for line in asked:
             order = Order.model_validate_json(line)
             work = partial(self._carry_out, order, answer)
-            if not (order.model or order.table):
-                work = partial(self.cancel, order.number)
+            if order.action in ("cancel", "cancel_all"):
+                work = partial(self.cancel, order.number if order.action == "cancel" else None)
             threads.submit(contextvars.copy_context().run, work)
         self.cancel(None)
 
@@ -145,8 +147,11 @@ class Session:
         self._threads[order.number] = self._adapter.connections.get_thread_identifier()
         found: dict[str, Any] = {"checks": []}
         try:
-            if order.model:
+            if order.action == "build" and order.model:
                 self._build(order, order.model, found)
+            elif order.action == "test" and order.model:
+                self._prepare(order.model)
+                self._check(order, order.model.checks_after, found["checks"])
             elif order.table:
                 found["columns"] = self._columns(order.table)
         except BuildError as error:
@@ -158,6 +163,7 @@ class Session:
 
     def _build(self, order: Order, model: ModelPlan, found: dict[str, Any]) -> None:
         """`found` gains what is known so far, which outlives an error."""
+        was_listed = self._schemas is not None
         self._prepare(model)
         self._check(order, model.checks_before, found["checks"])
         if any(each.on_fail == "halt" and not each.passed for each in found["checks"]):
@@ -168,11 +174,27 @@ class Session:
             self._run_hooks(self._task.after_run, list(self._as_results(order.endings)))
         else:
             node = self._manifest.expect(model.node)
-            result = self._run(order, node)
+            if order.is_stale and was_listed:
+                relist(self._adapter, self._task.config, node)
+            try:
+                result = self._run(order, node)
+            except BuildError:
+                found["may_have_written"] = not self._was_rolled_back(node)
+                raise
             rows = (result.adapter_response or {}).get("rows_affected")
             found["rows"] = rows if isinstance(rows, int) and rows >= 0 else None
             found |= {"built": True, "refreshed": self._is_refreshed(node), "sql": self._query_of(node)}
-        self._check(order, model.checks_after, found["checks"])
+
+    def _was_rolled_back(self, node: Any) -> bool:
+        """Only on PostgreSQL is it known that a model's hooks and grants share its transaction."""
+        config, caught = node.config, _caught.get([])
+        if self._adapter.type() == "postgres":
+            goes_on = any(
+                not each.transaction or re.search(r"(?i)\bcommit\b", each.sql) for each in config.post_hook
+            )
+        else:
+            goes_on = bool(config.post_hook or config.grants or config.persist_docs)
+        return config.materialized == "incremental" and not goes_on and any(map(was_refused, caught[-1:]))
 
     def _prepare(self, model: ModelPlan) -> None:
         """Do what `dbt build` does before its first node, as far as this one needs."""
@@ -194,22 +216,16 @@ class Session:
                 self._prepare_parents(self._manifest.expect(key))
 
     def _prepare_parents(self, node: Any) -> None:
-        adapter = self._adapter
         for parent in map(self._manifest.expect, node.depends_on_nodes):
             if parent.unique_id in self._compiled:
                 continue
             if parent.resource_type == "source":
                 # A `publish` may have created it since the warehouse's tables were listed.
-                relation = adapter.Relation.create_from(self._task.config, parent)
-                if (parent.database, parent.schema) in adapter.cache:
-                    with adapter.connection_named("master"):
-                        for each in adapter.list_relations_without_caching(relation.without_identifier()):
-                            if each.identifier.lower() == parent.identifier.lower():
-                                adapter.cache.add(each)
+                relist(self._adapter, self._task.config, parent)
             elif getattr(parent, "is_ephemeral_model", False):
                 # Its readers would otherwise compile it in several threads at once.
                 self._prepare_parents(parent)
-                self._run(Order(number=0), parent)
+                self._run(Order(action="build"), parent)
             self._compiled.add(parent.unique_id)
 
     def _run(self, order: Order, node: Any) -> Any:
@@ -222,8 +238,9 @@ class Session:
             runner = self._task.get_runner(node)
         if isinstance(runner, MicrobatchModelRunner):
             runner.set_parent_task(self._task)
-            runner.set_pool(self._pool)
-            self._bound_batches(runner, order.window)
+            # dbt asks before each batch whether its pool is closed, and nothing else of it.
+            runner.set_pool(SimpleNamespace(is_closed=lambda: order.number in self._cancelled))
+            self._bound_batches(runner, order)
         _caught.set(caught := list[BaseException]())
         result = self._task.call_runner(runner)
         if result.status in _ERRORS:
@@ -232,15 +249,20 @@ class Session:
             raise build_error(f"dbt failed in {label(node)}", said or "", error)
         return result
 
-    def _bound_batches(self, runner: Any, window: tuple[datetime, datetime] | None) -> None:
-        """Build the window's batches. A full refresh drops the table, so it must build them all."""
-        if window is None or self._is_refreshed(runner.node):
-            return
+    def _bound_batches(self, runner: Any, order: Order) -> None:
+        """Build what `dbt build` would at the window's end, and the whole window in any case."""
+        if self._is_refreshed(runner.node):
+            return  # The table is dropped, so all batches are built.
         unbounded = runner.get_microbatch_builder
 
         def bounded(model: Any) -> Any:
             builder = unbounded(model)
-            builder.event_time_start, builder.event_time_end = (each.astimezone(UTC) for each in window)
+            builder.is_incremental &= not order.from_begin  # Otherwise it starts at the model's `begin`.
+            if order.window:
+                start, end = (each.astimezone(UTC) for each in order.window)
+                late = builder.offset_timestamp(end, model.config.batch_size, -model.config.lookback)
+                builder.event_time_start = min(start, late) if builder.is_incremental else None
+                builder.event_time_end = end
             return builder
 
         runner.get_microbatch_builder = bounded
@@ -256,8 +278,7 @@ class Session:
         errors = []
         for name, key in checks.items():
             try:
-                # The checks of a source belong to each model that reads it.
-                result = self._passed.get(key) or self._run(order, self._manifest.expect(key))
+                result = self._run_check(order, key)
             except BuildError as error:
                 errors.append(error)
                 detail = "it could not be evaluated"
@@ -267,10 +288,26 @@ class Session:
                 verdicts.append(_freshness_verdict(name, result))
             else:
                 verdicts.append(test_verdict(name, result, protected=order.protected))
-            if result.status == "pass" and order.model and name in order.model.checks_before:
-                self._passed[key] = result
         if errors:
             raise min(errors, key=lambda each: each.failure.transient)
+
+    def _run_check(self, order: Order, key: str) -> Any:
+        """The checks of a source belong to each model that reads it, and those take turns."""
+        node, turn = self._manifest.expect(key), self._turns[key]
+        while not turn.acquire(timeout=0.1):
+            if order.number in self._cancelled:
+                raise BuildError("the attempt was stopped")
+        try:
+            if key in self._passed:
+                return self._passed[key]
+            if getattr(node, "should_store_failures", False):
+                relist(self._adapter, self._task.config, node)
+            result = self._run(order, node)
+            if result.status == "pass" and order.action == "build":
+                self._passed[key] = result
+            return result
+        finally:
+            turn.release()
 
     def _run_hooks(self, run: Callable[..., Any], *arguments: Any) -> None:
         with self._lock, self._adapter.connection_named("master"):

@@ -3,6 +3,7 @@
 import base64
 import binascii
 import json
+import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -28,6 +29,7 @@ UNKNOWN = "patternops_unknown"
 """It stands for a setting that only the orchestrator can resolve, while the graph is read."""
 
 _DEFAULT_THREADS = 4
+_TARGET_VARIABLES = ("DBT_TARGET", "DBT_ENGINE_TARGET", "DBT_PROFILE", "DBT_ENGINE_PROFILE")
 _NUMBER_OR_BOOLEAN = re.compile(r"(?i)true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _SECRET_KEYS = ("password", "private_key", "private_key_passphrase")
 _POSTGRES_KEYS = (
@@ -75,6 +77,8 @@ def setup_of(options: Options, site: Site, view: ProjectView) -> Setup:
         )
     if not options.profiles_dir:
         output, environment = _made_target(view.connection, options.schema_)
+    # Of dbt's flags only these are kept, since they say where to build.
+    environment |= {name: os.environ[name] for name in _TARGET_VARIABLES if name in os.environ}
     return Setup(
         project=project,
         profiles_dir=_profiles_folder(site, project, options.profiles_dir) if options.profiles_dir else None,

@@ -5,13 +5,13 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
 
 from patternops_core.compiler.project_views import open_view
 from patternops_core.contracts.attempt import Run
-from patternops_core.contracts.errors import QualityBreachError, StageError
+from patternops_core.contracts.data import Data
+from patternops_core.contracts.errors import QualityBreachError, StageError, TerminalError
 from patternops_core.contracts.model_project import (
     BuilderSettings,
     ModelBuilder,
@@ -20,9 +20,11 @@ from patternops_core.contracts.model_project import (
     run_variables,
 )
 from patternops_core.contracts.plan import ModelPlan, Plan, StagePlan
-from patternops_core.contracts.results import Action, ProjectBuild, StageResult, StoredColumn
+from patternops_core.contracts.results import Action, CheckResult, ProjectBuild, StageResult, StoredColumn
 from patternops_core.echo.journal import Journal
+from patternops_core.echo.marks import EchoMarks
 from patternops_core.policy.quality import decide_model
+from patternops_core.policy.recovery import decide_failure
 from patternops_core.runtime.builders import Builders
 from patternops_core.runtime.clocks import Deadline
 from patternops_core.runtime.request import RunRequest, typed_parameters
@@ -42,6 +44,19 @@ class BuiltModel:
     error: StageError | None
 
 
+class _Progress(Data):
+    """How far an attempt has come, kept for its retries. A second build could add the same rows again."""
+
+    fingerprint: str
+    built: bool = False
+    """Otherwise the build has begun, and nobody knows what it has written."""
+    tool: str = ""
+    checks: tuple[CheckResult, ...] = ()
+    rows: int | None = None
+    columns: tuple[StoredColumn, ...] | None = None
+    """None until they are traced."""
+
+
 @dataclass(frozen=True)
 class BuildInWarehouse:
     plan: Plan
@@ -53,6 +68,22 @@ class BuildInWarehouse:
     attempt_id: str
 
     def carry_out(self, deadline: Deadline) -> BuiltModel:
+        if self.request.attempt == 1:
+            self._keep(None)
+        try:
+            built = self._build_and_test(deadline)
+        except StageError as error:
+            self._end(error)
+            raise
+        self._end(built.error)
+        return built
+
+    def _end(self, error: StageError | None) -> None:
+        decision = error and decide_failure(error.kind, self.request.attempt, self.stage.policy)
+        if not (decision and decision.action is Action.RETRY):
+            self._keep(None)
+
+    def _build_and_test(self, deadline: Deadline) -> BuiltModel:
         model = self.stage.model
         assert model
         with ExitStack() as closers:
@@ -62,23 +93,23 @@ class BuildInWarehouse:
             except StageError:
                 deadline.check()  # A builder that was ended for being late reports only its end.
                 raise
-            self._wait_for_turn(model, deadline)
+            has_waited = self._wait_for_turn(model, deadline)
             lineage = ModelColumns(self.workspace, self.stage, model)
-            # A hook can read any table, and is given no word of which.
             sees_classes = lineage.is_protected or (model.table is None and self.plan.protects_values)
-            outcome = builder.build(
-                ModelRequest(
-                    model=model,
-                    protected=sees_classes or self.plan.environment.confines_rows,
-                    earlier=self._earlier() if model.kind == "end" else (),
-                    window=self.run.window if self.stage.per_window else None,
-                    check_deadline=deadline.check,
-                )
+            request = ModelRequest(
+                model=model,
+                protected=sees_classes or self.plan.environment.confines_rows,
+                earlier=self._earlier() if model.kind == "end" else (),
+                window=self.run.window if self.stage.per_window else None,
+                # dbt would create anew a table that another run has made since.
+                is_stale=has_waited or self.request.attempt > 1 or model.keeps_rows,
+                check_deadline=deadline.check,
             )
-            columns: tuple[StoredColumn, ...] = ()
-            if outcome.built and model.table and model.kind != "function":
-                columns_of = partial(builder.columns, check_deadline=deadline.check)
-                columns = lineage.trace(model.table, outcome, columns_of)
+            outcome, columns = self._build_once(builder, request, lineage)
+            if outcome.built and model.checks_after:
+                lineage.before_checks()
+                tested = builder.test(request)
+                outcome = replace(outcome, checks=(*outcome.checks, *tested.checks), error=tested.error)
         lineage_of = {model.node: tuple(map(str, model.reads))}
         build = ProjectBuild(
             tool=outcome.tool, model=model.node, files=self.stage.fingerprint, lineage=lineage_of
@@ -89,16 +120,81 @@ class BuildInWarehouse:
             outcome, columns, build if outcome.built or not model.table else None, outcome.error or breach
         )
 
-    def _wait_for_turn(self, model: ModelPlan, deadline: Deadline) -> None:
-        """Wait while another run builds the same table, since the two would share its temporary tables."""
-        subject = f"building {model.table.key}" if model.table else None
-        for tries in count():
-            if not subject or self.journal.claim(subject, self.stage.name, self.attempt_id):
-                return
-            if not tries:
-                log.info("%s: waits for another run, which is building %s", self.stage.dataset, model.table)
-            time.sleep(_TURN_SECONDS)
-            deadline.check()
+    def _build_once(
+        self, builder: ModelBuilder, request: ModelRequest, lineage: ModelColumns
+    ) -> tuple[ModelOutcome, tuple[StoredColumn, ...]]:
+        """Build the model and trace its columns, unless an earlier attempt has."""
+        model, progress = request.model, self._progress()
+        if progress and not progress.built:
+            raise TerminalError(
+                f"the last attempt may have added its rows to {model.table} before it failed, and a retry "
+                "would add them again; look at the table and run the stage again, or give the model a "
+                "`unique_key`"
+            )
+        if progress and progress.fingerprint == self.stage.fingerprint:
+            outcome = ModelOutcome(tool=progress.tool, checks=progress.checks, built=True, rows=progress.rows)
+        else:
+            outcome = self._build(builder, request, lineage)
+            if not (outcome.built and model.table):
+                return outcome, ()
+            facts = {"tool": outcome.tool, "checks": outcome.checks, "rows": outcome.rows}
+            progress = _Progress(fingerprint=self.stage.fingerprint, built=True, **facts)
+        try:
+            if progress.columns is None and model.table and model.kind != "function":
+                columns_of = partial(builder.columns, check_deadline=request.check_deadline)
+                columns = lineage.trace(model.table, outcome, columns_of)
+                progress = progress.model_copy(update={"columns": columns})
+        finally:
+            self._keep(progress)
+        return outcome, progress.columns or ()
+
+    def _build(self, builder: ModelBuilder, request: ModelRequest, lineage: ModelColumns) -> ModelOutcome:
+        model, marks = request.model, EchoMarks(self.workspace.state)
+        refreshes = self.request.full_refresh if model.full_refresh is None else model.full_refresh
+        # Each batch commits by itself, so a first build that fails leaves a table that lacks its history.
+        unfinished = f"batches {model.table.key}" if model.table else ""
+        if model.table and model.materialized == "microbatch":
+            if refreshes or not builder.columns(model.table, request.check_deadline):
+                marks.set(unfinished, self.run.id)
+            request = replace(request, from_begin=bool(marks.get(unfinished)))
+        lineage.before_build()
+        lineage.before_checks()
+        if adds_rows := model.appends and not refreshes:
+            self._keep(_Progress(fingerprint=self.stage.fingerprint))
+        outcome = builder.build(request)
+        if adds_rows and not (outcome.built or outcome.may_have_written):
+            self._keep(None)
+        if outcome.built and request.from_begin:
+            marks.remove(unfinished)
+        return outcome
+
+    @property
+    def _progress_mark(self) -> str:
+        return f"progress {self.stage.dataset} {self.run.id}"
+
+    def _progress(self) -> _Progress | None:
+        text = self.request.attempt > 1 and EchoMarks(self.workspace.state).get(self._progress_mark)
+        return _Progress.model_validate_json(text) if text else None
+
+    def _keep(self, progress: _Progress | None) -> None:
+        marks = EchoMarks(self.workspace.state)
+        if progress:
+            marks.set(self._progress_mark, progress.model_dump_json(exclude_defaults=True))
+        else:
+            marks.remove(self._progress_mark)
+
+    def _wait_for_turn(self, model: ModelPlan, deadline: Deadline) -> bool:
+        """Wait while another stage writes one of this one's tables, and say whether any did."""
+        tables = (model.table, *(each.table for each in model.failures_tables))
+        has_waited = False
+        for key in sorted({each.key for each in tables if each}):  # In one order, so that none deadlock.
+            while not self.journal.claim(f"building {key}", self.stage.name, self.attempt_id):
+                if not has_waited:
+                    log.info("%s: waits for another stage, which is building %s", self.stage.dataset, key)
+                has_waited = True
+                time.sleep(_TURN_SECONDS)
+                deadline.check()
+        return has_waited
 
     def _builder(
         self, builders: Builders, model: ModelPlan, check_deadline: Callable[[], None]
