@@ -27,6 +27,8 @@ class Alert:
     link: str | None = None
     """The orchestrator's page of the run or, if there is none, of the pipeline."""
     owner: str | None = None
+    model_owner: str | None = None
+    """The owner of the stage's dbt model, who is told too."""
     tags: tuple[str, ...] | None = None
     """None if the pipeline's file cannot be read, so that its owner is unknown too."""
     resolves: AlertEvent | None = None
@@ -50,7 +52,7 @@ class Route(Model):
     events: Annotated[list[AlertEvent], Field(min_length=1)] = list(get_args(AlertEvent))
     """The events to send. Default: all. Beside other events, `recovered` is sent only for those."""
     owners: Texts = ()
-    """Only the pipelines of these owners, and those that `tags` adds. Default: all."""
+    """Only the pipelines and dbt models of these owners, and those that `tags` adds. Default: all."""
     tags: Labels = ()
     """Only the pipelines and stages with one of these tags, and those that `owners` adds. Default: all."""
 
@@ -62,7 +64,8 @@ class Route(Model):
 
     def takes(self, alert: Alert) -> bool:
         heard_before = alert.resolves in (None, *self.events) or self.events == ["recovered"]
-        return alert.event in self.events and heard_before and self.covers(alert.owner, alert.tags)
+        is_theirs = self.covers(alert.owner, alert.tags) or alert.model_owner in self.owners
+        return alert.event in self.events and heard_before and is_theirs
 
     def chosen(self, alerts: Iterable[Alert]) -> list[Alert]:
         """Give those of one attempt's alerts that it takes. Of several recoveries, the last says it all."""

@@ -54,6 +54,10 @@ class TableRecord(Data):
     table: Table
     is_model: bool = False
     is_view: bool = False
+    is_never_refreshed: bool = False
+    """A full refresh keeps its rows, as it does a snapshot's."""
+    is_dropped: bool = False
+    """Its model has gone, and `drop` has left the table to others. Its classes stay."""
     is_pending: bool = False
     """It stands beside the others while a write is under way, whose columns are not traced yet."""
     columns: dict[str, ColumnRecord]
@@ -112,6 +116,13 @@ class TableColumns:
                         pending += each.origins if follow(record) else ()
         return found
 
+    def mark_dropped(self, record: TableRecord) -> None:
+        self.of(record.table)
+        dropped = record.model_copy(update={"is_dropped": True})
+        self._store(
+            record.table, [dropped if each == record else each for each in self._read[record.table.key]]
+        )
+
     def keep(self, record: TableRecord, *, replaces: bool) -> None:
         """Record a write. Unless it replaces the table's rows, the classes of earlier writes stay."""
         earlier = self.of(record.table)
@@ -124,10 +135,13 @@ class TableColumns:
             record = _merged(record, [each for each in own if not each.is_pending])
         before = self._read[record.table.key]
         others = (each for each in before if each not in (earlier if replaces else own))
-        records = tuple(sorted([*others, record], key=lambda each: (each.writer, each.is_pending)))
-        if records != before:
-            self._read[record.table.key] = records
-            self._marks.set(f"table {record.table.key}", _Stored(records=records).model_dump_json())
+        self._store(record.table, [*others, record])
+
+    def _store(self, table: Table, given: Iterable[TableRecord]) -> None:
+        records = tuple(sorted(given, key=lambda each: (each.writer, each.is_pending)))
+        if records != self._read[table.key]:
+            self._read[table.key] = records
+            self._marks.set(f"table {table.key}", _Stored(records=records).model_dump_json())
 
 
 def _merged(record: TableRecord, earlier: list[TableRecord]) -> TableRecord:

@@ -28,7 +28,7 @@ def alerts_of(ended: AttemptEnded, environment: Environment, plan: Plan | None) 
         return []
     result, envelope = ended.result, ended.envelope
     if plan is None or plan.name != result.pipeline:
-        plan = _look_up(environment, result.pipeline)
+        plan = look_up(environment, result.pipeline)
     error = envelope.error and without_message(envelope.error)
     reasons = [f"{name}: {rows:,}" for name, rows in result.quarantined_by_reason.items()]
     link, window = ended.round.link, ended.round.window
@@ -41,6 +41,10 @@ def alerts_of(ended: AttemptEnded, environment: Environment, plan: Plan | None) 
         "Reasons": not error and ", ".join(reasons[:_MOST_REASONS]),
         "More": not link and f"patternops status --run-id {shlex.quote(envelope.run_id)}",
     }
+    model = plan.stages[result.stage].model if plan and result.stage in plan.stages else None
+    if model and result.error_kind is ErrorKind.QUALITY:  # There is no batch, and nothing is held back.
+        said = "was written, and failed a test" if result.build and model.table else "failed a test"
+        events = [(event, said, over) for event, _, over in events]
     common = Alert(
         event="failure",
         pipeline=result.pipeline,
@@ -49,6 +53,7 @@ def alerts_of(ended: AttemptEnded, environment: Environment, plan: Plan | None) 
         details=tuple(f"{label}: {text}" for label, text in details.items() if text),
         link=link,
         owner=plan.definition.owner if plan else None,
+        model_owner=model.owner if model else None,
         tags=_stage_tags(plan, result.stage) if plan else None,
         envelope=envelope.model_copy(update={"error": error}),
     )
@@ -81,7 +86,7 @@ def _stage_tags(plan: Plan, name: str) -> tuple[str, ...]:
     return (*plan.definition.tags, *(stage.definition.tags if stage else ()))
 
 
-def _look_up(environment: Environment, pipeline: str) -> Plan | None:
+def look_up(environment: Environment, pipeline: str) -> Plan | None:
     with suppress(DefinitionError, UsageError, OSError, LookupError):
         project = Project(environment.root, environment.profile)
         return project.compile(project.files_by_name[pipeline][0])

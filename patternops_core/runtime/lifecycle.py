@@ -34,6 +34,7 @@ from patternops_core.runtime.handlers.derive import PassThrough
 from patternops_core.runtime.handlers.models import BuildInWarehouse
 from patternops_core.runtime.inputs import version_to_read
 from patternops_core.runtime.migrating import migrate, source_of
+from patternops_core.runtime.orphaned_models import refuse_orphaned_table
 from patternops_core.runtime.outcomes import keep_profile, repeat_records, share_sample, stage_event
 from patternops_core.runtime.purging import finish_purge, plan_purge
 from patternops_core.runtime.reading import as_input
@@ -94,6 +95,7 @@ class Lifecycle:
             if self.request.replay:
                 self._replay(*self.request.replay)
                 return
+            refuse_orphaned_table(self.workspace, self.plan, self.stage)
             deadline = Deadline(self.stage.policy.timeout, self.request.stop)
             handler = (
                 PassThrough()

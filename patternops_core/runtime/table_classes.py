@@ -58,6 +58,7 @@ def inheritance_of(workspace: Workspace, stage: StagePlan) -> Callable[[str], In
         name = column.lower()
         protection = found.get(name, found[ANY])
         origins = tuple(f"{each.writer}.{name}" for each in models if name in each.columns)
+        origins = origins or tuple(dict.fromkeys(f"{each.writer}.{ANY}" for each in models))
         return Inheritance(classes=protection.classes, detected=protection.detected, origins=origins)
 
     return inherited if writers else None
@@ -144,7 +145,13 @@ class ModelColumns:
     def _record(
         self, table: Table, columns: dict[str, ColumnRecord], *, is_pending: bool = False
     ) -> TableRecord:
-        kind = {"is_model": True, "is_view": self._model.materialized == "view", "is_pending": is_pending}
+        model = self._model
+        kind = {"is_model": True, "is_pending": is_pending}
+        if table == model.table:
+            kind["is_view"] = model.materialized == "view"
+            kind["is_never_refreshed"] = model.kind == "snapshot" or (
+                model.keeps_rows and model.full_refresh is False
+            )
         return TableRecord(writer=self._stage.dataset, table=table, columns=columns, **kind)
 
     def _columns_in(

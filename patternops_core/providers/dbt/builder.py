@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 from patternops_core import disk
-from patternops_core.contracts.errors import StageError
+from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.model_project import BuilderSettings, ModelOutcome, ModelRequest
 from patternops_core.contracts.plan import Table
 from patternops_core.providers.dbt.manifests import Manifests
@@ -79,6 +79,9 @@ class DbtBuilder:
             endings=endings,
         )
         failure = report.failure
+        error = failure.as_error(withheld=protected and failure.saw_rows) if failure else None
+        if error and failure and protected and failure.saw_rows and not failure.transient:
+            error = TerminalError(f"{error}; to see it, run that node with dbt itself")
         return ModelOutcome(
             tool=self._opened.tool,
             checks=report.checks,
@@ -88,7 +91,7 @@ class DbtBuilder:
             rows=report.rows,
             sql=report.sql,
             dialect=self._opened.dialect,
-            error=failure.as_error(withheld=protected and failure.saw_rows) if failure else None,
+            error=error,
         )
 
     def columns(self, table: Table, check_deadline: Callable[[], None]) -> dict[str, str]:

@@ -114,7 +114,9 @@ def refuse_model(workspace: Workspace, name: str) -> None:
     if not workspace.has_state:
         return
     with table_columns(workspace.state) as records:
-        for each in (each for each in records.every() if each.is_model and each.writer == name):
+        for each in (
+            each for each in records.every() if each.is_model and each.writer == name and not each.is_dropped
+        ):
             raise UsageError(
                 f"{name} builds `{each.table}` in its project's warehouse, and nothing of it is stored here; "
                 "use that table there, or `acquire` it"

@@ -9,9 +9,11 @@ from patternops_core.contracts.change_log import LogSource
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.definition.problems import UsageError, advice
+from patternops_core.echo.table_columns import table_columns
 from patternops_core.gate.maintenance import rename
 from patternops_core.runtime.log_slots import LogSlots
 from patternops_core.runtime.migrating import forget_values
+from patternops_core.runtime.orphaned_models import orphans_among
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.data.datasets import refuse_model
 
@@ -35,7 +37,9 @@ def drop(workspace: Workspace, name: str, *, dry_run: bool) -> Drop:
     names = [each for each in stored if _is_named(each, name)]
     # First, since the datasets are all that may still lead to them.
     slots, warnings = _drop_slots(workspace, name, stored, dry_run=dry_run)
-    if not (names or slots):
+    left = _drop_models(workspace, name, dry_run=dry_run)
+    warnings = [*warnings, *left]
+    if not (names or slots or left):
         refuse_model(workspace, name)
         known = stored if "." in name else sorted({each.partition(".")[0] for each in stored})
         raise UsageError(f"nothing is stored as `{name}`; {advice(name, known)}")
@@ -49,6 +53,20 @@ def drop(workspace: Workspace, name: str, *, dry_run: bool) -> Drop:
                 forget_values(workspace, [dataset])
                 workspace.audit.catch_up(rename.remove(backend, head))
     return Drop(datasets=found, slots=slots, warnings=warnings)
+
+
+def _drop_models(workspace: Workspace, name: str, *, dry_run: bool) -> list[str]:
+    """Leave to others the tables that a model of this name no longer builds, and give a warning for each."""
+    if not workspace.has_state:
+        return []
+    with table_columns(workspace.state) as records:
+        named = [each for each in records.every() if _is_named(each.writer, name)]
+    orphans = list(orphans_among(workspace, named))
+    with table_columns(workspace.state) as records:
+        for each in () if dry_run else orphans:
+            records.mark_dropped(each)
+    tables = dict.fromkeys(str(each.table) for each in orphans)
+    return [f"`{each}` stays in the warehouse, and is no longer taken for a model's table" for each in tables]
 
 
 def _is_named(dataset: str, name: str) -> bool:

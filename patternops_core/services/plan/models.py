@@ -1,13 +1,15 @@
 """Plans a stage of `models`, by comparing it with its last build. The warehouse is not looked at."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from difflib import unified_diff
 
-from patternops_core.contracts.plan import StagePlan
+from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.results import StageResult
+from patternops_core.echo.table_columns import table_columns
+from patternops_core.runtime.orphaned_models import orphans_among
 from patternops_core.services.plan.dry_run import DryWorkspace
-from patternops_core.services.plan.report import Findings
+from patternops_core.services.plan.report import DatasetPlan, Findings
 
 
 def plan_model(
@@ -33,3 +35,16 @@ def plan_model(
         findings.stored_rows = "mixed" if model.keeps_rows else "rebuilt"
         if model.materialized in ("incremental", "microbatch"):
             findings.fix = f"to rebuild its earlier rows too, run with `--stage {stage.name}+ --full-refresh`"
+
+
+def orphaned_models(workspace: DryWorkspace, plans: Mapping[str, Plan]) -> Iterator[tuple[str, DatasetPlan]]:
+    if not workspace.environment.projects:
+        return
+    with table_columns(workspace.state) as records:
+        own = [each for each in records.every() if each.writer.partition(".")[0] in plans]
+    for writer, table in {
+        each.writer: each.table for each in orphans_among(workspace, own, plans.values())
+    }.items():
+        reason = f"no model builds `{table}` any more, and it stays in the warehouse with its old rows"
+        fix = f"drop the table there if nothing else fills it, and run `patternops drop {writer}`"
+        yield writer, DatasetPlan(change="orphaned", reasons=(reason,), fix=fix, stored_rows="kept")

@@ -16,10 +16,11 @@ from patternops_core.definition.discovery import pipeline_name
 from patternops_core.definition.problems import UsageError, listed, shown_path
 from patternops_core.runtime.default_keys import NoKeyError, lacks_key, stored_key, with_default_key, with_key
 from patternops_core.runtime.inputs import version_to_read
+from patternops_core.runtime.orphaned_models import refuse_orphaned_table
 from patternops_core.services.plan.datasets import DatasetRun, Doubts
 from patternops_core.services.plan.differences import Comparison, Difference, schema_changes
 from patternops_core.services.plan.dry_run import NO_STATE, DryWorkspace
-from patternops_core.services.plan.models import plan_model
+from patternops_core.services.plan.models import orphaned_models, plan_model
 from patternops_core.services.plan.orphans import claimed_datasets, orphaned
 from patternops_core.services.plan.publishing import PublishRun, publications, published_columns
 from patternops_core.services.plan.report import DatasetPlan, Effect, Findings, ProjectPlan
@@ -118,6 +119,12 @@ class _Planner:
             plan_model(self._workspace, stage, self._built, findings)
             self._blocked |= {stage.dataset: blocker} if blocker else {}
             return findings.as_plan()
+        if self._built:
+            try:
+                refuse_orphaned_table(self._workspace, plan, stage)
+            except TerminalError as error:
+                findings.refuse(error)
+                return findings.as_plan()
         findings.effect.rows = bool(changed)
         self._written[stage.dataset], stage = stage, self._keyed(stage, findings)
         if (
@@ -295,6 +302,8 @@ class _Planner:
             head = self._ledger.head(dataset)
             if head.state.has_data or head.state.quarantine:
                 yield dataset, orphaned(head, new)
+        if self._built:
+            yield from orphaned_models(self._workspace, self._chosen)
 
     def _was_stored(self, stage: StagePlan) -> bool:
         names = (stage.dataset, *stage.former_names)

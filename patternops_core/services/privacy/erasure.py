@@ -13,7 +13,7 @@ from patternops_core.definition.problems import UsageError, advice, listed
 from patternops_core.definition.types import parse_value
 from patternops_core.echo import history
 from patternops_core.echo.audit import AuditFilter
-from patternops_core.echo.table_columns import table_columns
+from patternops_core.echo.table_columns import TableRecord, table_columns
 from patternops_core.gate.governance.suppression import SuppressionList
 from patternops_core.gate.maintenance.amend import Amendment
 from patternops_core.gate.maintenance.erase import Erasure, Subject
@@ -33,6 +33,10 @@ from patternops_core.sql.masks import key_id
 MAX_VALUES = 1000
 _MAX_ROUNDS = 20
 _IN_OTHERS_ROWS = "it has the value in rows that may be other people's; to remove those too, erase by it"
+_FROM_MODELS = (
+    "it comes from a dbt model that was built from such rows; once the model is rid of them, run it again, "
+    "with `--full-refresh` if it keeps its rows, and remove its old versions with `maintain --keep`"
+)
 
 _Kind = Literal["source", "destination", "export", "dataset", "column", "work"]
 _PLACES: dict[str, _Kind] = {
@@ -84,7 +88,7 @@ def erase(
             *_derived(backend, searches),
             *(Unreached(kind="column", place=each, why=_IN_OTHERS_ROWS) for each in sorted(spared)),
             *_left_in(backend, searchable(related, columns), computed),
-            *_computed_of(related, columns),
+            *_computed_of(workspace, related, columns),
         ]
         if not dry_run:
             # First, so that no batch which starts from now on has the person.
@@ -104,7 +108,9 @@ def erase(
             _drop_versions_downstream(backend.ledger, searches)
             forget_values(workspace, searches)
     unreached += _clear_work(workspace, dry_run)
-    unreached += places_outside(workspace, searches)
+    copies = _acquired_from_models(workspace, related, searches)
+    unreached += (Unreached(kind="dataset", place=each, why=_FROM_MODELS) for each in copies)
+    unreached += places_outside(workspace, searches, copies)
     hashed = sorted(each for each in columns if related.masks[each] == "hash") if subject.addresses else []
     return ErasureReport(dry_run=dry_run, datasets=done, unreached=unreached, exact_columns=hashed)
 
@@ -287,9 +293,13 @@ def _derived(backend: Backend, searches: Mapping[str, DatasetSearch]) -> Iterato
             yield Unreached(kind="dataset", place=dataset, why=why)
 
 
-def _computed_of(related: RelatedColumns, columns: Collection[str]) -> Iterator[Unreached]:
+def _computed_of(
+    workspace: Workspace, related: RelatedColumns, columns: Collection[str]
+) -> Iterator[Unreached]:
     """List the columns upstream that hold the value in another form, such as within a list."""
-    for origin in related.origins_of(columns):
+    with table_columns(workspace.state) as records:  # A model is no dataset, so nobody can erase by it.
+        models = {each.writer for each in records.every() if each.is_model}
+    for origin in (each for each in related.origins_of(columns) if each.rpartition(".")[0] not in models):
         why = "the value was computed or extracted from it; erase by a column of that dataset"
         yield Unreached(kind="column", place=origin, why=why)
 
@@ -309,11 +319,31 @@ def _left_in(
             yield Unreached(kind="column", place=dataset, why=why)
 
 
-def places_outside(workspace: Workspace, datasets: Collection[str]) -> Iterator[Unreached]:
+def _models_from(workspace: Workspace, datasets: Collection[str]) -> list[TableRecord]:
+    filters = (AuditFilter(dataset=each, actions=("publishing",)) for each in datasets)
+    publishers = {entry.event.stage or "" for each in filters for entry in workspace.audit.entries(each)}
+    with table_columns(workspace.state) as records:
+        return records.built_from(publishers)
+
+
+def _acquired_from_models(
+    workspace: Workspace, related: RelatedColumns, searched: Collection[str]
+) -> list[str]:
+    """Give the other datasets that these have reached through a warehouse, however many times."""
+    found: set[str] = set()
+    while True:
+        models = {each.writer for each in _models_from(workspace, {*searched, *found})}
+        if not (new := set(related.downstream(models)) - {*models, *searched, *found}):
+            return sorted(found)
+        found |= new
+
+
+def places_outside(
+    workspace: Workspace, datasets: Collection[str], unsearched: Collection[str] = ()
+) -> Iterator[Unreached]:
     """List sources and destinations from the audit log, which also has those that no pipeline names now."""
     found: dict[tuple[str, str], Unreached] = {}
-    publishers: set[str] = set()
-    for dataset in sorted(datasets):
+    for dataset in sorted({*datasets, *unsearched}):
         for entry in workspace.audit.entries(AuditFilter(dataset=dataset, actions=tuple(_PLACES))):
             kind, place = _PLACES[entry.event.action], entry.event.place
             why = (
@@ -321,11 +351,13 @@ def places_outside(workspace: Workspace, datasets: Collection[str]) -> Iterator[
                 if kind == "source"
                 else "it was given rows of"
             )
-            if place:
+            if place and not (kind == "source" and dataset in unsearched):
                 found[kind, place] = Unreached(kind=kind, place=place, why=f"{why} {dataset}")
-            publishers.update([entry.event.stage or ""] if kind == "destination" else ())
-    with table_columns(workspace.state) as records:
-        for each in records.built_from(publishers):
-            why = f"{each.writer} builds it from such rows; rebuild it in full once they have gone"
-            found["model", str(each.table)] = Unreached(kind="destination", place=str(each.table), why=why)
+    for each in _models_from(workspace, {*datasets, *unsearched}):
+        why = f"{each.writer} builds it from such rows; rebuild it in full once they have gone"
+        if each.is_never_refreshed or each.is_dropped:
+            why = (
+                f"{each.writer} built it from such rows, and no full refresh removes them; delete them there"
+            )
+        found["model", str(each.table)] = Unreached(kind="destination", place=str(each.table), why=why)
     return (found[key] for key in sorted(found))

@@ -68,13 +68,18 @@ def try_sinks(path: Path, profile: str | None, only: str | None) -> list[Trial]:
     alert = Alert(event="test", pipeline="PatternOps", headline="can reach you", details=details)
     with Telemetry(workspace) as telemetry:
         telemetry.alert(alert, routes)
-    pipelines = [plan.definition for plan in compile_path(environment.root, profile).plans]
+    plans = compile_path(environment.root, profile).plans
     return [
         Trial(
             sink=name,
             delivered=name not in telemetry.undelivered,
             events=tuple(route.events),
-            pipelines=tuple(each.pipeline for each in pipelines if route.covers(each.owner, tags_of(each))),
+            pipelines=tuple(
+                plan.name
+                for plan in plans
+                if route.covers(plan.definition.owner, tags_of(plan.definition))
+                or any(plan.owner_of(stage) in route.owners for stage in plan.stages.values())
+            ),
         )
         for name, route in routes.items()
     ]

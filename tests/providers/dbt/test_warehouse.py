@@ -224,6 +224,16 @@ def test_a_class_follows_a_column_through_other_pipelines_and_where_it_cannot_be
     assert report["out"].error_kind == "denial"
     assert "`renamed` is `pii`" in report["out"].error
     assert "`id`" not in report["out"].error
+    erased = project.json("erase", "--column", "load.received.email", "--value", EMAIL)
+    assert ("dataset", "report.back") in {(each["kind"], each["place"]) for each in erased["unreached"]}
+
+    project.pipeline("all: {transform: select 1 as n}")
+    assert "no model of its pipeline does any more" in project.error("back", name="report")
+    planned = project.json("plan", status=1)["datasets"]
+    assert (planned["p.seen"]["change"], planned["report.back"]["change"]) == ("orphaned", "refused")
+    project.cli("drop", "p.seen", "--yes")
+    back = project.complete("report", stages=["back"])["back"]
+    assert {each.name for each in back.columns if each.classes} == {"renamed", "whole"}
 
 
 def test_the_projects_own_profile_a_given_manifest_and_the_cache(project, wh, started, monkeypatch):

@@ -3,11 +3,16 @@
 import json
 import subprocess
 import sys
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import dagster as dg
 import pytest
 
+from patternops_core.contracts.alerts import Route
+from patternops_core.contracts.telemetry import AttemptEnded
+from patternops_core.runtime.alerts import alerts_of
+from patternops_core.runtime.telemetry import Telemetry
 from patternops_core.services.setup.sandbox import start_sandbox
 from patternops_dagster import load_definitions
 from tests import test_docs
@@ -109,7 +114,13 @@ def test_a_local_run_builds_what_dbt_builds_and_every_command_knows_of_it(
     assert {each["change"] for each in project.json("plan")["datasets"].values()} == {"none"}
 
     project.write("orders.csv", FAILING_ORDERS)
-    failed = project.run(window=DAYS[2]).stages
+    with patch.object(Telemetry, "tell", autospec=True, side_effect=Telemetry.tell) as tell:
+        failed = project.run(window=DAYS[2]).stages
+    plan, notices = project.plan(), (call.args[1] for call in tell.mock_calls)
+    ends = (each for each in notices if isinstance(each, AttemptEnded))
+    (alert,) = (alert for each in ends for alert in alerts_of(each, plan.environment, plan))
+    assert alert.headline == "was written, and failed a test"
+    assert [Route(owners=[name]).takes(alert) for name in ("ada@example.org", "other")] == [True, False]
     assert without_hooks(wh.tables()) == without_hooks(by_dbt[2])
     assert (failed["orders"].error_kind, failed["orders"].attempts) == ("quality", 1)
     assert (
@@ -130,7 +141,8 @@ def test_a_local_run_builds_what_dbt_builds_and_every_command_knows_of_it(
     assert "p.customers" in project.cli("lineage", "p.received").stdout
     for command in (["query", "from p.orders"], ["history", "p.orders"], ["drop", "p.orders"]):
         assert "builds `shop.orders` in its project's warehouse" in project.cli(*command, status=2).stderr
-    assert "shop.history" in project.cli("erase", "--column", "p.received.email", "--value", EMAIL).stdout
+    erased = project.json("erase", "--column", "p.received.email", "--value", EMAIL)["unreached"]
+    assert "delete them there" in next(each["why"] for each in erased if each["place"] == "shop.history")
     assert "builds the model shop.orders" in project.cli("explain", "p.yaml").stdout
     for command in (
         ["maintain"],
