@@ -68,7 +68,7 @@ def test_the_run_page_says_what_failed_why_each_attempt_and_what_was_decided(pro
 
     assert "received failed after 2 attempts Why 2 of 3 rows were quarantined (amount.min: 2)" in text
     assert "What the policy decided halt the same rows would breach again" in text
-    assert f"failed {MARKUP} <u> \\u202e retry the error is transient; retry 1 of 3" in text
+    assert f"failed, saying: {MARKUP} <u> \\u202e retry the error is transient; retry 1 of 3" in text
     assert "2 of 3 rows quarantined amount.min 2" in text
     assert "It did not run: it reads received, which failed." in text
     assert "Profile of the 1 row that passed" in text
