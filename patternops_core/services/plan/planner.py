@@ -124,6 +124,7 @@ class _Planner:
                 refuse_orphaned_table(self._workspace, plan, stage)
             except TerminalError as error:
                 findings.refuse(error)
+                self._blocked[stage.dataset] = stage.dataset
                 return findings.as_plan()
         findings.effect.rows = bool(changed)
         self._written[stage.dataset], stage = stage, self._keyed(stage, findings)
