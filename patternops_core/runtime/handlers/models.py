@@ -137,8 +137,13 @@ class BuildInWarehouse:
             outcome = self._build(builder, request, lineage)
             if not (outcome.built and model.table):
                 return outcome, ()
-            facts = {"tool": outcome.tool, "checks": outcome.checks, "rows": outcome.rows}
-            progress = _Progress(fingerprint=self.stage.fingerprint, built=True, **facts)
+            progress = _Progress(
+                fingerprint=self.stage.fingerprint,
+                built=True,
+                tool=outcome.tool,
+                checks=outcome.checks,
+                rows=outcome.rows,
+            )
         try:
             if progress.columns is None and model.table and model.kind != "function":
                 columns_of = partial(builder.columns, check_deadline=request.check_deadline)
