@@ -157,7 +157,7 @@ def test_a_full_refresh_begins_anew_and_so_allows_a_changed_type(project):
         ("write: {mode: history, key: id, order_by: id}", "`id` is integer"),
         ("write: {mode: window, column: day}", "add `catch_up`"),
         ("incremental: files}, write: {mode: replace", "would lose the others"),
-        ("incremental: {lookback: 1h}", "`files`, or a mapping with a `cursor`"),
+        ("incremental: {lookback: 1h}", "`log`, or a mapping with a `cursor`"),
         ("incremental: {cursor: id, lookback: 1h}", "`lookback` needs a cursor of type"),
         ("incremental: {cursor: id, start: soon}", "not of type integer"),
         ("partition: {column: day, format: '%d-%m'}", "has %Y"),
