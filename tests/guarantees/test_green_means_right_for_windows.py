@@ -51,7 +51,7 @@ def test_the_window_passes_through_replace_datasets_only(project):
 @pytest.mark.parametrize(
     ("stages", "message"),
     [
-        ("s: {transform: select 1 as n, per_window: true}", "only a `use` stage"),
+        ("s: {transform: select 1 as n, per_window: true}", "only a `use` or `models` stage"),
         (
             "a: {use: feed}\ns: {use: feed, inputs: [a], per_window: false}",
             "reads p.a, which holds one window",
