@@ -1,5 +1,6 @@
 """A table's log gives a `history` every committed version, dated by its commit."""
 
+import json
 from itertools import pairwise
 
 from tests.support.change_log import LONG, each_committed, slots, stage
@@ -104,3 +105,27 @@ def test_an_invalid_version_that_was_replaced_is_left_out_and_a_lost_slot_keeps_
     assert "which then lacks the versions in between" in project.error("t")
     project.cli("run", "p.yaml", "--yes")
     assert versions(project) == {1: ["a", "a2"], 2: ["b", None]}
+
+
+def test_another_engine_stores_the_same(project, database):
+    profile = json.loads((project.root / "patternops.yaml").read_text())
+    profile["profiles"]["test"]["engine"] = {"type": "postgres", "url": database.url}
+    project.write("patternops.yaml", json.dumps(profile))
+    database.run(
+        f"create table t (id int primary key, v text, body text); insert into t values (1, 'a', {LONG % ''}), (2, 'b', '')"
+    )
+    project.pipeline(stage(mode="history") + stage().replace("t:", "latest:", 1))
+    project.complete()
+    each_committed(
+        database, "update t set v = 'a2' where id = 1", "delete from t where id = 1", "update t set v = 'b2'"
+    )
+    project.complete()
+    assert project.rows("select id, v from p.latest") == [(2, "b2")]
+    database.run("truncate t; insert into t values (3, 'c', '')")
+    project.complete()
+    assert versions(project, "v || length(body)") == {
+        1: ["a12800", "a212800", None],
+        2: ["b0", "b20", None],
+        3: ["c0"],
+    }
+    assert project.rows("select id, v from p.latest") == [(3, "c")]
