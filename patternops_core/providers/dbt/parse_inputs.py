@@ -55,7 +55,7 @@ def noting_environment() -> set[str]:
             read.add(str(name))
             return super().__contains__(name)
 
-    InvocationContext.env = property(lambda self: Noting(self._env))  # type: ignore[method-assign, assignment]
+    InvocationContext.env = property(lambda self: Noting(self._env))
     return read
 
 
