@@ -12,7 +12,7 @@ CSV = b"id;price\n1;1,5\n2;2,5\n"
 @pytest.mark.parametrize(
     ("name", "read", "reply"),
     [
-        ("export", "read: {format: csv}", gzip.compress(CSV)),
+        ("export", "read: {format: csv}", gzip.compress(CSV, mtime=0)),
         ("a.csv.gz", "", Reply(gzip.compress(CSV), headers={"Content-Encoding": "gzip"})),
     ],
 )
