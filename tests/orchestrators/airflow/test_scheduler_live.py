@@ -248,7 +248,12 @@ def test_a_backfill_and_a_clear_give_the_rows_of_a_local_backfill(airflow, tmp_p
     eventually(
         lambda: len(airflow.runs("refill_after")) > followers and idle(airflow, "refill", "refill_after")
     )
-    assert {run["state"] for dag in ("refill", "refill_after") for run in airflow.runs(dag)} == {"success"}
+    # The scheduler may queue a follower's run just after both DAGs were seen to be idle.
+    eventually(
+        lambda: (
+            {run["state"] for dag in ("refill", "refill_after") for run in airflow.runs(dag)} == {"success"}
+        )
+    )
     assert windows.stored(project, "refill") == expected
 
 
