@@ -102,7 +102,7 @@ def test_a_load_does_not_resume_from_what_it_read_elsewhere(database, project, m
     project.pipeline("s: {acquire: {from: db, object: t, incremental: {cursor: id}}}")
     monkeypatch.setenv("DB", f"{database.url}?options=-csearch_path%3Dother")
     with monkeypatch.context() as patch:
-        patch.setattr("patternops_core.runtime.handlers.acquire.unite", None)
+        patch.setattr("patternops_core.gate.incremental.slice_union.SliceUnion.finish", None)
         project.error()
     assert list(project.root.rglob("checkpoints/*.json"))
     monkeypatch.setenv("DB", database.url)

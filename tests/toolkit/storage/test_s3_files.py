@@ -180,8 +180,9 @@ def test_each_file_is_fetched_once_and_an_overwrite_of_the_same_size_is_noticed(
         bucket.put(f"data/in/{n}.csv", f"id\n{n}\n")
     project.complete()
     listings = [each for each in s3_proxy.seen if "list-type" in each or each.startswith("HEAD")]
-    assert (len(listings), len(s3_proxy.seen)) == (4, 4 + 6)
-    assert all("data/in/" in each for each in listings)
+    assert (len(listings), len(s3_proxy.seen)) == (5, 5 + 6)
+    # One looks above the folder, for split files that are being replaced.
+    assert all("data/in/" in each or "data/.patternops-split" in each for each in listings)
 
     bucket.put("data/in/1.csv", "id\n9\n")
     bucket.put("data/in/2.csv", "id\n2\n")
