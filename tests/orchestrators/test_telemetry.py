@@ -164,5 +164,6 @@ def test_a_real_process_exits_while_every_back_end_hangs(project, backend, monke
             OPENLINEAGE__TRANSPORT=json.dumps({"type": transport, "url": backend.url, "timeout": 600}),
         ).stderr
 
-    assert [said.count(f"`{name}` may be lost") for name in ("openlineage", "otel", "webhook_1")] == [1, 1, 1]
+    # A sink that hangs is left alone for a while, but each stage with an alert waits for it, and says so.
+    assert [said.count(f"`{name}` may be lost") for name in ("openlineage", "otel", "webhook_1")] == [1, 1, 2]
     assert BREACH in said
