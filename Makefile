@@ -8,9 +8,10 @@ INSTALL := $(INSTALLER) --quiet --constraint constraints.txt --editable
 LIVE_TESTS := $(wildcard tests/orchestrators/*/test_*_live.py) tests/toolkit/storage tests/toolkit/database
 LIVE_TESTS += tests/guarantees/test_damaged_store.py tests/guarantees/test_green_means_right_at_random.py
 LIVE_TESTS += tests/orchestrators/test_telemetry.py tests/documentation/test_prometheus.py
-CONFORMANCE_TESTS := $(patsubst %,tests/providers/%/test_conformance.py,spark snowflake)
+LIVE_TESTS += tests/mcp tests/intake/test_executor_reads.py
 # Each of these has a target of its own.
 ENGINE_TESTS := $(patsubst %,tests/providers/%.py,spark/test_cluster spark/test_values snowflake/test_values)
+ENGINE_TESTS += $(patsubst %,tests/providers/%/test_conformance.py,spark snowflake)
 TRINO_TESTS := tests/providers/athena/on_trino
 FLINK_TESTS := tests/providers/flink
 DATABRICKS_TESTS := tests/providers/databricks/on_spark
@@ -19,7 +20,7 @@ PREFECT_TESTS := tests/orchestrators/prefect
 # Tests start hundreds of processes, each of which would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-providers test-prefect test-engines test-trino test-flink test-databricks
+.PHONY: demo test test-providers test-long test-prefect test-engines test-trino test-flink test-databricks
 .PHONY: test-cluster test-all-engines test-airflow-3.1 test-airflow-3.2 snapshots
 .PHONY: benchmarks services stop-services lint install-check constraints screenshots reference
 
@@ -31,9 +32,12 @@ test: $(INSTALLED)
 
 test-providers: $(INSTALLED)
 	$(INSTALL) '.[dbt,dbt-postgres,gx,iceberg,pulsar,snowflake,spark,sqs,dev-providers]'
-	$(BIN)/pytest -n 2 --dist loadgroup $(LIVE_TESTS) tests/providers $(addprefix --ignore=,$(ENGINE_TESTS) $(TRINO_TESTS) $(FLINK_TESTS) $(DATABRICKS_TESTS) $(CONFORMANCE_TESTS)) $(PYTEST_ARGS)
-	$(BIN)/pytest -n 2 --dist loadgroup $(CONFORMANCE_TESTS) $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup -m 'not long' $(LIVE_TESTS) tests/providers $(addprefix --ignore=,$(ENGINE_TESTS) $(TRINO_TESTS) $(FLINK_TESTS) $(DATABRICKS_TESTS)) $(PYTEST_ARGS)
 	$(MAKE) test-prefect
+
+test-long: $(INSTALLED)
+	$(INSTALL) '.[dbt,dbt-postgres]'
+	$(BIN)/pytest --no-skips -m long tests/orchestrators/airflow tests/providers/dbt $(PYTEST_ARGS)
 
 test-prefect: .venv-prefect/.installed
 	$(<D)/bin/pytest $(PREFECT_TESTS) $(PYTEST_ARGS)

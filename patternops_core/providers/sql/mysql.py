@@ -60,6 +60,10 @@ _INDEX_COLUMNS = 16
 _INDEX_CHARACTERS = 700  # An index entry has 3,072 bytes, and a character up to four.
 _TEMPORAL = ("date", "datetime", "timestamp", "time")
 _ZERO_DATE = "0000-00-00"
+_PRIMARY_KEY = """
+    select column_name from information_schema.statistics
+    where table_schema = :schema and table_name = :name and index_name = 'PRIMARY' order by seq_in_index
+"""
 _ENGINE = """
     select t.engine from information_schema.tables t join information_schema.engines e on e.engine = t.engine
     where t.table_schema = :schema and t.table_name = :name and e.transactions = 'NO'
@@ -97,6 +101,11 @@ class MySQL(MySQLSession):
         listed = [mysql_types.Listed(*row) for row in texts]
         columns = [mysql_types.column(each) for each in listed if not each.is_row_id]
         return Table(name, columns) if columns else None
+
+    def primary_key(self, name: TableName) -> list[str]:
+        """SQLAlchemy would reflect the whole table for this, and warn of each type that it does not know."""
+        found: Sequence[Any] = self.connection.scalars(sa.text(_PRIMARY_KEY), vars(name)).all()
+        return [each.decode() if isinstance(each, bytes) else each for each in found]
 
     def open_snapshot(self, table: str) -> Table | None:
         self.connection.exec_driver_sql("set session transaction isolation level repeatable read")

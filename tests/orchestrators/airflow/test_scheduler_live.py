@@ -341,6 +341,7 @@ def test_an_edit_to_a_base_reaches_its_pipelines(airflow):
     assert airflow.project.column("select n from heir.b") == [2]
 
 
+@pytest.mark.long
 @pytest.mark.postgres
 def test_a_database_is_mirrored_from_its_log_while_it_is_written_to_and_tasks_are_killed(
     airflow, postgres_server

@@ -203,6 +203,7 @@ def test_dagster_has_an_asset_for_each_model_and_a_check_for_each_test(project, 
     assert (result.success, wh.tables()["customers"]) == (False, by_dbt[0]["customers"])
 
 
+@pytest.mark.long
 @pytest.mark.airflow
 def test_airflows_scheduler_runs_a_task_for_each_model_with_its_own_connection(project, wh, by_dbt):
     shop(project, "${orchestrator:wh}")
