@@ -15,7 +15,7 @@ from patternops_core.compiler.cache.folder import CacheFolder
 from patternops_core.compiler.project import Projects
 from patternops_core.contracts.plan import Plan
 from patternops_core.definition.discovery import absolute
-from patternops_core.definition.parameters import WINDOW_PARAMETER
+from patternops_core.definition.parameters import FORCE_PARAMETER, WINDOW_PARAMETER
 from patternops_core.policy.recovery import retry_delay
 from patternops_core.policy.windows import last_complete_window, named_window
 from patternops_prefect.automation import events_of, reason_to_pass_over
@@ -81,7 +81,8 @@ def _run(plan: Plan, arguments: dict[str, Any]) -> Any:
     asked, update = arguments.get(WINDOW_PARAMETER), arguments.get(UPDATE_PARAMETER)
     window = named_window(plan.windows, str(asked)) if asked else last_complete_window(plan.windows, due)
     launch = Launch(events=events_of(plan, update, due)) if update and not asked else Launch(windows=[window])
-    report = run_tasks(plan, run, launch, from_arguments(plan, arguments))
+    force = arguments.get(FORCE_PARAMETER) is True
+    report = run_tasks(plan, run, launch, from_arguments(plan, arguments), force=force)
     return report or Completed(name="Skipped", message="no window is due, since another dataset is awaited")
 
 

@@ -8,7 +8,12 @@ from typing import Annotated, Any
 from pydantic import WithJsonSchema
 
 from patternops_core.contracts.plan import Plan
-from patternops_core.definition.parameters import WINDOW_PARAMETER, given_parameters
+from patternops_core.definition.parameters import (
+    FORCE_DESCRIPTION,
+    FORCE_PARAMETER,
+    WINDOW_PARAMETER,
+    given_parameters,
+)
 from patternops_core.definition.pipeline import Parameter
 from patternops_core.definition.types import family, parse_value
 from patternops_core.policy.after import follows_windows
@@ -25,6 +30,7 @@ def signature(plan: Plan) -> inspect.Signature:
     if plan.sees_window:
         description = "A date on which the window starts, or a time within it. Empty: the last complete one."
         fields.append(_typed(WINDOW_PARAMETER, ["string", "null"], None, description))
+    fields.append(_typed(FORCE_PARAMETER, ["boolean"], False, FORCE_DESCRIPTION))
     if follows_windows(plan):
         description = "The upstream run that has started this one. Leave it empty."
         fields.append(_typed(UPDATE_PARAMETER, ["string", "null"], None, description))

@@ -74,7 +74,7 @@ class StageFailedError(Exception):
 
 
 def run_tasks(
-    plan: Plan, run: FlowRun, launch: Launch, parameters: Mapping[str, str]
+    plan: Plan, run: FlowRun, launch: Launch, parameters: Mapping[str, str], *, force: bool
 ) -> dict[str, Any] | None:
     """Run each window of the launch, and report the last. None if it has none.
 
@@ -86,6 +86,7 @@ def run_tasks(
         link=url_for(run),
         parameters=parameters,
         repeats_all=True,
+        force=force,
         secret=block_secret,
         show_sample=_log_sample,
     )

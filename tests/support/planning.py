@@ -1,5 +1,8 @@
 """Pipelines and helpers for the tests of `plan`."""
 
+import sqlite3
+from contextlib import closing
+
 from patternops_core.services.plan.planner import plan_path
 
 TARGET = "profiles: {dev: {connections: {db: {type: sql, url: 'sqlite:///out/d.db'%s}}}}\n"
@@ -22,6 +25,11 @@ PUBLISHED = f"""
 def with_source(project):
     project.write("in/1.csv", "id,n,city\n1,5,Oslo\n2,6,Rome\n")
     project.write("patternops.yaml", TARGET % "")
+
+
+def in_target(project, *statements):
+    with closing(sqlite3.connect(project.root / "out/d.db")) as database, database:
+        return [row for each in statements for row in database.execute(each).fetchall()]
 
 
 def tree(project):
