@@ -15,7 +15,7 @@ from patternops_core.definition.pipeline import Schedule
 from patternops_core.policy.after import Update, WindowRun, follows_windows, updates_for
 from patternops_core.policy.ticks import Ticks, next_tick_to_run
 from patternops_core.policy.windows import first_window_end
-from patternops_prefect.parameters import UPDATE_PARAMETER
+from patternops_prefect.parameters import update_argument
 
 _UPDATED = "patternops.dataset.updated"
 _EVENT_KEYS = {"version", "total_rows", "rows_read", "rows_written", "rows_quarantined", "window"}
@@ -59,7 +59,7 @@ def triggers(plan: Plan) -> list[Any]:
     """Starts a run once every dataset in `schedule.after` has been updated, as Airflow's assets do."""
     after = plan.definition.schedule.after
     if follows_windows(plan):  # Each update names its window, and the core waits for the other datasets.
-        update = {UPDATE_PARAMETER: "{{ event.payload.update }}"}
+        update = {update_argument(plan): "{{ event.payload.run }}"}
         return [
             DeploymentEventTrigger(expect={_UPDATED}, match=_resource(plan, dataset), parameters=update)
             for dataset in after
@@ -71,7 +71,7 @@ def triggers(plan: Plan) -> list[Any]:
 def announce(plan: Plan, dataset: str, result: StageResult) -> None:
     payload = result.model_dump(mode="json", include=_EVENT_KEYS)
     if result.window:
-        payload["update"] = (
+        payload["run"] = (
             f"{dataset} {WindowRun(run_id=result.run_id, window=result.window).model_dump_json()}"
         )
     emit_event(_UPDATED, _resource(plan, dataset), payload=payload)

@@ -15,11 +15,11 @@ from patternops_core.compiler.cache.folder import CacheFolder
 from patternops_core.compiler.project import Projects
 from patternops_core.contracts.plan import Plan
 from patternops_core.definition.discovery import absolute
-from patternops_core.definition.parameters import FORCE_PARAMETER, WINDOW_PARAMETER
+from patternops_core.definition.parameters import WINDOW_PARAMETER
 from patternops_core.policy.recovery import retry_delay
 from patternops_core.policy.windows import last_complete_window, named_window
 from patternops_prefect.automation import events_of, reason_to_pass_over
-from patternops_prefect.parameters import UPDATE_PARAMETER, from_arguments, signature
+from patternops_prefect.parameters import force_argument, from_arguments, signature, update_argument
 from patternops_prefect.refusals import refuse_temporary_disk, refuse_unsupported
 
 
@@ -78,10 +78,10 @@ def _run(plan: Plan, arguments: dict[str, Any]) -> Any:
     if reason := reason_to_pass_over(schedule, run, due):
         return Completed(name="Skipped", message=reason)
     refuse_temporary_disk(plan, run)
-    asked, update = arguments.get(WINDOW_PARAMETER), arguments.get(UPDATE_PARAMETER)
+    asked, update = arguments.get(WINDOW_PARAMETER), arguments.get(update_argument(plan))
     window = named_window(plan.windows, str(asked)) if asked else last_complete_window(plan.windows, due)
     launch = Launch(events=events_of(plan, update, due)) if update and not asked else Launch(windows=[window])
-    force = arguments.get(FORCE_PARAMETER) is True
+    force = arguments.get(force_argument(plan)) is True
     report = run_tasks(plan, run, launch, from_arguments(plan, arguments), force=force)
     return report or Completed(name="Skipped", message="no window is due, since another dataset is awaited")
 

@@ -10,7 +10,6 @@ from pydantic import WithJsonSchema
 from patternops_core.contracts.plan import Plan
 from patternops_core.definition.parameters import (
     FORCE_DESCRIPTION,
-    FORCE_PARAMETER,
     WINDOW_PARAMETER,
     given_parameters,
 )
@@ -18,8 +17,6 @@ from patternops_core.definition.pipeline import Parameter
 from patternops_core.definition.types import family, parse_value
 from patternops_core.policy.after import follows_windows
 
-UPDATE_PARAMETER = "_update"
-"""Set by the automation of `schedule.after`. No parameter of a pipeline begins with `_`."""
 _NATIVE = {"integer": "integer", "float": "number", "boolean": "boolean"}
 _RESERVED = frozenset({"cls", "return_state", "self", "wait_for", *keyword.kwlist})
 
@@ -30,10 +27,10 @@ def signature(plan: Plan) -> inspect.Signature:
     if plan.sees_window:
         description = "A date on which the window starts, or a time within it. Empty: the last complete one."
         fields.append(_typed(WINDOW_PARAMETER, ["string", "null"], None, description))
-    fields.append(_typed(FORCE_PARAMETER, ["boolean"], False, FORCE_DESCRIPTION))
+    fields.append(_typed(force_argument(plan), ["boolean"], False, FORCE_DESCRIPTION))
     if follows_windows(plan):
         description = "The upstream run that has started this one. Leave it empty."
-        fields.append(_typed(UPDATE_PARAMETER, ["string", "null"], None, description))
+        fields.append(_typed(update_argument(plan), ["string", "null"], None, description))
     return inspect.Signature(fields)
 
 
@@ -43,11 +40,24 @@ def from_arguments(plan: Plan, arguments: Mapping[str, Any]) -> dict[str, str]:
     return given_parameters(plan.definition, values)
 
 
+def force_argument(plan: Plan) -> str:
+    """Name the switch for `run --force`. Prefect takes no name that begins with `_`."""
+    return _unused("force", plan.definition.parameters)
+
+
+def update_argument(plan: Plan) -> str:
+    """Name what the automation of `schedule.after` sets."""
+    return _unused("upstream_run", plan.definition.parameters)
+
+
 def _argument(name: str, declared: Collection[str]) -> str:
-    argument = name
-    while name in _RESERVED and argument in declared:
-        argument += "_"
-    return argument
+    return _unused(name, declared) if name in _RESERVED else name
+
+
+def _unused(name: str, declared: Collection[str]) -> str:
+    while name in declared:
+        name += "_"
+    return name
 
 
 def _field(name: str, parameter: Parameter) -> inspect.Parameter:

@@ -132,10 +132,11 @@ def test_a_follower_waits_only_for_commits_under_its_own_profile(tmp_path, monke
 
 def test_a_renamed_parameter_does_not_take_anothers_name(tmp_path):
     file = Project(tmp_path).pipeline(
-        "s: {transform: select 1 as n}", header="parameters: {from: date, from_: text}"
+        "s: {transform: select 1 as n}", header="parameters: {from: date, from_: text, force: date}"
     )
 
-    assert build_flow(file).parameters.required == ["from__", "from_"]
+    form = build_flow(file).parameters
+    assert (form.required, form.properties["force_"]["type"]) == (["from__", "from_", "force"], "boolean")
 
 
 def test_a_range_of_one_is_not_read_as_every_hour(tmp_path):

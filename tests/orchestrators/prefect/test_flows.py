@@ -62,8 +62,9 @@ class Server:
         wanted = {"flows": {"name": {"any_": [flow]}}, "sort": "EXPECTED_START_TIME_ASC"}
         return self.ask("flow_runs/filter", wanted)
 
-    def launch(self, deployment):
-        return self.ask(f"deployments/{self.ask(f'deployments/name/{deployment}')['id']}/create_flow_run", {})
+    def launch(self, deployment, **parameters):
+        found = self.ask(f"deployments/name/{deployment}")
+        return self.ask(f"deployments/{found['id']}/create_flow_run", {"parameters": parameters})
 
     def start_now(self, run, name):
         """As the UI's buttons do."""
@@ -123,6 +124,12 @@ def server(tmp_path_factory, postgres_server):
     )
     project.pipeline(
         "s: {transform: from fixed.late}", name="follower", header="schedule: {after: [fixed.late]}"
+    )
+    project.pipeline("s: {transform: select $window_start::date as day}", name="days")
+    project.pipeline(
+        "s: {transform: from days.s, write: {mode: window, column: day}}",
+        name="all_days",
+        header="schedule: {after: [days.s]}",
     )
     database = f"{postgres_server['url']}/prefect_{secrets.token_hex(4)}"
     asyncio.run(
@@ -238,6 +245,15 @@ def test_a_retried_flow_run_appends_nothing_twice_and_starts_what_follows_it(ser
     assert project.column("select n from follower.s") == [7]
 
 
+def test_a_follower_covers_the_window_of_the_run_that_started_it(server):
+    server.launch("days/dev", window_start="2025-03-01")
+
+    (follower,) = eventually(lambda: server.runs("all_days"))
+
+    assert server.ended(follower)["state_name"] == "Completed"
+    assert server.project.column("select day::text from all_days.s") == ["2025-03-01"]
+
+
 def test_protected_values_do_not_leak_into_prefects_logs_or_database(server):
     run = server.launch("leaky/dev")
 
@@ -299,7 +315,7 @@ def test_parameters_keep_their_types_whatever_their_names(server, project):
         "from_": "string",
         "wait_for_": "boolean",
         "schema": "integer",
-        "_force": "boolean",
+        "force": "boolean",
     }
     assert form.required == ["from_"]
     assert call(project, "p", from_="2026-01-31", wait_for_=True)[0].is_completed()
@@ -313,7 +329,7 @@ def test_force_recomputes_a_stage_that_would_be_reused(server, project):
     _, first = call(project, "p")
     call(project, "p")
     assert project.column("select _run_id from p.s") == [first]
-    _, forced = call(project, "p", _force=True)
+    _, forced = call(project, "p", force=True)
     assert project.column("select _run_id from p.s") == [forced]
 
 
