@@ -105,7 +105,7 @@ constraints: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --python-version 3.11 --no-emit-package patternops --no-header --no-annotate \
 		tests/orchestrators/cluster/requirements.txt --output-file tests/orchestrators/cluster/constraints.txt
 	$(COMPILE) $(addprefix --extra=,$(filter-out prefect,$(EXTRAS))) --output-file constraints.txt
-	printf 'hypothesis\npytest\n' | $(COMPILE) - --extra=prefect --output-file constraints-prefect.txt
+	printf 'hypothesis\npytest\n' | $(COMPILE) - --extra=http --extra=prefect --output-file constraints-prefect.txt
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
@@ -119,7 +119,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 OLDER_AIRFLOW := --editable '.[airflow]' apache-airflow-providers-cncf-kubernetes hypothesis pytest pytest-xdist
 .venv-airflow-3.1/.installed: PACKAGES := $(OLDER_AIRFLOW) apache-airflow==3.1.8 'cryptography<47'
 .venv-airflow-3.2/.installed: PACKAGES := $(OLDER_AIRFLOW) apache-airflow==3.2.2 'cadwyn<8' 'fastapi<0.137'
-.venv-prefect/.installed: PACKAGES := --constraint constraints-prefect.txt --editable '.[prefect]' hypothesis pytest
+.venv-prefect/.installed: PACKAGES := --constraint constraints-prefect.txt --editable '.[http,prefect]' hypothesis pytest
 .venv-prefect/.installed: constraints-prefect.txt
 .venv-cluster/.installed: PACKAGES := --constraint tests/orchestrators/cluster/constraints.txt --requirement tests/orchestrators/cluster/requirements.txt
 .venv-cluster/.installed: tests/orchestrators/cluster/requirements.txt tests/orchestrators/cluster/constraints.txt

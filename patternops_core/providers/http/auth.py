@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from typing import Any
 from urllib.parse import quote_plus, urlencode
 
 import httpx
+import jwt
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.providers.http.options import Auth, Options
@@ -19,6 +21,7 @@ from patternops_core.providers.http.urls import below, with_query
 
 _FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 _FIX = "check `auth` in the profile"
+_GOOGLE_TOKEN_URL = "https://oauth2.googleapis.com/token"
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +76,7 @@ class Credentials:
         with self._opening:
             if self._session is session:
                 self._session = None
-        return self._options.auth is not None and self._options.auth.type in ("oauth2", "login")
+        return self._options.auth is not None and self._options.auth.type not in ("bearer", "basic", "key")
 
     def _open(self, auth: Auth | None) -> Session:
         if auth is None:
@@ -82,6 +85,13 @@ class Credentials:
             return Session(_basic(str(auth.user), auth.password))
         if auth.type == "login":
             return self._log_in(auth)
+        if auth.type == "service_account":
+            url = auth.token_url or _GOOGLE_TOKEN_URL
+            form = {
+                "grant_type": "urn:ietf:params:oauth:grant-type:jwt-bearer",
+                "assertion": _assertion(auth, url),
+            }
+            return _with_token(auth, self._granted_token(auth, url, form, {}))
         return _with_token(auth, auth.token or auth.key or self._access_token(auth))
 
     def _access_token(self, auth: Auth) -> str:
@@ -92,8 +102,11 @@ class Credentials:
             headers, form = {}, form | {"client_id": name, "client_secret": secret}
         else:
             headers = _basic(quote_plus(name), quote_plus(secret))
-        url, content = httpx.URL(str(auth.token_url)), urlencode(form).encode()
-        return _token_in(self._send(Message(url, "`token_url`", "POST", _FORM | headers, content)), auth)
+        return self._granted_token(auth, str(auth.token_url), form, headers)
+
+    def _granted_token(self, auth: Auth, url: str, form: dict[str, str], headers: dict[str, str]) -> str:
+        message = Message(httpx.URL(url), "`token_url`", "POST", _FORM | headers, urlencode(form).encode())
+        return _token_in(self._send(message), auth)
 
     def _log_in(self, auth: Auth) -> Session:
         if auth.endpoint:
@@ -115,6 +128,22 @@ class Credentials:
         if not (cookies := _cookies_set_by(answer)):
             raise TerminalError(f"the login set no cookie; {_FIX}, and if it gives a token, add `token_path`")
         return Session(cookies=cookies)
+
+
+def _assertion(auth: Auth, token_url: str) -> str:
+    """Sign a service account's request for a token, as in RFC 7523. The private key is never sent."""
+    now = int(time.time())
+    claims = {"aud": token_url, "scope": auth.scope, "iat": now, "exp": now + 3600}
+    claims |= {"sub": auth.user} if auth.user else {}
+    try:
+        key = json.loads(str(auth.key))
+        claims["iss"] = key["client_email"]
+        return jwt.encode(claims, key["private_key"], "RS256", {"kid": key["private_key_id"]})
+    except (ValueError, TypeError, KeyError, jwt.PyJWTError):
+        raise TerminalError(
+            "`auth.key` is not a service account's key; give the text of its JSON file, as with "
+            "`${file:key.json}`"
+        ) from None
 
 
 def _token_in(answer: Answer, auth: Auth) -> str:

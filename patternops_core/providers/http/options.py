@@ -83,6 +83,7 @@ _AUTH_KEYS: dict[str, _Keys] = {
         ["body", "form", "user", "password", "token_path", "header", "scheme", "parameter", "cookie"],
     ),
     "oauth2": (["token_url", "client_id", "client_secret"], ["scope", "audience", "secret_in"]),
+    "service_account": (["key", "scope"], ["user", "token_url"]),
 }
 _PAGINATION_KEYS: dict[str, _Keys] = {
     "link": ([], ["query"]),
@@ -106,28 +107,29 @@ def _check_keys(type_: str, given: set[str], keys: _Keys) -> None:
 
 
 class Auth(Model):
-    type: Literal["bearer", "basic", "key", "oauth2", "login"]
-    """`oauth2` is the client credentials flow, and `login` posts to the API. Both renew once after a 401."""
+    type: Literal["bearer", "basic", "key", "oauth2", "service_account", "login"]
+    """`oauth2` is the client credentials flow, `service_account` is Google's, and `login` posts to the API.
+    Each renews its token once after a 401."""
     token: _Filled | None = None
     """The token for `bearer`."""
     user: _Filled | None = None
-    """The user for `basic`, or for a `login` by basic authentication."""
+    """The user for `basic` or a `login` by basic authentication, or whom a service account acts as."""
     password: str = ""
     """The password of `user`."""
     key: _Filled | None = None
-    """The API key for `key`, which goes in a `header` or a `parameter`."""
+    """An API key, for a `header` or a `parameter`, or the text of a service account's JSON file."""
     header: _HeaderName | None = None
     """The header that carries the key or a login's token."""
     parameter: _Filled | None = None
     """The query parameter that carries the key or a login's token."""
     token_url: _Address | None = None
-    """The whole URL that gives a token, for `oauth2`, or for `login` in place of `endpoint`."""
+    """The whole URL that gives a token. A `login` may have it in place of `endpoint`."""
     client_id: _Filled | None = None
     """The client's id for `oauth2`."""
     client_secret: _Filled | None = None
     """The client's secret for `oauth2`."""
     scope: _Filled | None = None
-    """The scope that `oauth2` asks for."""
+    """The scopes that a token is asked for, with spaces between them."""
     audience: _Filled | None = None
     """The audience that `oauth2` asks for."""
     secret_in: Literal["header", "body"] = "header"

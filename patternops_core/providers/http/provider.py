@@ -42,6 +42,6 @@ PROVIDER = ConnectionProvider(
     verbs=("acquire",),
     review=_review,
     can=("client", "query", "requests"),
-    requires=("httpx", "cryptography"),
+    requires=("httpx", "cryptography", "jwt"),
     install="pip install 'patternops[http]'",
 )

@@ -1,10 +1,14 @@
 """Credentials reach the connection's own origin, and nothing else."""
 
+import json
 import logging
 import os
 from base64 import b64encode
 
+import jwt
 import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.provider import Site
@@ -118,6 +122,47 @@ def test_an_access_token_is_fetched_and_renewed_when_it_runs_out(project, api, o
         if secret_in == "header"
         else (None, form | {"client_id": "me", "client_secret": SECRET}, None)
     )
+
+
+def as_service_account(project, api, other, key):
+    project.write("key.json", key)
+    rest = f"scope: sheets drive, user: ada@example.com, token_url: '{other.url}/token'"
+    connect(project, api.url, f"auth: {{type: service_account, key: '${{file:key.json}}', {rest}}}")
+
+
+def test_a_service_account_signs_for_a_token_and_again_when_it_runs_out(project, api, other):
+    private = rsa.generate_private_key(65537, 2048)
+    pem = private.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    ).decode()
+    key = {"client_email": "reader@example.com", "private_key": pem, "private_key_id": "k1"}
+    as_service_account(project, api, other, json.dumps(key))
+    other.replies({"access_token": "first"}, {"access_token": "second"})
+    api.replies(Reply(status=401), rows(1))
+
+    assert stored_ids(project) == [1]
+
+    assert [each.headers["Authorization"] for each in api.requests] == ["Bearer first", "Bearer second"]
+    form = other.requests[0].form
+    assert form["grant_type"] == "urn:ietf:params:oauth:grant-type:jwt-bearer"
+    claims = jwt.decode(form["assertion"], private.public_key(), ["RS256"], audience=f"{other.url}/token")
+    assert (claims["iss"], claims["sub"], claims["scope"]) == (
+        "reader@example.com",
+        "ada@example.com",
+        "sheets drive",
+    )
+
+
+@pytest.mark.parametrize(
+    "key", [SECRET, "[]", json.dumps({"client_email": "a", "private_key": SECRET, "private_key_id": "k"})]
+)
+def test_what_is_no_service_accounts_key_is_neither_sent_nor_shown(project, api, other, key):
+    as_service_account(project, api, other, key)
+
+    error = project.error()
+
+    assert "is not a service account's key" in error
+    assert (SECRET in error, api.requests, other.requests) == (False, [], [])
 
 
 def test_a_header_that_cannot_be_sent_is_not_shown(project, api):
