@@ -181,6 +181,8 @@ class Split:
     """Its `object` as written, before parameters and the window are filled in."""
     full_refresh: bool
     """Whether the files that the stage published by another template may be removed."""
+    former_stages: Sequence[str] = ()
+    """What the stage may have been called, by `was`."""
 
 
 @runtime_checkable
@@ -190,5 +192,5 @@ class SplitDestination(Destination, Protocol):
     def publish_split(self, publish: Publish, split: Split, types: Mapping[str, str]) -> int:
         """Deliver the files, remove the others that this `object` has had, and count the rows."""
 
-    def has_split(self, publish: Publish, stage: str) -> bool:
-        """Say whether files that this stage has split earlier lie where its one file is to go."""
+    def has_split(self, publish: Publish, stages: Sequence[str]) -> bool:
+        """Say whether files that a stage of these names has split lie where its one file is to go."""

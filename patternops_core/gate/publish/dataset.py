@@ -76,7 +76,8 @@ def _write(
         if publish.split_by:
             raise TerminalError(f"the provider of `{publish.to}` cannot split a dataset; remove `split_by`")
         return destination.publish(named, rows, types)
-    if not (publish.split_by or destination.has_split(named, attempt.stage.dataset)):
+    stage = attempt.stage
+    if not (publish.split_by or destination.has_split(named, (stage.dataset, *stage.former_names))):
         return destination.publish(named, rows, types)
     # One file that follows split ones takes their place by the same rules.
     with (
@@ -84,7 +85,8 @@ def _write(
     ):
         split = Split(
             files=files,
-            stage=attempt.stage.dataset,
+            stage=stage.dataset,
+            former_stages=stage.former_names,
             template=publish.object,
             full_refresh=attempt.full_refresh,
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from posixpath import basename, dirname, normpath
@@ -15,7 +16,7 @@ from patternops_core.definition.pipeline import Publish
 from patternops_core.providers.files.client import FilesClient
 from patternops_core.providers.files.pieces import DivisibleFile
 from patternops_core.providers.files.provider import FORMATS, Options, published_form
-from patternops_core.providers.files.split import SplitFiles, finished_files, has_record
+from patternops_core.providers.files.split import SplitFiles, finished_files, has_record, open_listed
 from patternops_core.providers.files.table_files import refuse_table_files
 from patternops_core.toolkit.formats.endings import READABLE, ZIP, suffixes
 from patternops_core.toolkit.formats.readers import is_temporary, open_file
@@ -48,7 +49,10 @@ class FilesConnection:
         listed = [entry for _, entry in sorted(self._listed.items())]
         if listed and reading.executors_reach and reading.executors_reach(self._folder.storage_options()):
             return [DivisibleFile(self._folder, entry, reading) for entry in listed]
-        return [open_file(partial(self._folder.open, entry), entry.name, reading) for entry in listed]
+        return [
+            open_file(partial(open_listed, self._folder, entry, pattern), entry.name, reading)
+            for entry in listed
+        ]
 
     def client(self, opening: Opening) -> FilesClient:
         return FilesClient(self._folder, opening)
@@ -81,15 +85,16 @@ class FilesConnection:
 
     def publish_split(self, publish: Publish, split: Split, types: Mapping[str, str]) -> int:
         ending = self._added_ending(publish)
+        split = replace(split, template=split.template + ending)
         named = {name + ending: rows for name, rows in split.files.items()}
         with _writing(publish):
             return SplitFiles(self._folder, publish.object + ending, split).replace(
                 named, lambda name, draft: self._write(name, draft, named[name], types)
             )
 
-    def has_split(self, publish: Publish, stage: str) -> bool:
+    def has_split(self, publish: Publish, stages: Sequence[str]) -> bool:
         with _writing(publish):
-            return has_record(self._folder, dirname(publish.object), stage)
+            return has_record(self._folder, dirname(publish.object), stages)
 
     def check(self) -> str:
         location = self._folder.locate()

@@ -13,11 +13,13 @@ import pyarrow as pa
 import pytest
 from python_calamine import CalamineWorkbook
 
+from patternops_core.contracts.connection import Split
 from patternops_core.contracts.errors import TransientError
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Publish
 from patternops_core.gate.publish import split
-from patternops_core.providers.files.split import finished_files
+from patternops_core.providers.files.connection import FilesConnection
+from patternops_core.providers.files.split import SplitFiles, finished_files
 from patternops_core.toolkit.formats import workbook_writer
 from patternops_core.toolkit.storage.local import LocalFolder
 from tests.support import processes
@@ -117,6 +119,120 @@ def test_a_listing_from_the_middle_of_a_move_that_has_ended_is_not_read(project,
         finished_files(folder, "out/*/*.csv")
 
 
+def test_a_reader_waits_through_any_connection_and_only_for_the_files_that_move(project):
+    project.write("patternops.yaml", "profiles: {a: {connections: {c: {type: files, path: out}}}}")
+    given(
+        project,
+        "a",
+        "b",
+        out="out: {publish: {dataset: s, to: c, object: '{k}.csv', split_by: k}}\n"
+        "beside: {publish: {dataset: s, object: 'out/{k}.tsv', split_by: k}}",
+    )
+    project.complete()
+
+    move = "patternops_core.toolkit.storage.local:LocalFolder.move"
+    processes.killed(project.root, move, "after", "run", "p.yaml", "--stage", "out")
+
+    project.pipeline("s: {acquire: {object: 'out/*.csv'}}", name="reader", header=ONCE)
+    assert "being replaced" in project.error(name="reader")
+    project.pipeline("s: {acquire: {object: 'out/*.tsv'}}", name="reader", header=ONCE)
+    assert project.complete("reader")["s"].rows_read == 2
+    given(project, "b", out=OUT % ("./out/{k}.csv", "k"))
+    project.complete()
+    assert shown(project).keys() == {"_SUCCESS", "b.csv", "a.tsv", "b.tsv"}
+
+
+def test_files_that_are_replaced_after_the_listing_are_not_mixed_with_the_old(project, monkeypatch):
+    given(project, "a", "b")
+    project.complete()
+    given(project, "b", "a")
+    project.pipeline("s: {acquire: {object: 'out/*/*.csv'}}", name="reader", header=ONCE)
+    open_ = LocalFolder.open
+
+    def publish_first(self, entry):
+        if entry.name == "out/k=b/a.csv":
+            monkeypatch.setattr(LocalFolder, "open", open_)
+            project.cli("run", "p.yaml")
+        return open_(self, entry)
+
+    monkeypatch.setattr(LocalFolder, "open", publish_first)
+
+    assert "replaced while they were read" in project.error(name="reader")
+
+
+@pytest.mark.parametrize("step", ["draft", "flag"])
+def test_a_run_that_another_overtakes_leaves_no_flag_for_good(project, monkeypatch, step):
+    folder = LocalFolder(project.root)
+    rival = Split(files={}, stage="p.out", template="out/k={k}/a.csv", full_refresh=False)
+    given(project, "a", "b")
+    replace, seen = LocalFolder.replace, []
+
+    def overtake():
+        if not seen:
+            seen.append(step)
+            SplitFiles(folder, rival.template, rival).replace([], None)
+
+    def flag_late(self, name, content):
+        if name.endswith(".moving"):
+            overtake()
+        replace(self, name, content)
+
+    def write_late(self, name, *rest):
+        if name == "out/k=b/a.csv":
+            overtake()
+        return write(self, name, *rest)
+
+    write = FilesConnection._write
+    if step == "flag":
+        monkeypatch.setattr(LocalFolder, "replace", flag_late)
+    else:
+        monkeypatch.setattr(FilesConnection, "_write", write_late)
+
+    assert project.complete()["out"].attempts == 2
+
+    assert shown(project).keys() == {"_SUCCESS", "k=a/a.csv", "k=b/a.csv"}
+    assert len(list((project.root / "out/.patternops-split").iterdir())) == 1
+
+
+def test_two_stages_share_a_folder_but_no_file(project):
+    project.pipeline(
+        's: {transform: "select * from (values (1, null), (null, 2)) t(a, b)"}\n'
+        "by_a: {publish: {dataset: s, object: 'out/{a}.csv', split_by: a}}\n"
+        "by_b: {publish: {dataset: s, object: 'out/{b}.csv', split_by: b}, after: by_a}"
+    )
+
+    for _ in range(2):
+        assert "another stage" in project.error("by_b")
+        assert shown(project) == {"_SUCCESS": "", "1.csv": "a,b\n1,\n", "(null).csv": "a,b\n,2\n"}
+
+    project.write("p.yaml", (project.root / "p.yaml").read_text().replace("out/{b}", "out/b_{b}"))
+    project.complete()
+    assert len(shown(project)) == 5
+
+
+@pytest.mark.parametrize("publish", ["object: 'out/by_{k}.csv', split_by: k", "object: out/by_a.csv"])
+def test_a_renamed_stage_knows_the_files_of_its_earlier_object(project, publish):
+    given(project, "a", out=OUT % ("out/{k}.csv", "k"))
+    project.complete()
+    given(project, "a", out=f"sent: {{was: out, publish: {{dataset: s, {publish}}}}}")
+
+    assert "earlier `object`" in project.error("sent")
+
+    project.cli("run", "p.yaml", "--stage", "sent", "--full-refresh")
+    assert shown(project).keys() == {"_SUCCESS", "by_a.csv"}
+
+
+def test_a_new_default_format_is_a_new_object(project):
+    profile = "profiles: {a: {connections: {c: {type: files, path: out, format: %s}}}}"
+    given(project, "a", out="out: {publish: {dataset: s, to: c, object: '{k}', split_by: k}}")
+    project.write("patternops.yaml", profile % "csv")
+    project.complete()
+
+    project.write("patternops.yaml", profile % "tsv")
+
+    assert "earlier `object`" in project.error("out")
+
+
 def test_what_cannot_be_split_changes_nothing(project, monkeypatch):
     monkeypatch.setattr(split, "MOST_FILES", 2)
     given(project, "a")
@@ -137,7 +253,7 @@ def test_what_cannot_be_split_changes_nothing(project, monkeypatch):
     project.cli("run", "p.yaml", "--stage", "out", "--full-refresh")
     assert shown(project).keys() == {"_SUCCESS", "a.csv"}
     (record,) = (project.root / "out/.patternops-split").iterdir()
-    record.write_text('["out/../p.yaml"]')
+    record.write_text('["../p.yaml"]')
     assert "is damaged" in project.error("out", force=True)
 
 
