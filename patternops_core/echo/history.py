@@ -13,6 +13,7 @@ from patternops_core.contracts.results import Action, StageResult, Status
 from patternops_core.contracts.sample import Sample
 from patternops_core.echo import samples, tables
 from patternops_core.echo.database import Database
+from patternops_core.echo.metrics import OF_RUNS
 from patternops_core.echo.states import RunStatus, numbered_on, run_status
 
 
@@ -130,15 +131,24 @@ def latest_completions(database: Database) -> dict[str, StageResult]:
     return {f"{row.pipeline}.{row.stage}": StageResult.model_validate(row.result) for row in rows}
 
 
-def last_successes(
-    database: Database, pipelines: Collection[str], stages: Collection[str], reaching: datetime | None = None
-) -> dict[str, datetime | None]:
-    """Say when each stage last completed; with `reaching`, in a run whose window ends no earlier.
+def first_runs(database: Database, pipelines: Collection[str]) -> dict[str, datetime]:
+    """Say for each stage when the first run that had it started."""
+    runs, stages = tables.runs, tables.stages
+    query = (
+        select(stages.c.stage, func.min(runs.c.started_at))
+        .join(runs, and_(runs.c.pipeline == stages.c.pipeline, runs.c.run_id == stages.c.run_id))
+        .where(stages.c.pipeline.in_(pipelines))
+        .group_by(stages.c.stage)
+    )
+    with database.transaction() as connection:
+        return dict(connection.execute(query).all())
 
-    A stage that no run has had yet is left out.
-    """
+
+def last_successes(
+    database: Database, pipelines: Collection[str], reaching: datetime | None = None
+) -> dict[str, datetime]:
+    """Say when each stage last completed; with `reaching`, in a run whose window ends no earlier."""
     runs, events, totals = tables.runs, tables.events, tables.totals
-    known = select(tables.stages.c.stage).where(tables.stages.c.pipeline.in_(pipelines)).distinct()
     with database.transaction() as connection:
         if reaching:
             recent = select(runs.c.run_id).where(
@@ -149,14 +159,12 @@ def last_successes(
             )
             found = [(row.stage, row.at) for row in connection.execute(query)]
         else:  # The totals know, without a scan of every event.
-            own = totals.select().where(totals.c.pipeline.in_(pipelines), totals.c.stage.in_(stages))
+            own = totals.select().where(totals.c.pipeline.in_(pipelines), totals.c.stage != OF_RUNS)
             found = [
                 (row.stage, StageTotals.model_validate(row.totals).succeeded_at)
                 for row in connection.execute(own)
             ]
-        names: list[str] = sorted(connection.scalars(known))
-    latest = dict(sorted(each for each in found if each[1]))
-    return {name: latest.get(name) for name in names if name in stages}
+    return dict(sorted(each for each in found if each[1]))
 
 
 def expired_attempts(database: Database) -> list[tuple[str, StageResult]]:

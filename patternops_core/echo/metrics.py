@@ -17,7 +17,7 @@ from patternops_core.echo.tables import attempts, totals
 
 Totals = TypeVar("Totals", StageTotals, RunTotals)
 
-_OF_RUNS = ""
+OF_RUNS = ""
 _TICK = timedelta(milliseconds=1)  # Prometheus tells samples apart by the millisecond.
 
 
@@ -61,9 +61,9 @@ def end_attempt(connection: Connection, attempt_id: str, result: StageResult, at
 
 
 def count_run(connection: Connection, pipeline: str, status: Status) -> RunTotals:
-    total = _taken(connection, RunTotals, pipeline, _OF_RUNS)
+    total = _taken(connection, RunTotals, pipeline, OF_RUNS)
     total = total.model_copy(update={"runs": plus_one(total.runs, status)})
-    _put(connection, total, _OF_RUNS)
+    _put(connection, total, OF_RUNS)
     return total
 
 
@@ -78,7 +78,7 @@ def envelopes(database: Database, pipeline: str, run_id: str) -> list[MetricsEnv
 def all_totals(database: Database) -> list[StageTotals | RunTotals]:
     with database.transaction() as connection:
         rows = connection.execute(totals.select().order_by(totals.c.pipeline, totals.c.stage)).all()
-    return [(RunTotals if row.stage == _OF_RUNS else StageTotals).model_validate(row.totals) for row in rows]
+    return [(RunTotals if row.stage == OF_RUNS else StageTotals).model_validate(row.totals) for row in rows]
 
 
 def _taken(connection: Connection, kind: type[Totals], pipeline: str, stage: str) -> Totals:

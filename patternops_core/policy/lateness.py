@@ -1,5 +1,6 @@
 """When a pipeline with `schedule.late_after` is due, and when that is worth checking."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -42,6 +43,17 @@ def deadlines(
     passed = Deadline(tick + allowed, tick, last_complete_window(windows, tick).end)
     is_new = not (succeeded or first) and passed.at < watched - _CHECK_DELAY
     return None if is_new else passed, ticks.after(tick) + allowed
+
+
+def answerable(schedule: Schedule, now: datetime, first_runs: Mapping[str, datetime]) -> list[str]:
+    """List the stages that the last deadline applies to. One that was added since has not missed it."""
+    assert schedule.late_after
+    allowed = parse_duration(schedule.late_after)
+    cutoff = now - allowed
+    if schedule.cron:
+        cutoff = Ticks(schedule.cron, schedule.timezone).at_or_before(cutoff) + allowed
+    cutoff = max(cutoff, min(first_runs.values(), default=cutoff))
+    return sorted(stage for stage, at in first_runs.items() if at <= cutoff)
 
 
 def check_cron(schedule: Schedule) -> str:

@@ -1,6 +1,6 @@
 """Checks whether a pipeline has succeeded in time, and tells each sink once when that changes."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -21,9 +21,9 @@ from patternops_core.definition.pipeline import Pipeline, Schedule
 from patternops_core.definition.problems import DefinitionError, listed
 from patternops_core.definition.reader import read_leniently
 from patternops_core.echo import outbox
-from patternops_core.echo.history import last_successes, recent_runs
+from patternops_core.echo.history import first_runs, last_successes, recent_runs
 from patternops_core.echo.marks import EchoMarks, LockedMarks
-from patternops_core.policy.lateness import deadlines
+from patternops_core.policy.lateness import answerable, deadlines
 from patternops_core.runtime.alerts import tags_of
 from patternops_core.runtime.telemetry import Telemetry
 from patternops_core.runtime.workspace import Workspace
@@ -59,6 +59,18 @@ class Watched:
     @property
     def has_deadline(self) -> bool:
         return bool(self.definition.schedule.late_after and self.stages)
+
+    def by_stage(
+        self, times: Mapping[str, datetime], pick: Callable[[list[datetime]], datetime]
+    ) -> dict[str, datetime]:
+        """Give each of its stages one of the times that are recorded under its present and former names."""
+        pipeline, found = self.definition, {}
+        for name in self.stages:
+            was = pipeline.stages[name].was if name in pipeline.stages else ()
+            names = (name, *(each.removeprefix(f"{pipeline.pipeline}.") for each in was))
+            if own := [times[each] for each in names if each in times]:
+                found[name] = pick(own)
+        return found
 
 
 class Verdict(Data):
@@ -140,15 +152,16 @@ def _judge(
     def shown(instant: datetime) -> str:
         return f"{instant.astimezone(ZoneInfo(schedule.timezone)):%Y-%m-%d %H:%M} {schedule.timezone}"
 
-    times = last_successes(state, names, watched.stages)
-    succeeded = min(filter(None, times.values())) if times and all(times.values()) else None
+    stages = answerable(schedule, now, watched.by_stage(first_runs(state, names), min))
+    times = watched.by_stage(last_successes(state, names), max)
+    succeeded = min(times[each] for each in stages) if stages and times.keys() >= set(stages) else None
     passed, upcoming = deadlines(schedule, watched.windows, now, succeeded, watched_since)
     missing = []
     if passed:
         # A backfill of older windows does not make up for this one.
-        recent = last_successes(state, names, watched.stages, passed.window_end)
-        missing = [stage for stage, at in recent.items() if not at or at < passed.since]
-        passed = passed if missing or not recent else None
+        recent = watched.by_stage(last_successes(state, names, passed.window_end), max)
+        missing = [each for each in stages if each not in recent or recent[each] < passed.since]
+        passed = passed if missing or not stages else None
     details = [f"Last success: {shown(succeeded) if succeeded else 'never'}"]
     if passed:
         runs = recent_runs(state, 1, names)

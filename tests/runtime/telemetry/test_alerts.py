@@ -174,6 +174,29 @@ def test_lateness_is_told_once_without_any_run_until_its_window_has_succeeded(pr
     assert checked(project, datetime.now(UTC) + 26 * HOUR).told == ("webhook_1",)
 
 
+@pytest.mark.parametrize("cron", ["", "cron: '0 * * * *', start: 2020-01-01, "])
+def test_a_new_stage_is_not_late_for_a_deadline_before_its_first_run(project, cron):
+    header, stage = f"schedule: {{{cron}late_after: 2h}}", "s: {transform: select 1 as n}"
+    project.pipeline(stage, header=header)
+    checked(project, datetime.now(UTC) - 5 * HOUR)
+    project.complete()
+    project.pipeline(f"{stage}\nnew: {{acquire: {{object: absent.csv}}}}", header=header)
+
+    project.error("new")
+
+    assert not checked(project).late
+    assert checked(project, datetime.now(UTC) + 4 * HOUR).late
+
+
+def test_a_renamed_stage_keeps_its_successes(project):
+    telemetry.late_project(project)
+    project.complete()
+
+    project.write("p.yaml", (project.root / "p.yaml").read_text().replace("  s: {", "  t: {was: s, "))
+
+    assert not checked(project).late
+
+
 def test_an_alert_outlives_an_outage_and_a_recovery_does_not_overtake_it(project, backend):
     declare(project, backend, all="")
     project.pipeline("s: {acquire: {object: in.csv}}")
