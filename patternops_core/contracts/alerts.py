@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Protocol, get_args
 
 from pydantic import Field
 
+from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.metrics import MetricsEnvelope
 from patternops_core.definition.model import Model
 from patternops_core.definition.scalars import Labels, Texts
@@ -72,11 +73,16 @@ class Route(Model):
         return list({each.event: each for each in alerts if self.takes(each)}.values())
 
 
+class PartlySentError(TerminalError):
+    """Only some recipients got an alert. It does not come again, since they would get it each time."""
+
+
 class AlertSink(Protocol):
     """A sink that tells people. Making one must not wait for anything."""
 
     def send(self, alert: Alert) -> None:
         """Deliver an alert, from a thread of its own. A TransientError is tried once more.
 
-        After any error, the alert is kept and comes again later. Only a StageError's message is shown.
+        After any error but a PartlySentError, the alert is kept and comes again later. Only a StageError's
+        message is shown.
         """

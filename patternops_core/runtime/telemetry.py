@@ -15,7 +15,7 @@ from pkgutil import resolve_name
 from queue import SimpleQueue
 from typing import Any, Literal, Self
 
-from patternops_core.contracts.alerts import Alert, AlertSink, Route
+from patternops_core.contracts.alerts import Alert, AlertSink, PartlySentError, Route
 from patternops_core.contracts.errors import StageError, TransientError
 from patternops_core.contracts.plan import Binding, Environment, Plan, StagePlan, Table
 from patternops_core.contracts.results import StageResult, StoredColumn
@@ -286,6 +286,9 @@ class Dispatcher:
         while waiting := outbox.claim():
             try:
                 _deliver(self._sink, waiting.alert)
+            except PartlySentError as error:
+                self._trouble = trouble_in(error)
+                outbox.remove(waiting)
             except Exception as error:
                 self._trouble = trouble_in(error)
                 outbox.put_back(waiting)

@@ -1,7 +1,7 @@
 """What the author of a provider imports. It is light enough for a module that DAG parsing loads."""
 
 from patternops_core.contracts.agents import AgentMessage, AgentNetwork, read_message
-from patternops_core.contracts.alerts import Alert, AlertSink, Route
+from patternops_core.contracts.alerts import Alert, AlertSink, PartlySentError, Route
 from patternops_core.contracts.backend import (
     STORED,
     Backend,
@@ -178,6 +178,7 @@ __all__ = [
     "OutOfMemoryError",
     "Outbox",
     "Part",
+    "PartlySentError",
     "PlatformProvider",
     "Policy",
     "PolicyProvider",

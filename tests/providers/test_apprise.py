@@ -27,6 +27,12 @@ class Mailbox:
     def __init__(self, port):
         self.port, self.messages = port, []
 
+    async def handle_RCPT(self, server, session, envelope, address, options):  # noqa: N802
+        if address.startswith("gone@"):
+            return "550 No such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
     async def handle_DATA(self, server, session, envelope):  # noqa: N802
         message = email.message_from_bytes(envelope.content, policy=email.policy.default)
         self.messages.append((envelope.rcpt_tos[0], message))
@@ -121,6 +127,23 @@ def test_a_refused_login_changes_no_outcome_and_shows_no_password(project, mailb
     assert ("wr0ng" in caplog.text, mailbox.messages) == (False, [])
     assert "SMTP" not in "".join(each.message for each in caplog.records if each.name == "apprise")
     assert "failed" in project.cli("alerts", "test", status=1).stdout
+
+
+@pytest.mark.parametrize("refused", [",gone@example.com", "&cc=gone@example.com"])
+def test_an_address_that_is_refused_does_not_repeat_the_alert_to_the_others(
+    project, mailbox, caplog, refused
+):
+    url = mailbox.url("team") + refused
+    project.write("patternops.yaml", f"profiles: {{a: {{telemetry: [{{type: apprise, url: '{url}'}}]}}}}")
+    project.pipeline("s: {acquire: {object: absent.csv}}")
+
+    project.error()
+
+    assert mailbox.subjects("team") == ["p.s failed"]
+    assert "reached only some of its recipients" in caplog.text
+    project.cli("alerts", "check")
+    assert mailbox.subjects("team") == ["p.s failed"]
+    project.cli("alerts", "test", status=1)
 
 
 def test_text_stays_text_in_mail_and_in_teams_and_the_link_is_whole(mailbox, tls):

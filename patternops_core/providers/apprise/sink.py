@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from patternops_core.contracts.alerts import Alert
+from patternops_core.contracts.alerts import Alert, PartlySentError
 from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.contracts.provider import Site
 from patternops_core.providers.apprise.provider import Options
@@ -31,10 +31,14 @@ class AppriseSink:
 
         with _apprise_log() as heard:
             service = self.service(alert)
+            reached = _recipients_reached(service)
             form = "markdown" if service.notify_format == "markdown" else "text"
             title, body = f"{alert.name} {alert.headline}", _body(alert, form)
             if Apprise(service).notify(body, title, _TYPES.get(alert.event, "failure"), form):
                 return
+        # Apprise names a refused address only if the server has taken the mail for another.
+        if reached or any(each.startswith("SMTP recipient") for each in heard):
+            raise PartlySentError(f"{service.service_name} reached only some of its recipients; check `url`")
         status = re.search(r"error=([0-9]{3})\b", " ".join(heard))
         if status is None:
             raise TransientError(
@@ -72,6 +76,19 @@ class AppriseSink:
         if in_clear and service.smtp_host not in ("localhost", "127.0.0.1", "::1"):
             raise TerminalError("a password is sent to another machine only over TLS; use `mailtos://`")
         return service
+
+
+def _recipients_reached(service: Any) -> list[object]:
+    """Give a list that gains each recipient who takes the message. Apprise's result says only if all did."""
+    reached, mark = list[object](), service.mark_delivered
+
+    def note(recipient: object, per_message: bool = False) -> None:
+        if not per_message:  # That is for such things as an icon.
+            reached.append(recipient)
+        mark(recipient, per_message)
+
+    service.mark_delivered = note
+    return reached
 
 
 def _body(alert: Alert, form: str) -> str:
