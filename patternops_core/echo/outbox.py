@@ -61,7 +61,7 @@ class Outbox:
     def claim(self) -> Waiting | None:
         """Take the next alert that is due, so that nobody else sends it too."""
         with self._locked() as waiting:
-            # Sinks are named by their place in the profile, so this name may be another's by now.
+            # The sink's route may have changed since.
             waiting[:] = [each for each in waiting if self._route.takes(each.alert)]
             if found := _next_due(waiting):
                 found.claimed_until = datetime.now(UTC) + _CLAIM

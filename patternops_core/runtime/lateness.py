@@ -91,7 +91,7 @@ class _Mark(BaseModel):
     watched_since: datetime
     checked_at: datetime
     told: list[str] = []
-    """The sinks whose last alert, sent or waiting, says that it is late."""
+    """The ids of the sinks whose last alert, sent or waiting, says that it is late."""
 
 
 def check_file(

@@ -1,5 +1,7 @@
 """Hands what Echo records to the sinks that the profile lists, or that their standard settings switch on."""
 
+import hashlib
+import json
 import logging
 import math
 import os
@@ -107,7 +109,8 @@ class Telemetry:
                 sink.send(notice, self._subject(notice))
 
     def takers(self, alert: Alert) -> list[str]:
-        return [name for name, route in self._routes.items() if route.takes(alert)]
+        """List the sinks that take an alert, by their ids."""
+        return [self._ids[name] for name, route in self._routes.items() if route.takes(alert)]
 
     def alert(self, alert: Alert, sinks: Collection[str]) -> None:
         for binding in (each for each in self._sinks if each.name in sinks):
@@ -118,7 +121,7 @@ class Telemetry:
         """Send all that the sinks have yet to take, however lately it was tried."""
         for binding in (each for each in self._sinks if each.name in self._routes):
             with self._guarded(binding.name):
-                outbox = Outbox(self._workspace.state, binding.name, self._routes[binding.name])
+                outbox = Outbox(self._workspace.state, self._ids[binding.name], self._routes[binding.name])
                 outbox.end_pauses()
                 if outbox.has_due():
                     self._dispatcher(binding).take_outbox(outbox)
@@ -128,7 +131,7 @@ class Telemetry:
         outbox = None
         if ended.totals:  # Else Echo is down, and the alerts must go without it.
             with suppress(StageError):
-                own = Outbox(self._workspace.state, binding.name, route)
+                own = Outbox(self._workspace.state, self._ids[binding.name], route)
                 if alerts:
                     own.add(alerts)
                     alerts, outbox = [], own
@@ -179,6 +182,17 @@ class Telemetry:
     @cached_property
     def _sinks(self) -> list[Binding]:
         return sinks_of(self._workspace.environment)
+
+    @cached_property
+    def _ids(self) -> dict[str, str]:
+        """Identify each sink by its address as written. Its name changes with its place in the profile."""
+        ids, addresses = {}, []
+        for binding in self._sinks:
+            options = {key: each for key, each in binding.options.items() if key not in Route.model_fields}
+            addresses.append(address := json.dumps([binding.type, options], sort_keys=True, default=str))
+            digest = hashlib.sha256(address.encode()).hexdigest()[:8]
+            ids[binding.name] = f"{digest}-{addresses.count(address)}"
+        return ids
 
     @cached_property
     def _routes(self) -> dict[str, Route]:

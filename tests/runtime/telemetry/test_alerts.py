@@ -214,6 +214,28 @@ def test_an_alert_outlives_an_outage_and_a_recovery_does_not_overtake_it(project
     assert heard(backend, "all") == [("failure", "s"), ("recovered", "s")]
 
 
+def test_a_sink_keeps_its_own_alerts_when_others_come_and_go(project, backend):
+    telemetry.late_project(project)
+    declare(project, backend, down="", up="")
+    project.pipeline("s: {acquire: {object: in.csv}}", name="other")
+    checked(project)
+    declare(project, backend, down="")
+    backend.statuses = [503] * 2
+    project.error(name="other")
+    backend.bodies.clear()
+
+    declare(project, backend, new="", up="")
+    checked(project)
+    declare(project, backend, up="", new="", down="")
+    checked(project)
+
+    assert [heard(backend, each) for each in ("up", "new", "down")] == [
+        [],
+        [("late", None)],
+        [("failure", "s")],
+    ]
+
+
 def test_a_kill_while_lateness_is_sent_leaves_it_to_the_next_attempt_of_any_pipeline(
     project, backend, monkeypatch
 ):
