@@ -4,6 +4,7 @@ sqlglot reads a call as the function of that name in any dialect, and writes it 
 `to_char(d, 'MM')` loses its format, and `date_add(d, 1)` becomes a timestamp.
 """
 
+import inspect
 import re
 from typing import Any
 
@@ -12,6 +13,12 @@ from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ErrorLevel
 from sqlglot.generator import Generator as PlainGenerator
 from sqlglot.tokenizer_core import Token, TokenType
+
+if not inspect.getfile(PlainGenerator).endswith(".py"):
+    raise RuntimeError(
+        "sqlglot's compiled build is installed, and PatternOps cannot extend its classes; run "
+        "`pip uninstall sqlglotc`, after which other packages use sqlglot as plain Python"
+    )
 
 _UNDERSTOOD = (
     "COLUMNS",

@@ -1,8 +1,11 @@
 """A query gives what DuckDB itself gives for it, though it is parsed and written again on its way."""
 
+import runpy
+
 import duckdb
 import pytest
 
+from patternops_core.sql import dialect
 from patternops_core.sql.analysis import parse_query
 from patternops_core.sql.binding import bind_query
 from patternops_core.sql.dialect import as_written
@@ -134,3 +137,10 @@ def test_a_call_of_any_duckdb_function_is_written_back_unchanged():
 
     assert len(calls) > 500
     assert [call for call, tree in trees.items() if tree is None or as_written(tree).lower() != call] == []
+
+
+def test_sqlglots_compiled_build_is_refused_with_the_fix(monkeypatch):
+    monkeypatch.setattr("sqlglot.generator.__file__", "generator.cpython-311-x86_64-linux-gnu.so")
+
+    with pytest.raises(RuntimeError, match="pip uninstall sqlglotc"):
+        runpy.run_path(dialect.__file__)
