@@ -15,6 +15,7 @@ from patternops_core.contracts.plan import (
     Binding,
     FailuresTable,
     ModelPlan,
+    ModelTest,
     PlannedCheck,
     StagePlan,
     Table,
@@ -88,6 +89,10 @@ class _ProjectJoins:
         self._join_models()
         self._join_start()
         self._join_end([test for test in project.tests if not self._place(test)])
+        # These two are by node as well.
+        self._tests: dict[str, list[ModelTest]] = defaultdict(list)
+        self._tested_by: dict[str, list[ModelTest]] = defaultdict(list)
+        self._find_tested_tables()
 
     def _nodes_at(self, table: Table) -> list[str]:
         return [key for key, own in self._by_table[table.key] if own.may_be(table)]
@@ -161,7 +166,7 @@ class _ProjectJoins:
             order.add(end, [name for name in project.built.values() if name not in followed])
             order.add(end, [each for test in tests for each in self._writers_for(test)])
             self._checks_before["end"] = tests
-            self._hold_acquirers(tests, end)
+            self._hold_acquirers([each for test in tests for each in (test, *self._tested(test))], end)
         elif tests:
             message = f"no stage can run the test `{self._nodes[tests[0]].name}` after all that it reads"
             self._scope.document.report(("stages", project.group, "models"), f"{message}; exclude it")
@@ -183,14 +188,44 @@ class _ProjectJoins:
             is_placed = True
             self._hold_acquirers([test], host)
             if is_tested:
-                # It may have gone to a reader of its table. One with no table of its own tests all it reads.
-                self._hold_acquirers([node.tested] if node.tested else node.parents, host)
+                self._hold_acquirers(self._tested(test), host)  # It may have gone to a reader of its table.
                 break
         return is_placed
 
+    def _tested(self, test: str) -> tuple[str, ...]:
+        """Give the nodes that a test is about. One that was written for no node tests all that it reads."""
+        node = self._nodes[test]
+        return (node.tested,) if node.tested else node.parents
+
+    def _find_tested_tables(self) -> None:
+        for host, stage in self._project.stages.items():
+            for name, key in (
+                _named(self._project.graph, self._checks_before[host])
+                | _named(self._project.graph, self._checks_after[host])
+            ).items():
+                if self._nodes[key].kind != "test" or self._nodes[key].only_warns:
+                    continue
+                about = dict.fromkeys(
+                    [*self._tested(key), *([host] if key in self._checks_after[host] else ())]
+                )
+                built = [each for each in about if self._nodes[each].kind != "source"]
+                test = ModelTest(node=key, name=name, stage=stage, tables=_tables(self._project.graph, built))
+                self._tests[host].append(test)
+                for each in built:
+                    self._tested_by[each].append(test)
+
     def _hold_acquirers(self, keys: Iterable[str], host: str) -> None:
-        """Make the stages that acquire these nodes' tables wait for a stage, unless it waits for them."""
-        for acquirer in (each for key in keys for each in self._acquirers[key]):
+        """Make the stages that acquire these nodes' tables, or views of them, wait for a stage.
+
+        Those that it waits for are left as they are.
+        """
+        shown = list(keys)
+        for key in shown:
+            readers = self._project.readers.get(key, ())
+            shown += [
+                each for each in readers if self._nodes[each].materialized == "view" and each not in shown
+            ]
+        for acquirer in (each for key in shown for each in self._acquirers[key]):
             self._order.add(acquirer, [] if acquirer in self._order.before(host) else [host])
 
     def _read_by(self, checks: Iterable[str]) -> tuple[Table, ...]:
@@ -204,7 +239,16 @@ class _ProjectJoins:
         if node := graph.nodes.get(key):
             direct = list(dict.fromkeys(project.direct(node.parents)))
             behind = [each for each in project.reached(direct) if each not in direct]
-            kept = {"kind", "materialized", "appends", "full_refresh", "code", "owner", "checksum"}
+            kept = {
+                "kind",
+                "materialized",
+                "appends",
+                "uses_window",
+                "full_refresh",
+                "code",
+                "owner",
+                "checksum",
+            }
             own = node.model_dump(include=kept)
             own |= {"table": node.table, "reads": _tables(graph, direct), "behind": _tables(graph, behind)}
         else:
@@ -215,6 +259,8 @@ class _ProjectJoins:
             node=key,
             checks_before=before,
             checks_after=after,
+            tests=tuple(self._tests[key]),
+            tested_by=tuple(self._tested_by[key]),
             checked=self._read_by((before | after).values()),
             failures_tables=tuple(
                 FailuresTable(table=table, reads=self._read_by([each]))

@@ -87,6 +87,7 @@ class ProjectNode(Data):
     table: Table | None = None
     materialized: str = ""
     appends: bool = False
+    uses_window: bool = False
     full_refresh: bool | None = None
     description: str = ""
     columns: tuple[PlannedColumn, ...] = ()
@@ -97,6 +98,8 @@ class ProjectNode(Data):
     """Changes with its code, its settings and the macros that it calls."""
     tested: str | None = None
     """For a test: the node that it was written for."""
+    only_warns: bool = False
+    """For a test: no failure of it halts."""
     failures_table: Table | None = None
     """For a test: where it stores the rows that fail it."""
     freshness: str | None = None

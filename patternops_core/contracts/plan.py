@@ -196,6 +196,18 @@ class FailuresTable(Data):
     reads: tuple[Table, ...]
 
 
+class ModelTest(Data):
+    """A project's test of rows that are built already, whose failure halts."""
+
+    node: str
+    name: str
+    """That of its check."""
+    stage: str
+    """The stage that runs it."""
+    tables: tuple[Table, ...]
+    """Those that may not be acquired until it has passed."""
+
+
 class ModelPlan(Data):
     """One of the stages that `models` expands to."""
 
@@ -220,6 +232,12 @@ class ModelPlan(Data):
     checks_before: dict[str, str] = {}
     """The project's id for each check that must pass before the build, by the check's name."""
     checks_after: dict[str, str] = {}
+    tests: tuple[ModelTest, ...] = ()
+    """Those of both that decide whether a table may be acquired."""
+    tested_by: tuple[ModelTest, ...] = ()
+    """The tests that its table must pass after each build, whichever stages run them."""
+    uses_window: bool = False
+    """Whether its own code reads the window's variables."""
     code: str = ""
     owner: str | None = None
     checksum: str

@@ -41,6 +41,7 @@ from patternops_core.runtime.reading import as_input
 from patternops_core.runtime.request import RunRequest, typed_parameters
 from patternops_core.runtime.reuse import Repeatable, may_be_reused, reusable_commit, reuse_key
 from patternops_core.runtime.sizing import Sizer
+from patternops_core.runtime.table_access import TableAccess
 from patternops_core.runtime.table_classes import inheritance_of, record_publication
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.binding import NOW
@@ -104,9 +105,9 @@ class Lifecycle:
             )
             with self._initialise(deadline) as (attempt, head):
                 if isinstance(handler, Publisher):
-                    self._publish(attempt, handler)
+                    self._publish(attempt, handler, self._tables(deadline))
                 else:
-                    self._write(attempt, handler, head)
+                    self._write(attempt, handler, head, self._tables(deadline))
         except GovernanceDenialError as denial:
             try:
                 self._audit("denial", detail=self.workspace.secrets.redact(str(denial)))
@@ -120,10 +121,18 @@ class Lifecycle:
             with ExitStack() as closers:
                 OtherProfile(self.workspace, self.request.defer, closers).refuse_shared_models(self.stage)
         self._audit("build")  # First, so that no kill lets a table change unrecorded.
+        deadline = Deadline(self.stage.policy.timeout, self.request.stop)
         handler = BuildInWarehouse(
-            self.plan, self.stage, self.run, self.request, self.workspace, self.journal, self.attempt_id
+            self.plan,
+            self.stage,
+            self.run,
+            self.request,
+            self.workspace,
+            self.journal,
+            self._tables(deadline),
+            self.findings.warn,
         )
-        built = handler.carry_out(Deadline(self.stage.policy.timeout, self.request.stop))
+        built = handler.carry_out(deadline)
         self._note_checks(built.outcome.checks)
         rows = built.outcome.rows or 0
         self.findings.counts = Counts(read=rows, written=rows)
@@ -131,16 +140,19 @@ class Lifecycle:
         if built.error:
             raise built.error
 
-    def _publish(self, attempt: Attempt, publisher: Publisher) -> None:
+    def _tables(self, deadline: Deadline) -> TableAccess:
+        return TableAccess(self.workspace, self.plan, self.stage, self.run, self.attempt_id, deadline.check)
+
+    def _publish(self, attempt: Attempt, publisher: Publisher, tables: TableAccess) -> None:
         self._audit("publishing")  # First, so that no kill lets rows leave unrecorded.
         record_publication(self.workspace, attempt, is_pending=True, replaces=False)
-        counts = publisher.deliver(attempt)
+        counts = tables.publish(partial(publisher.deliver, attempt))
         replaces = counts is not None and publisher.publish.write.mode == "replace"
         record_publication(self.workspace, attempt, is_pending=False, replaces=replaces)
         self._audit("published", counts or Counts())
         self.findings.counts, self.findings.delivered_before = counts or Counts(), counts is None
 
-    def _write(self, attempt: Attempt, producer: Producer, head: Snapshot) -> None:
+    def _write(self, attempt: Attempt, producer: Producer, head: Snapshot, tables: TableAccess) -> None:
         earlier = earlier_commit(attempt, head)
         finish_purge(self.workspace, attempt, head.manifest)
         if earlier:
@@ -168,7 +180,8 @@ class Lifecycle:
             return
         if self.request.force and attempt.number == 1 and self.stage.sends_requests:
             _drop_checkpoints(attempt)
-        candidate = producer.produce(attempt)
+        with tables.acquiring(self.stage):
+            candidate = producer.produce(attempt)
         self._note_checks(candidate.measured.checks)
         key = key if source and source.is_current() else None
         self._persist(attempt, replace(candidate, purge=purge, reuse_key=key), head)
@@ -220,9 +233,9 @@ class Lifecycle:
                         f"{dataset} is this profile's own, from {snapshot.manifest.committed_at:%Y-%m-%d}; "
                         f"to read that of `{other.name}`, run `patternops drop {dataset}`"
                     )
-                inputs[dataset] = as_input(
-                    self.workspace, deadline, backend, self.stage.in_place.get(dataset), snapshot, size
-                )
+                in_place = self.stage.in_place.get(dataset)
+                with self._tables(deadline).acquiring(in_place):
+                    inputs[dataset] = as_input(self.workspace, deadline, backend, in_place, snapshot, size)
             self.findings.inputs = {dataset: each.version for dataset, each in inputs.items()}
             self.findings.columns_read.update({dataset: each.columns for dataset, each in inputs.items()})
             return inputs

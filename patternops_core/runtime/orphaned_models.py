@@ -6,6 +6,7 @@ from functools import cache
 from patternops_core.compiler.places import table_of
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.plan import Plan, StagePlan
+from patternops_core.echo.table_builds import TableBuild
 from patternops_core.echo.table_columns import TableRecord, table_columns
 from patternops_core.runtime.alerts import look_up
 from patternops_core.runtime.workspace import Workspace
@@ -29,6 +30,14 @@ def orphans_among(
         built = tables_of(record.writer.partition(".")[0])
         if built is not None and record.table.key not in built:
             yield record
+
+
+def is_still_written(workspace: Workspace, build: TableBuild) -> bool:
+    """Say whether the stage that last wrote a table is still defined, and as its writer."""
+    plan = look_up(workspace.environment, build.writer.pipeline)
+    stage = plan.stages.get(build.writer.stage) if plan else None
+    table = table_of(stage, workspace.environment.root) if stage else None
+    return bool(table and table.key == build.table.key)
 
 
 def refuse_orphaned_table(workspace: Workspace, plan: Plan, stage: StagePlan) -> None:

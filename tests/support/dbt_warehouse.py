@@ -115,6 +115,16 @@ def shop(project, url, stages=STAGES):
     return project
 
 
+def write_models(project, url, models, profile=PROFILE):
+    project.write("patternops.yaml", profile.replace("%s", url))
+    project.write("shop/dbt_project.yml", "name: shop\nprofile: shop\nmodels: {+materialized: table}")
+    project.write(
+        "shop/models/raw.yml", "sources: [{name: raw, schema: public, tables: [{name: raw_orders}]}]"
+    )
+    for name, sql in models.items():
+        project.write(f"shop/models/{name}.sql", sql)
+
+
 class Warehouse:
     def __init__(self, url):
         self.url = url

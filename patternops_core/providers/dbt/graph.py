@@ -1,5 +1,6 @@
 """Within the dbt process: parses a project, applies dbt's selectors, and describes what it has found."""
 
+from collections.abc import Callable
 from functools import partial
 from graphlib import TopologicalSorter
 from typing import Any, BinaryIO
@@ -24,6 +25,7 @@ from patternops_core.providers.dbt.parse_inputs import (
     macro_texts,
     noting_environment,
     noting_variables,
+    variable_finder,
 )
 from patternops_core.providers.dbt.setup import SECRET_PREFIX, UNKNOWN
 
@@ -34,6 +36,7 @@ _SAMPLE_TIMES = (
     ("2001-02-03 04:00:00+00:00", "2001-02-04 04:00:00+00:00", "2001-02-04 04:05:06+00:00"),
     ("2012-11-21 13:30:00+00:00", "2012-12-23 15:30:00+00:00", "2012-12-23 17:38:49+00:00"),
 )
+_WINDOW_VARIABLES = {"window_start", "window_end"}
 _REPLACING = ("insert_overwrite", "microbatch")
 _REPEATABLE = ("table", "view", "seed", "snapshot", "materialized_view", "dynamic_table", "function")
 _NOT_ABOUT_ROWS = ("tags", "meta", "docs", "group", "access")
@@ -97,10 +100,11 @@ def _describe(job: Parse, task: Any) -> tuple[ProjectGraph, Any]:
     except Exception as error:
         raise BuildError("dbt cannot use the selection", str(error)) from None
     members, nodes = _members(manifest), dict[str, ProjectNode]()
+    named_in = variable_finder(_WINDOW_VARIABLES, config)
     for key in TopologicalSorter({key: _parents(node) for key, node in members.items()}).static_order():
         node = members[key]
-        pasted = [nodes[each].checksum for each in _parents(node) if not nodes[each].table]
-        nodes[key] = _described(node, manifest, pasted, selected=key in selected, job=job)
+        pasted = [nodes[each] for each in _parents(node) if not nodes[each].table]
+        nodes[key] = _described(node, manifest, pasted, named_in, selected=key in selected, job=job)
     graph = ProjectGraph(
         nodes=nodes,
         start_hooks=tuple(each.raw_code for each in task.get_hooks_by_type("on-run-start")),
@@ -135,13 +139,22 @@ def _parents(node: Any) -> list[str]:
     return sorted({each for each in node.depends_on_nodes if each.partition(".")[0] in _KINDS})
 
 
-def _described(node: Any, manifest: Any, pasted: list[str], *, selected: bool, job: Parse) -> ProjectNode:
+def _described(
+    node: Any,
+    manifest: Any,
+    pasted: list[ProjectNode],
+    named_in: Callable[[str], set[str]],
+    *,
+    selected: bool,
+    job: Parse,
+) -> ProjectNode:
     kind = str(node.resource_type)
     common: dict[str, Any] = {"kind": kind, "package": node.package_name, "parents": _parents(node)}
     if kind in ("test", "unit_test"):
         tested = node.depends_on_nodes[0] if kind == "unit_test" else getattr(node, "attached_node", None)
         name = node.versioned_name if kind == "unit_test" else node.name
         common["failures_table"] = table_of(node) if getattr(node, "should_store_failures", False) else None
+        common["only_warns"] = kind == "test" and node.config.severity.lower() == "warn"
         return ProjectNode(
             **common, name=name, selected=selected, tested=tested, description=node.description
         )
@@ -153,6 +166,8 @@ def _described(node: Any, manifest: Any, pasted: list[str], *, selected: bool, j
     is_built = not (node.is_ephemeral_model or node.is_external_node)
     settings = {key: value for key, value in config.to_dict().items() if key not in _NOT_ABOUT_ROWS}
     is_batched = config.materialized == "incremental" and config.incremental_strategy == "microbatch"
+    macros = macro_texts(node, manifest)
+    names_window = named_in("\n".join([node.raw_code, *macros])) & _WINDOW_VARIABLES
     return ProjectNode(
         **common,
         name=node.name if version is None else f"{node.name}_v{version}",
@@ -160,6 +175,7 @@ def _described(node: Any, manifest: Any, pasted: list[str], *, selected: bool, j
         table=None if node.is_ephemeral_model else table,
         materialized="microbatch" if is_batched else config.materialized,
         appends=_appends(config),
+        uses_window=bool(names_window) or any(each.uses_window for each in pasted),
         full_refresh=config.full_refresh,
         description=node.description,
         columns=tuple(
@@ -170,8 +186,13 @@ def _described(node: Any, manifest: Any, pasted: list[str], *, selected: bool, j
         owner=_owner(node, manifest),
         code=node.raw_code,
         checksum=digest_of(
-            [node.raw_code or node.checksum.checksum, settings, str(table), pasted],
-            sorted(macro_texts(node, manifest)),
+            [
+                node.raw_code or node.checksum.checksum,
+                settings,
+                str(table),
+                [each.checksum for each in pasted],
+            ],
+            sorted(macros),
         ),
     )
 

@@ -1,7 +1,7 @@
 """Within the dbt process: finds what a parse takes in besides the files, and so freezes in its manifest."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -59,12 +59,8 @@ def noting_environment() -> set[str]:
     return read
 
 
-def config_variables(names: set[str], manifest: Any, files: Any, config: Any) -> set[str]:
-    """Give those of these vars that a config may be made from. The clock counts as `run_time`.
-
-    Most models only paste a var into their SQL, which is rendered anew for each run.
-    """
-    projects = config.load_dependencies().values()
+def variable_finder(names: Iterable[str], config: Any) -> Callable[[str], set[str]]:
+    """Give a function that finds these vars in a template. The clock counts as `run_time`."""
     words = {f"{quote}{name}{quote}": name for name in names for quote in "'\""}
     words |= dict.fromkeys(_CLOCK, "run_time")
 
@@ -72,10 +68,19 @@ def config_variables(names: set[str], manifest: Any, files: Any, config: Any) ->
         return {name for word, name in words.items() if word in text}
 
     # A var's value may be a template that reads another.
-    for values in (config.cli_vars, *(each.vars.to_dict() for each in projects)):
+    for values in (config.cli_vars, *(each.vars.to_dict() for each in config.load_dependencies().values())):
         for path, text in _texts(values):
             for name in named_in(text) if path and "{{" in text else ():
                 words |= {f"{quote}{path[-1]}{quote}": name for quote in "'\""}
+    return named_in
+
+
+def config_variables(names: set[str], manifest: Any, files: Any, config: Any) -> set[str]:
+    """Give those of these vars that a config may be made from.
+
+    Most models only paste a var into their SQL, which is rendered anew for each run.
+    """
+    projects, named_in = config.load_dependencies().values(), variable_finder(names, config)
     found: set[str] = set()
     for node in manifest.nodes.values():
         macros = "\n".join(macro_texts(node, manifest))

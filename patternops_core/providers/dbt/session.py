@@ -57,6 +57,7 @@ _HARMLESS_HOOK = re.compile(
 )
 
 _caught: contextvars.ContextVar[list[BaseException]] = contextvars.ContextVar("caught")
+_commits: contextvars.ContextVar[list[str]] = contextvars.ContextVar("commits")
 _sessions: list["Session"] = []
 
 
@@ -74,7 +75,10 @@ def serve(asked: BinaryIO, answers: BinaryIO) -> None:
     manifest = read_manifest(opening.parsed) if opening.parsed else None
     try:
         within_build(
-            lambda task: Session(task, opening).serve(asked, answer), arguments, manifest, [_note_error]
+            lambda task: Session(task, opening).serve(asked, answer),
+            arguments,
+            manifest,
+            [_note_error, _note_commit],
         )
     except BuildError as error:
         answer(Report(failure=error.failure))
@@ -90,6 +94,11 @@ def _note_error(event: Any) -> None:
     """Keep the exception behind a result, which has only its text. dbt fires these as it handles one."""
     if event.info.name in _ERROR_EVENTS and (error := sys.exception()):
         _caught.get([]).append(error)
+
+
+def _note_commit(event: Any) -> None:
+    if event.info.name == "SQLCommit":
+        _commits.get([]).append(event.data.conn_name)
 
 
 class Session:
@@ -188,13 +197,20 @@ class Session:
     def _was_rolled_back(self, node: Any) -> bool:
         """Only on PostgreSQL is it known that a model's hooks and grants share its transaction."""
         config, caught = node.config, _caught.get([])
+        if (
+            config.materialized not in _PLAIN_SQL
+            or getattr(config, "incremental_strategy", "") == "microbatch"
+        ):
+            return False
+        if node.compiled_code is None:
+            return True
         if self._adapter.type() == "postgres":
-            goes_on = any(
+            goes_on = bool(_commits.get([])) or any(
                 not each.transaction or re.search(r"(?i)\bcommit\b", each.sql) for each in config.post_hook
             )
         else:
             goes_on = bool(config.post_hook or config.grants or config.persist_docs)
-        return config.materialized == "incremental" and not goes_on and any(map(was_refused, caught[-1:]))
+        return not goes_on and any(map(was_refused, caught[-1:]))
 
     def _prepare(self, model: ModelPlan) -> None:
         """Do what `dbt build` does before its first node, as far as this one needs."""
@@ -242,6 +258,7 @@ class Session:
             runner.set_pool(SimpleNamespace(is_closed=lambda: order.number in self._cancelled))
             self._bound_batches(runner, order)
         _caught.set(caught := list[BaseException]())
+        _commits.set([])
         result = self._task.call_runner(runner)
         if result.status in _ERRORS:
             error = caught[-1] if caught else None

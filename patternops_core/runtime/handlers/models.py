@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import shlex
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
@@ -19,7 +20,7 @@ from patternops_core.contracts.model_project import (
     ModelRequest,
     run_variables,
 )
-from patternops_core.contracts.plan import ModelPlan, Plan, StagePlan
+from patternops_core.contracts.plan import ModelPlan, Plan, StagePlan, Table
 from patternops_core.contracts.results import Action, CheckResult, ProjectBuild, StageResult, StoredColumn
 from patternops_core.echo.journal import Journal
 from patternops_core.echo.marks import EchoMarks
@@ -28,6 +29,7 @@ from patternops_core.policy.recovery import decide_failure
 from patternops_core.runtime.builders import Builders
 from patternops_core.runtime.clocks import Deadline
 from patternops_core.runtime.request import RunRequest, typed_parameters
+from patternops_core.runtime.table_access import TableAccess
 from patternops_core.runtime.table_classes import ModelColumns
 from patternops_core.runtime.workspace import Workspace
 
@@ -45,9 +47,11 @@ class BuiltModel:
 
 
 class _Progress(Data):
-    """How far an attempt has come, kept for its retries. A second build could add the same rows again."""
+    """How far a run has come with a model. It is kept for retries, and for good if the model appends."""
 
     fingerprint: str
+    origin: str = ""
+    """As in the record of the table's build."""
     built: bool = False
     """Otherwise the build has begun, and nobody knows what it has written."""
     tool: str = ""
@@ -65,11 +69,10 @@ class BuildInWarehouse:
     request: RunRequest
     workspace: Workspace
     journal: Journal
-    attempt_id: str
+    access: TableAccess
+    warn: Callable[[str], None]
 
     def carry_out(self, deadline: Deadline) -> BuiltModel:
-        if self.request.attempt == 1:
-            self._keep(None)
         try:
             built = self._build_and_test(deadline)
         except StageError as error:
@@ -79,8 +82,9 @@ class BuildInWarehouse:
         return built
 
     def _end(self, error: StageError | None) -> None:
+        assert self.stage.model
         decision = error and decide_failure(error.kind, self.request.attempt, self.stage.policy)
-        if not (decision and decision.action is Action.RETRY):
+        if not (self.stage.model.appends or (decision and decision.action is Action.RETRY)):
             self._keep(None)
 
     def _build_and_test(self, deadline: Deadline) -> BuiltModel:
@@ -105,11 +109,13 @@ class BuildInWarehouse:
                 is_stale=has_waited or self.request.attempt > 1 or model.keeps_rows,
                 check_deadline=deadline.check,
             )
-            outcome, columns = self._build_once(builder, request, lineage)
-            if outcome.built and model.checks_after:
-                lineage.before_checks()
-                tested = builder.test(request)
-                outcome = replace(outcome, checks=(*outcome.checks, *tested.checks), error=tested.error)
+            with self.access.testing(model) as verdicts:
+                outcome, columns = self._build_once(builder, request, lineage, verdicts)
+                if outcome.built and model.checks_after:
+                    lineage.before_checks()
+                    tested = builder.test(request)
+                    verdicts += tested.checks
+                    outcome = replace(outcome, checks=(*outcome.checks, *tested.checks), error=tested.error)
         lineage_of = {model.node: tuple(map(str, model.reads))}
         build = ProjectBuild(
             tool=outcome.tool, model=model.node, files=self.stage.fingerprint, lineage=lineage_of
@@ -121,31 +127,36 @@ class BuildInWarehouse:
         )
 
     def _build_once(
-        self, builder: ModelBuilder, request: ModelRequest, lineage: ModelColumns
+        self, builder: ModelBuilder, request: ModelRequest, lineage: ModelColumns, verdicts: list[CheckResult]
     ) -> tuple[ModelOutcome, tuple[StoredColumn, ...]]:
-        """Build the model and trace its columns, unless an earlier attempt has."""
-        model, progress = request.model, self._progress()
-        if progress and not progress.built:
-            raise TerminalError(
-                f"the last attempt may have added its rows to {model.table} before it failed, and a retry "
-                "would add them again; look at the table and run the stage again, or give the model a "
-                "`unique_key`"
-            )
-        if progress and progress.fingerprint == self.stage.fingerprint:
+        """Build the model and trace it, unless an earlier attempt has. `verdicts` gains new ones."""
+        model = request.model
+        if not model.table:
+            lineage.before_checks()
+            outcome = builder.build(request)
+            verdicts += outcome.checks
+            return outcome, ()
+        is_asked = model.appends or model.materialized == "microbatch"
+        is_anew = self._refreshes(model) or (
+            is_asked and not builder.columns(model.table, request.check_deadline)
+        )
+        if progress := self._earlier_build(model, model.table, is_anew=is_anew):
             outcome = ModelOutcome(tool=progress.tool, checks=progress.checks, built=True, rows=progress.rows)
         else:
-            outcome = self._build(builder, request, lineage)
-            if not (outcome.built and model.table):
+            outcome, origin = self._build(builder, request, lineage, is_anew=is_anew)
+            verdicts += outcome.checks
+            if not outcome.built:
                 return outcome, ()
             progress = _Progress(
                 fingerprint=self.stage.fingerprint,
+                origin=origin,
                 built=True,
                 tool=outcome.tool,
                 checks=outcome.checks,
                 rows=outcome.rows,
             )
         try:
-            if progress.columns is None and model.table and model.kind != "function":
+            if progress.columns is None and model.kind != "function":
                 columns_of = partial(builder.columns, check_deadline=request.check_deadline)
                 columns = lineage.trace(model.table, outcome, columns_of)
                 progress = progress.model_copy(update={"columns": columns})
@@ -153,32 +164,67 @@ class BuildInWarehouse:
             self._keep(progress)
         return outcome, progress.columns or ()
 
-    def _build(self, builder: ModelBuilder, request: ModelRequest, lineage: ModelColumns) -> ModelOutcome:
+    def _refreshes(self, model: ModelPlan) -> bool:
+        return self.request.full_refresh if model.full_refresh is None else model.full_refresh
+
+    def _earlier_build(self, model: ModelPlan, table: Table, *, is_anew: bool) -> _Progress | None:
+        """Give this run's earlier build of the same code, unless the model is to be built again."""
+        adds_rows, is_retry = model.appends and not is_anew, self.request.attempt > 1
+        progress = self._progress() if adds_rows or is_retry else None
+        if not progress or progress.fingerprint != self.stage.fingerprint:
+            return None
+        last = self.access.last_build(table)
+        if not adds_rows:  # Another run may have replaced the table since.
+            is_own = last and last.is_finished and last.writer == self.access.own
+            return progress if progress.built and is_own else None
+        if last and last.origin not in (progress.origin, self.run.id):
+            return None  # The table has been begun anew, so the rows of that build have gone.
+        if progress.built:
+            if not is_retry:
+                self.warn(f"this run has already added its rows to {table}, so they were only tested again")
+            return progress
+        if self.request.consent.yes:
+            return None
+        raise TerminalError(
+            f"an earlier attempt may have added its rows to {table} before it failed, and another would add "
+            f"them again; give the model a `unique_key`, or delete any such rows and run `{self.stage.name}` "
+            f"with `--run-id {shlex.quote(self.run.id)} --yes`"
+        )
+
+    def _build(
+        self, builder: ModelBuilder, request: ModelRequest, lineage: ModelColumns, *, is_anew: bool
+    ) -> tuple[ModelOutcome, str]:
+        """Give the outcome, and the run that last began the table anew."""
         model, marks = request.model, EchoMarks(self.workspace.state)
-        refreshes = self.request.full_refresh if model.full_refresh is None else model.full_refresh
+        assert model.table
         # Each batch commits by itself, so a first build that fails leaves a table that lacks its history.
-        unfinished = f"batches {model.table.key}" if model.table else ""
-        if model.table and model.materialized == "microbatch":
-            if refreshes or not builder.columns(model.table, request.check_deadline):
-                marks.set(unfinished, self.run.id)
-            request = replace(request, from_begin=bool(marks.get(unfinished)))
-        lineage.before_build()
-        lineage.before_checks()
-        if adds_rows := model.appends and not refreshes:
-            self._keep(_Progress(fingerprint=self.stage.fingerprint))
-        outcome = builder.build(request)
-        if adds_rows and not (outcome.built or outcome.may_have_written):
-            self._keep(None)
-        if outcome.built and request.from_begin:
+        unfinished = f"batches {model.table.key}"
+        with self.access.building(model) as write:
+            if model.materialized == "microbatch":
+                if is_anew:
+                    marks.set(unfinished, self.run.id)
+                request = replace(request, from_begin=bool(marks.get(unfinished)))
+            lineage.before_build()
+            lineage.before_checks()
+            earlier = self._progress() if model.appends else None
+            if model.appends:
+                self._keep(_Progress(fingerprint=self.stage.fingerprint, origin=write.build.origin))
+            outcome = builder.build(request)
+        if not outcome.built:
+            if not outcome.may_have_written:
+                write.undo()
+                self._keep(earlier)
+            return outcome, ""
+        if request.from_begin:
             marks.remove(unfinished)
-        return outcome
+        return outcome, write.finish(is_anew=is_anew).origin
 
     @property
     def _progress_mark(self) -> str:
         return f"progress {self.stage.dataset} {self.run.id}"
 
     def _progress(self) -> _Progress | None:
-        text = self.request.attempt > 1 and EchoMarks(self.workspace.state).get(self._progress_mark)
+        text = EchoMarks(self.workspace.state).get(self._progress_mark)
         return _Progress.model_validate_json(text) if text else None
 
     def _keep(self, progress: _Progress | None) -> None:
@@ -193,7 +239,7 @@ class BuildInWarehouse:
         tables = (model.table, *(each.table for each in model.failures_tables))
         has_waited = False
         for key in sorted({each.key for each in tables if each}):  # In one order, so that none deadlock.
-            while not self.journal.claim(f"building {key}", self.stage.name, self.attempt_id):
+            while not self.journal.claim(f"building {key}", self.stage.name, self.access.attempt_id):
                 if not has_waited:
                     log.info("%s: waits for another stage, which is building %s", self.stage.dataset, key)
                 has_waited = True

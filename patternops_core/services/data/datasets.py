@@ -22,6 +22,7 @@ from patternops_core.echo.table_columns import table_columns
 from patternops_core.gate.quarantine.store import own_columns, read_quarantine
 from patternops_core.runtime.clocks import Deadline
 from patternops_core.runtime.reading import as_input
+from patternops_core.runtime.table_access import refuse_untested_table
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.analysis import parse_query
 from patternops_core.sql.binding import NOW, bind_query
@@ -159,6 +160,8 @@ def rows_in(workspace: Workspace, backend: Backend, head: Snapshot) -> Relation:
     if not head.state.has_data:
         raise UsageError(f"{dataset} has no data yet, as no batch was accepted; `patternops status` says why")
     stage = stage_of(workspace, dataset) if head.state.in_place else None
+    if stage:
+        refuse_untested_table(workspace, stage)
     return as_input(workspace, Deadline(None), backend, stage, head).relation
 
 

@@ -9,11 +9,12 @@ from patternops_core.contracts.change_log import LogSource
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.definition.problems import UsageError, advice
+from patternops_core.echo.table_builds import table_builds
 from patternops_core.echo.table_columns import table_columns
 from patternops_core.gate.maintenance import rename
 from patternops_core.runtime.log_slots import LogSlots
 from patternops_core.runtime.migrating import forget_values
-from patternops_core.runtime.orphaned_models import orphans_among
+from patternops_core.runtime.orphaned_models import is_still_written, orphans_among
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.data.datasets import refuse_model
 
@@ -65,7 +66,13 @@ def _drop_models(workspace: Workspace, name: str, *, dry_run: bool) -> list[str]
     with table_columns(workspace.state) as records:
         for each in () if dry_run else orphans:
             records.mark_dropped(each)
-    tables = dict.fromkeys(str(each.table) for each in orphans)
+    with table_builds(workspace.state) as builds:
+        built = [each for each in builds.every() if _is_named(str(each.writer), name)]
+    left = [each for each in built if not is_still_written(workspace, each)]
+    with table_builds(workspace.state) as builds:
+        for build in () if dry_run else left:
+            builds.replace(build, None)
+    tables = dict.fromkeys(str(each.table) for each in (*orphans, *(each for each in left if each.is_model)))
     return [f"`{each}` stays in the warehouse, and is no longer taken for a model's table" for each in tables]
 
 

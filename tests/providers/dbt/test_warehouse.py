@@ -15,7 +15,7 @@ from patternops_core.compiler.project import Projects
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.providers.dbt import setup
 from patternops_core.providers.dbt.process import DbtProcess
-from tests.support.dbt_warehouse import EMAIL, ORDERS, PROFILE, dbt, own_profile, warehouse
+from tests.support.dbt_warehouse import EMAIL, ORDERS, dbt, own_profile, warehouse, write_models
 from tests.support.project import COMMAND, eventually
 
 pytest.importorskip("dbt.adapters.postgres")
@@ -46,16 +46,6 @@ def started(monkeypatch):
     return modules
 
 
-def write(project, url, models, profile=PROFILE):
-    project.write("patternops.yaml", profile.replace("%s", url))
-    project.write("shop/dbt_project.yml", "name: shop\nprofile: shop\nmodels: {+materialized: table}")
-    project.write(
-        "shop/models/raw.yml", "sources: [{name: raw, schema: public, tables: [{name: raw_orders}]}]"
-    )
-    for name, sql in models.items():
-        project.write(f"shop/models/{name}.sql", sql)
-
-
 def test_each_error_is_judged_by_its_kind_and_one_warm_process_outlives_them(project, wh, started):
     wh.rows(
         """create sequence tries;
@@ -69,7 +59,7 @@ def test_each_error_is_judged_by_its_kind_and_one_warm_process_outlives_them(pro
         "after_wrong": "select * from {{ ref('wrong') }}",
         "slow": "{{ config(tags='slow') }} select 1 as n from pg_sleep(600), {{ ref('wobbly') }}",
     }
-    write(project, wh.url, models)
+    write_models(project, wh.url, models)
     project.pipeline(
         """
         quick: {models: {project: shop, exclude: "tag:slow"}}
@@ -101,7 +91,7 @@ def test_each_error_is_judged_by_its_kind_and_one_warm_process_outlives_them(pro
     eventually(lambda: wh.rows(SLEEPING) == [(0,)], 60)
 
     password = urlsplit(wh.url).password
-    write(project, wh.url.replace(password, "not-the-password"), {})
+    write_models(project, wh.url.replace(password, "not-the-password"), {})
     project.pipeline("all: {models: {project: shop, exclude: 'tag:slow'}}")
     refused = project.run(stages=["wrong"]).stages["wrong"]
     assert (refused.error_kind, refused.attempts) == ("terminal", 1)
@@ -132,7 +122,7 @@ def test_retries_and_windows_leave_each_row_once_and_tests_keep_classes(project,
         "plain": "select 1 as n",
         **{f"reader_{each}": f"select id from {RAW}" for each in "abc"},
     }
-    write(project, wh.url, models)
+    write_models(project, wh.url, models)
     project.write(
         "shop/models/more.yml",
         "sources: [{name: more, schema: public, tables: [{name: days, config: {event_time: at}}]}]",
@@ -189,7 +179,7 @@ def test_a_class_follows_a_column_through_other_pipelines_and_where_it_cannot_be
         "beyond": "select id from {{ ref('theirs') }}",
         "quoting": "select who::int from {{ ref('seen') }}",
     }
-    write(project, wh.url, models)
+    write_models(project, wh.url, models)
     wh.rows("create schema shop; create table shop.theirs as select 1 as id")
     project.write("orders.csv", ORDERS)
     load = """
@@ -242,7 +232,7 @@ def test_the_projects_own_profile_a_given_manifest_and_the_cache(project, wh, st
     profile = "profiles: {dev: {projects: {shop: {type: dbt, path: shop, profiles_dir: .}}}}"
     sql = """{{ config(post_hook="update {{ this }} set day = '" ~ (var('window_start', '')[8:10] == '01') ~ "'") }}
         select ''::text as day"""
-    write(project, "", {"m": sql}, profile)
+    write_models(project, "", {"m": sql}, profile)
     project.write("shop/packages.yml", "packages: [{local: ../extra}]")
     project.write(
         "shop/dbt_packages/extra/dbt_project.yml",
