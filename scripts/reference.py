@@ -61,7 +61,8 @@ def _profile_keys() -> Iterator[str]:
     yield "[Profiles](profiles.md) has the rules that span several.\n"
     keys, schema = _Keys(), json_schema(ProfileFile)
     yield from keys.sections("The file", schema, schema["$defs"])
-    for provider in _providers():
+    # A provider that builds on others comes after them, so that it can refer to their keys.
+    for provider in sorted(_providers(), key=lambda each: (each.kind == "platform", each.kind == "engine")):
         if (schema := json_schema(provider.options))["properties"]:
             own = schema | {"description": ""}
             yield from keys.sections(f"The {provider.kind} {provider.name}", own, schema.get("$defs", {}))
@@ -73,10 +74,15 @@ class _Keys:
     def __init__(self) -> None:
         self._titles: dict[str, str] = {}
         self._described: dict[tuple[str, str], str] = {}
+        self._keys: dict[str, list[str]] = {}
 
     def sections(self, title: str, schema: Schema, definitions: Schema) -> Iterator[str]:
         short, mapping = schema.get("anyOf", (None, schema))
         rows, shared, inner = [], {}, []
+        if (twin := self._titles.setdefault(_identity(schema), title)) != title:
+            yield f"## {title}\n\nIt takes the keys of {_link(twin)}.\n"
+            return
+        self._keys[title] = [f"`{key}`" for key in mapping["properties"]]
         for key, own in mapping["properties"].items():
             target = definitions.get(_reference(own), {})
             described = target["anyOf"][1] if "anyOf" in target else target
@@ -85,7 +91,7 @@ class _Keys:
             if (first := self._described.setdefault((key, meaning), title)) != title:
                 shared.setdefault(first, []).append(f"`{key}`")
                 continue
-            if target and (name := json.dumps(target)) not in self._titles:
+            if target and (name := _identity(target)) not in self._titles:
                 self._titles[name] = self._title_for(_TITLES.get(described["title"], key), title)
                 inner.append((self._titles[name], target))
             required = "; required" if key in mapping.get("required", ()) else ""
@@ -94,17 +100,22 @@ class _Keys:
         if short:
             key = next(key for key, each in mapping["properties"].items() if each == short)
             yield f"A bare value stands for `{key}`.\n"
-        yield from (f"It takes {', '.join(keys)} as in {_link(first)}.\n" for first, keys in shared.items())
+        if shared:
+            yield f"It takes {', and '.join(self._borrowed(*each) for each in shared.items())}.\n"
         yield from ("| Key | Value | Meaning |", "|---|---|---|", *rows, "") if rows else ()
         for name, target in inner:
             yield from self.sections(name, target, definitions)
+
+    def _borrowed(self, section: str, keys: list[str]) -> str:
+        is_whole = len(keys) > 1 and {*keys} == {*self._keys[section]}
+        return f"the keys of {_link(section)}" if is_whole else f"{', '.join(keys)} as in {_link(section)}"
 
     def _title_for(self, key: str, parent: str) -> str:
         return f"{key} of {parent.lower()}" if key in self._titles.values() else key
 
     def _value(self, schema: Schema, definitions: Schema) -> str:
         if "$ref" in schema:
-            return _link(self._titles[json.dumps(definitions[_reference(schema)])])
+            return _link(self._titles[_identity(definitions[_reference(schema)])])
         if "anyOf" in schema:
             forms = [self._value(each, definitions) for each in schema["anyOf"] if each.get("type") != "null"]
             widest = [each for each in forms if each.startswith(("list", "mapping"))] or {"text"} & {*forms}
@@ -119,6 +130,11 @@ class _Keys:
             return f"{schema['minimum']:,} to {schema['maximum']:,}"
         kind = schema.get("type")
         return _WORDS.get(kind[0] if isinstance(kind, list) else kind, "any")
+
+
+def _identity(schema: Schema) -> str:
+    """Mappings with the same keys share a section, even if their classes differ."""
+    return json.dumps(schema.get("anyOf", [schema])[-1]["properties"])
 
 
 def _reference(schema: Schema) -> str:
