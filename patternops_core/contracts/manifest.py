@@ -91,6 +91,8 @@ class Progress(Data):
     position: str | None = None
     """How far a topic has been read, or a digest of the files that were there."""
     log: LogPosition | None = None
+    table_columns: tuple[str, ...] = ()
+    """A source table's columns in their order, if a rename there could expose a protected one."""
     memories: dict[str, str] = {}
     """Deduplication state by kind: `files`, `file_cursors`, `rows`, `recent_rows`, `messages` and so on."""
 

@@ -26,6 +26,7 @@ from patternops_core.intake.loaded_files import changed_under_cursor, not_yet_lo
 from patternops_core.intake.parent_columns import without_parent_columns
 from patternops_core.intake.path_columns import WithPathColumns, folder_keys
 from patternops_core.intake.pushdown import narrowed
+from patternops_core.intake.renamed_columns import checked_order
 from patternops_core.intake.requests import query_and_body
 from patternops_core.policy.windows import joined
 from patternops_core.sql.analysis import WINDOW_PARAMETERS
@@ -41,20 +42,21 @@ _COPY = re.compile(
 def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Sequence[Part], Increment]:
     reading = reading_of(attempt, acquire)
     name = reading.acquire.object
-    parts: Sequence[Part] = [
-        narrowed(attempt, acquire, part) if is_table(part) else part for part in source.parts(reading)
-    ]
+    parts: Sequence[Part] = source.parts(reading)
+    progress: dict[str, object] = {}
+    if len(parts) == 1 and is_table(parts[0]):
+        progress["table_columns"] = checked_order(attempt, parts[0])
+    parts = [narrowed(attempt, acquire, part) if is_table(part) else part for part in parts]
     if isinstance(source, FileSource):
         keyed = ((part, folder_keys(attempt.stage.definition, part.name)) for part in parts)
         parts = [WithPathColumns(part, {}, keys) if keys else part for part, keys in keyed]
     by_files = bool(acquire.incremental and acquire.incremental.by)
     late: list[Part] = []
-    progress: dict[str, object] = {}
     if acquire.partition:
         earlier = _windows_so_far(attempt) if by_files else ()
         late = list(_within(attempt, acquire.partition, parts, earlier))
         parts = list(_within(attempt, acquire.partition, parts, [attempt.run.window]))
-        progress = {"windows": joined([*earlier, attempt.run.window])} if by_files else {}
+        progress |= {"windows": joined([*earlier, attempt.run.window])} if by_files else {}
     if not parts and not acquire.incremental:
         # The commonest cause in production is a file that is late.
         scope = " for this window" if acquire.partition else ""
@@ -63,7 +65,7 @@ def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Se
         late_one = "a later run takes it" if by_files and acquire.partition else "backfill the window"
         attempt.warn(f"no file is there for this window; if one comes late, {late_one}")
     if not isinstance(source, FileSource):
-        return parts, Increment()
+        return parts, Increment(progress)
     parts = _ready(attempt, acquire, source, parts)
     _refuse_copies(source, parts)
     if attempt.stage.watchable and not attempt.backfill:

@@ -114,6 +114,47 @@ def test_a_column_that_seems_renamed_is_refused_until_that_is_said(project, data
     assert project.column("select cost from p.s order by 1") == [5, 7, 8]
 
 
+@pytest.mark.parametrize("acquire", [", incremental: {cursor: changed}", ""])
+def test_a_masked_column_does_not_come_in_the_clear_under_a_new_name(project, database, acquire):
+    run(
+        database,
+        "create table items (id integer primary key, spare integer, secret text, changed integer)",
+        "insert into items values (1, 0, 'diabetes', 1)",
+    )
+
+    def declare(columns):
+        project.pipeline(
+            f"s: {{acquire: {{from: db, object: items{acquire}}}, write: merge, columns: {{{columns}}}}}"
+        )
+
+    declare("secret: {type: text, mask: hash}")
+    project.complete()
+    run(database, "alter table items drop column spare", "alter table items add column note text")
+    project.complete()
+    run(database, "alter table items rename column secret to illness", "update items set changed = 2")
+    assert "give its declaration `source: illness`" in project.error()
+    declare("secret: {type: text, mask: hash, source: illness}")
+    project.complete()
+
+    run(
+        database,
+        "alter table items rename column illness to former",
+        "alter table items add column illness text",
+        "update items set changed = 3",
+    )
+    assert "would be stored in the clear; declare `former`" in project.error()
+    declare("secret: {type: text, mask: hash, source: illness}, former: {type: text, mask: hash}")
+    project.complete()
+    assert project.column("select former from p.s") == [hashed("diabetes")]
+
+    swap = [("former", "x"), ("note", "former"), ("x", "note")]
+    run(database, *(f"alter table items rename column {old} to {new}" for old, new in swap))
+    assert "would be stored in the clear; declare `note`" in project.error()
+    declare("secret: {type: text, mask: hash, source: illness}, former: {type: text, mask: hash}, note: text")
+    assert "give `note` that mask" in project.error()
+    assert project.files_holding(["diabetes"], inputs=["shop.db"]) == []
+
+
 def test_a_class_follows_its_column_into_a_table_and_back(project, database):
     profile = (project.root / "patternops.yaml").read_text()
     project.write("patternops.yaml", profile.replace('"type"', '"cleared": ["pii"], "type"'))
