@@ -20,19 +20,33 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.backend import Backend, Change
 from patternops_core.contracts.errors import CommitConflictError, TerminalError
 from patternops_core.contracts.manifest import ERASED_PEOPLE, DatasetState, Manifest, Progress, Suppression
-from patternops_core.contracts.relation import Relation, Rows
+from patternops_core.contracts.relation import SOURCE, Relation, Rows
 from patternops_core.definition.pipeline import Stage
+from patternops_core.gate.incremental.row_digests import DIGEST, REMEMBERED_DIGEST
 from patternops_core.gate.maintenance.amend import Amendment
 from patternops_core.gate.types.casting import Typed
 from patternops_core.gate.types.columns import GateColumn
 from patternops_core.gate.validate.staged import DELETES, Staged, flag
-from patternops_core.sql.build import any_of, column, fill, joined_text, named, select
+from patternops_core.gate.validate.write_rules import content, tie_key
+from patternops_core.sql.build import (
+    any_of,
+    as_type,
+    column,
+    equal,
+    exists,
+    fill,
+    joined_text,
+    named,
+    same,
+    select,
+)
 from patternops_core.sql.masks import hashed, key_id, key_values, keyed_digest, masked
 from patternops_core.sql.measures import count_rows
 from patternops_core.sql.naming import loose_name
 from patternops_core.sql.sources import is_change
 
 _KEY = "_erased_key"
+_GOES = "_goes"
 _MEMORY = "erased"
 _GROUP, _DIGEST = "scope", "digest"
 _OWNER = "owner"
@@ -250,26 +264,61 @@ class ErasedRows:
         is_erased = any_of(self._list.has(column(name), groups) for name, groups in digests.items())
         rows = select((name for name in staged.relation.columns if name not in digests), staged.relation)
         erased = count_rows(backend, rows.where(is_erased.copy()))
-        if erased and self._attempt.stage.definition.reads_log:
-            rows, is_erased = (
-                self._as_deletions(staged, rows, is_erased),
-                exp.and_(is_erased, exp.not_(is_change())),
-            )
-            self._attempt.warn(
-                f"{erased:,} rows of erased people were not stored; erase them in the source too"
-            )
-            erased = count_rows(backend, rows.where(is_erased.copy()))
+        if erased and (replaces := self._replaces_a_row(staged, is_erased)):
+            marked = [exp.Star(), named(exp.and_(is_erased, replaces), _GOES)]
+            relation = backend.stage(select(marked, staged.relation, "staged"))
+            if deletions := count_rows(backend, select([_GOES], relation).where(column(_GOES))):
+                self._attempt.warn(
+                    f"{deletions:,} rows of erased people were not stored; erase them in the source too"
+                )
+            backend.release(staged.relation)
+            staged, erased = replace(staged, relation=relation), erased - deletions
+            rows = self._as_deletions(staged, rows.named_selects)
+            is_erased = exp.and_(is_erased, exp.not_(column(_GOES)))
         relation = backend.stage(rows.where(exp.not_(is_erased)) if erased else rows)
         backend.release(staged.relation)
         return replace(staged, relation=relation, erased=erased)
 
-    def _as_deletions(self, staged: Staged, rows: exp.Select, is_erased: exp.Expr) -> exp.Select:
-        """A stored row that a change has made an erased person's must go, and not stay as it was."""
-        values: dict[str, exp.Expr] = {name: column(name) for name in rows.named_selects}
-        for each in (flag(rule.name) for rule in staged.rules):
-            values[each.name] = fill("not $erased and $broken", erased=exp.paren(is_erased), broken=each)
-        values[DELETES] = exp.or_(is_erased, column(DELETES))
-        return select(map(named, values.values(), values), staged.relation)
+    def _replaces_a_row(self, staged: Staged, is_erased: exp.Expr) -> exp.Expr | None:
+        """Whether a row would take the place of another person's, which must then go and not stay stale."""
+        attempt, stage = self._attempt, self._attempt.stage.definition
+        key, types = stage.write.key, staged.relation.columns
+        if stage.reads_log:
+            return is_change()
+        # A batch that is the whole source removes the keys that it lacks.
+        is_whole = not stage.incremental and (
+            stage.write_mode == "history" or stage.write.missing == "delete"
+        )
+        if is_whole or not (stage.acquire and key):
+            return None
+        placing = tie_key(stage)
+        others = attempt.backend.stage(select(placing, staged.relation).where(exp.not_(is_erased)))
+        known: exp.Query = select(key, others)
+        if attempt.head.state.total_rows:
+            stored = attempt.backend.read(attempt.head)
+            kept = select((as_type(name, stored.columns.get(name), types[name]) for name in key), stored)
+            is_open = fill("valid_to is null") if stage.write_mode == "history" else exp.true()
+            known = known.union(kept.where(is_open), distinct=False)
+        return exp.and_(
+            exists(known, "known", equal(key, "known", "staged")),
+            exp.not_(exists(others, "tied", same(placing, "tied", "staged"))),
+            *(exp.not_(column(name, "staged").is_(exp.null())) for name in sorted(stage.ordering)),
+        )
+
+    def _as_deletions(self, staged: Staged, names: Sequence[str]) -> exp.Select:
+        """Keep of such a row only what places it, since checkpoints and a cursor's memory are stored."""
+        stage = self._attempt.stage.definition
+        placing = [each for each in staged.stored if each.name in {*tie_key(stage), *stage.ordering}]
+        values: dict[str, exp.Expr] = {SOURCE: column(SOURCE), DELETES: exp.true()}
+        values |= {each.name: column(each.name) for each in placing}
+        values |= {flag(rule.name).name: exp.false() for rule in staged.rules}
+        values |= dict.fromkeys((DIGEST, REMEMBERED_DIGEST), content(placing))
+        template = "case when $goes then $instead else $own end"
+        chosen = (
+            fill(template, goes=column(_GOES), instead=values.get(name, exp.null()), own=column(name))
+            for name in names
+        )
+        return select(map(named, chosen, names), staged.relation)
 
     def _listed_keys(
         self, columns: Mapping[str, GateColumn], state: DatasetState

@@ -9,7 +9,7 @@ from patternops_core.contracts.attempt import Attempt, Increment
 from patternops_core.contracts.backend import STORED, Backend
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.relation import Relation
+from patternops_core.contracts.relation import SOURCE, Relation
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.pipeline import HISTORY_COLUMNS, Stage
 from patternops_core.definition.types import TEMPORAL
@@ -120,6 +120,12 @@ def has_repeats(backend: Backend, rows: exp.Query, key: Sequence[str]) -> bool:
     return bool(count_rows(backend, select(key, rows).group_by(*map(column, key)).having("count(*) > 1")))
 
 
+def has_deletions(attempt: Attempt, staged: Staged) -> bool:
+    """Say whether a row of the batch may delete its key, as that of a log or of an erased person can."""
+    deleting = select([DELETES], staged.relation).where(column(DELETES))
+    return bool(attempt.stage.definition.write.delete_when or count_rows(attempt.backend, deleting))
+
+
 def key_match(backend: Backend, rows: Relation | exp.Query, key: Sequence[str]) -> Match:
     """Choose how to compare these rows' keys. By `=`, an engine skips the files that hold none of them."""
     keyless = any_of(column(name).is_(exp.null()) for name in key)
@@ -129,9 +135,10 @@ def key_match(backend: Backend, rows: Relation | exp.Query, key: Sequence[str]) 
 def with_ties_quarantined(attempt: Attempt, staged: Staged) -> Staged:
     """Rows that differ, but have the same key and order, are all quarantined: nothing says which is right."""
     stage = attempt.stage.definition
-    if not stage.write.key or stage.reads_log:
+    if not stage.write.key:
         return staged
-    keys = tie_key(stage)
+    # A log's changes have an order, and only the rows of its snapshot share a `_source`.
+    keys = [*tie_key(stage), *[SOURCE] * stage.reads_log]
     accepted = select(keys, staged.relation).where(exp.not_(staged.is_quarantined))
     if not has_repeats(attempt.backend, accepted, keys):  # Most batches are spared the digests.
         return staged

@@ -12,7 +12,7 @@ from patternops_core.contracts.relation import RUN_ID, SOURCE, Relation, Rows
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.pipeline import HISTORY_COLUMNS
 from patternops_core.gate.validate.staged import DELETES, Staged
-from patternops_core.gate.validate.write_rules import content, key_match, keys_are_known
+from patternops_core.gate.validate.write_rules import content, has_deletions, key_match, keys_are_known
 from patternops_core.gate.write.lacking_columns import arrivals_with_kept_values
 from patternops_core.gate.write.long_values import LONG_DIGEST, MARKS, LongValues, ShortRows, with_columns_of
 from patternops_core.gate.write.modes import PlannedWrite, newest_of
@@ -54,7 +54,8 @@ def write_history(attempt: Attempt, staged: Staged, target: Target, *, closes_ab
     old = _closed_rows(attempt, closed, current, [*values, _FROM])
     ended = exists(closed, "batch", agree(key, "batch", STORED))
     written = select(key, versions).where(exp.not_(column(RUN_ID).is_(exp.null())))
-    if attempt.stage.definition.reads_log:  # A deletion has done its work once it has ended a version.
+    if has_deletions(attempt, staged) or target.candidate.increment.emptied_at:
+        # A deletion has done its work once it has ended a version.
         versions = backend.stage(select([exp.Star()], versions).where(exp.not_(column(DELETES))))
     return PlannedWrite(
         add=old.union(arriving.restored_with(versions, values, HISTORY_COLUMNS), distinct=False),

@@ -11,7 +11,13 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.manifest import KEYED_STATE
 from patternops_core.contracts.relation import RUN_ID, SOURCE, Relation, Rows
 from patternops_core.gate.validate.staged import DELETES, Staged
-from patternops_core.gate.validate.write_rules import has_repeats, key_match, keys_are_known, order_column
+from patternops_core.gate.validate.write_rules import (
+    has_deletions,
+    has_repeats,
+    key_match,
+    keys_are_known,
+    order_column,
+)
 from patternops_core.gate.write.lacking_columns import arrivals_with_kept_values
 from patternops_core.gate.write.long_values import LONG_DIGEST, LongValues
 from patternops_core.gate.write.modes import PlannedWrite, add_all, newest_of
@@ -94,7 +100,7 @@ def merge(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
         if gone and absent
         else remove,
         removed=removed + absent,
-        deletes_keys=bool(absent or (removed and _has_deletions(staged, target))),
+        deletes_keys=bool(absent or (removed and has_deletions(attempt, staged))),
         memories=memories,
     )
 
@@ -107,17 +113,9 @@ def _is_plain_insert(staged: Staged, target: Target) -> bool:
         kept.total_rows
         or remembers
         or target.is_of_older_window
-        or _has_deletions(staged, target)
+        or has_deletions(target.attempt, staged)
         or has_repeats(target.attempt.backend, staged.accepted(), write.key)
     )
-
-
-def _has_deletions(staged: Staged, target: Target) -> bool:
-    """Say whether a row of the batch may delete its key. Without `delete_when`, only a log's rows do."""
-    attempt = target.attempt
-    if not attempt.stage.definition.reads_log:
-        return bool(attempt.stage.definition.write.delete_when)
-    return bool(count_rows(attempt.backend, select([SOURCE], staged.relation).where(column(DELETES))))
 
 
 def not_the_whole_source(place: str) -> str:
