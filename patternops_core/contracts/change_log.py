@@ -7,13 +7,13 @@ A row's `_source` says which change it is, in a form that sorts as the changes h
     orders:2027-01-31.09.30.00.000250                    a row of a snapshot, which was taken at that time
     orders:2027-01-31.09.30.00.000250-000000000007       an insert or an update, with its commit's time
     orders:2027-01-31.09.30.00.000250-000000000007-d     a deletion, which has only the key
-    orders:2027-01-31.09.30.00.000250-000000000007-b0    an update that lacks values; see `Changes.unchanged`
+    orders:2027-01-31.09.30.00.000250-000000000007-b0    an update that lacks values; see `Changes.omitted`
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 from patternops_core.contracts.connection import KeyedSource, Part, Reading
 from patternops_core.contracts.errors import TerminalError
@@ -22,6 +22,7 @@ SLOT_PREFIX = "patternops_"
 SOURCE_TIME = "%Y-%m-%d.%H.%M.%S.%f"
 DELETION = "-d"
 
+_Column = TypeVar("_Column")
 Advance = Callable[[Callable[[], Collection[str]]], None]
 
 
@@ -49,6 +50,15 @@ class LogRequest:
     """Whether a new snapshot may stand in for changes that the log has lost."""
 
 
+@dataclass(frozen=True)
+class Omitted(Generic[_Column]):
+    """The columns whose values the source can no longer tell for a change. They are NULL in its row."""
+
+    unchanged: frozenset[_Column]
+    """Those that have not changed since the position, so that the stored row has their values."""
+    lost: frozenset[_Column]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Changes:
     part: Part
@@ -62,8 +72,8 @@ class Changes:
     snapshot_at: datetime | None = None
     truncated_at: Sequence[datetime] = ()
     """For `every_version`. A truncating commit's changes are those that followed the truncation."""
-    unchanged: Mapping[str, Collection[int]] = field(default_factory=dict)
-    """For `every_version`: by the ending of `_source`, the columns that still have their earlier values."""
+    omitted: Mapping[str, Omitted[int]] = field(default_factory=dict)
+    """For `every_version`: what a change lacks, by the ending of `_source`. Reading the part fills it."""
 
 
 @dataclass(frozen=True)

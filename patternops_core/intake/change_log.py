@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from patternops_core.contracts.attempt import Attempt
-from patternops_core.contracts.change_log import Changes, LogRequest, LogSource, LostPositionError
+from patternops_core.contracts.change_log import Changes, LogRequest, LogSource, LostPositionError, Omitted
 from patternops_core.contracts.errors import CommitConflictError, TerminalError
 from patternops_core.contracts.manifest import ERASED_PEOPLE
 from patternops_core.definition.pipeline import Acquire, Stage
 from patternops_core.intake.acquire import known_names
+from patternops_core.intake.renamed_columns import refuse_exposure
 from patternops_core.intake.selection import reading_of
 from patternops_core.policy.stored_state import log_selection
 from patternops_core.sql.naming import Origin, locate_columns, loose_name
@@ -57,7 +58,7 @@ def take_changes(attempt: Attempt, acquire: Acquire, source: LogSource, slot: st
             f"changes of `{acquire.object}` would be missed, since {error}; run once with `--yes` to compare "
             f"a new snapshot with the stored rows{cost}, or begin anew with `--full-refresh`"
         ) from None
-    _refuse_exposure(attempt, acquire, changes)
+    refuse_exposure(attempt, changes.part, changes.renamed.items())
     return changes
 
 
@@ -68,31 +69,14 @@ def selection_of(attempt: Attempt) -> tuple[str, int]:
     ).state.rows_deleted
 
 
-def _refuse_exposure(attempt: Attempt, acquire: Acquire, changes: Changes) -> None:
-    """A protected column's values must not come in the clear because another has taken over its name."""
-    stage, state = attempt.stage.definition, attempt.head.state
-    protected = {
-        loose_name(state.source_names.get(name) or each.source or name)
-        for name, each in stage.columns.items()
-        if each.is_protected
-    }
-    names = [name for name, _ in changes.part.columns]
-    for old, new in ((old, new) for old, new in changes.renamed.items() if loose_name(old) in protected):
-        origins = _origins(attempt, acquire, names)
-        if any(names[origin.index] == new and name not in stage.columns for name, origin in origins.items()):
-            raise TerminalError(
-                f"the protected column `{old}` of `{acquire.object}` is now called `{new}`, and would be "
-                f"stored in the clear; declare `{new}` with its mask or class"
-            )
-
-
-def unchanged_columns(attempt: Attempt, acquire: Acquire, changes: Changes) -> dict[str, list[str]]:
-    """Give `Changes.unchanged` under the dataset's names."""
+def omitted_columns(attempt: Attempt, acquire: Acquire, changes: Changes) -> dict[str, Omitted[str]]:
+    """Give `Changes.omitted` under the dataset's names."""
     origins = _origins(attempt, acquire, [name for name, _ in changes.part.columns]).items()
-    return {
-        ending: [name for name, origin in origins if origin.index in indexes]
-        for ending, indexes in changes.unchanged.items()
-    }
+
+    def named(indexes: frozenset[int]) -> frozenset[str]:
+        return frozenset(name for name, origin in origins if origin.index in indexes)
+
+    return {ending: Omitted(named(e.unchanged), named(e.lost)) for ending, e in changes.omitted.items()}
 
 
 def _origins(attempt: Attempt, acquire: Acquire, names: Sequence[str]) -> dict[str, Origin]:

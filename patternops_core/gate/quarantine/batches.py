@@ -10,7 +10,7 @@ from sqlglot import exp
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.backend import STORED, Snapshot
 from patternops_core.contracts.manifest import QuarantineBatch
-from patternops_core.contracts.relation import Relation
+from patternops_core.contracts.relation import SOURCE, Relation
 from patternops_core.definition.fields import added_mask
 from patternops_core.gate.quarantine import store
 from patternops_core.gate.types.columns import GateColumn
@@ -18,10 +18,10 @@ from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.gate.validate.rules import masked_rules
 from patternops_core.gate.validate.write_rules import quarantined_key
 from patternops_core.policy.stored_state import masked_parents, masked_sources
-from patternops_core.sql.build import exists, select
+from patternops_core.sql.build import any_of, column, exists, fill, literal, named, select
 from patternops_core.sql.measures import count_rows
 from patternops_core.sql.naming import loose_name
-from patternops_core.sql.sources import from_loaded_files
+from patternops_core.sql.sources import commit_time, from_loaded_files
 
 _Batches = Iterator[QuarantineBatch]
 
@@ -72,6 +72,9 @@ class QuarantineUpdate:
             yield from self._reduced(
                 batch, select(quarantined.columns, quarantined).where(exp.not_(store.is_malformed()))
             )
+        elif self._keeps_versions:
+            marked = self._with_replaced(self._read(batch)) if self._has_changes else None
+            yield from self._reduced(batch, marked) if marked else [batch]
         elif superseded := self._superseded(batch):
             quarantined = self._read(batch)
             rest = select(quarantined.columns, quarantined, STORED).where(exp.not_(superseded))
@@ -89,13 +92,44 @@ class QuarantineUpdate:
             return from_loaded_files(increment.replaced_files)
         if increment.outdated:
             return increment.outdated(self._read(batch))
-        if increment.emptied_at:
+        if increment.emptied_at and stage.write.missing != "keep":
             return exp.true()
         if stage.reads_log and self.candidate.measured.counts.read:
             rows, key = self.candidate.staged.relation, stage.write.key
             if self._read(batch).columns.keys() >= set(key):
                 return exists(rows, "later", quarantined_key(key, rows, STORED, "later"))
         return None
+
+    @property
+    def _keeps_versions(self) -> bool:
+        """A history from a log accounts for an invalid version also once its row has changed again."""
+        stage = self.attempt.stage.definition
+        return stage.reads_log and stage.write_mode == "history"
+
+    @property
+    def _has_changes(self) -> bool:
+        return bool(self.candidate.measured.counts.read or self.candidate.increment.emptied_at)
+
+    def _with_replaced(self, quarantined: Relation) -> exp.Query | None:
+        """Mark the versions that this batch has a later change of. None if there are none to mark."""
+        backend, key = self.attempt.backend, self.attempt.stage.definition.write.key
+        rows = self.candidate.staged.relation
+        times = (literal(each, "timestamp") for each in sorted(self.candidate.increment.emptied_at)[-1:])
+
+        def is_before(time: exp.Expr) -> exp.Expr:
+            return fill("coalesce($own < $time, true)", own=commit_time(STORED), time=time)
+
+        tests = list(map(is_before, times))
+        if quarantined.columns.keys() >= set(key):
+            changes = select([*key, named(exp.Max(this=commit_time()), "_time")], rows).group_by(
+                *map(column, key)
+            )
+            is_its = quarantined_key(key, rows, STORED, "later")
+            tests.append(exists(changes, "later", is_its, is_before(column("_time", "later"))))
+        is_due = exp.and_(any_of(tests), exp.not_(store.has_reason(store.REPLACED)))
+        if not count_rows(backend, select([SOURCE], quarantined, STORED).where(is_due.copy())):
+            return None
+        return store.with_reason(backend, quarantined, store.REPLACED, is_due)
 
     @cached_property
     def _masked_sources(self) -> Mapping[str, str]:
@@ -128,8 +162,11 @@ class QuarantineUpdate:
         run, staged = self.attempt.run, self.candidate.staged
         rows = self.candidate.measured.counts.quarantined
         if rows and not (self.candidate.replayed or self.attempt.stage.definition.in_place):
+            quarantined = staged.quarantined()
+            if self._keeps_versions:
+                quarantined = self._with_replaced(self.attempt.backend.stage(quarantined)) or quarantined
             yield QuarantineBatch(
-                attachment=self.attach("held", store.numbered(staged.quarantined(), run.id, self.version)),
+                attachment=self.attach("held", store.numbered(quarantined, run.id, self.version)),
                 run_id=run.id,
                 rows=rows,
                 held_at=datetime.now(UTC),

@@ -22,7 +22,13 @@ from patternops_core.contracts.relation import (
     Relation,
 )
 from patternops_core.definition.pipeline import Check, Column, Stage
-from patternops_core.gate.quarantine.store import own_columns, read_quarantine, was_replayed
+from patternops_core.gate.quarantine.store import (
+    REPLACED,
+    has_reason,
+    own_columns,
+    read_quarantine,
+    was_replayed,
+)
 from patternops_core.gate.validate.candidate import Candidate, Replayed
 from patternops_core.gate.validate.expectations import stored_clashes
 from patternops_core.gate.validate.measure import measure
@@ -172,23 +178,20 @@ def _earlier_verdicts(
     stage: Stage, batch: QuarantineBatch, unjudgeable: Mapping[str, Check]
 ) -> Iterator[exp.Expr]:
     """The conditions under which a row stays quarantined, whatever today's definition says."""
-
-    def gave(reason: str) -> exp.Expr:
-        return fill("list_contains($reasons, $reason)", reasons=column(REASONS), reason=reason)
-
+    yield has_reason(REPLACED)
     # Only a person can say which cells of a malformed row belong where, and a protected one has none.
     yield (
-        gave("malformed")
+        has_reason("malformed")
         if stage.protects_values
-        else exp.and_(gave("malformed"), exp.not_(column(_CORRECTED)))
+        else exp.and_(has_reason("malformed"), exp.not_(column(_CORRECTED)))
     )
     for name in batch.masks:
         yield fill("$count > 0", count=count_with_prefix(column(REASONS), f"{name}."))
     for name, check in unjudgeable.items():
         others = columns_of(check) - batch.masks.keys()
         # Its verdict is void if it was never reached, or was reached on other values.
-        void = [*(gave(f"{other}.type") for other in others), *([column(_CORRECTED)] if others else [])]
-        yield any_of([gave(name), *void]) if check.action != "warn" else exp.false()
+        void = [*(has_reason(f"{other}.type") for other in others), *([column(_CORRECTED)] if others else [])]
+        yield any_of([has_reason(name), *void]) if check.action != "warn" else exp.false()
     if not batch.masks.keys().isdisjoint(columns_in(stage.write.delete_when)):
         yield exp.true()
 

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 import pyarrow as pa
 from sqlglot import exp
 
-from patternops_core.contracts.backend import Backend, Snapshot
+from patternops_core.contracts.backend import STORED, Backend, Snapshot
 from patternops_core.contracts.manifest import QUARANTINE_ROW, QuarantineBatch
 from patternops_core.contracts.relation import REASONS, RUN_ID, SOURCE, Relation, Rows
-from patternops_core.sql.build import any_of, column, fill, named, select
-from patternops_core.sql.measures import count_rows
+from patternops_core.sql.build import any_of, column, fill, named, select, without_nulls
+from patternops_core.sql.measures import count_rows, records
 
 REPLAY_PREFIX = "replay__"
+REPLACED = "write.replaced"
+"""The reason that keeps a history's version from being replayed, since none can be put between two others."""
 
 _MARKS = {
     REASONS: pa.list_(pa.string()),
@@ -48,8 +50,25 @@ def was_replayed(of: str | None = None) -> exp.Expr:
     return fill("starts_with($run, $prefix)", run=column(RUN_ID, of), prefix=REPLAY_PREFIX)
 
 
+def has_reason(reason: str) -> exp.Expr:
+    return fill("list_contains($reasons, $reason)", reasons=column(REASONS), reason=reason)
+
+
 def is_malformed() -> exp.Expr:
-    return fill("list_contains($reasons, 'malformed')", reasons=column(REASONS))
+    return has_reason("malformed")
+
+
+def with_reason(backend: Backend, rows: Relation, reason: str, condition: exp.Expr) -> exp.Query:
+    """Add a reason to the rows, called `stored`, that meet a condition."""
+    lists = records(backend, select([REASONS], rows).group_by(REASONS))
+    # Not every engine can append to a list, so it is built anew.
+    tests = {name: has_reason(name) for name in sorted({name for each in lists for name in each[REASONS]})}
+    tests[reason] = exp.or_(has_reason(reason), column("_meets"))
+    reasons = without_nulls(
+        fill("case when $test then $name end", test=test, name=name) for name, test in tests.items()
+    )
+    values = (named(reasons, name) if name == REASONS else column(name) for name in rows.columns)
+    return select(values, select([exp.Star(), named(condition, "_meets")], rows, STORED))
 
 
 def may_hold_messages(head: Snapshot) -> bool:

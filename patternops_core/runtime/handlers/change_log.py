@@ -12,10 +12,10 @@ from patternops_core.gate.stage import candidate_of, stage
 from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.intake.acquire import acquire_batch
 from patternops_core.intake.change_log import (
+    omitted_columns,
     selection_of,
     take_changes,
     takes_every_version,
-    unchanged_columns,
 )
 from patternops_core.runtime.log_slots import LogSlots
 
@@ -33,7 +33,7 @@ class AcquireChanges:
         only_snapshot = bool(changes.snapshot_at) and not takes_every_version(own)
         staged = stage(attempt, acquire_batch(attempt, acquire, [changes.part]), whole_load=only_snapshot)
         if not only_snapshot:
-            staged = last_changes(attempt, staged, unchanged_columns(attempt, acquire, changes))
+            staged = last_changes(attempt, staged, omitted_columns(attempt, acquire, changes))
 
         def advance() -> None:
             try:

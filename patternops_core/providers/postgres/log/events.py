@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from patternops_core.contracts.change_log import LostPositionError
 from patternops_core.providers.postgres.log import pgoutput
 from patternops_core.providers.postgres.log.pgoutput import Layout, Missing, Values
-from patternops_core.providers.postgres.log.position import Position, Shape, Snapshot
+from patternops_core.providers.postgres.log.position import Position, Snapshot
+from patternops_core.providers.postgres.log.requirements import LoggedTable
 from patternops_core.providers.postgres.log.slot import PEEK, Slot, lsn_text
 from patternops_core.toolkit.database.database import Database, next_batch_rows
 from patternops_core.toolkit.database.session import driver_error
@@ -43,7 +44,7 @@ class Events:
         database: Database,
         since: Position,
         snapshot: Snapshot,
-        shape: Shape,
+        table: LoggedTable,
         key: Sequence[str],
         *,
         every_version: bool,
@@ -51,14 +52,18 @@ class Events:
         """`database` is in the transaction of `snapshot`."""
         self._database, self._since, self._snapshot, self._key = database, since, snapshot, key
         self._cursor = f"patternops_{secrets.token_hex(6)}"
+        shape = table.shape
         columns, before = sorted(shape.columns.items()), since.shape.columns
         self._names = [name for _, (name, _) in columns]
         same_table = shape.oid == since.shape.oid
         self._former = {name: before[at][0] for at, (name, _) in columns if same_table and at in before}
-        # A column that a change lacks is looked up, unless the change is a version from before it was added.
+        # A column that a change lacks is looked up, unless it is computed, or was added after this version.
         known = {name for name, _ in before.values()} | self._former.keys()
         self._absent: Values = [
-            Missing.UNCHANGED if name in known or not every_version else None for name in self._names
+            Missing.UNCHANGED
+            if name not in table.generated and (name in known or not every_version)
+            else None
+            for name in self._names
         ]
         self.key_at = [self._names.index(name) for name in key]
         self.lsn, self.microseconds = since.lsn, since.microseconds

@@ -48,7 +48,7 @@ class Replacements:
         return self
 
     def resolve(self, event: Event) -> frozenset[int]:
-        """Fill in what an earlier event had. Give the columns that only the stored row can tell."""
+        """Fill in what an earlier event had. Of the unknown rest, give those that the stored row has."""
         key, values = self._key_of(event.values), event.values
         omitted = self._omitted.get(key, _NONE)
         lost = [at for at in omitted if max(self._replaced.get((key, at), 0), self.emptied) > event.number]
@@ -63,7 +63,7 @@ class Replacements:
             self._earlier[key], self._bytes = kept, self._bytes + _size(kept)
         stored = frozenset(at for at in lost if values[at] is Missing.UNCHANGED)
         for at in stored:
-            values[at] = None
+            values[at] = Missing.UNKNOWN
         return stored
 
 

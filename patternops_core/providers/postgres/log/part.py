@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import pyarrow as pa
 
-from patternops_core.contracts.change_log import DELETION, SOURCE_TIME
+from patternops_core.contracts.change_log import DELETION, SOURCE_TIME, Omitted
 from patternops_core.contracts.relation import SOURCE
 from patternops_core.providers.postgres.log.events import Event, Events
 from patternops_core.providers.postgres.log.long_values import Replacements, with_long_values
@@ -39,7 +39,7 @@ class ChangedRows:
     replacements: Replacements | None
     """Set if every version is wanted."""
     snapshot_at: int | None
-    unchanged: dict[str, frozenset[int]] = field(default_factory=dict)
+    omitted: dict[str, Omitted[int]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -60,8 +60,8 @@ class ChangedRows:
     def _changes(self, events: Events, wanted: list[int]) -> Iterator[tuple[Fetched, pa.Array]]:
         database, table = self.rows.database, self.rows.table
         computed = [at for at in wanted if table.columns[at].name in self.generated]
-        inputs = {each for at in computed for each in inputs_of(table, self.generated, at)}
-        logged = sorted({*wanted, *inputs}.difference(computed))
+        inputs = {at: frozenset(inputs_of(table, self.generated, at)) for at in computed}
+        logged = sorted(set(wanted).union(*inputs.values()).difference(computed))
         replacements = self.replacements and self.replacements.afresh()
         for batch in events.batches():
             if events.truncations:
@@ -81,14 +81,18 @@ class ChangedRows:
                 ]
                 yield as_arrow(database, table, [each.values for each in some], wanted), pa.array(sources)
 
-    def _resolve(self, event: Event, replacements: Replacements, inputs: set[int]) -> str:
+    def _resolve(self, event: Event, replacements: Replacements, inputs: Mapping[int, frozenset[int]]) -> str:
         """Fill in what can be, and give the ending of `_source` that stands for the rest."""
         stored = replacements.resolve(event)
-        for at in stored & inputs:  # A generated column cannot be computed without it.
-            event.values[at] = Missing.UNKNOWN
-        if not stored:
+        if Missing.UNKNOWN not in event.values:
             return ""
-        known = (ending for ending, columns in self.unchanged.items() if columns == stored)
-        ending = next(known, f"-b{len(self.unchanged)}")
-        self.unchanged[ending] = stored
+        unknown = frozenset(at for at, each in enumerate(event.values) if each is Missing.UNKNOWN)
+        # A generated column cannot be computed without its inputs, but stays as it was if they all do.
+        unknown |= {at for at, own in inputs.items() if own & unknown}
+        stored |= {at for at, own in inputs.items() if own and own <= stored}
+        omitted = Omitted(stored, unknown - stored)
+        ending = next(
+            (end for end, each in self.omitted.items() if each == omitted), f"-b{len(self.omitted)}"
+        )
+        self.omitted[ending] = omitted
         return ending

@@ -13,7 +13,7 @@ _length = struct.Struct(">I").unpack_from
 
 class Missing(Enum):
     UNCHANGED = "a long value that an update left as it was, and the log therefore omits (TOAST)"
-    UNKNOWN = "such a value that nothing can tell any more"
+    UNKNOWN = "such a value that neither the log nor the table has any more"
 
 
 Values = list[bytes | Missing | None]

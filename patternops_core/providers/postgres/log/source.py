@@ -103,11 +103,13 @@ class LoggedConnection(TableConnection):
             if gap := slot.gap_before(since.lsn):
                 raise LostPositionError(gap)
             read = self._snapshot(request, slot, table)
-            shape, database = read.table.shape, read.rows.database
-            if not start and shape != table.shape:
+            database = read.rows.database
+            if not start and read.table.shape != table.shape:
                 raise database.failure(_ALTERED)
             key = request.key([name for name, _ in read.rows.columns])
-            events = Events(database, since, read.snapshot, shape, key, every_version=request.every_version)
+            events = Events(
+                database, since, read.snapshot, read.table, key, every_version=request.every_version
+            )
             events.decode(slot, slot.end_of_log(lambda: self._open(database.operation)))
         return replace(read, events=events, start=start)
 
@@ -182,7 +184,8 @@ def _as_changes(read: _Read, since: Position | None, advance: Advance, *, every_
     events, shape, replacements = read.events, read.table.shape, None
     if since and events and every_version:
         replacements = Replacements(chain.from_iterable(events.batches()), events.key_at)
-        is_another = shape.oid != since.shape.oid
+        # A rewrite or a detached partition takes values away, and the log does not say when.
+        is_another = (shape.oid, shape.storage) != (since.shape.oid, since.shape.storage)
         replacements.emptied = _LAST_EVENT if is_another else max(events.truncations.values(), default=0)
     before = events.microseconds if events else since.microseconds if since else 0
     snapshot_at = max(read.microseconds, before + 1) if read.start else None
@@ -204,7 +207,7 @@ def _as_changes(read: _Read, since: Position | None, advance: Advance, *, every_
         renamed=shape.renamed_since(since.shape) if since else {},
         snapshot_at=time_at(snapshot_at) if snapshot_at else None,
         truncated_at=list(map(time_at, events.truncations)) if events else (),
-        unchanged=part.unchanged,
+        omitted=part.omitted,
     )
 
 

@@ -1,5 +1,6 @@
 """Turns the log's texts into the Arrow values that a read of the table would give."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -40,7 +41,8 @@ def inputs_of(table: Table, generated: Mapping[str, str], at: int) -> list[int]:
     """List the columns that a generated one may be computed from."""
     expression = generated.get(table.columns[at].name, "")
     named = ((other, each.name) for other, each in enumerate(table.columns) if each.name not in generated)
-    return [other for other, name in named if name.replace('"', '""') in expression]
+    words = ((other, re.escape(name.replace('"', '""'))) for other, name in named)
+    return [other for other, word in words if re.search(rf"(?<!\w){word}(?!\w)", expression)]
 
 
 def generate(
@@ -66,9 +68,7 @@ def as_arrow(database: Database, table: Table, rows: Sequence[Values], wanted: S
     columns, fetched = list(zip(*rows, strict=True)), []
     for at in wanted:
         column, own = table.columns[at], columns[at]
-        unknown = pa.repeat(False, len(own))
         if Missing.UNKNOWN in own:
-            unknown = pa.array([each is Missing.UNKNOWN for each in own])
             own = tuple(None if each is Missing.UNKNOWN else each for each in own)
         if column.is_array or (column.kind == NUMBER and not column.takes):  # The second is `money`.
             readable = "cast(to_json({}) as text)" if column.is_array else "cast(cast({} as numeric) as text)"
@@ -81,5 +81,5 @@ def as_arrow(database: Database, table: Table, rows: Sequence[Values], wanted: S
             )
         except ValueError:  # They were logged when the column had another type.
             values = pa.nulls(len(texts), arrow_type(column.kind))
-        fetched.append((values, pc.or_(unknown, pc.and_(texts.is_valid(), values.is_null()))))
+        fetched.append((values, pc.and_(texts.is_valid(), values.is_null())))
     return fetched

@@ -3,6 +3,8 @@
 import json
 from itertools import pairwise
 
+import pytest
+
 from tests.support.change_log import LONG, each_committed, slots, stage
 from tests.support.databases import on
 from tests.support.project import hashed
@@ -91,15 +93,110 @@ def test_each_version_has_the_long_value_of_its_time(project, database):
     }
 
 
-def test_an_invalid_version_that_was_replaced_is_left_out_and_a_lost_slot_keeps_the_history(
+def test_an_invalid_version_stays_in_the_quarantine_and_is_replayed_only_while_it_is_the_last(
     project, database
 ):
-    database.run("create table t (id int primary key, v text); insert into t values (1, 'a'), (2, 'b')")
-    project.pipeline(stage(mode="history", more="columns: {v: {type: text, required: true}}"))
-    project.complete()
-    each_committed(database, "update t set v = null where id = 1", "update t set v = 'a2' where id = 1")
-    assert "1 versions are left out of the history" in project.complete()["t"].warnings[0]
+    database.run("create table t (id int primary key, v int); insert into t values (1, 0), (2, 0), (3, 0)")
+    rules = "columns: {v: {type: integer, min: %d}}, policy: {quarantine: {limit: 9}}"
 
+    def run_and_replay(*statements):
+        project.pipeline(stage(mode="history", more=rules % 0))
+        for each in statements:
+            each_committed(database, *each)
+            counts = project.complete()["t"].counts
+        project.pipeline(stage(mode="history", more=rules % -9))
+        project.cli("quarantine", "replay", "p.yaml", "--stage", "t")
+        return counts
+
+    run_and_replay(
+        [], ["update t set v = -id", "update t set v = 0 where id = 1"], ["delete from t where id = 2"]
+    )
+    assert versions(project) == {1: [0], 2: [0, None], 3: [0, -3]}
+    assert run_and_replay(["update t set v = -4 where id = 1", "truncate t"]).quarantined == 1
+    assert versions(project) == {1: [0, None], 2: [0, None], 3: [0, -3, None]}
+    assert project.rows("select v, _reasons from p.t__quarantine order by 1") == [
+        (each, ["v.min", "write.replaced"]) for each in ("-1", "-2", "-4")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("more", "acquire", "changes"),
+    [
+        ("", "", ["update t set id = 2", "update t set id = 1, body = 'short'"]),
+        ("", "", [f"update t set body = {LONG % 'too much'}", "update t set n = 1"]),
+        ("", ", where: length(body) > 1", ["update t set n = 1"]),
+        ("checks: {fits: n < length(body)}", "", ["update t set n = 99999"]),
+    ],
+    ids=["moved", "forgotten", "filtered", "checked"],
+)
+def test_a_version_that_cannot_be_rebuilt_is_refused(project, database, monkeypatch, more, acquire, changes):
+    monkeypatch.setattr("patternops_core.providers.postgres.log.long_values._MOST_BYTES", 100)
+    database.run(
+        f"create table t (id int primary key, n int, body text); insert into t values (1, 0, {LONG % ''})"
+    )
+    project.pipeline(stage(mode="history", more=more, acquire=acquire))
+    project.complete()
+    each_committed(database, *changes, "update t set n = 0, body = 'last'")
+    error = project.error("t")
+    assert "1 versions of rows of `t` cannot be rebuilt" in error
+    assert versions(project, "length(body)") == {1: [12800]}
+    project.cli("run", "p.yaml", "--yes")
+    assert project.rows("select id, n, body from p.t where valid_to is null") == [(1, 0, "last")]
+    assert project.rows("from p.t where body is null") == project.rows("from p.t__quarantine") == []
+
+    database.run(error.rpartition(": ")[2])
+    each_committed(database, f"update t set body = {LONG % ''}", *changes, "delete from t")
+    project.complete()
+    assert project.rows("from p.t where valid_to is null") == []
+
+
+def test_a_long_value_that_is_not_taken_or_was_checked_before_costs_no_version(project, database):
+    database.run(f"""
+        create table t (id int primary key, n int, body text, secret text);
+        insert into t values (1, 0, {LONG % ""}, {LONG % ""}), (2, 0, 'short', {LONG % ""})
+    """)
+    more = "columns: {secret: {type: text, mask: drop}}, checks: {there: body is not null}"
+    project.pipeline(stage(mode="history", more=more))
+    project.complete()
+    each_committed(database, "update t set n = 1", "update t set id = 3 where id = 2", "delete from t")
+    assert project.json("plan")["datasets"]["p.t"]["fix"] is None
+    project.complete()
+    assert versions(project, "n + length(body)") == {1: [12800, 12801, None], 2: [5, 6, None], 3: [6, None]}
+
+
+def test_a_long_value_is_not_taken_from_a_table_that_has_changed_unlogged(project, database):
+    database.run(f"""
+        create table t (id int primary key, n int, body text) partition by range (id);
+        create table low partition of t for values from (0) to (10);
+        insert into t values (1, 0, {LONG % ""})
+    """)
+    project.pipeline(stage(mode="history"))
+    project.complete()
+    each_committed(database, "update t set n = 1", "alter table t detach partition low")
+    project.complete()
+    assert versions(project, "n + length(body)") == {1: [12800, 12801, None]}
+
+
+def test_each_version_has_its_own_generated_values(project, database):
+    database.run(f"""
+        create table t (
+            id int primary key, n int, body text,
+            twice int generated always as (n * 2) stored, size int generated always as (length(body)) stored
+        );
+        insert into t values (1, 1, 'short'), (2, 1, {LONG % ""})
+    """)
+    project.pipeline(stage(mode="history"))
+    project.complete()
+    each_committed(database, "update t set n = 2", "insert into t values (3, 3, '')", "delete from t")
+    project.complete()
+    assert versions(project, "twice + size") == {1: [7, 9, None], 2: [12802, 12804, None], 3: [6, None]}
+
+
+def test_a_lost_slot_keeps_the_history(project, database):
+    database.run("create table t (id int primary key, v text); insert into t values (1, 'a'), (2, 'b')")
+    project.pipeline(stage(mode="history"))
+    project.complete()
+    database.run("update t set v = 'a2' where id = 1")
     database.run(f"select pg_drop_replication_slot('{next(iter(slots(database)))}')")
     database.run("delete from t where id = 2")
     assert "which then lacks the versions in between" in project.error("t")
@@ -114,12 +211,18 @@ def test_another_engine_stores_the_same(project, database):
     database.run(
         f"create table t (id int primary key, v text, body text); insert into t values (1, 'a', {LONG % ''}), (2, 'b', '')"
     )
-    project.pipeline(stage(mode="history") + stage().replace("t:", "latest:", 1))
+    rules = "columns: {v: {type: text, required: true}}"
+    project.pipeline(stage(mode="history", more=rules) + stage().replace("t:", "latest:", 1))
     project.complete()
     each_committed(
-        database, "update t set v = 'a2' where id = 1", "delete from t where id = 1", "update t set v = 'b2'"
+        database,
+        "update t set v = 'a2' where id = 1",
+        "delete from t where id = 1",
+        "update t set v = null",
+        "update t set v = 'b2'",
     )
     project.complete()
+    assert project.column("select _reasons from p.t__quarantine") == [["v.required", "write.replaced"]]
     assert project.rows("select id, v from p.latest") == [(2, "b2")]
     database.run("truncate t; insert into t values (3, 'c', '')")
     project.complete()

@@ -170,6 +170,39 @@ def test_the_quarantine_holds_only_the_latest_change_of_a_key(project, database)
     assert project.rows("from p.t order by 1") == [(2, 2), (3, -1), (5, 5)]
 
 
+def test_a_key_may_hold_null(project, database):
+    database.run("""
+        create table t (id int primary key, region text, n int); alter table t replica identity full;
+        insert into t values (1, null, 0), (2, null, 0)
+    """)
+    project.pipeline(stage(mode="{mode: merge, key: [id, region]}"))
+    project.complete()
+    each_committed(database, "update t set n = 1", "update t set n = 2", "delete from t where id = 2")
+    project.complete()
+    assert project.rows("from p.t") == [(1, None, 2)]
+
+
+def test_a_snapshots_rows_whose_keys_are_equal_in_the_declared_type_are_quarantined(project, database):
+    database.run(
+        "create table t (id text primary key, n int); insert into t values ('1', 1), ('01', 2), ('3', 3), ('4', 4)"
+    )
+    project.pipeline(stage(more="columns: {id: integer}"))
+    project.complete()
+    assert project.rows("from p.t order by 1") == [(3, 3), (4, 4)]
+    assert project.column("select id from p.t__quarantine order by 1") == ["01", "1"]
+
+
+def test_missing_keep_keeps_an_invalid_row_through_a_truncation(project, database):
+    database.run("create table t (id int primary key, n int); insert into t values (1, 1), (2, null)")
+    project.pipeline(
+        stage(mode="{mode: merge, missing: keep}", more="columns: {n: {type: integer, required: true}}")
+    )
+    for statement in ("select", "truncate t"):
+        database.run(statement)
+        project.complete()
+    assert project.column("select id from p.t__quarantine") == ["2"]
+
+
 def test_missing_keep_keeps_deleted_rows_as_they_last_were(project, database):
     database.run(
         f"create table t (id int primary key, n int, body text); insert into t values (1, 0, {LONG % ''})"
