@@ -50,10 +50,8 @@ class ProjectInput:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuildRequest:
+class BuildSettings:
     model: str
-    inputs: Mapping[str, ProjectInput]
-    """By dataset."""
     variables: Mapping[str, Variable]
     zone: str
     protected: bool
@@ -62,6 +60,12 @@ class BuildRequest:
     """The model's rows are still to be masked, so no value may reach a disk."""
     scratch: Path
     """Private, and removed afterwards."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildRequest(BuildSettings):
+    inputs: Mapping[str, ProjectInput]
+    """By dataset."""
     check_deadline: Callable[[], None]
 
 
@@ -132,8 +136,7 @@ class ProjectView:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuilderSettings:
-    view: ProjectView
+class RunSettings:
     outline: str
     variables: Mapping[str, Variable]
     identity: str
@@ -145,8 +148,12 @@ class BuilderSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelRequest:
-    model: ModelPlan
+class BuilderSettings(RunSettings):
+    view: ProjectView
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
     protected: bool
     """No error may quote a value."""
     window: Window | None
@@ -155,14 +162,18 @@ class ModelRequest:
     """Such a model is built from its first batch, although its table may exist."""
     is_stale: bool = False
     """Its table may have changed since the builder listed the warehouse's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRequest(ModelSettings):
+    model: ModelPlan
     earlier: Iterable[tuple[ModelPlan, StageResult]] = ()
     """For the hooks at the end: what the run has built."""
     check_deadline: Callable[[], None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOutcome:
-    tool: str
+class ModelFindings:
     checks: tuple[CheckResult, ...] = ()
     built: bool = False
     may_have_written: bool = False
@@ -173,6 +184,11 @@ class ModelOutcome:
     """Those written, if the warehouse says."""
     sql: str | None = None
     """A query that gives the table's columns. None if more than that query fills them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOutcome(ModelFindings):
+    tool: str
     dialect: str = ""
     error: StageError | None = None
 

@@ -132,12 +132,12 @@ class TableBuilds:
         """A stage is `due` if its run has yet to start or retry it."""
         stages = tables.stages
         query = select(stages.c.status, stages.c.lease_until).filter_by(**stage.model_dump(), **more)
-        status, lease = self._connection.execute(query).one_or_none() or (None, None)
-        if status == Status.PENDING:
+        row = self._connection.execute(query).one_or_none()
+        if row and row.status == Status.PENDING:
             return "due"
-        if lease is None or lease < datetime.now(UTC):
+        if not (row and row.lease_until) or row.lease_until < datetime.now(UTC):
             return "over"
-        return "running" if status == Status.RUNNING else "due"
+        return "running" if row.status == Status.RUNNING else "due"
 
 
 @contextmanager

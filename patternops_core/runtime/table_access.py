@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
+from typing import Any
 
 from patternops_core.compiler.places import server_of, table_of
 from patternops_core.contracts.attempt import Run
@@ -146,14 +147,14 @@ class TableAccess:
         with table_builds(self.workspace.state) as builds:
             return builds.of(table, self._server)
 
-    def _begin(self, table: Table, **facts: object) -> "Write":
-        place = {"table": table, "server": self._server, "writer": self.own, "attempt_id": self.attempt_id}
+    def _begin(self, table: Table, **facts: Any) -> "Write":
+        facts |= {"table": table, "server": self._server, "writer": self.own, "attempt_id": self.attempt_id}
         wait = self._waiter()
         while True:
             with table_builds(self.workspace.state) as builds:
                 if not (reader := builds.reader_of(table)) or reader == self.own:
                     earlier = builds.of(table, self._server)
-                    build = TableBuild(**place, **facts, origin=earlier.origin if earlier else "")
+                    build = TableBuild(**facts, origin=earlier.origin if earlier else "")
                     builds.keep(build)
                     return Write(self.workspace, build, earlier)
             wait(f"{reader}, which is reading `{table}`")

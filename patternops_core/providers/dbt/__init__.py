@@ -1,4 +1,4 @@
-"""A dbt project, run in a process of its own.
+"""A dbt project, run in a process of its own. Only that process imports dbt.
 
-Only `build`, `invocation`, `graph` and `session` import dbt, and only that process imports them.
+`one_model` builds one model as a dataset, and `warehouse` a whole project. What both need is beside them.
 """

@@ -1,23 +1,16 @@
 """Starts dbt within its process, so that it writes nothing into the project and follows no stray flag."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import dbt.task.build
 import yaml
-from dbt.cli.main import cli, dbtRunner
-from dbt.contracts.graph.manifest import Manifest
+from dbt.cli.main import cli
 from dbt.contracts.graph.nodes import ParsedNode
-from dbt.parser.manifest import extended_mashumuro_decoder
-from dbt_common.events.contextvars import task_contextvars
 
 from patternops_core.contracts.results import CheckResult
-from patternops_core.providers.dbt.messages import BuildError, Setup
-
-Outcome = TypeVar("Outcome")
 
 TOOL = f"dbt {version('dbt-core')}"
 
@@ -31,7 +24,6 @@ _QUIET = (
     "--log-level=none",
     "--log-level-file=none",
 )
-_BuildTask = dbt.task.build.BuildTask
 
 
 def prepare(project: Path, scratch: Path) -> list[str]:
@@ -54,46 +46,9 @@ def with_variables(variables: Mapping[str, object]) -> str:
     return f"--vars={yaml.safe_dump(dict(variables))}"
 
 
-def warehouse_arguments(setup: Setup, scratch: Path) -> list[str]:
-    arguments = prepare(setup.project, scratch)
-    os.environ.update(setup.environment)
-    if setup.output:
-        arguments += own_profile(scratch, str(setup.target), setup.output)
-    else:
-        arguments.append(f"--profiles-dir={setup.profiles_dir}")
-    chosen = {"target": setup.target, "threads": setup.threads}
-    return [*arguments, *(f"--{flag}={value}" for flag, value in chosen.items() if value)]
-
-
-def read_manifest(file: Path) -> Any:
-    return Manifest.from_msgpack(file.read_bytes(), decoder=extended_mashumuro_decoder)
-
-
-def within_build(
-    work: Callable[[Any], Outcome],
-    arguments: Sequence[str],
-    manifest: Any = None,
-    callbacks: Sequence[Callable[[Any], None]] = (),
-) -> Outcome:
-    """Have `dbt build` set everything up, and give its task to `work` in place of running it.
-
-    dbt parses the project unless it is given a manifest. Its own interface runs one command at a time, and
-    each command links the whole graph, lists the warehouse's tables and runs the project's hooks.
-    """
-    outcomes = []
-
-    class Task(_BuildTask):  # type: ignore[misc, valid-type]
-        def run(self) -> None:
-            with task_contextvars(project_root=self.config.project_root):
-                outcomes.append(work(self))
-
-    dbt.task.build.BuildTask = Task
-    done = dbtRunner(manifest, list(callbacks)).invoke(["build", *arguments])
-    if isinstance(done.exception, BuildError):
-        raise done.exception
-    if not outcomes:
-        raise BuildError("dbt cannot read the project", str(done.exception))
-    return outcomes[0]
+def label(node: Any) -> str:
+    """Name a node as `model.package.name` or `source.package.source.table`, and a test without its hash."""
+    return str(f"test.{node.package_name}.{node.name}" if node.resource_type == "test" else node.unique_id)
 
 
 def test_verdict(name: str, result: Any, *, protected: bool) -> CheckResult:

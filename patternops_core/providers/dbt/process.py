@@ -8,12 +8,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
-from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import StageError, TerminalError, TransientError
-
-Message = TypeVar("Message", bound=Data)
+from patternops_core.providers.dbt.messages import Message, decode, encode
 
 POLL_SECONDS = 0.05
 
@@ -35,16 +32,16 @@ class DbtProcess:
         assert self.child.stdout
         self.asks, self.answers = self.child.stdin, self.child.stdout
 
-    def send(self, message: Data) -> None:
+    def send(self, message: object) -> None:
         with suppress(BrokenPipeError):  # It has stopped reading, and its answer says why.
-            self.asks.write(message.model_dump_json().encode() + b"\n")
+            self.asks.write(encode(message))
             self.asks.flush()
 
     def receive(self, kind: type[Message]) -> Message:
         line = self.answers.readline()
         if not line.endswith(b"\n"):
             raise self.lost()
-        return kind.model_validate_json(line)
+        return decode(kind, line)
 
     def kill(self) -> None:
         if self.child.returncode is None:

@@ -9,18 +9,21 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.model_project import (
     BuilderSettings,
     BuildRequest,
+    BuildSettings,
     Built,
     ProjectGraph,
     ProjectView,
 )
 from patternops_core.contracts.provider import Site
 from patternops_core.definition.problems import shown_path
-from patternops_core.providers.dbt.builder import DbtBuilder
 from patternops_core.providers.dbt.files import missing_model, model_folders
-from patternops_core.providers.dbt.manifests import Manifests
-from patternops_core.providers.dbt.messages import Job
-from patternops_core.providers.dbt.provider import PROVIDER, Options
-from patternops_core.providers.dbt.setup import DEFAULT_TARGET, inert_variables, setup_of, typed_variables
+from patternops_core.providers.dbt.messages import fields_of
+from patternops_core.providers.dbt.one_model.messages import Job
+from patternops_core.providers.dbt.provider import DEFAULT_TARGET, PROVIDER, Options
+from patternops_core.providers.dbt.variables import inert_variables, typed_variables
+from patternops_core.providers.dbt.warehouse.builder import DbtBuilder
+from patternops_core.providers.dbt.warehouse.manifests import Manifests
+from patternops_core.providers.dbt.warehouse.setup import setup_of
 
 
 class DbtProject:
@@ -58,24 +61,20 @@ class DbtProject:
         return Manifests(setup_of(self._options, self._site, view), view)
 
     def build(self, request: BuildRequest) -> AbstractContextManager[Built]:
-        from patternops_core.providers.dbt.one_model import build_model  # It imports Arrow.
+        from patternops_core.providers.dbt.one_model.builder import build_model  # It imports Arrow.
 
         model_folders(self._folder)
         _versions("dbt-core", "dbt-duckdb")
         options = self._options
+        variables = typed_variables(options.vars) | inert_variables(request.variables)
         job = Job(
+            **fields_of(BuildSettings, request) | {"variables": variables},
             project=self._folder,
-            scratch=request.scratch,
-            model=request.model,
             inputs={dataset: dict(each.types) for dataset, each in request.inputs.items()},
             sources=options.sources,
-            variables=typed_variables(options.vars) | inert_variables(request.variables),
             target=options.target or DEFAULT_TARGET,
-            zone=request.zone,
             rebuild_incremental=options.incremental == "rebuild",
             memory_limit=options.memory_limit,
-            may_spill=not request.masked,
-            protected=request.protected,
         )
         return build_model(job, request)
 

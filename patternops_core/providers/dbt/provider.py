@@ -8,6 +8,8 @@ from patternops_core.definition.model import Model
 from patternops_core.definition.profile import DiskPath, Setting
 from patternops_core.definition.scalars import MemorySize, Name
 
+DEFAULT_TARGET = "prod"
+
 
 def _source_table(text: str) -> str:
     if not re.fullmatch(r"[^.]+\..+", text):

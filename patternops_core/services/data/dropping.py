@@ -72,7 +72,8 @@ def _drop_models(workspace: Workspace, name: str, *, dry_run: bool) -> list[str]
     with table_builds(workspace.state) as builds:
         for build in () if dry_run else left:
             builds.replace(build, None)
-    tables = dict.fromkeys(str(each.table) for each in (*orphans, *(each for each in left if each.is_model)))
+    freed = [each.table for each in orphans] + [each.table for each in left if each.is_model]
+    tables = dict.fromkeys(map(str, freed))
     return [f"`{each}` stays in the warehouse, and is no longer taken for a model's table" for each in tables]
 
 

@@ -154,13 +154,16 @@ def test_a_run_appends_once_however_often_it_is_repeated(project, wh):
         "unsure": appends % """post_hook=after_commit("commit; select 1 / n from public.switch")""",
     }
     write_models(project, wh.url, models)
+    project.write("shop/tests/none.sql", "select 1 from {{ ref('unsure') }} where false")
     project.pipeline("all: {models: shop}")
+    project.pipeline("s: {acquire: {from: wh, object: shop.unsure}}", name="report")
 
     def ids():
         return {name: wh.rows(f"select array_agg(id order by id) from shop.{name}")[0][0] for name in models}
 
     wh.rows("update switch set n = 0")
     assert errors(project.run(run_id="one")).keys() == {"unsure"}
+    assert "p.unsure has not finished building `shop.unsure`" in project.error(name="report")
     wh.rows("update raw_orders set id = 2; update switch set n = 1; drop table shop.dropped")
     again = project.run(run_id="one")
     assert ids() == {"added": [1], "dropped": [2], "merged": [1, 2], "whole": [2], "unsure": [1]}
@@ -172,6 +175,8 @@ def test_a_run_appends_once_however_often_it_is_repeated(project, wh):
     wh.rows("delete from shop.unsure")
     project.cli("run", "p.yaml", "--run-id", "one", "--yes")
     assert ids() == {"added": [1, 20], "dropped": [2], "merged": [1, 2], "whole": [2], "unsure": [2]}
+
+    project.complete("report")
 
     project.complete(run_id="two")
     assert ids()["added"] == [1, 20, 20]

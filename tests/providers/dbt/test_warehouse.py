@@ -13,8 +13,8 @@ import pytest
 from patternops_core.compiler.cache.folder import CacheFolder
 from patternops_core.compiler.project import Projects
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.providers.dbt import setup
 from patternops_core.providers.dbt.process import DbtProcess
+from patternops_core.providers.dbt.warehouse import setup
 from tests.support.dbt_warehouse import EMAIL, ORDERS, dbt, own_profile, warehouse, write_models
 from tests.support.project import COMMAND, eventually
 
@@ -39,7 +39,7 @@ def started(monkeypatch):
     modules, start = [], DbtProcess.__init__
 
     def noting(self, module, *arguments):
-        modules.append(module)
+        modules.append(module.removeprefix("warehouse."))
         start(self, module, *arguments)
 
     monkeypatch.setattr(DbtProcess, "__init__", noting)
@@ -284,7 +284,7 @@ def test_the_projects_own_profile_a_given_manifest_and_the_cache(project, wh, st
     ],
 )
 def test_a_config_that_follows_the_run_is_told_from_sql_that_does(tmp_path, code, settings, is_fixed):
-    from patternops_core.providers.dbt.parse_inputs import config_variables  # It imports dbt.
+    from patternops_core.providers.dbt.warehouse.parse_inputs import config_variables  # It imports dbt.
 
     (tmp_path / "dbt_project.yml").write_text(settings)
     node = Mock(raw_code=code, language="sql", depends_on=Mock(macros=[]))

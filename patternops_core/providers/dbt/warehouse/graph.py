@@ -11,23 +11,24 @@ from dbt.parser.manifest import extended_mashumaro_encoder
 from patternops_core.contracts.model_project import TIME_VARIABLES, ProjectGraph, ProjectNode
 from patternops_core.contracts.plan import PlannedColumn, Table
 from patternops_core.providers.dbt.files import digest_of
-from patternops_core.providers.dbt.given_manifest import checked_files, read_given
-from patternops_core.providers.dbt.invocation import (
+from patternops_core.providers.dbt.invocation import with_variables
+from patternops_core.providers.dbt.messages import BuildError, decode, encode
+from patternops_core.providers.dbt.warehouse.given_manifest import checked_files, read_given
+from patternops_core.providers.dbt.warehouse.invocation import (
     read_manifest,
     warehouse_arguments,
-    with_variables,
     within_build,
 )
-from patternops_core.providers.dbt.manifests import MANIFEST_FILE
-from patternops_core.providers.dbt.messages import BuildError, Parse, Parsed
-from patternops_core.providers.dbt.parse_inputs import (
+from patternops_core.providers.dbt.warehouse.manifests import MANIFEST_FILE
+from patternops_core.providers.dbt.warehouse.messages import Parse, Parsed
+from patternops_core.providers.dbt.warehouse.parse_inputs import (
     config_variables,
     macro_texts,
     noting_environment,
     noting_variables,
     variable_finder,
 )
-from patternops_core.providers.dbt.setup import SECRET_PREFIX, UNKNOWN
+from patternops_core.providers.dbt.warehouse.setup import SECRET_PREFIX, UNKNOWN
 
 _BUILT = ("model", "seed", "snapshot", "function")
 _KINDS = (*_BUILT, "source", "test", "unit_test")
@@ -44,10 +45,10 @@ _NOT_ABOUT_ROWS = ("tags", "meta", "docs", "group", "access")
 
 def serve(asked: BinaryIO, answers: BinaryIO) -> None:
     try:
-        answer = _parse(Parse.model_validate_json(asked.readline()))
+        answer = _parse(decode(Parse, asked.readline()))
     except BuildError as error:
         answer = Parsed(failure=error.failure)
-    answers.write(answer.model_dump_json().encode() + b"\n")
+    answers.write(encode(answer))
 
 
 def _parse(job: Parse) -> Parsed:

@@ -19,9 +19,9 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.model_project import ProjectGraph, ProjectView
 from patternops_core.definition.problems import shown_path
 from patternops_core.providers.dbt.files import content_digest, digest_of
-from patternops_core.providers.dbt.messages import Parse, Parsed, Setup
 from patternops_core.providers.dbt.process import DbtProcess
-from patternops_core.providers.dbt.setup import SECRET_PREFIX
+from patternops_core.providers.dbt.warehouse.messages import Parse, Parsed, Setup
+from patternops_core.providers.dbt.warehouse.setup import SECRET_PREFIX
 
 MANIFEST_FILE = "manifest.msgpack"
 CHECKSUMS_FILE = "partial_parse.msgpack"
@@ -79,7 +79,7 @@ class Manifests:
         parsed = known if known.is_file() else None
         with (
             disk.scratch_folder(self._entry) as scratch,
-            closing(DbtProcess("graph", scratch, self.setup.project)) as process,
+            closing(DbtProcess("warehouse.graph", scratch, self.setup.project)) as process,
             process.ended_when_late(check_deadline),
         ):
             process.send(Parse(setup=self.setup, scratch=scratch, models=self._models, parsed=parsed))
@@ -125,7 +125,7 @@ def _key(setup: Setup) -> str:
     for file in (each for each in given if not each.is_file()):
         raise TerminalError(f"there is no {shown_path(file)}; write it with `dbt parse` as you deploy")
     files = [*given, setup.profiles_dir and setup.profiles_dir / "profiles.yml"]
-    files += sorted(Path(__file__).parent.glob("*.py"))
+    files += sorted(Path(__file__).parents[1].rglob("*.py"))
     return digest_of(
         content_digest(setup.project),
         [hashlib.sha256(each.read_bytes()).hexdigest() for each in files if each],

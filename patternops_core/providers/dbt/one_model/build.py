@@ -12,9 +12,17 @@ from dbt.task.build import BuildTask
 
 from patternops_core.contracts.results import ProjectBuild
 from patternops_core.providers.dbt.files import PROJECT_FILE
-from patternops_core.providers.dbt.invocation import TOOL, own_profile, prepare, test_verdict, with_variables
-from patternops_core.providers.dbt.messages import Answer, BuildError, Failure, Job
-from patternops_core.providers.dbt.selection import Selection, label
+from patternops_core.providers.dbt.invocation import (
+    TOOL,
+    label,
+    own_profile,
+    prepare,
+    test_verdict,
+    with_variables,
+)
+from patternops_core.providers.dbt.messages import BuildError, Failure, decode, encode
+from patternops_core.providers.dbt.one_model.messages import Answer, Job
+from patternops_core.providers.dbt.one_model.selection import Selection
 from patternops_core.sql.build import cast, column, named
 from patternops_core.sql.dialect import as_written
 
@@ -68,7 +76,7 @@ class Database:
             "TimeZone": job.zone,
             "Calendar": "gregorian",
             "memory_limit": job.memory_limit,
-            "temp_directory": str(job.scratch / "spill") if job.may_spill else "",
+            "temp_directory": "" if job.masked else str(job.scratch / "spill"),
             "allowed_paths": [str(Path(seed.root_path, seed.original_file_path)) for seed in seeds],
             "enable_external_access": False,  # Last, since it locks those on files.
         }
@@ -156,7 +164,7 @@ _BUILT_IN_PACKAGES = ("dbt", "dbt_duckdb")
 
 
 def serve(asked: BinaryIO, answers: BinaryIO) -> None:
-    job, rows = Job.model_validate_json(asked.readline()), None
+    job, rows = decode(Job, asked.readline()), None
     try:
         answer, rows = _build(job, asked)
     except BuildError as error:
@@ -165,7 +173,7 @@ def serve(asked: BinaryIO, answers: BinaryIO) -> None:
         what = f"running dbt raised {type(error).__name__}"
         answer = Answer(failure=Failure(what=what, said=str(error), saw_rows=True))
     asked.close()  # The parent may still be writing, and reads only afterwards.
-    answers.write(answer.model_dump_json().encode() + b"\n")
+    answers.write(encode(answer))
     if rows is not None:
         with pa.ipc.new_stream(answers, rows.schema) as writer:
             for batch in rows:

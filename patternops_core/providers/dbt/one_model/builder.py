@@ -9,7 +9,8 @@ import pyarrow as pa
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.model_project import BuildRequest, Built
 from patternops_core.contracts.relation import Rows
-from patternops_core.providers.dbt.messages import Answer, Failure, Job
+from patternops_core.providers.dbt.messages import Failure
+from patternops_core.providers.dbt.one_model.messages import Answer, Job
 from patternops_core.providers.dbt.process import DbtProcess
 
 _ABOUT_THE_CODE = re.compile(r"\b(Compilation|Parser|Binder|Catalog|Permission) Error\b")
@@ -28,7 +29,7 @@ def build_model(job: Job, request: BuildRequest) -> Iterator[Built]:
 @contextmanager
 def _asked(job: Job, request: BuildRequest, inputs: Sequence[Rows]) -> Iterator[tuple[DbtProcess, Answer]]:
     with (
-        closing(DbtProcess("build", job.scratch, job.scratch)) as process,
+        closing(DbtProcess("one_model.build", job.scratch, job.scratch)) as process,
         process.ended_when_late(request.check_deadline),
     ):
         process.send(job)
@@ -67,7 +68,7 @@ def _reading(process: DbtProcess) -> Iterator[None]:
 
 def _told(failure: Failure, job: Job, request: BuildRequest) -> str:
     if "Out of Memory Error" in failure.said:
-        why = "" if job.may_spill else " (a stage that masks cannot spill to disk)"
+        why = " (a stage that masks cannot spill to disk)" if job.masked else ""
         return f"{failure.what}: it ran out of memory{why}; raise the project's `memory_limit` in the profile"
     withheld = request.protected and failure.saw_rows and not _is_in_the_code(failure, job, request)
     return str(failure.as_error(withheld=withheld))

@@ -11,10 +11,10 @@ from dbt.parser.base import RelationUpdate
 from dbt.parser.read_files import ReadFilesFromFileSystem
 
 from patternops_core.providers.dbt.files import PROJECT_FILE
-from patternops_core.providers.dbt.invocation import read_manifest
-from patternops_core.providers.dbt.manifests import CHECKSUMS_FILE
 from patternops_core.providers.dbt.messages import BuildError
-from patternops_core.providers.dbt.setup import UNKNOWN
+from patternops_core.providers.dbt.warehouse.invocation import read_manifest
+from patternops_core.providers.dbt.warehouse.manifests import CHECKSUMS_FILE
+from patternops_core.providers.dbt.warehouse.setup import UNKNOWN
 
 _FIX = "write it again with `dbt parse`, for this target"
 

@@ -28,19 +28,17 @@ from dbt.task.run import MicrobatchModelRunner
 
 from patternops_core.contracts.plan import ModelPlan, Table
 from patternops_core.contracts.results import CheckResult
-from patternops_core.providers.dbt.errors import build_error, was_refused
-from patternops_core.providers.dbt.graph import outline_of, table_of
-from patternops_core.providers.dbt.invocation import (
-    TOOL,
+from patternops_core.providers.dbt.invocation import TOOL, label, test_verdict, with_variables
+from patternops_core.providers.dbt.messages import BuildError, decode, encode
+from patternops_core.providers.dbt.warehouse.errors import build_error, was_refused
+from patternops_core.providers.dbt.warehouse.graph import outline_of, table_of
+from patternops_core.providers.dbt.warehouse.invocation import (
     read_manifest,
-    test_verdict,
     warehouse_arguments,
-    with_variables,
     within_build,
 )
-from patternops_core.providers.dbt.messages import BuildError, Ending, Opening, Order, Report
-from patternops_core.providers.dbt.relation_cache import relist
-from patternops_core.providers.dbt.selection import label
+from patternops_core.providers.dbt.warehouse.messages import Ending, Opening, Order, Report
+from patternops_core.providers.dbt.warehouse.relation_cache import relist
 
 _MOST_THREADS = 256  # The runner decides how many are at work.
 _ERRORS = ("error", "runtime error", "partial success", "skipped")
@@ -62,15 +60,15 @@ _sessions: list["Session"] = []
 
 
 def serve(asked: BinaryIO, answers: BinaryIO) -> None:
-    opening, turn = Opening.model_validate_json(asked.readline()), threading.Lock()
+    opening, turn = decode(Opening, asked.readline()), threading.Lock()
 
     def answer(report: Report) -> None:
         with turn:
-            answers.write(report.model_dump_json(exclude_defaults=True).encode() + b"\n")
+            answers.write(encode(report))
             answers.flush()
 
     arguments = warehouse_arguments(opening.setup, opening.scratch)
-    arguments.append(with_variables(opening.setup.variables | opening.variables))
+    arguments.append(with_variables({**opening.setup.variables, **opening.variables}))
     arguments += ["--no-fail-fast", *(["--full-refresh"] if opening.full_refresh else [])]
     manifest = read_manifest(opening.parsed) if opening.parsed else None
     try:
@@ -135,7 +133,7 @@ class Session:
         answer(Report(tool=TOOL, dialect=self._adapter.type()))
         threads = ThreadPoolExecutor(_MOST_THREADS)
         for line in asked:
-            order = Order.model_validate_json(line)
+            order = decode(Order, line)
             work = partial(self._carry_out, order, answer)
             if order.action in ("cancel", "cancel_all"):
                 work = partial(self.cancel, order.number if order.action == "cancel" else None)
@@ -168,7 +166,7 @@ class Session:
         except Exception as error:
             found["failure"] = build_error("dbt failed", str(error), error).failure
         del self._threads[order.number]
-        answer(Report(number=order.number, **found))
+        answer(Report(number=order.number, **found | {"checks": tuple(found["checks"])}))
 
     def _build(self, order: Order, model: ModelPlan, found: dict[str, Any]) -> None:
         """`found` gains what is known so far, which outlives an error."""
@@ -276,7 +274,7 @@ class Session:
             builder = unbounded(model)
             builder.is_incremental &= not order.from_begin  # Otherwise it starts at the model's `begin`.
             if order.window:
-                start, end = (each.astimezone(UTC) for each in order.window)
+                start, end = (each.astimezone(UTC) for each in (order.window.start, order.window.end))
                 late = builder.offset_timestamp(end, model.config.batch_size, -model.config.lookback)
                 builder.event_time_start = min(start, late) if builder.is_incremental else None
                 builder.event_time_end = end

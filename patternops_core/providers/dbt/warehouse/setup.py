@@ -2,9 +2,7 @@
 
 import base64
 import binascii
-import json
 import os
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.util import find_spec
@@ -19,10 +17,10 @@ from patternops_core.contracts.plan import Binding
 from patternops_core.contracts.provider import Site
 from patternops_core.definition.problems import listed, shown_path
 from patternops_core.definition.profile import REFERENCE
-from patternops_core.providers.dbt.messages import Setup
-from patternops_core.providers.dbt.provider import Options
+from patternops_core.providers.dbt.provider import DEFAULT_TARGET, Options
+from patternops_core.providers.dbt.variables import inert_variables, typed_variables
+from patternops_core.providers.dbt.warehouse.messages import Setup
 
-DEFAULT_TARGET = "prod"
 SECRET_PREFIX = "DBT_ENV_SECRET_"
 """dbt keeps the values of such variables out of its messages and files."""
 UNKNOWN = "patternops_unknown"
@@ -30,7 +28,6 @@ UNKNOWN = "patternops_unknown"
 
 _DEFAULT_THREADS = 4
 _TARGET_VARIABLES = ("DBT_TARGET", "DBT_ENGINE_TARGET", "DBT_PROFILE", "DBT_ENGINE_PROFILE")
-_NUMBER_OR_BOOLEAN = re.compile(r"(?i)true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _SECRET_KEYS = ("password", "private_key", "private_key_passphrase")
 _POSTGRES_KEYS = (
     *("host", "user", "password", "dbname", "application_name"),
@@ -40,27 +37,6 @@ _POSTGRES_NUMBERS = ("port", "connect_timeout", "keepalives_idle")
 
 _Target = tuple[dict[str, Any], dict[str, str]]
 """The keys of a dbt target, and the variables of the environment that its driver reads."""
-
-
-def typed_variables(value: Any) -> Any:
-    """Parse numbers and booleans, which the profile gives as text. To a template, `"false"` is true."""
-    if isinstance(value, dict):
-        return {key: typed_variables(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [typed_variables(item) for item in value]
-    if isinstance(value, str) and _NUMBER_OR_BOOLEAN.fullmatch(value):
-        return json.loads(value.lower())
-    return value
-
-
-def inert_variables(variables: Mapping[str, object]) -> dict[str, object]:
-    """Escape text that looks like a template, since dbt renders each var as one."""
-    return {
-        name: '{{ "' + "".join(f"\\U{ord(each):08x}" for each in value) + '" }}'
-        if isinstance(value, str) and re.search(r"\{[{%#]|[}%#]\}", value)
-        else value
-        for name, value in variables.items()
-    }
 
 
 def setup_of(options: Options, site: Site, view: ProjectView) -> Setup:

@@ -9,12 +9,20 @@ from typing import Any
 
 from patternops_core import disk
 from patternops_core.contracts.errors import StageError, TerminalError
-from patternops_core.contracts.model_project import BuilderSettings, ModelOutcome, ModelRequest
+from patternops_core.contracts.model_project import (
+    BuilderSettings,
+    ModelFindings,
+    ModelOutcome,
+    ModelRequest,
+    ModelSettings,
+    RunSettings,
+)
 from patternops_core.contracts.plan import Table
-from patternops_core.providers.dbt.manifests import Manifests
-from patternops_core.providers.dbt.messages import Ending, Opening, Order, Report
+from patternops_core.providers.dbt.messages import fields_of
 from patternops_core.providers.dbt.process import POLL_SECONDS, DbtProcess
-from patternops_core.providers.dbt.setup import inert_variables
+from patternops_core.providers.dbt.variables import inert_variables
+from patternops_core.providers.dbt.warehouse.manifests import Manifests
+from patternops_core.providers.dbt.warehouse.messages import Ending, Opening, Order, Report
 
 _CANCEL_SECONDS = 5
 
@@ -34,17 +42,13 @@ class DbtBuilder:
         self._lost: StageError | None = None
         with ExitStack() as closers:
             scratch = closers.enter_context(disk.scratch_folder(settings.scratch))
-            self._process = closers.enter_context(closing(DbtProcess("session", scratch, setup.project)))
+            self._process = closers.enter_context(
+                closing(DbtProcess("warehouse.session", scratch, setup.project))
+            )
             opening = Opening(
+                **fields_of(RunSettings, settings) | {"scratch": scratch, "variables": variables},
                 setup=setup,
-                scratch=scratch,
                 parsed=manifests.manifest_file(stamp) if is_as_parsed else None,
-                outline=settings.outline,
-                variables=variables,
-                identity=settings.identity,
-                started_at=settings.started_at,
-                full_refresh=settings.full_refresh,
-                selected=settings.selected,
             )
             with self._process.ended_when_late(check_deadline):
                 self._process.send(opening)
@@ -67,32 +71,16 @@ class DbtBuilder:
 
     def _outcome(self, action: str, request: ModelRequest) -> ModelOutcome:
         endings, protected = dict(_endings(request)), request.protected
-        window = (request.window.start, request.window.end) if request.window else None
+        settings = fields_of(ModelSettings, request)
         report = self._ask(
-            request.check_deadline,
-            action=action,
-            model=request.model,
-            protected=protected,
-            window=window,
-            from_begin=request.from_begin,
-            is_stale=request.is_stale,
-            endings=endings,
+            request.check_deadline, action=action, model=request.model, endings=endings, **settings
         )
         failure = report.failure
         error = failure.as_error(withheld=protected and failure.saw_rows) if failure else None
         if error and failure and protected and failure.saw_rows and not failure.transient:
             error = TerminalError(f"{error}; to see it, run that node with dbt itself")
-        return ModelOutcome(
-            tool=self._opened.tool,
-            checks=report.checks,
-            built=report.built,
-            may_have_written=report.may_have_written,
-            refreshed=report.refreshed,
-            rows=report.rows,
-            sql=report.sql,
-            dialect=self._opened.dialect,
-            error=error,
-        )
+        findings = fields_of(ModelFindings, report)
+        return ModelOutcome(**findings, tool=self._opened.tool, dialect=self._opened.dialect, error=error)
 
     def columns(self, table: Table, check_deadline: Callable[[], None]) -> dict[str, str]:
         report = self._ask(check_deadline, action="describe", table=table)

@@ -4,14 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from patternops_core.definition.problems import advice, listed
-from patternops_core.providers.dbt.messages import BuildError, Job
+from patternops_core.providers.dbt.invocation import label
+from patternops_core.providers.dbt.messages import BuildError
+from patternops_core.providers.dbt.one_model.messages import Job
 
 _OWN_LOCATION = ("external_location", "plugin")
-
-
-def label(node: Any) -> str:
-    """Name a node as `model.package.name` or `source.package.source.table`, and a test without its hash."""
-    return str(f"test.{node.package_name}.{node.name}" if node.resource_type == "test" else node.unique_id)
 
 
 class Selection:

@@ -1,0 +1,1 @@
+"""Builds one model in a private DuckDB, for a transform."""

@@ -1,0 +1,1 @@
+"""Builds a whole project in its own warehouse, for `models`."""
