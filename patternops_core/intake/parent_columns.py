@@ -8,10 +8,10 @@ from itertools import chain, repeat
 import pyarrow as pa
 
 from patternops_core.contracts.attempt import Attempt, Input
-from patternops_core.contracts.connection import Part
 from patternops_core.contracts.relation import Inheritance
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.pipeline import PARENT_PREFIX, Stage
+from patternops_core.intake.added_columns import WithAddedColumns
 
 
 def parent_of(attempt: Attempt) -> Input:
@@ -52,21 +52,12 @@ def inherited_from_parent(attempt: Attempt) -> dict[str, Inheritance]:
 
 
 @dataclass(frozen=True)
-class WithParents:
+class WithParents(WithAddedColumns):
     """A part whose last columns are those of each row's parent."""
 
-    part: Part
     parents: pa.Table
     rows: Sequence[int] | None
     """How many rows each parent has. None if all are of one."""
-
-    @property
-    def name(self) -> str:
-        return self.part.name
-
-    @property
-    def omits_nulls(self) -> bool:
-        return getattr(self.part, "omits_nulls", False)
 
     @cached_property
     def columns(self) -> Sequence[tuple[str, pa.DataType | str]]:
@@ -78,9 +69,9 @@ class WithParents:
         owners = (
             chain.from_iterable(map(repeat, range(len(self.rows)), self.rows)) if self.rows else repeat(0)
         )
-        for batch in self.part.read({index: type_ for index, type_ in wanted.items() if index < own}, warn):
-            parents = self.parents.take(pa.array([next(owners) for _ in range(len(batch))], pa.int64()))
-            for place, index in enumerate(wanted):
-                if index >= own:
-                    batch = batch.add_column(place, "parent", parents[index - own].combine_chunks())
-            yield batch
+
+        def added(rows: int) -> dict[int, pa.Array]:
+            parents = self.parents.take(pa.array([next(owners) for _ in range(rows)], pa.int64()))
+            return {index: parents[index - own].combine_chunks() for index in wanted if index >= own}
+
+        return self._read_with(wanted, warn, added)

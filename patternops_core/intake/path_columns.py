@@ -8,10 +8,10 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from patternops_core.contracts.connection import Part
 from patternops_core.contracts.relation import UNTYPED, SeeksHeader
 from patternops_core.definition.partitions import date_in_path
 from patternops_core.definition.pipeline import Stage
+from patternops_core.intake.added_columns import WithAddedColumns
 from patternops_core.sql.local_formats import is_number
 from patternops_core.sql.naming import loose_name
 
@@ -43,20 +43,11 @@ def folder_keys(stage: Stage, path: str) -> dict[str, str | None]:
 
 
 @dataclass(frozen=True)
-class WithPathColumns:
+class WithPathColumns(WithAddedColumns):
     """A part with the partition's date before its columns, and its folders' keys after them."""
 
-    part: Part
     dates: Mapping[str, pa.Scalar]
     keys: Mapping[str, str | None]
-
-    @property
-    def name(self) -> str:
-        return self.part.name
-
-    @property
-    def omits_nulls(self) -> bool:
-        return getattr(self.part, "omits_nulls", False)
 
     def expect(self, is_header: Callable[[Sequence[str]], bool]) -> None:
         if isinstance(self.part, SeeksHeader):
@@ -72,12 +63,11 @@ class WithPathColumns:
     def read(self, wanted: Mapping[int, str | None], warn: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
         own = range(len(self.dates), len(self.dates) + len(self.part.columns))
         values = {index: self._value(index, type_) for index, type_ in wanted.items() if index not in own}
-        inner = {index - own.start: type_ for index, type_ in wanted.items() if index in own}
-        for batch in self.part.read(inner, warn):
-            for place, index in enumerate(wanted):
-                if index not in own:
-                    batch = batch.add_column(place, "path", pa.repeat(values[index], len(batch)))
-            yield batch
+
+        def added(rows: int) -> dict[int, pa.Array]:
+            return {index: pa.repeat(value, rows) for index, value in values.items()}
+
+        return self._read_with(wanted, warn, added, before=own.start)
 
     def _value(self, index: int, type_: str | None) -> pa.Scalar:
         if (name := self.columns[index][0]) in self.dates:
