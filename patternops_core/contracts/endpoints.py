@@ -35,8 +35,8 @@ class Transfer(Protocol):
 
     checkpoint_every: timedelta
     resume_within: timedelta
-    absent: list[str]
-    """The subjects of the requests whose refusal was taken for no rows."""
+    absent: list[int]
+    """The steps, from 0 and in order, whose refusal was taken for no rows."""
 
     @property
     def records(self) -> int:
@@ -47,6 +47,9 @@ class Transfer(Protocol):
 
     def children(self, requests: Iterable[Request]) -> Generator[None, None, None]:
         """Fetch these, several at once. Each is a step, with all its pages, and they end in order."""
+
+    def finds(self, request: Request) -> bool:
+        """Send a request, and keep nothing of its answer. False if that would count as `absent`."""
 
     def position(self, key: bytes) -> str:
         """Say where the last of `pages` was. It is stored, so credentials and values are encrypted.

@@ -246,7 +246,7 @@ class Write(Model):
     mode: WriteMode = "replace"
     """Default `replace`, or `append` for an incremental stage."""
     allow_empty: bool = False
-    """Let an empty file or batch remove stored rows, or close all of a history."""
+    """Let an empty file or batch, or a parent that is not found, remove or close stored rows."""
     key: Names = ()
     """For `merge` and `history`: the columns that identify a row. Default: a source table's primary key or,
     in `publish`, the dataset's key."""

@@ -123,8 +123,8 @@ def rows(*ids):
     return [{"id": each} for each in ids]
 
 
-def stored_ids(project):
-    project.complete()
+def stored_ids(project, **arguments):
+    project.complete(**arguments)
     return project.column("select id from p.s order by id")
 
 

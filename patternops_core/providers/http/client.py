@@ -50,6 +50,11 @@ class Client:
             if status == 303 or origin(url) != self._origin:
                 if status != 303 and not message.repeatable:
                     return answer
+                if status in (307, 308) and message.content:
+                    raise TerminalError(
+                        f"{message.subject} wants the body sent to another origin ({origin(url)}), which it "
+                        "never is; if the API has moved, change `url` in the profile"
+                    )
                 message = replace(message, method="GET", content=None, headers={}, repeatable=True)
         raise TerminalError(
             f"{message.subject} redirects more than {MAX_REDIRECTS} times; check `object` and `url`"

@@ -70,6 +70,14 @@ class Completeness:
         self._expects_more = metadata.is_not_last()
         return metadata
 
+    def total_in(self, page: Page) -> int | None:
+        """Give the number of all records, as this page states it."""
+        metadata = PageMetadata(page, self._ignored, self._thing)
+        counts = (each for each in metadata.counts().values() if each != len(page.records))
+        total = next(iter(metadata.totals().values()), next(counts, None))
+        # Past the end, some APIs say 0.
+        return total if page.records or (total and not self.is_reached()) else None
+
     def shortfall(self) -> tuple[str, str] | None:
         """Find a stated number that the pages do not reach. Give its name, and the two numbers in words."""
         records = self._records + self._skipped_records + self._earlier_records

@@ -22,6 +22,11 @@ def cursor_variable(body: Body | None) -> str | None:
     return f"variables.{names.pop()}" if len(names) == 1 else None
 
 
+def lacks_object(body: Body | None, page: Page) -> bool:
+    """Say whether what would hold the records is null, which is how GraphQL says that it is not found."""
+    return None in page.holders[:-1] and is_graphql(body)
+
+
 def end_cursor(page: Page, subject: str) -> str | None:
     """Read the `pageInfo` beside the records. None if this is the last page."""
     info = value_at(page.holders[-2], "pageInfo") if page.steps else None

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from decimal import Decimal
 from typing import NamedTuple, TypedDict
 
@@ -18,6 +19,7 @@ from patternops_core.providers.http.options import Endpoint, Pagination
 from patternops_core.providers.http.page import ABSENT, Number, Page, read_page, value_at
 from patternops_core.providers.http.page_metadata import PageMetadata, next_link, says_more
 from patternops_core.providers.http.refusals import means_no_rows, refusal
+from patternops_core.providers.http.shifts import Boundary, names_a_position
 from patternops_core.providers.http.transport import Message
 from patternops_core.providers.http.urls import followed, with_query
 from patternops_core.toolkit.formats.spool import as_json
@@ -80,6 +82,7 @@ class Pager:
         self._first = _Ask(with_query(url, query), None if request.body is None else as_json(request.body))
         self._next: _Ask | None = self._at(self._position) if self._counts else self._first
         self._seen: set[str] = set()
+        self._boundary: Boundary | None = None
         self._pages = self._records = 0
         self._has_counted_on = False
         """Whether pages are now asked for that the server has not named, and so may not have."""
@@ -115,7 +118,8 @@ class Pager:
         self._seen.add(_digest(ask))
         page = self._fetch(ask, subject)
         records = _digest(page.records)
-        if page.records and records in self._seen:
+        overlap = self._overlap(ask, page, subject, is_repeat=records in self._seen)
+        if page.records and records in self._seen and not overlap:
             raise TerminalError(
                 f"{subject} repeats an earlier page, so the server may ignore the parameter; check "
                 "`pagination` in the profile, and if a field marks the last page, name it as `more`"
@@ -143,7 +147,29 @@ class Pager:
             digest=records,
         )
         self._next, self._pages, self._records = following, number, self._records + len(page.records)
-        return page
+        return replace(page, records=page.records[overlap:]) if overlap else page
+
+    def _overlap(self, ask: _Ask, page: Page, subject: str, *, is_repeat: bool) -> int:
+        """Count the records that were read already. Look only if something shows that rows have moved."""
+        before, total = self._boundary, self._read.total_in(page)
+
+        def read_again() -> list[str]:
+            return self._fetch(ask, subject).records
+
+        self._boundary = (
+            Boundary(page.records[-1], len(page.records), total, read_again) if page.records else None
+        )
+        if not (
+            before and (self._counts or (self._style.type in ("link", "url") and names_a_position(ask.url)))
+        ):
+            return 0
+        has_other_total = None not in (total, before.total) and total != before.total
+        if not (has_other_total or (before.repeated(page.records) and not is_repeat)):
+            return 0
+        incremental = self._reading.acquire.incremental
+        return before.overlap(
+            page.records, total, subject, catches_up=bool(incremental and incremental.cursor)
+        )
 
     def _fetch(self, ask: _Ask, subject: str) -> Page:
         answer = self._client.send(Message.asking(ask.url, subject, ask.body))

@@ -25,7 +25,9 @@ from patternops_core.definition.placeholders import as_pattern
 from patternops_core.definition.scalars import parse_duration
 from patternops_core.providers.http.client import Client
 from patternops_core.providers.http.downloads import download, open_download
+from patternops_core.providers.http.graphql import lacks_object
 from patternops_core.providers.http.options import Endpoint, Options
+from patternops_core.providers.http.page import Page
 from patternops_core.providers.http.pagination import Pager
 from patternops_core.providers.http.provider import names_a_file
 from patternops_core.providers.http.transport import Answer
@@ -61,7 +63,7 @@ class HttpTransfer:
         self._steps = [_Step(0, records_before)]
         self._request = Request(self._name, reading.query, reading.body, f"`{self._name}`")
         self._pager: Pager | None = None
-        self.absent: list[str] = []
+        self.absent: list[int] = []
 
     @property
     def records(self) -> int:
@@ -74,13 +76,13 @@ class HttpTransfer:
             return
         self._pager = self._pager or self._pager_for(self._request)
         for page in self._pager.pages():
-            self._note(self._request, page.answer)
-            self._end_step(write_records(self._spool, page.records, self._check_deadline))
+            records = write_records(self._spool, page.records, self._check_deadline)
+            self._end_step(None if self._is_absent(page.answer) and not self.records else records)
             yield
 
     def children(self, requests: Iterable[Request]) -> Generator[None, None, None]:
-        def fetch(request: Request) -> tuple[IO[bytes], int]:
-            file = SpooledTemporaryFile(_IN_MEMORY, dir=str(self._reading.scratch))  # noqa: SIM115
+        def fetch(request: Request) -> tuple[IO[bytes], int | None]:
+            file = self._buffer()
             try:
                 return file, self._fetch_whole(request, file)
             except BaseException:
@@ -88,7 +90,7 @@ class HttpTransfer:
                 raise
 
         threads, waiting = self._options.concurrent_requests, iter(requests)
-        running: deque[Future[tuple[IO[bytes], int]]] = deque()
+        running: deque[Future[tuple[IO[bytes], int | None]]] = deque()
         pool = ThreadPoolExecutor(threads, "patternops-http")
         try:
             while True:
@@ -108,6 +110,13 @@ class HttpTransfer:
             pool.shutdown(cancel_futures=True)
             for left in (each for each in running if not (each.cancelled() or each.exception())):
                 left.result()[0].close()
+            self._stopped.clear()
+
+    def finds(self, request: Request) -> bool:
+        if not self._is_file:
+            return not self._lacks_parent(request, next(self._pager_for(request).pages()))
+        with self._buffer() as file:
+            return self._fetch_whole(request, file) is not None
 
     def position(self, key: bytes) -> str:
         """An address from the server may hold a token, and a cursor a masked value, so it is encrypted."""
@@ -140,22 +149,29 @@ class HttpTransfer:
         )
         return [Answers(lines, since, [step.records - before.records for before, step in spans])]
 
-    def _fetch_whole(self, request: Request, file: IO[bytes]) -> int:
-        """Write all that a request gives to an empty file. Count its records, and a download as one."""
+    def _buffer(self) -> IO[bytes]:
+        return SpooledTemporaryFile(_IN_MEMORY, dir=str(self._reading.scratch))
+
+    def _fetch_whole(self, request: Request, file: IO[bytes]) -> int | None:
+        """Write all that a request gives to an empty file.
+
+        Count its records, and a download as one. None if the answer is that there is no such thing.
+        """
         if self._is_file:
             answer = download(self._client, self._url_of(request), request, self._endpoint, file)
-            self._note(request, answer)
-            return int(answer.head.is_success and answer.head.status_code != 204)
+            return None if self._is_absent(answer) else int(answer.head.status_code != 204)
         records = 0
         for number, page in enumerate(self._pager_for(request).pages()):
-            if not number:  # A later refusal only ends the pages.
-                self._note(request, page.answer)
+            if not number and self._lacks_parent(request, page):  # A later refusal only ends the pages.
+                return None
             records += write_records(file, page.records, self._check_deadline)
         return records
 
-    def _note(self, request: Request, answer: Answer) -> None:
-        if answer.head.status_code in self._endpoint.empty_on:
-            self.absent.append(request.subject)
+    def _lacks_parent(self, request: Request, page: Page) -> bool:
+        return self._is_absent(page.answer) or lacks_object(request.body, page)
+
+    def _is_absent(self, answer: Answer) -> bool:
+        return answer.head.status_code in self._endpoint.empty_on
 
     def _pager_for(self, request: Request) -> Pager:
         url = self._url_of(request)
@@ -167,8 +183,10 @@ class HttpTransfer:
         except httpx.InvalidURL:
             raise TerminalError(f"{request.subject} is too long for an address; check `object`") from None
 
-    def _end_step(self, records: int) -> None:
-        self._steps.append(_Step(self._spool.tell(), self.records + records))
+    def _end_step(self, records: int | None) -> None:
+        if records is None:
+            self.absent.append(len(self._steps) - 1)
+        self._steps.append(_Step(self._spool.tell(), self.records + (records or 0)))
 
     def _check_deadline(self) -> None:
         if self._stopped.is_set():

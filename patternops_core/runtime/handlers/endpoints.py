@@ -5,7 +5,7 @@ start reads all its answers again in one piece, so its rows do not depend on whe
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -25,6 +25,7 @@ from patternops_core.gate.validate.staged import Staged
 from patternops_core.intake.acquire import acquire_batch
 from patternops_core.intake.parents import Parents
 from patternops_core.intake.selection import reading_of
+from patternops_core.runtime.handlers.absent_parents import AbsentParents
 from patternops_core.sql.build import column, fill, select
 from patternops_core.sql.conversion import as_text
 
@@ -45,6 +46,7 @@ class _Link(Data):
     position: str = ""
     """The source's, or a digest of the parents that this checkpoint has the children of."""
     kept_at: datetime | None = None
+    run_id: str = ""
 
     @property
     def id(self) -> str:
@@ -66,7 +68,18 @@ def load_endpoint(
         attempt.warn(f"an earlier attempt's load was begun again, since {reason}{fix}")
         attempt.backend.ledger.drop_checkpoints(attempt.stage.dataset)
         staged, horizon = load.from_start(), None
-    return staged, Increment(horizon=horizon) if parents is None else parents.increment()
+    return staged, Increment(horizon=horizon) if parents is None else parents.increment(
+        is_confirmed=load.is_confirmed
+    )
+
+
+def _before_passing_fault(steps: Iterator[None], action: Callable[[], object]) -> Iterator[None]:
+    try:
+        yield from steps
+    except TransientError:
+        with suppress(TransientError):  # A request for the checkpoint may meet the same fault.
+            action()
+        raise
 
 
 class _Load:
@@ -84,6 +97,8 @@ class _Load:
         # Backfills run side by side, and a commit drops all of its dataset's checkpoints.
         keeps = acquire.copy_ and not attempt.backfill
         self._checkpoints = Checkpoints(attempt, ascii((whereabouts, asked))) if keeps else None
+        self.is_confirmed = True
+        """Whether it is known that no refusal came from lost access."""
 
     def from_start(self) -> Staged:
         transfer = self._source.transfer(self._reading)
@@ -93,7 +108,13 @@ class _Load:
     def resumed(self) -> tuple[Staged, Horizon | None] | None:
         """None if there is nothing to go on from."""
         attempt, checkpoints = self._attempt, self._checkpoints
-        if not (checkpoints and (links := self._chain(checkpoints.slices))):
+        if not (checkpoints and (kept := list(map(_Link.model_validate_json, checkpoints.slices)))):
+            return None
+        # An increment's next run catches up with what has changed since. A snapshot would stay out of date.
+        usable = [each for each in kept if self._acquire.incremental or each.run_id == attempt.run.id]
+        if not usable:
+            raise _CannotResumeError("it was part of another run, and its rows may be out of date")
+        if not (links := self._chain(usable)):
             return None
         last = links[-1]
         transfer = self._source.transfer(self._reading, last.records)
@@ -114,9 +135,9 @@ class _Load:
         steps = "pages" if self._parents is None else "parents"
         return union.finish(f"{last.steps:,} {steps}"), self._horizon(union.slices[0].staged)
 
-    def _chain(self, names: Sequence[str]) -> list[_Link]:
+    def _chain(self, kept: Sequence[_Link]) -> list[_Link]:
         """Give the checkpoints that follow one another from the start. At a fork the newest counts."""
-        links = sorted(map(_Link.model_validate_json, names), key=lambda each: str(each.kept_at))
+        links = sorted(kept, key=lambda each: str(each.kept_at))
         chain = [_Link()]
         following = {each.previous: each for each in links}
         while link := following.get(chain[-1].id):
@@ -132,35 +153,37 @@ class _Load:
         parents, last, steps = self._parents, start, start.steps
         kept, due = monotonic(), transfer.checkpoint_every.total_seconds()
         fetched = transfer.pages() if parents is None else transfer.children(parents.requests(start.steps))
-        try:
-            with closing(fetched):
-                for _ in fetched:
-                    steps += 1
-                    self._attempt.progress(transfer.records)
-                    if monotonic() - kept >= due:
-                        last = self._keep(transfer, start, last, steps)
-                        kept, due = monotonic(), due * _GROWTH
-        except TransientError:
-            self._keep(transfer, start, last, steps)
-            raise
-        if parents is not None and len(transfer.absent) == steps - start.steps > 1:
+        absent = None if parents is None else AbsentParents(self._attempt, parents, transfer, start.steps)
+
+        def keep() -> _Link:
+            # No refusal is kept while it may yet turn out to be lost access.
+            is_due = self._checkpoints and steps > last.steps and (not absent or absent.confirm(steps))
+            return self._keep(transfer, start, last, steps) if is_due else last
+
+        with closing(fetched):
+            for _ in _before_passing_fault(fetched, keep):
+                steps += 1
+                self._attempt.progress(transfer.records)
+                if monotonic() - kept >= due:
+                    last = keep()
+                    kept, due = monotonic(), due * _GROWTH
+        if absent is None:
+            if transfer.absent:
+                self._attempt.warn(
+                    f"`{self._attempt.object_name()}` answered with a status in `empty_on`, so with no rows"
+                )
+            return
+        if not absent.confirm(steps):
             if start.steps:
                 raise _CannotResumeError("none of the remaining parents was found")
-            raise TerminalError(
-                f"all {steps:,} parents answered with a status in `empty_on`, as they would if access were "
-                "lost; check the credentials and `object`, or if they have gone, remove them from "
-                f"`{self._acquire.per}`"
-            )
-        if absent := transfer.absent:
-            others = f" and {len(absent) - 1:,} more" * (len(absent) > 1)
-            self._attempt.warn(f"{min(absent)}{others} answered with a status in `empty_on`, so with no rows")
+            absent.accept_unconfirmed()
+            self.is_confirmed = False
+        absent.warn()
 
     def _keep(self, transfer: Transfer, start: _Link, last: _Link, steps: int) -> _Link:
         """Keep what has come since the last checkpoint, and give the one that is now the last."""
         parents, warnings = self._parents, list[str]()
-        # Refusals alone may yet turn out to be lost access, and must then be asked for again.
-        only_refusals = transfer.absent and transfer.records == last.records
-        if not self._checkpoints or steps == last.steps or only_refusals:
+        if not self._checkpoints or (parents is None and transfer.absent):
             return last
         key = self._attempt.position_key
         position = transfer.position(key()) if parents is None else parents.digest(last.steps, steps)
@@ -172,6 +195,7 @@ class _Load:
             records=transfer.records,
             position=position,
             kept_at=datetime.now(UTC),
+            run_id=self._attempt.run.id,
         )
         quiet = replace(self._attempt, warn=warnings.append, progress=lambda rows: None)
         # These records may lack a declared key that later ones have. They then go into the next checkpoint.

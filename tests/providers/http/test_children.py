@@ -120,6 +120,126 @@ def test_neither_a_rate_limit_nor_lost_access_is_taken_for_no_children(project, 
     assert project.column("select count(*) from p.s") == [2]
 
 
+EMPTY_ON = "concurrent_requests: 1, endpoints: {'orders/*': {empty_on: [404]}}"
+
+
+def write_parents(project, **states):
+    project.write("orders.csv", "id,state\n" + "".join(f"{key},{each}\n" for key, each in states.items()))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"acquire": CHANGES},
+        {},
+        {"stage": "columns: {parent_id: {type: text, mask: hash}}"},
+        {"stage": "write: {mode: history, key: id}"},
+    ],
+    ids=["incremental", "replace", "masked", "history"],
+)
+def test_a_refusal_removes_stored_children_only_with_consent(project, api, keys):
+    family(project, api, EMPTY_ON, **keys)
+    current = "select id from p.s" + " where valid_to is null" * ("history" in str(keys)) + " order by id"
+    serve(api, items := {"a": rows(1), "b": rows(2)})
+    write_parents(project, a="open", b="open", c="open")
+    project.complete()
+    write_parents(project, a="open", b="open", c="paid", d="open")
+    project.complete()  # These never had children.
+
+    write_parents(project, a="open", b="paid", c="paid", d="open")
+    del items["b"]
+    assert "would remove stored children" in project.error()
+    assert project.column(current) == [1, 2]
+
+    project.cli("run", "p.yaml", "--yes")
+    assert project.column(current) == [1]
+    project.complete()
+
+
+def test_allow_empty_accepts_a_deleted_parent_but_not_lost_access(project, api):
+    family(project, api, EMPTY_ON, acquire=CHANGES, stage="write: {mode: append, allow_empty: true}")
+    serve(api, {"a": rows(1), "b": rows(2)})
+    write_parents(project, a="open", b="open")
+    project.complete()
+    write_parents(project, a="open", b="paid")
+
+    serve(api, {})
+    assert "as if access were lost" in project.error()
+    serve(api, {"a": rows(1)})
+    project.complete()
+
+    assert project.column("select id from p.s") == [1]
+
+
+@pytest.mark.parametrize("every", ["0", "1m"])
+@pytest.mark.parametrize("lost", [range(3, 99), range(3, 5)], ids=["for good", "for a while"])
+def test_access_that_is_lost_partway_leaves_no_parent_without_its_children(project, api, lost, every):
+    family(project, api, f"{EMPTY_ON}, checkpoint_every: {every}", acquire=CHANGES)
+    write_parents(project, **dict.fromkeys("abcdef", "open"))
+    api.answer = lambda request: Reply(status=404) if len(api.requests) in lost else rows(1)
+
+    assert "access may have been lost" in project.error()
+    api.answer = lambda request: rows(1)
+    project.complete()
+
+    assert project.column("select parent_id from p.s order by 1") == list("abcdef")
+
+
+def test_null_for_a_parent_in_graphql_is_no_proof_that_its_children_have_gone(project, api):
+    body = "body: {query: 'query($key: ID) { order(id: $key) { items { id } } }', variables: {key: $id}}"
+    family(project, api, acquire=f"{body}, read: {{records: data.order.items}}", name="graphql")
+    write_parents(project, a="open", b="open", c="open")
+    orders = {"a": {"items": rows(1)}, "b": {"items": rows(2)}}
+    api.answer = lambda request: {"data": {"order": orders.get(request.json["variables"]["key"])}}
+    project.complete()
+
+    del orders["b"]
+    assert "would remove stored children" in project.error()
+    orders["b"] = {"items": None}
+    project.complete()
+
+    assert project.column("select id from p.s") == [1]
+
+
+def test_a_lone_parent_that_was_not_found_is_asked_for_again(project, api):
+    family(project, api, EMPTY_ON, acquire=CHANGES, stage="columns: {id: integer}")
+    write_parents(project, a="open")
+    project.complete()
+    serve(api, {"a": rows(1)})
+    project.complete()
+
+    assert project.column("select id from p.s") == [1]
+
+
+def test_a_parent_may_have_children_in_one_window_and_none_in_the_next(project, api):
+    stage = "columns: {day: date}, write: {mode: window, column: day}"
+    family(project, api, EMPTY_ON, acquire="query: {day: '{window_start:%Y-%m-%d}'}", stage=stage)
+    write_parents(project, a="open", b="open")
+    first, second = [{"day": "2024-05-01"}], [{"day": "2024-05-02"}]
+    serve(api, {"a": first, "b": first})
+    project.complete(window="2024-05-01")
+
+    serve(api, {"a": second})
+    project.complete(window="2024-05-02")
+    serve(api, {"a": first})
+    assert "would remove stored children" in project.error(window="2024-05-01")
+    assert project.column("select count(*) from p.s") == [3]
+
+
+def test_a_null_passes_a_parent_over_only_if_it_then_refers_to_nothing(project, api):
+    family(project, api, acquire=f"{CHANGES}, query: {{state: $state}}")
+    serve(api, {"a": rows(1), "b": rows(2)})
+    project.write("orders.csv", "id,state\na,open\nb,open\n,open\n")
+    (warning,) = project.complete()["s"].warnings
+    assert "1 rows of p.orders were not asked for" in warning
+
+    write_parents(project, a="open", b="")
+    assert "1 rows of p.orders may have children, but lack a value for `state`" in project.error()
+    project.write("orders.csv", "id,state\n,open\n,open\n")
+    assert "would remove every stored child" in project.error()
+    assert project.column("select id from p.s order by id") == [1, 2]
+
+
 def test_requests_run_side_by_side_up_to_the_bound_and_share_one_pause(project, api, slept):
     family(project, api, "concurrent_requests: 3, max_wait: 8s")
     project.write("orders.csv", "id\n" + "".join(f"{each}\n" for each in range(9)))

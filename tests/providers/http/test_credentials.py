@@ -246,6 +246,15 @@ def test_a_logins_token_is_not_passed_on_and_a_failed_login_shows_nothing(projec
     assert (api.targets[2], other.targets) == (f"/v1/orders?token={SECRET}", ["/?a=1"])
 
 
+def test_a_body_is_neither_sent_to_another_origin_nor_left_out(project, api, other):
+    connect(project, api.url, f"redirects_to: ['{other.url}']", "body: {status: paid}")
+    api.replies(Reply(status=307, headers={"Location": f"{other.url}/v1/orders"}))
+    other.replies(rows(1, 2))
+
+    assert "wants the body sent to another origin" in project.error()
+    assert other.requests == []
+
+
 def test_the_proxy_variables_are_honoured(project, api, other, monkeypatch):
     for name in [each for each in os.environ if each.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)

@@ -46,12 +46,12 @@ def test_a_killed_load_goes_on_and_has_kept_no_masked_value_or_token(project, ap
         return {"data": [{"id": at, "email": people[at]}], "next": following}
 
     api.answer = answer
-    process = subprocess.Popen([COMMAND, "run", "p.yaml"], cwd=project.root, env=os.environ)
+    process = subprocess.Popen([COMMAND, "run", "p.yaml", "--run-id", "r"], cwd=project.root, env=os.environ)
     assert process.wait() == -9
     assert project.files_holding(["marked"], inputs=["patternops.yaml"]) == []
     api.requests.clear()
 
-    result = project.complete()["s"]
+    result = project.complete(run_id="r")["s"]
 
     assert [request.query["after"] for request in api.requests] == people[1:4]
     assert "resumed: 3 pages had been staged by an earlier attempt" in result.warnings
@@ -75,28 +75,37 @@ def test_a_killed_load_goes_on_and_has_kept_no_masked_value_or_token(project, ap
 def test_a_failed_load_begins_again_where_going_on_could_be_wrong(project, api, options, later, offsets):
     connect(project, api.url, BY_OFFSET + options)
     listing = Listing(api, rows(1, 2, 3, 4, 5), fails_at=4)
-    assert "page 3 of `v1/orders` answered 500" in project.error()
+    assert "page 3 of `v1/orders` answered 500" in project.error(run_id="r")
     listing.records = later
 
-    assert stored_ids(project) == [each["id"] for each in later]
+    assert stored_ids(project, run_id="r") == [each["id"] for each in later]
     assert listing.offsets == offsets
+
+
+def test_a_later_run_takes_no_page_of_an_earlier_snapshot(project, api):
+    connect(project, api.url, BY_OFFSET)
+    listing = Listing(api, rows(1, 2, 3, 4, 5), fails_at=4)
+    project.error()
+    listing.records = rows(0, 2, 3, 4, 5)
+
+    assert stored_ids(project) == [0, 2, 3, 4, 5]
 
 
 def test_without_credentials_it_takes_the_mask_key_to_read_where_a_load_stopped(project, api, monkeypatch):
     connect(project, api.url, BY_OFFSET)
     listing = Listing(api, rows(1, 2, 3, 4, 5), fails_at=4)
-    project.error()
+    project.error(run_id="r")
     monkeypatch.setenv("PATTERNOPS_MASK_KEY", "another-key-for-tests-only-90b2e1")
 
-    assert (stored_ids(project), listing.offsets) == ([1, 2, 3, 4, 5], [0, 2, 4, 5])
+    assert (stored_ids(project, run_id="r"), listing.offsets) == ([1, 2, 3, 4, 5], [0, 2, 4, 5])
 
 
 def test_force_reads_all_anew(project, api):
     connect(project, api.url, BY_OFFSET)
     listing = Listing(api, rows(1, 2, 3, 4, 5), fails_at=4)
-    project.error()
+    project.error(run_id="r")
 
-    project.complete(force=True)
+    project.complete(run_id="r", force=True)
 
     assert listing.offsets == [0, 2, 4, 5]
 

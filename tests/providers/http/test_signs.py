@@ -116,8 +116,8 @@ def test_a_known_api_gives_all_rows_or_asks_for_its_pagination(read, options, fi
 
 
 WHOLE = {
-    "a total that grows": (OFFSETS, [page(1, total=2), page(2, total=3), page(total=3)]),
-    "a total that shrinks": (OFFSETS, [page(1, total=3), page(2, total=2), page(total=2)]),
+    "a total that grows": (OFFSETS, [page(1, total=2), page(2, total=3), page(1, total=3), page(total=3)]),
+    "a total that shrinks": (OFFSETS, [page(1, total=3), page(2, total=2), page(1, total=2), page(total=2)]),
     "a count of each page": (OFFSETS, [page(1, count=1), page(2, count=1), page(count=0)]),
     "a page size called count": ("", [page(1, 2, paging={"count": 100, "total": 2, "pages": 1})]),
     "a page size beside a start": ("", [page(1, 2, paging={"count": 10, "start": 0})]),

@@ -1,0 +1,49 @@
+"""Notices rows that move between two pages which are asked for by number or offset."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import httpx
+
+from patternops_core.contracts.errors import TransientError
+
+_POSITION = re.compile(r"page(\[(number|offset)\])?|offset|\$?skip|start(at|index)?", re.IGNORECASE)
+
+
+def names_a_position(url: httpx.URL) -> bool:
+    """Say whether a server's link is by number. Asking for a cursor twice might move it on."""
+    return any(_POSITION.fullmatch(name) and value.isdecimal() for name, value in url.params.multi_items())
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """The end of a page that has been read."""
+
+    last_record: str
+    size: int
+    total: int | None
+    read_again: Callable[[], list[str]]
+
+    def repeated(self, records: list[str]) -> int:
+        """Count the next page's records up to this one's last, if that has come again."""
+        return records.index(self.last_record) + 1 if self.last_record in records else 0
+
+    def overlap(self, records: list[str], total: int | None, subject: str, *, catches_up: bool) -> int:
+        """Count the next page's first records that were read already, or raise if any may be missed.
+
+        `catches_up` says that the next run gets a row which has changed during this one.
+        """
+        # Rows that come or go behind the boundary move nothing across it.
+        if self.read_again()[self.size - 1 : self.size] == [self.last_record]:
+            return 0
+        repeated = self.repeated(records)
+        # A row that was pushed across by a new one hides nothing. One that has moved ahead was never read.
+        is_by_new_rows = self.total is not None and total == self.total + repeated
+        if repeated and (is_by_new_rows or catches_up):
+            return repeated
+        raise TransientError(
+            f"rows moved between pages just before {subject} was read, so some may be missed or come twice; "
+            "if that recurs, sort by an id or the time of creation in `query`, oldest first, or use a "
+            "`pagination` by cursor"
+        )

@@ -1,0 +1,65 @@
+"""Rows that move while pages are read by number or offset come once, or the read is tried again."""
+
+import pytest
+
+from tests.support.api import Reply, connect, rows, stored_ids
+
+STYLES = {"offset": "pagination: offset", "page": "pagination: {type: page, start: 1}", "link": ""}
+BEFORE = [1, 2, 3, 4, 5]
+
+
+def serve(api, later, *, after=1, states_total=True):
+    """Two records a page. The list changes after that many requests."""
+
+    def answer(request):
+        ids, query = BEFORE if len(api.requests) <= after else later, request.query
+        start = int(query["offset"]) if "offset" in query else 2 * (int(query.get("page", 1)) - 1)
+        link = f"<?page={start // 2 + 2}>; rel=next" if start + 2 < len(ids) else None
+        total = len(ids) if states_total else None
+        return Reply(rows(*ids[start : start + 2]), headers={"X-Total-Count": total, "Link": link})
+
+    api.answer = answer
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize(
+    ("later", "stored"),
+    [
+        ([*BEFORE, 6], [*BEFORE, 6]),
+        ([1, 2, 3, 4], [1, 2, 3, 4]),
+        ([9, *BEFORE], BEFORE),
+        ([9, 8, *BEFORE], BEFORE),
+    ],
+    ids=["added behind", "removed behind", "added ahead", "a page added ahead"],
+)
+def test_a_list_that_changes_harmlessly_gives_each_row_once(project, api, style, later, stored):
+    connect(project, api.url, STYLES[style])
+    serve(api, later)
+
+    assert stored_ids(project) == stored
+
+
+@pytest.mark.parametrize(
+    ("style", "later", "arguments"),
+    [
+        *((style, [2, 3, 4, 5], {}) for style in STYLES),
+        ("offset", [2, 3, 4, 5], {"after": 2}),
+        ("offset", [9, 8, 7, *BEFORE], {}),
+        ("page", [5, 1, 2, 3, 4], {}),
+        ("link", [5, 1, 2, 3, 4], {"states_total": False}),
+    ],
+)
+def test_a_read_that_may_miss_a_row_is_tried_again(project, api, style, later, arguments, caplog):
+    connect(project, api.url, STYLES[style])
+    project.pipeline("s: {acquire: {from: api, object: o}}")
+    serve(api, later, **arguments)
+
+    assert stored_ids(project) == sorted(later)
+    assert "rows moved between pages" in caplog.text
+
+
+def test_equal_records_on_both_sides_of_a_page_break_are_kept(project, api):
+    connect(project, api.url, STYLES["offset"])
+    serve(api, [1, 2, 2, 3], after=0)
+
+    assert stored_ids(project) == [1, 2, 2, 3]
