@@ -21,7 +21,7 @@ PREFECT_TESTS := tests/orchestrators/prefect
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-providers test-long test-prefect test-engines test-trino test-flink test-databricks
-.PHONY: test-cluster test-all-engines test-airflow-3.1 test-airflow-3.2 snapshots
+.PHONY: test-cluster test-all-engines test-airflow-3.1 test-airflow-3.2 test-airflow-3.4 snapshots
 .PHONY: benchmarks services stop-services lint install-check constraints screenshots reference
 
 demo: $(INSTALLED)
@@ -71,6 +71,9 @@ test-all-engines:
 test-airflow-3.1 test-airflow-3.2: test-airflow-%: .venv-airflow-%/.installed
 	$(<D)/bin/pytest --no-skips tests/orchestrators/airflow/older_airflow.py $(PYTEST_ARGS)
 
+test-airflow-3.4: .venv-airflow-3.4/.installed
+	$(<D)/bin/pytest -m 'not long' tests/orchestrators/airflow $(PYTEST_ARGS)
+
 benchmarks: $(INSTALLED)
 	$(INSTALL) '.[dbt,dbt-postgres,gx,spark,benchmarks]'
 	$(BIN)/python -m benchmarks $(BENCHMARK_ARGS)
@@ -119,6 +122,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 OLDER_AIRFLOW := --editable '.[airflow]' apache-airflow-providers-cncf-kubernetes hypothesis pytest pytest-xdist
 .venv-airflow-3.1/.installed: PACKAGES := $(OLDER_AIRFLOW) apache-airflow==3.1.8 'cryptography<47'
 .venv-airflow-3.2/.installed: PACKAGES := $(OLDER_AIRFLOW) apache-airflow==3.2.2 'cadwyn<8' 'fastapi<0.137'
+.venv-airflow-3.4/.installed: PACKAGES := --editable '.[airflow,apprise,http,postgres,dev]' apache-airflow==3.4.1
 .venv-prefect/.installed: PACKAGES := --constraint constraints-prefect.txt --editable '.[http,prefect]' hypothesis pytest
 .venv-prefect/.installed: constraints-prefect.txt
 .venv-cluster/.installed: PACKAGES := --constraint tests/orchestrators/cluster/constraints.txt --requirement tests/orchestrators/cluster/requirements.txt

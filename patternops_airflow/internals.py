@@ -1,8 +1,9 @@
 """All that the adapter needs of Airflow beyond its public API. `test_internals.py` fails if any changes.
 
-Airflow has a registry of DAG importers, but no public way to add to it in time, and its dag-processor does
-not ask that registry when it lists files. Nor has it a hook for DAGs that are being stored, which is when
-pools must be made. `patch` adds all three. If a module is not as expected, it says so and leaves it alone.
+Airflow has a registry of DAG importers, but no public way to add to it without configuration, and before
+3.4 its dag-processor does not ask that registry when it lists files. Nor has it a hook for DAGs that are
+being stored, which is when pools must be made. `patch` adds all three. If a module is not as expected, it
+says so and leaves it alone.
 
 This is imported while Airflow is still importing itself, so each function imports what it needs.
 """
@@ -48,7 +49,22 @@ def _register_importer(importers: ModuleType) -> None:
     importers.get_importer_registry().register(PipelineImporter())
 
 
+def _register_in_each_bundle(importers: ModuleType) -> None:
+    """Make ours one of the defaults, which an importer that is configured for the same endings replaces."""
+    from patternops_airflow.importer import PipelineImporter
+
+    register_defaults = importers.DagImporterRegistry._register_default_importers
+
+    def register(registry: Any) -> None:
+        register_defaults(registry)
+        registry.register(PipelineImporter())
+
+    importers.DagImporterRegistry._register_default_importers = register
+
+
 def _list_pipelines_too(manager: ModuleType) -> None:
+    if not is_before(3, 4):
+        return
     list_python_files = manager.list_py_file_paths
     if is_before(3, 2):
         if "PipelineBundle" in manager.conf.get("dag_processor", "dag_bundle_config_list"):
@@ -91,6 +107,7 @@ def _make_pools_too(manager: ModuleType) -> None:
 
 _ADDITIONS: dict[str, list[tuple[Callable[[ModuleType], None], str]]] = {
     "airflow.dag_processing.importers": [(_register_importer, _ADVICE)],
+    "airflow.sdk.importers": [(_register_in_each_bundle, _ADVICE)],
     "airflow.dag_processing.manager": [(_list_pipelines_too, _ADVICE), (_make_pools_too, _POOL_ADVICE)],
 }
 

@@ -1,4 +1,4 @@
-"""Runs as Airflow starts, and patches two of its modules once they are imported. `internals` says why."""
+"""Runs as Airflow starts, and patches some of its modules once they are imported. `internals` says why."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-_PATCHED = ("airflow.dag_processing.importers", "airflow.dag_processing.manager")
+_PATCHED = ("airflow.dag_processing.importers", "airflow.sdk.importers", "airflow.dag_processing.manager")
 
 
 class _AfterImport:

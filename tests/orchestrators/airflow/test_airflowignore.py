@@ -9,7 +9,6 @@ import pytest
 from airflow.dag_processing.dagbag import DagBag
 
 from patternops_airflow import PipelineBundle, build_dag
-from patternops_airflow.importer import PipelineImporter
 from patternops_core.compiler.cache.folder import CacheFolder
 from patternops_core.compiler.project import Projects, compile_file
 from patternops_core.definition.ignore_files import is_ignored
@@ -115,7 +114,7 @@ def test_rules_are_read_as_airflow_reads_them(project, monkeypatch, syntax, rule
     project.write(".airflowignore", rules)
     project.write("x/.airflowignore", "own.yaml")
 
-    listed = set(map(Path, PipelineImporter().list_dag_files(project.root)))
+    listed = set(map(Path, DagBag(project.root).file_last_changed))
 
     assert {file for file in files if not is_ignored(file)} == listed
 

@@ -13,7 +13,6 @@ import pytest
 from airflow.dag_processing.dagbag import DagBag
 from airflow.sdk.definitions._internal.dag_parsing_context import _airflow_parsing_context_manager
 from airflow.timetables.base import TimeRestriction
-from airflow.utils.file import list_py_file_paths
 
 from patternops_airflow import PipelineBundle, build_dag, internals
 from patternops_core import disk
@@ -63,9 +62,9 @@ def test_airflow_does_not_scan_the_home_folder(project, monkeypatch, syntax):
     monkeypatch.setenv("AIRFLOW__CORE__DAG_IGNORE_FILE_SYNTAX", syntax)
     disk.make_folder(project.root / "home")
     for name in ("dag.py", "home/a/dag.py", "home/.up/dag.py"):
-        project.write(name, "# an airflow dag")
+        project.write(name, "raise ValueError('an airflow dag')")
 
-    assert list_py_file_paths(project.root) == [str(project.root / "dag.py")]
+    assert list(DagBag(project.root, bundle_path=project.root).import_errors) == ["dag.py"]
 
 
 @pytest.mark.parametrize("executor", ["CeleryExecutor", "far:my.module.KubernetesExecutor,LocalExecutor"])
@@ -95,6 +94,7 @@ def test_the_timetable_fires_at_the_cores_ticks_from_the_first_whole_window(proj
 
 def test_an_airflow_that_is_not_as_expected_gets_advice_and_is_left_alone(caplog):
     with caplog.at_level(logging.WARNING, "patternops"):
+        internals.patch(ModuleType("airflow.sdk.importers"))
         internals.patch(ModuleType("airflow.dag_processing.manager"))
 
     assert "patternops_airflow.PipelineBundle" in caplog.text

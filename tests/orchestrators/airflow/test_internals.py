@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from patternops_airflow import internals
+from patternops_airflow.release import is_before
 
 pytestmark = pytest.mark.airflow
 
@@ -35,10 +36,10 @@ def test_only_the_importer_imports_anything_else_that_is_private():
 
 def test_the_dag_processor_is_patched_as_airflow_starts():
     script = """
-from airflow.dag_processing import importers, manager
-assert type(importers.get_importer_registry().get_importer("a.yaml")).__name__ == "PipelineImporter"
-for function in (manager.list_py_file_paths, manager.update_dag_parsing_results_in_db):
-    assert function.__code__.co_filename.endswith("internals.py")
+from airflow.dag_processing import dagbag, manager
+assert type(dagbag.get_importer_registry().get_importer("a.yaml")).__name__ == "PipelineImporter"
+for name in {"list_py_file_paths", "update_dag_parsing_results_in_db"} & vars(manager).keys():
+    assert getattr(manager, name).__code__.co_filename.endswith("internals.py")
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
 
@@ -54,7 +55,7 @@ def test_the_dag_processor_calls_what_is_patched_and_names_the_dags_and_the_sess
         if isinstance(each, ast.Call) and isinstance(each.func, ast.Name)
     }
 
-    assert "list_py_file_paths" in calls
+    assert ("list_py_file_paths" if is_before(3, 4) else "get_importer_registry") in calls
     assert {"dags", "session"} <= calls["update_dag_parsing_results_in_db"]
 
 
