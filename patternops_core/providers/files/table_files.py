@@ -22,13 +22,13 @@ def refuse_table_files(folder: ConnectionFolder, names: Iterable[str]) -> None:
     for root in sorted(roots):
         for log, kind in _LOGS.items():
             if folder.is_folder(str(root / log)):
-                raise _table_error(root, kind, "export it to Parquet, or read it in a `use` stage")
+                raise _table_error(root, kind)
         if root.name == "data" and folder.files(str(root.parent / "metadata/*.metadata.json")):
-            raise _table_error(root.parent, "Iceberg", "read it through an `iceberg` connection")
+            raise _table_error(root.parent, "Iceberg")
 
 
-def _table_error(root: PurePosixPath, kind: str, fix: str) -> TerminalError:
+def _table_error(root: PurePosixPath, kind: str) -> TerminalError:
     return TerminalError(
         f"the folder `{root}` holds a table in the {kind} format, whose files include rows that it has since "
-        f"changed or deleted; {fix}"
+        "changed or deleted; export it to Parquet, or read it in a `use` stage"
     )
