@@ -25,7 +25,7 @@ _PARSED_FOLDERS = {
     "analysis-paths": "analyses",
     "docs-paths": "models",
 }
-_SUFFIXES = (".sql", ".py", ".yml", ".yaml", ".md", ".csv", ".jinja", ".jinja2", ".j2")
+_SUFFIXES = (".sql", ".py", ".js", ".yml", ".yaml", ".md", ".csv", ".jinja", ".jinja2", ".j2")
 _LARGE_SEED = 1024 * 1024
 
 

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import dbt.cli.flags
 import yaml
 from dbt.cli.main import cli
 from dbt.contracts.graph.nodes import ParsedNode
@@ -24,15 +25,19 @@ _QUIET = (
     "--log-level=none",
     "--log-level-file=none",
 )
+# These are new in dbt 1.12. Its other parser is a program of its own, whose reads of vars cannot be seen.
+_QUIET_IF_KNOWN = ("--no-use-v2-parser", "--no-hints-enabled", "--no-snowflake-projects-otel")
 
 
 def prepare(project: Path, scratch: Path) -> list[str]:
     """Set this process up, and give the arguments that every command takes."""
     _drop_flags_from_the_environment()
+    dbt.cli.flags.get_user_setting_flags = dict  # A file in the home folder could set any flag too.
     # Compiled SQL holds whatever values a macro has read, and no flag keeps it off the disk.
     ParsedNode.write_node = lambda *arguments, **keywords: None
     paths = {"project-dir": project, "target-path": scratch / "target", "log-path": scratch / "logs"}
-    return [*_QUIET, *(f"--{flag}={path}" for flag, path in paths.items())]
+    known = [flag for option in cli.params for flag in option.secondary_opts if flag in _QUIET_IF_KNOWN]
+    return [*_QUIET, *known, *(f"--{flag}={path}" for flag, path in paths.items())]
 
 
 def own_profile(scratch: Path, target: str, output: Mapping[str, Any]) -> list[str]:

@@ -19,6 +19,8 @@ class DbtProcess:
     def __init__(self, module: str, scratch: Path, folder: Path) -> None:
         """Start a process that serves one module of this package, and works in `folder`."""
         environment = {key: value for key, value in os.environ.items() if key != "PATTERNOPS_MASK_KEY"}
+        # dbt would load a `.env` from any folder above, with its flags and values that no cache knows of.
+        environment["PYTHON_DOTENV_DISABLED"] = "1"
         self.child = subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.child", module, str(os.getpid()), str(scratch)],
             stdin=subprocess.PIPE,

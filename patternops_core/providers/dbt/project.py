@@ -19,7 +19,7 @@ from patternops_core.definition.problems import shown_path
 from patternops_core.providers.dbt.files import missing_model, model_folders
 from patternops_core.providers.dbt.messages import fields_of
 from patternops_core.providers.dbt.one_model.messages import Job
-from patternops_core.providers.dbt.provider import DEFAULT_TARGET, PROVIDER, Options
+from patternops_core.providers.dbt.provider import DEFAULT_TARGET, PROVIDER, TESTED_RELEASES, Options
 from patternops_core.providers.dbt.variables import inert_variables, typed_variables
 from patternops_core.providers.dbt.warehouse.builder import DbtBuilder
 from patternops_core.providers.dbt.warehouse.manifests import Manifests
@@ -44,6 +44,8 @@ class DbtProject:
     def check(self) -> str:
         model_folders(self._folder)
         has_warehouse = self._options.connection or self._options.profiles_dir
+        if has_warehouse:
+            _refuse_untested_release()
         return (
             f"{shown_path(self._folder)}; {_versions('dbt-core', *([] if has_warehouse else ['dbt-duckdb']))}"
         )
@@ -58,6 +60,7 @@ class DbtProject:
         return DbtBuilder(self._manifests(settings.view), settings, check_deadline)
 
     def _manifests(self, view: ProjectView) -> Manifests:
+        _refuse_untested_release()
         return Manifests(setup_of(self._options, self._site, view), view)
 
     def build(self, request: BuildRequest) -> AbstractContextManager[Built]:
@@ -77,6 +80,15 @@ class DbtProject:
             memory_limit=options.memory_limit,
         )
         return build_model(job, request)
+
+
+def _refuse_untested_release() -> None:
+    found = _versions("dbt-core")
+    if not found.startswith(tuple(f"dbt-core {each}." for each in TESTED_RELEASES)):
+        raise TerminalError(
+            f"`models` uses dbt's internals, and is tested on dbt-core {' and '.join(TESTED_RELEASES)}, "
+            f"not on {found}; run: pip install 'dbt-core=={TESTED_RELEASES[-1]}.*'"
+        )
 
 
 def _versions(*packages: str) -> str:

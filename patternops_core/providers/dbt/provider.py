@@ -9,6 +9,8 @@ from patternops_core.definition.profile import DiskPath, Setting
 from patternops_core.definition.scalars import MemorySize, Name
 
 DEFAULT_TARGET = "prod"
+TESTED_RELEASES = ("1.11", "1.12")
+"""Of dbt-core, whose internal classes `models` uses. The extras in pyproject.toml allow the same."""
 
 
 def _source_table(text: str) -> str:
@@ -53,7 +55,7 @@ class Options(Model):
 PROVIDER = ProjectProvider(
     name="dbt",
     summary="dbt-core: a whole project in its warehouse, or one model in a private DuckDB",
-    tested_on="dbt-core 1.11, with dbt-postgres and dbt-duckdb",
+    tested_on=f"dbt-core {' and '.join(TESTED_RELEASES)}, with dbt-postgres and dbt-duckdb",
     factory="patternops_core.providers.dbt.project:DbtProject",
     options=Options,
     engines=("duckdb",),

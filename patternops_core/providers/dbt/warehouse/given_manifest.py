@@ -1,6 +1,7 @@
 """Within the dbt process: reads a manifest that was made at deployment, and refuses one that is stale."""
 
 import copy
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +44,32 @@ def checked_files(file: Path, manifest: Any, config: Any) -> Any:
     for name, project in projects.items():
         text = Path(project.project_root, PROJECT_FILE).read_text("utf-8")
         now[f"{name}://{PROJECT_FILE}"] = FileHash.from_contents(text)
-    for key in sorted(key for key in {*then, *now} if then.get(key) != now.get(key)):
+    changed = {key for key in {*then, *now} if then.get(key) != now.get(key)}
+    for key in sorted(changed or _respaced(saved, reader.files)):
         raise BuildError(
             f"the manifest is older than {key.removeprefix(f'{config.project_name}://')}; {_FIX}"
         )
     _refuse_other_places(manifest, config)
     return reader.files
+
+
+def _respaced(saved: Any, files: Any) -> Iterator[str]:
+    """Give the files whose whitespace has changed. dbt 1.12's checksums ignore it, even within a literal."""
+    codes = [(each.file_id, each.raw_code) for each in (*saved.nodes.values(), *saved.functions.values())]
+    codes += [(each.file_id, each.macro_sql) for each in saved.macros.values()]
+    for key, owner in getattr(saved, "function_overload_owners", {}).items():
+        overloads = saved.functions[owner].overloads if owner in saved.functions else ()
+        codes += [(key, each.raw_body) for each in overloads if each.defined_in == Path(key).stem]
+    for key, code in codes:
+        if (
+            key in files
+            and files[key].parse_file_type != "schema"
+            and code not in (files[key].contents or "")
+        ):
+            yield key
+    for key, file in files.items():
+        if file.parse_file_type == "schema" and repr(file.dfy) != repr(saved.files[key].dfy):
+            yield key
 
 
 def _parse_times(manifest: Any) -> dict[str, float]:

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 from dbt.cli.main import dbtRunner
 from dbt.parser.manifest import extended_mashumaro_encoder
+from dbt.task.run import ModelRunner
 
 from patternops_core.contracts.model_project import TIME_VARIABLES, ProjectGraph, ProjectNode
 from patternops_core.contracts.plan import PlannedColumn, Table
@@ -40,7 +41,7 @@ _SAMPLE_TIMES = (
 _WINDOW_VARIABLES = {"window_start", "window_end"}
 _REPLACING = ("insert_overwrite", "microbatch")
 _REPEATABLE = ("table", "view", "seed", "snapshot", "materialized_view", "dynamic_table", "function")
-_NOT_ABOUT_ROWS = ("tags", "meta", "docs", "group", "access")
+_NOT_ABOUT_ROWS = ("tags", "meta", "docs", "group", "access", "on_error", "latest_version_pointer")
 
 
 def serve(asked: BinaryIO, answers: BinaryIO) -> None:
@@ -91,7 +92,9 @@ def _describe(job: Parse, task: Any) -> tuple[ProjectGraph, Any]:
     fixed: set[str] = set()
     if not job.parsed:
         files = checked_files(setup.manifest, manifest, config) if setup.manifest else manifest.files
-        names = {*TIME_VARIABLES, *([*setup.defaults, *setup.variables] if setup.manifest else ())}
+        # A given manifest does not say which values these had, nor whether `vars.yml` has changed.
+        unknown = [*setup.defaults, *setup.variables, *getattr(config, "vars_from_file", ())]
+        names = {*TIME_VARIABLES, *(unknown if setup.manifest else ())}
         fixed = config_variables(names, manifest, files, config)
         manifest.env_vars, manifest.files = {}, {}  # Only another parse would need them.
         (job.scratch / MANIFEST_FILE).write_bytes(manifest.to_msgpack(extended_mashumaro_encoder))
@@ -166,6 +169,10 @@ def _described(
     config, version = node.config, getattr(node, "version", None)
     is_built = not (node.is_ephemeral_model or node.is_external_node)
     settings = {key: value for key, value in config.to_dict().items() if key not in _NOT_ABOUT_ROWS}
+    if overloads := getattr(node, "overloads", None):
+        settings["overloads"] = [each.to_dict() for each in overloads]
+    if selected and is_built and kind == "model":
+        _refuse_pointer(node)
     is_batched = config.materialized == "incremental" and config.incremental_strategy == "microbatch"
     macros = macro_texts(node, manifest)
     names_window = named_in("\n".join([node.raw_code, *macros])) & _WINDOW_VARIABLES
@@ -196,6 +203,16 @@ def _described(
             sorted(macros),
         ),
     )
+
+
+def _refuse_pointer(model: Any) -> None:
+    """Refuse the view that dbt 1.12 can add beside a model. It is no node, so it would have no classes."""
+    has_pointer = getattr(ModelRunner, "_should_create_latest_version_pointer", None)
+    if has_pointer and has_pointer(None, model):
+        raise BuildError(
+            f"classes and tests cannot be followed into the `latest_version_pointer` of `{model.name}`; "
+            "set `latest_version_pointer: {enabled: false}`, and add a view model that selects from it"
+        )
 
 
 def _appends(config: Any) -> bool:

@@ -21,6 +21,7 @@ from dbt.adapters.factory import get_adapter
 from dbt.artifacts.schemas.results import RunStatus, TestStatus
 from dbt.artifacts.schemas.run import RunResult
 from dbt.contracts.graph.nodes import CompiledNode
+from dbt.node_types import RunHookType
 from dbt.selected_resources import set_selected_resources
 from dbt.task import group_lookup
 from dbt.task.freshness import FreshnessRunner
@@ -47,6 +48,7 @@ _ERROR_EVENTS = (
     "CatchableExceptionOnRun",
     "GenericExceptionOnRun",
     "InternalErrorOnRun",
+    "LogOverloadResult",
     "AdapterEventDebug",
 )
 _PLAIN_SQL = ("table", "view", "incremental", "snapshot", "materialized_view", "dynamic_table")
@@ -176,7 +178,7 @@ class Session:
         if any(each.on_fail == "halt" and not each.passed for each in found["checks"]):
             return
         if model.kind == "start":
-            self._run_hooks(self._task.safe_run_hooks, "on-run-start", {})
+            self._run_hooks(self._task.safe_run_hooks, RunHookType.Start, {})
         elif model.kind == "end":
             self._run_hooks(self._task.after_run, list(self._as_results(order.endings)))
         else:
