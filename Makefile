@@ -32,7 +32,7 @@ test: $(INSTALLED)
 
 test-providers: $(INSTALLED)
 	$(INSTALL) '.[dbt,dbt-postgres,gx,iceberg,pulsar,snowflake,spark,sqs,dev-providers]'
-	$(BIN)/pytest -n 2 --dist loadgroup -m 'not long' $(LIVE_TESTS) tests/providers $(addprefix --ignore=,$(ENGINE_TESTS) $(TRINO_TESTS) $(FLINK_TESTS) $(DATABRICKS_TESTS)) $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup -m 'not long and not newer_dbt' $(LIVE_TESTS) tests/providers $(addprefix --ignore=,$(ENGINE_TESTS) $(TRINO_TESTS) $(FLINK_TESTS) $(DATABRICKS_TESTS)) $(PYTEST_ARGS)
 	$(MAKE) test-prefect
 
 test-long: $(INSTALLED)

@@ -13,8 +13,12 @@ from tests.support.project import REPOSITORY
 pytest.importorskip("dbt.adapters.postgres")
 pytestmark = [pytest.mark.dbt, pytest.mark.postgres]
 
-new_in_1_12 = pytest.mark.skipif(version("dbt-core").startswith("1.11."), reason="dbt 1.11 lacks it")
 GIVEN = PROFILE.replace("path: shop", "path: shop, manifest: shop/target/manifest.json")
+
+
+def new_in_1_12(test):
+    skip = pytest.mark.skipif(version("dbt-core").startswith("1.11."), reason="dbt 1.11 lacks it")
+    return pytest.mark.newer_dbt(skip(test))
 
 
 @pytest.fixture
@@ -61,6 +65,18 @@ def test_stray_settings_do_not_reach_dbt(project, wh, monkeypatch):
     project.complete()
 
     assert wh.rows("select word from shop.b") == [("unset",)]
+
+
+@new_in_1_12
+def test_a_variable_that_only_the_projects_dotenv_sets_is_refused(project, wh, monkeypatch):
+    write_models(project, wh.url, {"a": "select '{{ env_var('WORD', 'unset') }}' as word"})
+    project.write("shop/.env", "WORD=filed\nUNUSED=1")
+    project.pipeline("all: {models: shop}")
+    assert "its default for WORD, since `.env` is not read" in project.problems()[0]
+
+    monkeypatch.setenv("WORD", "exported")
+    project.complete()
+    assert wh.rows("select word from shop.a") == [("exported",)]
 
 
 def test_a_given_manifest_is_refused_once_whitespace_has_changed(project, wh):

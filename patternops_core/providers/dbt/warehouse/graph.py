@@ -27,6 +27,7 @@ from patternops_core.providers.dbt.warehouse.parse_inputs import (
     macro_texts,
     noting_environment,
     noting_variables,
+    only_in_dotenv,
     variable_finder,
 )
 from patternops_core.providers.dbt.warehouse.setup import SECRET_PREFIX, UNKNOWN
@@ -67,6 +68,11 @@ def _parse(job: Parse) -> Parsed:
     manifest = read_manifest(job.parsed) if job.parsed else setup.manifest and read_given(setup.manifest)
     read, environment = noting_variables(), noting_environment()
     graph, manifest = within_build(partial(_describe, job), [*arguments, first, *chosen], manifest)
+    if missing := only_in_dotenv(environment, setup.project):
+        raise BuildError(
+            f"the project would use its default for {', '.join(missing)}, since `.env` is not read; set "
+            "that in the environment wherever pipelines are read and run"
+        )
     fixed = set(graph.fixed_variables)
     if not (job.parsed or setup.manifest):
         fixed |= read & setup.defaults.keys()

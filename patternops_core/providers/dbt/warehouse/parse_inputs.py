@@ -1,10 +1,12 @@
 """Within the dbt process: finds what a parse takes in besides the files, and so freezes in its manifest."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import dbt.cli.main
 from dbt.clients.yaml_helper import load_yaml_text
 from dbt.context.base import Var
 from dbt.context.configured import ConfiguredVar
@@ -57,6 +59,15 @@ def noting_environment() -> set[str]:
 
     InvocationContext.env = property(lambda self: Noting(self._env))
     return read
+
+
+def only_in_dotenv(names: set[str], project: Path) -> list[str]:
+    """List the variables that dbt's own command would take from the project's `.env`, and that we lack."""
+    if not hasattr(dbt.cli.main, "load_dotenv"):  # It came with dbt 1.12.
+        return []
+    from dotenv import dotenv_values
+
+    return sorted(names.intersection(dotenv_values(project / ".env")).difference(os.environ))
 
 
 def variable_finder(names: Iterable[str], config: Any) -> Callable[[str], set[str]]:
