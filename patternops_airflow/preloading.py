@@ -6,7 +6,8 @@ from importlib import import_module
 from airflow.configuration import conf
 
 from patternops_core.compiler.cache import installation
-from patternops_core.contracts.plan import Environment, Plan
+from patternops_core.contracts.environment import Environment
+from patternops_core.contracts.plan import Plan
 from patternops_core.definition.pipeline import Pipeline
 from patternops_core.definition.profile import ProfileFile
 from patternops_core.registry import providers

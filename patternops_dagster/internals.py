@@ -13,7 +13,7 @@ import dagster as dg
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
 from patternops_core.contracts.context import Window
-from patternops_core.contracts.plan import Pool
+from patternops_core.contracts.environment import Pool
 from patternops_dagster.parameters import Parameters
 
 log = logging.getLogger("patternops")

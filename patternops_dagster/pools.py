@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import dagster as dg
 from sqlalchemy.exc import IntegrityError
 
-from patternops_core.contracts.plan import Pool
+from patternops_core.contracts.environment import Pool
 from patternops_dagster.internals import Slot
 
 _POLL_SECONDS = 0.5

@@ -20,8 +20,9 @@ from prefect.logging.handlers import APILogHandler
 from prefect.states import Completed, State
 from prefect.utilities.urls import url_for
 
+from patternops_core.contracts.environment import Pool
 from patternops_core.contracts.errors import TransientError
-from patternops_core.contracts.plan import Plan, Pool, StagePlan
+from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.results import StageResult, Status
 from patternops_core.contracts.sample import Sample
 from patternops_core.runtime import logs

@@ -6,10 +6,11 @@ from patternops_core.compiler.project import Project
 from patternops_core.contracts.agents import AgentMessage, Records
 from patternops_core.contracts.audit import Act, AuditEvent, own_identity
 from patternops_core.contracts.backend import Snapshot
+from patternops_core.contracts.environment import Environment
 from patternops_core.contracts.errors import GovernanceDenialError, TerminalError
 from patternops_core.contracts.governance import ColumnFacts, ConnectionFacts, Facts, InputFacts
 from patternops_core.contracts.manifest import Manifest
-from patternops_core.contracts.plan import Environment, StagePlan
+from patternops_core.contracts.plan import StagePlan
 from patternops_core.contracts.results import Action, Counts, StoredColumn
 from patternops_core.definition.problems import DefinitionError, UsageError, advice
 from patternops_core.gate.governance.enforce import governed_columns

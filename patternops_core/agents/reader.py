@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 from patternops_core.agents.routes import Route, routes_of
 from patternops_core.contracts.agents import AgentMessage, Finding
+from patternops_core.contracts.environment import Environment
 from patternops_core.contracts.errors import StageError, classify_os_error
-from patternops_core.contracts.plan import Environment
 from patternops_core.echo.journal import LEASE
 from patternops_core.echo.readers import Bookmark, LeaseLostError
 from patternops_core.runtime.clocks import repeating

@@ -27,7 +27,7 @@ from patternops_core.contracts.agents import (
     Records,
     Steps,
 )
-from patternops_core.contracts.plan import Binding, Environment
+from patternops_core.contracts.environment import Binding, Environment
 from patternops_core.definition.profile import Agent
 from patternops_core.echo.feeds import EventFeed, FindingFeed
 from patternops_core.runtime.workspace import Workspace

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from patternops_core.contracts.plan import Binding
+from patternops_core.contracts.environment import Binding
 from patternops_core.contracts.provider import Kind
 from patternops_core.definition.document import Document, Place
 from patternops_core.definition.profile import REFERENCE, Connection, ProviderChoice, check_references

@@ -8,7 +8,8 @@ from patternops_core.compiler.requests import sent_columns
 from patternops_core.compiler.scope import Report, Scope
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.plan import PlannedColumn, StagePlan
-from patternops_core.definition.pipeline import NO_CLASS, PARENT_PREFIX, Column
+from patternops_core.definition.columns import NO_CLASS, Column
+from patternops_core.definition.pipeline import PARENT_PREFIX
 from patternops_core.definition.scalars import NAME_PATTERN
 from patternops_core.policy.governance import class_keys, classes_after_mask
 from patternops_core.sql.analysis import ParsedSql

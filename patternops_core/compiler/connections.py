@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from patternops_core.contracts.plan import Binding
+from patternops_core.contracts.environment import Binding
 from patternops_core.contracts.provider import Ability, ConnectionProvider
 from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import Acquire, Publish

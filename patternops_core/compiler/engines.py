@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from patternops_core.compiler.bindings import EMBEDDED_ENGINE, bind
-from patternops_core.contracts.plan import Binding, Environment
+from patternops_core.contracts.environment import Binding, Environment
 from patternops_core.definition.document import Document, Place
 from patternops_core.definition.problems import DefinitionError, listed
 from patternops_core.definition.profile import REFERENCE, Profile, ProviderChoice

@@ -9,7 +9,8 @@ from patternops_core.compiler.agents import resolve_agents
 from patternops_core.compiler.bindings import bind, review_references
 from patternops_core.compiler.engines import bind_engine_and_store, review_scaling
 from patternops_core.compiler.zones import review_zones
-from patternops_core.contracts.plan import Binding, Environment, StageMetadata, Zone
+from patternops_core.contracts.environment import Binding, Environment, Zone
+from patternops_core.contracts.plan import StageMetadata
 from patternops_core.definition.discovery import absolute
 from patternops_core.definition.document import Document, Node, Place
 from patternops_core.definition.pipeline import LOCAL_CONNECTION

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from patternops_core.contracts.database_urls import sqlite_file
+from patternops_core.contracts.environment import Binding
 from patternops_core.contracts.errors import StageError
-from patternops_core.contracts.plan import Binding, Plan
+from patternops_core.contracts.plan import Plan
 from patternops_core.definition.profile import REFERENCE
 from patternops_core.registry import providers
 

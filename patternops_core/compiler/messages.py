@@ -9,15 +9,16 @@ from patternops_core.compiler.environment import Settings
 from patternops_core.compiler.places import queue_at
 from patternops_core.compiler.rules import unknown_column
 from patternops_core.compiler.scope import Scope
-from patternops_core.contracts.plan import Binding, Plan
+from patternops_core.contracts.environment import Binding
+from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.provider import ConnectionProvider
+from patternops_core.definition.columns import Column
 from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import (
     CHANGE_DELETES,
     CHANGE_OPERATION,
     CHANGE_POSITION,
     Acquire,
-    Column,
     Incremental,
     Publish,
     Stage,

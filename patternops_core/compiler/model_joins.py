@@ -10,9 +10,9 @@ from patternops_core.compiler.models import ExpandedProject, Expansion, short_di
 from patternops_core.compiler.places import server_of, table_at
 from patternops_core.compiler.project_views import resolved_at_hand
 from patternops_core.compiler.scope import Scope
+from patternops_core.contracts.environment import Binding
 from patternops_core.contracts.model_project import ProjectGraph, ProjectNode
 from patternops_core.contracts.plan import (
-    Binding,
     FailuresTable,
     ModelPlan,
     ModelTest,

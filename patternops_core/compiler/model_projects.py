@@ -4,7 +4,7 @@ import re
 
 from patternops_core.compiler.engines import gate_engine
 from patternops_core.compiler.scope import Scope
-from patternops_core.contracts.plan import Binding
+from patternops_core.contracts.environment import Binding
 from patternops_core.definition.problems import advice, listed
 from patternops_core.registry import providers
 

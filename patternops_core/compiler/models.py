@@ -9,9 +9,9 @@ from functools import cached_property
 
 from patternops_core.compiler.environment import Settings
 from patternops_core.compiler.project_views import open_view
+from patternops_core.contracts.environment import Binding
 from patternops_core.contracts.errors import StageError, classify_os_error
 from patternops_core.contracts.model_project import ProjectGraph
-from patternops_core.contracts.plan import Binding
 from patternops_core.definition.document import Document
 from patternops_core.definition.limits import MAX_MODELS, MAX_NAME_LENGTH
 from patternops_core.definition.pipeline import Stage

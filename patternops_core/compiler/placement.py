@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from patternops_core.compiler.scope import Scope
-from patternops_core.contracts.plan import Environment, Placement, Pool, StagePlan, Zone
+from patternops_core.contracts.environment import Environment, Placement, Pool, Zone
+from patternops_core.contracts.plan import StagePlan
 from patternops_core.definition.fields import uses_key
 from patternops_core.policy.placement import choose_zone
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from patternops_core.contracts.plan import Binding, StagePlan, Table
+from patternops_core.contracts.environment import Binding
+from patternops_core.contracts.plan import StagePlan, Table
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.telemetry import Location
 from patternops_core.registry import providers

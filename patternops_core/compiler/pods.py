@@ -10,7 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from patternops_core import disk
-from patternops_core.contracts.plan import Environment, Plan, StagePlan
+from patternops_core.contracts.environment import Environment
+from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.scaling import Size
 from patternops_core.definition.problems import UsageError
 from patternops_core.definition.scaling import megabytes

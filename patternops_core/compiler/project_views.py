@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from patternops_core.compiler.cache.folder import CacheFolder, private_folder
+from patternops_core.contracts.environment import Environment
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.model_project import ProjectView, WarehouseProject, as_variables
-from patternops_core.contracts.plan import Environment, Plan
+from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.provider import Site
 from patternops_core.definition.parameters import parameter_value
 from patternops_core.definition.pipeline import Models, Pipeline

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from patternops_core.compiler.environment import Settings, local_connection
 from patternops_core.compiler.scope import Scope
-from patternops_core.contracts.plan import Binding, StageMetadata
+from patternops_core.contracts.environment import Binding
+from patternops_core.contracts.plan import StageMetadata
 from patternops_core.contracts.results import Action
 from patternops_core.definition.pipeline import LOCAL_CONNECTION, Stage
 from patternops_core.definition.problems import advice

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 
 from patternops_core.compiler.scope import Scope
-from patternops_core.contracts.plan import Binding, StagePlan
+from patternops_core.contracts.environment import Binding
+from patternops_core.contracts.plan import StagePlan
 from patternops_core.definition.document import Place
 from patternops_core.definition.pipeline import PARENT_PREFIX, Acquire, Publish, Stage
 from patternops_core.definition.placeholders import (

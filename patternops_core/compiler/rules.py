@@ -14,8 +14,9 @@ from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.plan import PlannedCheck
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.suite import Expectation, Refusal, Suite
+from patternops_core.definition.columns import NO_CLASS, Check, Column, References
 from patternops_core.definition.document import Place
-from patternops_core.definition.pipeline import NO_CLASS, Check, Column, References, Stage
+from patternops_core.definition.pipeline import Stage
 from patternops_core.definition.problems import advice, listed
 from patternops_core.definition.types import TEMPORAL, parse_value
 from patternops_core.policy.governance import MASKS_THAT_LEAVE_NOTHING

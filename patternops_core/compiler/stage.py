@@ -20,7 +20,8 @@ from patternops_core.compiler.engine import review_on_engine, strategy_of
 from patternops_core.compiler.environment import local_connection
 from patternops_core.compiler.policies import resolve_policy
 from patternops_core.compiler.scope import Report, Scope
-from patternops_core.contracts.plan import Binding, StagePlan, Verb, dataset_name, fingerprint_of, meaning_of
+from patternops_core.contracts.environment import Binding
+from patternops_core.contracts.plan import StagePlan, Verb, dataset_name, fingerprint_of, meaning_of
 from patternops_core.contracts.relation import QUARANTINE_SUFFIX
 from patternops_core.contracts.results import Action
 from patternops_core.definition.document import Place, Substituted, read_source

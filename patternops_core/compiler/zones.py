@@ -1,6 +1,6 @@
 """Checks a profile's zones. Machines that work together must share their store and their state."""
 
-from patternops_core.contracts.plan import Environment
+from patternops_core.contracts.environment import Environment
 from patternops_core.definition.document import Document, Place
 from patternops_core.definition.problems import advice, listed
 from patternops_core.registry import providers

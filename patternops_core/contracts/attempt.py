@@ -13,10 +13,11 @@ from patternops_core.contracts.audit import Identity, own_identity
 from patternops_core.contracts.backend import Backend, RemoteQueries, Snapshot, TypedValues
 from patternops_core.contracts.connection import Part
 from patternops_core.contracts.context import Window
+from patternops_core.contracts.environment import Binding
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.governance import Governance
 from patternops_core.contracts.manifest import SourceId
-from patternops_core.contracts.plan import Binding, StagePlan
+from patternops_core.contracts.plan import StagePlan
 from patternops_core.contracts.relation import Inheritance, Relation
 from patternops_core.contracts.results import Decision, StoredColumn
 from patternops_core.contracts.transactions import Horizon

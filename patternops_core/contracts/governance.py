@@ -13,7 +13,8 @@ from patternops_core.contracts.audit import Identity
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.plan import Verb
 from patternops_core.contracts.results import Counts
-from patternops_core.definition.pipeline import OnFail, WriteMode
+from patternops_core.definition.columns import OnFail
+from patternops_core.definition.pipeline import WriteMode
 
 GovernedAction = Literal["write", "replay", "publish"]
 Safety = Literal["read", "write", "destructive"]

@@ -13,8 +13,9 @@ from zoneinfo import ZoneInfo
 
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
+from patternops_core.contracts.environment import Binding
 from patternops_core.contracts.errors import StageError
-from patternops_core.contracts.plan import Binding, ModelPlan, PlannedColumn, Table
+from patternops_core.contracts.plan import ModelPlan, PlannedColumn, Table
 from patternops_core.contracts.relation import Rows
 from patternops_core.contracts.results import CheckResult, ProjectBuild, StageResult
 from patternops_core.definition.pipeline import Models

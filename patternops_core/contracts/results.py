@@ -6,7 +6,7 @@ from enum import StrEnum
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import ErrorKind
-from patternops_core.definition.pipeline import OnFail
+from patternops_core.definition.columns import OnFail
 
 
 class Status(StrEnum):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from patternops_core.definition.pipeline import Check
+from patternops_core.definition.columns import Check
 from patternops_core.definition.problems import listed
 from patternops_core.definition.types import family
 

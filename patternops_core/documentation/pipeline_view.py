@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.profiles import BatchProfile, ColumnProfile
 from patternops_core.contracts.results import StageResult
-from patternops_core.definition.pipeline import NO_CLASS, Column
+from patternops_core.definition.columns import NO_CLASS, Column
 from patternops_core.services.project.lineage import Lineage, Link, Node
 from patternops_core.services.runs.run_history import RunHistory
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from patternops_core.compiler.environment import load_settings
 from patternops_core.contracts.audit import acting_for
+from patternops_core.contracts.environment import Environment
 from patternops_core.contracts.errors import GovernanceDenialError, StageError, classify_os_error
 from patternops_core.contracts.governance import Safety
-from patternops_core.contracts.plan import Environment
 from patternops_core.definition.problems import DefinitionError, UsageError, listed, printable
 from patternops_core.mcp import definition_tools, history_tools, version_tools, write_tools
 from patternops_core.mcp.replies import Document, bounded, learn_secrets, problems_in, without_values

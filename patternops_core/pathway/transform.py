@@ -12,7 +12,7 @@ from patternops_core.contracts.backend import RemoteQueries, RunsDataFrames
 from patternops_core.contracts.context import FrameContext
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.relation import Batch, Inheritance, Relation
-from patternops_core.definition.pipeline import NO_CLASS
+from patternops_core.definition.columns import NO_CLASS
 from patternops_core.definition.problems import listed
 from patternops_core.pathway.increments import changed_rows
 from patternops_core.pathway.raised import as_stage_error, kept_from_alerts

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, get_args
 
+from patternops_core.contracts.environment import Binding
 from patternops_core.contracts.governance import Safety
-from patternops_core.contracts.plan import Binding, PlannedColumn
+from patternops_core.contracts.plan import PlannedColumn
 from patternops_core.contracts.results import Action, Decision, StoredColumn
-from patternops_core.definition.pipeline import NO_CLASS, Column, Publish
+from patternops_core.definition.columns import NO_CLASS, Column
+from patternops_core.definition.pipeline import Publish
 from patternops_core.definition.placeholders import PLACEHOLDER, format_problem
 from patternops_core.definition.problems import advice, listed, shortened
 

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterable
 
-from patternops_core.contracts.plan import Zone
+from patternops_core.contracts.environment import Zone
 
 
 def choose_zone(dataset: str, zones: Iterable[Zone]) -> Zone:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from patternops_core.contracts.attempt import Consent
+from patternops_core.contracts.environment import Environment
 from patternops_core.contracts.manifest import DatasetState, SourceId
-from patternops_core.contracts.plan import Environment, StagePlan
+from patternops_core.contracts.plan import StagePlan
 from patternops_core.contracts.results import StoredColumn
 from patternops_core.definition.fields import added_mask, uses_key
 from patternops_core.definition.pipeline import HISTORY_COLUMNS, Stage

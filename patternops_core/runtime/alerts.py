@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from patternops_core.compiler.project import Project
 from patternops_core.contracts.alerts import Alert, AlertEvent
+from patternops_core.contracts.environment import Environment
 from patternops_core.contracts.errors import ErrorKind
-from patternops_core.contracts.plan import Environment, Plan
+from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.results import Status
 from patternops_core.contracts.telemetry import AttemptEnded
 from patternops_core.definition.pipeline import Pipeline

@@ -5,7 +5,8 @@ from functools import cached_property
 
 from patternops_core.compiler.places import destination_of
 from patternops_core.compiler.project import Projects, files_at
-from patternops_core.contracts.plan import Environment, StagePlan
+from patternops_core.contracts.environment import Environment
+from patternops_core.contracts.plan import StagePlan
 from patternops_core.definition.problems import DefinitionError, UsageError
 
 

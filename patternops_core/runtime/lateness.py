@@ -14,8 +14,9 @@ from patternops_core.compiler.cache.folder import CacheFolder
 from patternops_core.compiler.project import Project
 from patternops_core.contracts.alerts import Alert
 from patternops_core.contracts.data import Data
+from patternops_core.contracts.environment import Environment
 from patternops_core.contracts.errors import StageError, TransientError, classify_os_error
-from patternops_core.contracts.plan import Environment, Plan
+from patternops_core.contracts.plan import Plan
 from patternops_core.definition.discovery import project_root
 from patternops_core.definition.pipeline import Pipeline, Schedule
 from patternops_core.definition.problems import DefinitionError, listed

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 
 from patternops_core.contracts.change_log import SLOT_PREFIX
+from patternops_core.contracts.environment import Binding
 from patternops_core.contracts.manifest import LogPosition
-from patternops_core.contracts.plan import Binding, Plan, StagePlan
+from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.registry import providers
 from patternops_core.runtime.workspace import Workspace
 

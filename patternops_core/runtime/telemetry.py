@@ -18,8 +18,9 @@ from queue import SimpleQueue
 from typing import Any, Literal, Self
 
 from patternops_core.contracts.alerts import Alert, AlertSink, PartlySentError, Route
+from patternops_core.contracts.environment import Binding, Environment
 from patternops_core.contracts.errors import StageError, TransientError
-from patternops_core.contracts.plan import Binding, Environment, Plan, StagePlan, Table
+from patternops_core.contracts.plan import Plan, StagePlan, Table
 from patternops_core.contracts.results import StageResult, StoredColumn
 from patternops_core.contracts.telemetry import (
     AttemptEnded,

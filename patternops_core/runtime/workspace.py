@@ -29,10 +29,10 @@ from patternops_core.contracts.backend import (
     Warehouse,
     WarmEngine,
 )
+from patternops_core.contracts.environment import Binding, Environment
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.governance import CallFacts, Facts, Governance, Policy
 from patternops_core.contracts.manifest import ERASED_PEOPLE
-from patternops_core.contracts.plan import Binding, Environment
 from patternops_core.contracts.provider import Kind, Site
 from patternops_core.contracts.scaling import Size
 from patternops_core.contracts.scrubber import Scrubber

@@ -43,6 +43,7 @@ from patternops_core.contracts.connection import (
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.delivery import Delivery, Receipt, TableDestination, TableState
 from patternops_core.contracts.endpoints import Answers, EndpointSource, Request, Transfer
+from patternops_core.contracts.environment import Binding
 from patternops_core.contracts.errors import (
     CommitConflictError,
     OutOfMemoryError,
@@ -78,7 +79,7 @@ from patternops_core.contracts.model_project import (
     ProjectInput,
     ProjectView,
 )
-from patternops_core.contracts.plan import Binding, ModelPlan, Table
+from patternops_core.contracts.plan import ModelPlan, Table
 from patternops_core.contracts.provider import (
     ConnectionProvider,
     EngineProvider,

@@ -2,7 +2,7 @@
 
 from sqlglot import exp
 
-from patternops_core.definition.pipeline import Column
+from patternops_core.definition.columns import Column
 from patternops_core.definition.types import parse_value
 from patternops_core.sql.build import fill, literal
 from patternops_core.sql.conversion import as_text

@@ -8,7 +8,8 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.definition.pipeline import Column, Stage
+from patternops_core.definition.columns import Column
+from patternops_core.definition.pipeline import Stage
 from patternops_core.definition.problems import listed
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from patternops_core.compiler.cache.folder import CacheFolder
 from patternops_core.compiler.project import Projects
-from patternops_core.contracts.plan import Zone
+from patternops_core.contracts.environment import Zone
 from patternops_core.definition.problems import UsageError
 from patternops_core.echo import profiles
 from patternops_core.policy.placement import choose_zone

@@ -22,10 +22,11 @@ from patternops_core.compiler.cache import installation
 from patternops_core.compiler.cache.folder import CacheFolder, digest
 from patternops_core.compiler.environment import Settings
 from patternops_core.compiler.project_views import has_current_models
+from patternops_core.contracts import environment as profile
 from patternops_core.contracts import plan, suite
 from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.provider import Site
-from patternops_core.definition import pipeline
+from patternops_core.definition import columns, pipeline
 from patternops_core.definition.document import Document, read_source
 from patternops_core.definition.problems import DefinitionError, SourceText
 from patternops_core.registry import providers
@@ -33,9 +34,9 @@ from patternops_core.registry import providers
 _KIND = "\0"  # No definition can hold this character.
 _MODELS: dict[str, type[BaseModel]] = {
     name: value
-    for module in (pipeline, plan, suite)
+    for module in (columns, profile, pipeline, plan, suite)
     for name, value in vars(module).items()
-    if isinstance(value, type) and issubclass(value, BaseModel) and value is not plan.Environment
+    if isinstance(value, type) and issubclass(value, BaseModel) and value is not profile.Environment
     # `_model` restores fields alone.
     if value.model_config.get("extra") != "allow" and not value.__private_attributes__
 }
@@ -185,7 +186,7 @@ class _Encoder:
     def _model(self, value: Any) -> dict[str, Any]:
         kind = type(value).__name__
         # The built-in connection is the only one that the profile does not give.
-        is_the_profiles = isinstance(value, plan.Binding) and value.options.keys() != {"path"}
+        is_the_profiles = isinstance(value, profile.Binding) and value.options.keys() != {"path"}
         if _MODELS.get(kind) is not type(value) or is_the_profiles:
             raise TypeError(f"a {kind} is not cached")
         stated, before = value.model_fields_set, self._next

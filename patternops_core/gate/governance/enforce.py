@@ -7,6 +7,7 @@ from itertools import chain
 
 from patternops_core.contracts.attempt import Attempt, Input
 from patternops_core.contracts.backend import Ledger, Snapshot
+from patternops_core.contracts.environment import Binding
 from patternops_core.contracts.errors import (
     GovernanceDenialError,
     PolicyUnreachableError,
@@ -22,10 +23,9 @@ from patternops_core.contracts.governance import (
     GovernedAction,
     InputFacts,
 )
-from patternops_core.contracts.plan import Binding
 from patternops_core.contracts.results import Action, CheckResult, Counts, Decision, StoredColumn
+from patternops_core.definition.columns import NO_CLASS
 from patternops_core.definition.fields import field_masks
-from patternops_core.definition.pipeline import NO_CLASS
 from patternops_core.definition.problems import printable
 from patternops_core.gate.governance.pii_detection import personal_looking
 from patternops_core.gate.validate.staged import Staged

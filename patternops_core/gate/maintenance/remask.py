@@ -9,8 +9,9 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.manifest import KEYED_STATE, Manifest, Progress, Purge, QuarantineBatch
 from patternops_core.contracts.relation import REASONS
 from patternops_core.contracts.results import StoredColumn
+from patternops_core.definition.columns import Column
 from patternops_core.definition.fields import added_mask, field_masks, uses_key
-from patternops_core.definition.pipeline import Column, Stage
+from patternops_core.definition.pipeline import Stage
 from patternops_core.gate.incremental.row_digests import DIGEST, SEEN_KINDS
 from patternops_core.gate.maintenance.amend import Amendment
 from patternops_core.gate.quarantine.store import holds_bodies, own_columns, read_quarantine

@@ -21,7 +21,8 @@ from patternops_core.contracts.relation import (
     Inheritance,
     Relation,
 )
-from patternops_core.definition.pipeline import Check, Column, Stage
+from patternops_core.definition.columns import Check, Column
+from patternops_core.definition.pipeline import Stage
 from patternops_core.gate.quarantine.store import (
     REPLACED,
     has_reason,

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.relation import QUOTED, UNTYPED, Batch, Inheritance
 from patternops_core.contracts.results import StoredColumn
+from patternops_core.definition.columns import Column
 from patternops_core.definition.fields import field_masks, mask_of_fields
-from patternops_core.definition.pipeline import Column
 from patternops_core.definition.reading import Read
 from patternops_core.definition.types import family
 from patternops_core.gate.types.inference import infer_types

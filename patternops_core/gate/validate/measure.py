@@ -7,7 +7,7 @@ from sqlglot import exp
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.results import CheckResult, Counts
-from patternops_core.definition.pipeline import Check, Freshness, RowCount
+from patternops_core.definition.columns import Check, Freshness, RowCount
 from patternops_core.definition.scalars import parse_duration
 from patternops_core.definition.types import TEMPORAL
 from patternops_core.gate.validate.expectations import verdicts

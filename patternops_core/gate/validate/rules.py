@@ -10,7 +10,8 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.plan import dataset_name
 from patternops_core.contracts.relation import MALFORMED, SOURCE, Relation
-from patternops_core.definition.pipeline import Check, OnFail, References, Stage
+from patternops_core.definition.columns import Check, OnFail, References
+from patternops_core.definition.pipeline import Stage
 from patternops_core.definition.problems import advice
 from patternops_core.definition.types import family
 from patternops_core.gate.types.casting import Typed

@@ -9,7 +9,8 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.connection import Source
 from patternops_core.contracts.errors import TerminalError, TransientError
 from patternops_core.contracts.relation import Relation
-from patternops_core.definition.pipeline import Acquire, Column, Stage
+from patternops_core.definition.columns import Column
+from patternops_core.definition.pipeline import Acquire, Stage
 from patternops_core.gate.quarantine.store import read_quarantine
 from patternops_core.gate.stage import stage
 from patternops_core.gate.validate.scan import scan_batch

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from patternops_core.compiler.environment import local_connection
+from patternops_core.contracts.environment import Binding
 from patternops_core.contracts.errors import StageError, TerminalError
-from patternops_core.contracts.plan import Binding
 from patternops_core.contracts.survey import Listable, Survey, SurveyedColumn, Surveyor
 from patternops_core.definition.pipeline import LOCAL_CONNECTION, Stage
 from patternops_core.definition.problems import UsageError, advice

@@ -12,8 +12,9 @@ import yaml
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.survey import UNSETTLED, Survey, SurveyedColumn
+from patternops_core.definition.columns import Column
 from patternops_core.definition.limits import MAX_NAME_LENGTH
-from patternops_core.definition.pipeline import LOCAL_CONNECTION, Column, Stage
+from patternops_core.definition.pipeline import LOCAL_CONNECTION, Stage
 from patternops_core.definition.problems import printable
 from patternops_core.sql.local_formats import is_number
 from patternops_core.sql.naming import match_columns, snake_case

@@ -12,11 +12,13 @@ from patternops_core.compiler.bindings import EMBEDDED_ENGINE, EMBEDDED_STORE
 from patternops_core.contracts.attempt import Attempt, Run
 from patternops_core.contracts.connection import Part, Reading, Source
 from patternops_core.contracts.context import Window
+from patternops_core.contracts.environment import Environment
 from patternops_core.contracts.errors import AmbiguousFormatError, TerminalError, UnclearFileError
-from patternops_core.contracts.plan import Environment, StagePlan, StagePolicy
+from patternops_core.contracts.plan import StagePlan, StagePolicy
 from patternops_core.contracts.profiles import ColumnProfile
 from patternops_core.contracts.survey import PROSE, UNSETTLED, Survey, SurveyedColumn
-from patternops_core.definition.pipeline import Acquire, Column, Stage
+from patternops_core.definition.columns import Column
+from patternops_core.definition.pipeline import Acquire, Stage
 from patternops_core.definition.reading import Read
 from patternops_core.gate.governance.pii_detection import personal_looking
 from patternops_core.gate.validate.profiling import profile_batch

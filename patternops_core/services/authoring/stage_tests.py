@@ -11,18 +11,12 @@ from typing import Any
 from patternops_core.compiler.bindings import EMBEDDED_ENGINE, EMBEDDED_STORE
 from patternops_core.compiler.environment import local_connection
 from patternops_core.contracts.data import Data
+from patternops_core.contracts.environment import Binding, Environment
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.plan import (
-    Binding,
-    Environment,
-    Plan,
-    StagePlan,
-    StagePolicy,
-    Strategy,
-    dataset_name,
-)
+from patternops_core.contracts.plan import Plan, StagePlan, StagePolicy, Strategy, dataset_name
 from patternops_core.contracts.relation import QUARANTINE_SUFFIX, REASONS
-from patternops_core.definition.pipeline import TEST_SOURCE, Acquire, Column, Stage, StageTest, Write
+from patternops_core.definition.columns import Column
+from patternops_core.definition.pipeline import TEST_SOURCE, Acquire, Stage, StageTest, Write
 from patternops_core.definition.problems import UsageError, advice
 from patternops_core.definition.reading import Read
 from patternops_core.definition.types import parse_value

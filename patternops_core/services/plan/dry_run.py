@@ -19,10 +19,11 @@ from sqlglot import exp
 from patternops_core.compiler.bindings import EMBEDDED_ENGINE, EMBEDDED_STORE
 from patternops_core.contracts.attempt import Attempt, Input, Run, Scrubbing
 from patternops_core.contracts.backend import Backend, Change, Ledger, Snapshot
+from patternops_core.contracts.environment import Environment
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.governance import Governance
 from patternops_core.contracts.manifest import ERASED_PEOPLE, Manifest, row_types
-from patternops_core.contracts.plan import Environment, Plan, StagePlan
+from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.relation import Relation
 from patternops_core.contracts.scaling import Size
 from patternops_core.echo.audit import AuditLog

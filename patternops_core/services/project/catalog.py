@@ -5,7 +5,8 @@ from functools import cached_property
 from pathlib import Path
 
 from patternops_core.compiler.project import Compiled, Project, Projects
-from patternops_core.contracts.plan import Environment, Plan
+from patternops_core.contracts.environment import Environment
+from patternops_core.contracts.plan import Plan
 from patternops_core.definition.problems import DefinitionError, Problem, UsageError, advice, shown_path
 from patternops_core.definition.reader import read_leniently
 

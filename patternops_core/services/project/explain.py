@@ -4,19 +4,9 @@ from datetime import UTC, datetime
 
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
+from patternops_core.contracts.environment import Binding, Environment, Placement, Pool
 from patternops_core.contracts.errors import StageError
-from patternops_core.contracts.plan import (
-    Binding,
-    Environment,
-    Placement,
-    Plan,
-    PlannedCheck,
-    PlannedColumn,
-    Pool,
-    StagePlan,
-    StagePolicy,
-    Strategy,
-)
+from patternops_core.contracts.plan import Plan, PlannedCheck, PlannedColumn, StagePlan, StagePolicy, Strategy
 from patternops_core.contracts.provider import Kind
 from patternops_core.definition.pipeline import Schedule
 from patternops_core.definition.scaling import Bounds

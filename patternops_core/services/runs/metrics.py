@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Any
 from patternops_core.compiler.connections import abilities
 from patternops_core.compiler.project import compile_path
 from patternops_core.contracts.change_log import LogSource
+from patternops_core.contracts.environment import Binding
 from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.metrics import DURATION_BOUNDS, RETAINED, Point, RunTotals, StageTotals, points
-from patternops_core.contracts.plan import Binding
 from patternops_core.definition.problems import UsageError
 from patternops_core.echo.metrics import all_totals
 from patternops_core.runtime.log_slots import LogSlots

@@ -11,8 +11,9 @@ from patternops_core.compiler.project import Compiled, compile_path
 from patternops_core.contracts.backend import FindsDamage
 from patternops_core.contracts.change_log import LogSource, SlotState
 from patternops_core.contracts.data import Data
+from patternops_core.contracts.environment import Binding, Environment, Pool
 from patternops_core.contracts.errors import StageError, TerminalError, classify_os_error
-from patternops_core.contracts.plan import Binding, Environment, Pool, StagePlan
+from patternops_core.contracts.plan import StagePlan
 from patternops_core.contracts.provider import Kind
 from patternops_core.definition.problems import UsageError, advice, listed, shown_path
 from patternops_core.echo.database import file_of

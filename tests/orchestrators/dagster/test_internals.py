@@ -11,7 +11,7 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from patternops_core.contracts.plan import Pool
+from patternops_core.contracts.environment import Pool
 from patternops_dagster import internals
 
 pytestmark = pytest.mark.dagster

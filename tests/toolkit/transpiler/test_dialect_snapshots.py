@@ -18,7 +18,7 @@ import yaml
 
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import HIDDEN_COLUMNS, MALFORMED, Relation
-from patternops_core.definition.pipeline import Column
+from patternops_core.definition.columns import Column
 from patternops_core.definition.types import PLAIN_TYPES
 from patternops_core.gate.types.inference import infer_types
 from patternops_core.sql import build, constraints, conversion, local_formats, masks, nested

@@ -11,9 +11,9 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from patternops_core.contracts.database_urls import driver_url, verification
+from patternops_core.contracts.environment import Binding
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.model_project import ProjectView
-from patternops_core.contracts.plan import Binding
 from patternops_core.contracts.provider import Site
 from patternops_core.definition.problems import listed, shown_path
 from patternops_core.definition.profile import REFERENCE
