@@ -252,12 +252,16 @@ def test_a_damaged_checkpoint_of_the_log_can_be_deleted(project, monkeypatch, re
     monkeypatch.setitem(table._CONFIGURATION, "delta.checkpointInterval", "4")
     dataset = request.getfixturevalue("in_s3") if place == "s3" else Dataset(loaded(project))
     name, hint = dataset.names(".checkpoint.")[-1], "_delta_log/_last_checkpoint"
-    whole = dataset.get(name)
+    whole, rows = dataset.get(name), dataset.project.rows("from p.s order by all")
 
     for harm in HARMS.values():
         dataset.put(name, harm(whole))
         (failure,) = dataset.failures()
-        dataset.assert_named(name, failure, dataset.refusal())
+        dataset.assert_named(name, failure)
+        try:  # From 1.8 on, deltalake can pass over a damaged checkpoint.
+            assert dataset.project.rows("from p.s order by all") == rows
+        except (TerminalError, UsageError):
+            dataset.assert_named(name, dataset.refusal())
         assert f"{dataset.place}/{hint}, as the log's entries say the same" in failure
 
     dataset.put(hint, None)
