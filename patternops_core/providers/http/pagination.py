@@ -156,9 +156,7 @@ class Pager:
         def read_again() -> list[str]:
             return self._fetch(ask, subject).records
 
-        self._boundary = (
-            Boundary(page.records[-1], len(page.records), total, read_again) if page.records else None
-        )
+        self._boundary = Boundary(page.records, total, read_again) if page.records else None
         if not (
             before and (self._counts or (self._style.type in ("link", "url") and names_a_position(ask.url)))
         ):

@@ -63,3 +63,31 @@ def test_equal_records_on_both_sides_of_a_page_break_are_kept(project, api):
     serve(api, [1, 2, 2, 3], after=0)
 
     assert stored_ids(project) == [1, 2, 2, 3]
+
+
+@pytest.mark.parametrize("later", [[1, 2, 4, 5, 3, 6], [1, 4, 2, 3, 5, 6]])
+def test_tied_rows_that_change_places_are_not_lost_behind_a_cursor(project, api, later):
+    def answer(request):
+        ids, start = [1, 2, 3, 4, 5, 6] if len(api.requests) == 1 else later, int(request.query["offset"])
+        return Reply([{"id": each, "at": 1} for each in ids[start : start + 3]])
+
+    connect(project, api.url, STYLES["offset"])
+    project.pipeline(
+        "s: {acquire: {from: api, object: o, incremental: {cursor: at}}, policy: {retry: {delay: 0s}}}"
+    )
+    api.answer = answer
+
+    assert sorted(stored_ids(project)) == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_growing_list_whose_records_differ_in_each_answer_is_read_at_once(project, api):
+    def answer(request):
+        asked, start = len(api.requests), int(request.query["offset"])
+        records = [{"id": each, "views": asked} for each in BEFORE[start : start + 2]]
+        return Reply(records, headers={"X-Total-Count": 4 if asked == 1 else 5})
+
+    connect(project, api.url, STYLES["offset"])
+    project.pipeline("s: {acquire: {from: api, object: o}, policy: {retry: {max: 0}}}")
+    api.answer = answer
+
+    assert stored_ids(project) == BEFORE
