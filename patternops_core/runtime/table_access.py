@@ -143,6 +143,14 @@ class TableAccess:
             write.finish()
         return counts
 
+    def forget_removed_tests(self, model: ModelPlan, table: Table) -> None:
+        """Stop waiting for tests that are gone or only warn now, where the model is not built again."""
+        planned = {each.node for each in model.tested_by}
+        with table_builds(self.workspace.state) as builds:
+            if build := builds.of(table, self._server):
+                tests = {node: each for node, each in build.open_tests.items() if node in planned}
+                builds.keep(build.model_copy(update={"open_tests": tests}))
+
     def last_build(self, table: Table) -> TableBuild | None:
         with table_builds(self.workspace.state) as builds:
             return builds.of(table, self._server)
@@ -203,7 +211,8 @@ class TableAccess:
                 f"run {build.writer} for {name} again and then this stage, one window at a time"
                 if build.is_model
                 # Neither a backfill nor a repeated run replaces a later window's rows.
-                else f"start a new run of {build.writer} with `--window {name}` first, or publish by `window`"
+                else f"start a new run of {build.writer} with `--window {name}` first, or publish by "
+                f"`window`; if that stage has gone, run `patternops drop {build.writer}`"
             )
             if held.end != own.end and not held.start <= own.start < own.end <= held.end:
                 yield _Objection(

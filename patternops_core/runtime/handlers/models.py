@@ -142,6 +142,7 @@ class BuildInWarehouse:
         )
         if progress := self._earlier_build(model, model.table, is_anew=is_anew):
             outcome = ModelOutcome(tool=progress.tool, checks=progress.checks, built=True, rows=progress.rows)
+            self.access.forget_removed_tests(model, model.table)
         else:
             outcome, origin = self._build(builder, request, lineage, is_anew=is_anew)
             verdicts += outcome.checks

@@ -182,6 +182,18 @@ def test_a_run_appends_once_however_often_it_is_repeated(project, wh):
     assert ids()["added"] == [1, 20, 20]
 
 
+def test_appended_rows_can_be_acquired_once_their_failed_test_is_removed(project, wh):
+    write_models(project, wh.url, {"a": "{{ config(materialized='incremental') }} select 1 as n"})
+    test = project.write("shop/tests/wrong.sql", "select * from {{ ref('a') }}")
+    project.pipeline("all: {models: shop}\ns: {acquire: {from: wh, object: shop.a}}")
+    assert errors(project.run(run_id="one")).keys() == {"a"}
+
+    test.unlink()
+    project.complete(run_id="one")
+
+    assert project.column("select n from p.s") == [1]
+
+
 def test_no_stage_reads_the_rows_of_another_window(project, wh):
     models = {
         "pasted": "{{ config(materialized='ephemeral') }} select '{{ var('day') }}'::text as day",
