@@ -15,7 +15,7 @@ import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import ObjectStore
 
-from patternops_core.contracts.errors import StageError, TerminalError
+from patternops_core.contracts.errors import StageError, TerminalError, TransientError
 from patternops_core.toolkit.storage.folder import Entry
 from patternops_core.toolkit.storage.streams import Downloads, Upload
 
@@ -179,19 +179,22 @@ class ObjectFolder:
         name = f".patternops-check-{secrets.token_hex(6)}"
         self.write(name, b"")
         try:
+            with self._request("list", "") as store:
+                later = next(store.list(self._key(""), offset=f"{self._key(name)}z"), [])
+            if any(each["path"] == self._key(name) for each in later):
+                cause = "cannot start a listing at a name, as deltalake needs"
+                raise TerminalError(f"the server of {self.locate()} {cause}; upgrade it")
             with self._request("write", name) as store, suppress(AlreadyExistsError):
                 store.put(self._key(name), b"", mode="create")
                 raise TerminalError(
                     f"the server of {self.locate()} ignores the conditions that fence commits; "
                     "upgrade it, or keep the store elsewhere"
                 )
-            with self._request("list", "") as store:
-                later = next(store.list(self._key(""), offset=f"{self._key(name)}z"), [])
-            if any(each["path"] == self._key(name) for each in later):
-                cause = "cannot start a listing at a name, as deltalake needs"
-                raise TerminalError(f"the server of {self.locate()} {cause}; upgrade it")
         finally:
-            self.remove([name])
+            try:
+                self.remove([name])
+            except TransientError:  # MinIO drops the connection after a refused write, without saying so.
+                self.remove([name])
 
     def uri(self, name: str) -> str:
         return self.locate(name)
