@@ -63,6 +63,14 @@ def pytest_runtest_makereport(item):
     return report
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item):
+    # PySpark's loggers put a JSON formatter on pytest's handlers, which changes `caplog` for later tests.
+    logs = item.config.pluginmanager.get_plugin("logging-plugin")
+    for handler in (logs.caplog_handler, logs.report_handler):
+        handler.setFormatter(logs.formatter)
+
+
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")

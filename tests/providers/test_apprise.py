@@ -125,7 +125,7 @@ def test_a_refused_login_changes_no_outcome_and_shows_no_password(project, mailb
 
     assert "refused the login or a recipient; check `url`" in caplog.text
     assert ("wr0ng" in caplog.text, mailbox.messages) == (False, [])
-    assert "SMTP" not in "".join(each.message for each in caplog.records if each.name == "apprise")
+    assert "SMTP" not in "".join(each.getMessage() for each in caplog.records if each.name == "apprise")
     assert "failed" in project.cli("alerts", "test", status=1).stdout
 
 
