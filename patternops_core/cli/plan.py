@@ -121,6 +121,9 @@ def _of_publication(publication: Publication) -> Iterator[str]:
         yield from (
             f"the table {place} has `{name}` widened to {type_}" for name, type_ in altered.widened.items()
         )
+        yield from (
+            f"the table {place} loses `{name}`, the index of its old key" for name in altered.dropped_indexes
+        )
     for name, classes in publication.new_classes.items():
         yield f"`{name}`, classified as {', '.join(classes)}, newly reaches {place}"
 

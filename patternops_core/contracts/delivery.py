@@ -46,6 +46,8 @@ class Delivery:
     """For `merge`: the `key`, and `order_by`, of each row to delete."""
     window: Sequence[Bound] = ()
     """For `window`: the stored rows that meet all of these go."""
+    reindex: bool = False
+    """Whether an index that the destination made for the table may be that of another key."""
     check_deadline: Callable[[], None] = lambda: None
     """Raises once the attempt is out of time. A destination calls it while it waits."""
 
@@ -102,6 +104,8 @@ class Alterations(Data):
     """Each column's new name."""
     widened: dict[str, str] = {}
     """Each column's new neutral type."""
+    dropped_indexes: tuple[str, ...] = ()
+    """Those that were made for an earlier key."""
 
 
 @runtime_checkable

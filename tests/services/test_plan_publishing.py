@@ -32,6 +32,7 @@ def test_a_published_table_is_altered_as_planned(project):
     assert found["p.s"].stored_rows == "migrated"
     assert found["p.out"].publication.alterations.model_dump() == {
         "creates": False,
+        "dropped_indexes": (),
         "added": {"one": "integer"},
         "renamed": {"city": "town"},
         "widened": {"n": "decimal(30,2)"},

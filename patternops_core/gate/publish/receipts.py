@@ -34,6 +34,8 @@ class Note(Data):
     """The number of the last receipt that found the table empty. Earlier ones count no more."""
     until: datetime | None = None
     """The end of the latest window that was sent."""
+    key: tuple[str, ...] | None = None
+    """What it was merged by. Empty for another mode, and None where that is not known."""
 
     @property
     def version(self) -> int:

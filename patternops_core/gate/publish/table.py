@@ -20,6 +20,7 @@ from patternops_core.gate.governance.enforce import Proposal, govern
 from patternops_core.gate.publish.clear_values import must_send_anew
 from patternops_core.gate.publish.late_batches import is_outdated, rows_still_current
 from patternops_core.gate.publish.missing_keys import PublishedKeys
+from patternops_core.gate.publish.new_key import refuse_unfit_rows
 from patternops_core.gate.publish.outgoing import Outgoing, renamed_columns
 from patternops_core.gate.publish.receipts import Note, note_of, refuse_resending, refuse_rivals
 from patternops_core.gate.types.text_order import refuse_text_order
@@ -88,6 +89,8 @@ class TablePublisher:
                     self._changed(0 if undoes else self._merged_so_far(table, note)),
                     keys.missing(),
                 )
+                if note and table.rows and self._has_new_key(note):
+                    refuse_unfit_rows(keys, gone)
                 is_shared = bool(note and note.rows is not None and table.rows > note.rows)
                 after = after.model_copy(update={"rows": self._count_keys(), "shared": is_shared})
             rows, deletions, read = rows_to_merge(attempt, write, source, changed, gone)
@@ -113,8 +116,18 @@ class TablePublisher:
             return Counts(read=read, written=sent, skipped=read - sent)
 
         govern(self._attempt, Proposal("publish", self._source.columns, count))
-        written = self._send(last, after, rows, deletions, window, anew=anew, in_order=not undoes)
+        # Another publisher may still need the index.
+        is_alone = not table.rows or table.receipts.keys() <= {source.dataset_id}
+        reindex = is_alone and (recorded is None or self._has_new_key(recorded))
+        written = self._send(
+            last, after, rows, deletions, window, anew=anew, in_order=not undoes, reindex=reindex
+        )
         return Counts(read=read, written=written, skipped=read - written)
+
+    def _has_new_key(self, note: Note) -> bool:
+        if note.key is None:
+            return note.definition != self._attempt.stage.fingerprint
+        return note.key != tuple(self._write.key)
 
     def _holds_only_appended_rows(self, table: TableState, note: Note | None) -> bool:
         """Say whether the table is nothing but a copy of the dataset, which has lost rows since."""
@@ -140,6 +153,7 @@ class TablePublisher:
             table=table.identity,
             began=earlier.began if earlier else last.number + 1 if last else 0,
             until=max(manifest.window.end, sent or manifest.window.end) if is_window else None,
+            key=tuple(self._write.key),
         )
 
     def _send(
@@ -152,6 +166,7 @@ class TablePublisher:
         *,
         anew: bool,
         in_order: bool,
+        reindex: bool,
     ) -> int:
         attempt, write = self._attempt, self._write
         assert write.mode != "history"
@@ -171,6 +186,7 @@ class TablePublisher:
             order_by=write.order_by if in_order else None,
             deletions=going.rows if going else None,
             window=window,
+            reindex=reindex,
             check_deadline=attempt.check_deadline,
         )
         try:

@@ -145,6 +145,8 @@ class PublishRun:
         (source,) = attempt.inputs.values()
         TablePublisher(attempt, publish, self._with_named_columns(source), table).deliver()
         if publish.write.mode == "merge" and self.sent is not None:
+            if table.alterations and table.alterations.dropped_indexes:
+                self.findings.unknown.append("whether the table's rows fit the new key, or it is refused")
             masks = {each.name: each.mask for each in self.sent}
             if masked := [
                 each.name for each in source.columns if masks.get(each.name, each.mask) != each.mask

@@ -21,6 +21,7 @@ from patternops_core.toolkit.database.ddl import (
     create_table,
     evolve_columns,
     has_nothing_to_create,
+    replace_index,
 )
 from patternops_core.toolkit.database.model import Expression, Table, TableName
 from patternops_core.toolkit.database.receipts import Receipts
@@ -143,6 +144,7 @@ class TableConnection:
             receipts.create_if_missing()
             if table:
                 table = add_columns(database, table, delivery)
+                replace_index(database, table, delivery)
             else:
                 receipts.forget()
                 table = create_table(database, name, delivery)

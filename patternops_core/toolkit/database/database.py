@@ -1,6 +1,8 @@
 """What is asked of a database, and how it is done with only what SQLAlchemy offers for all of them."""
 
+import re
 import secrets
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -24,6 +26,7 @@ from patternops_core.toolkit.database.values import from_objects
 ROWS_AT_ONCE = 10_000
 _BATCH_BYTES = 8 << 20
 _SYSTEM_SCHEMAS = ("information_schema", "INFORMATION_SCHEMA", "mysql", "performance_schema", "sys")
+_OWN_NAME = re.compile("patternops_[0-9a-f]{12}")
 Fetched = list[tuple[pa.Array, pa.Array]]
 """For each column of a batch: its values, and which of them are NULL only because they did not fit."""
 
@@ -235,6 +238,23 @@ class Database(Session):
     def create_index(self, table: Table, columns: Sequence[TableColumn], *, unique: bool) -> None:
         outline = table.name.outline([sa.Column(quoted(each.name), sa.Text) for each in columns])
         self._index_on(outline, [each.name for each in columns], unique=unique).create(self.connection)
+
+    def own_indexes(self, table: Table) -> dict[str, tuple[list[str], bool]]:
+        """List those that PatternOps made, with their columns and whether they are unique."""
+        name = table.name
+        with warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):  # About others' indexes.
+            found = sa.inspect(self.connection).get_indexes(
+                quoted(name.name), name.schema and quoted(name.schema)
+            )
+        return {
+            str(each["name"]): ([self.stored_name(str(one)) for one in each["column_names"]], each["unique"])
+            for each in found
+            if _OWN_NAME.fullmatch(each["name"] or "")
+        }
+
+    def drop_index(self, table: Table, name: str) -> None:
+        outline = table.name.outline([sa.Column("any", sa.Text)])
+        sa.Index(name, *outline.columns).drop(self.connection)
 
     def _index_on(self, outline: sa.Table, names: Sequence[str], *, unique: bool) -> sa.Index:
         options = self.unique_options() if unique else {}

@@ -1,5 +1,6 @@
 """Gives a table the columns that a delivery needs, under their names and in their types."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import sqlalchemy as sa
@@ -63,7 +64,9 @@ def alterations(database: Database, table: Table, delivery: Delivery) -> Alterat
     added = {name: delivery.types[name] for name in typed_columns(delivery) if not renamed.find(name)}
     for name in added:
         database.check_name(name)
-    return Alterations(added=added, renamed=renames, widened=widened)
+    own = database.own_indexes(table) if delivery.reindex else {}
+    dropped = _outdated_indexes(own, delivery, renames)
+    return Alterations(added=added, renamed=renames, widened=widened, dropped_indexes=tuple(dropped))
 
 
 def _planned(
@@ -102,6 +105,29 @@ def add_columns(database: Database, table: Table, delivery: Delivery) -> Table:
     if set(missing) & set(searched) and len(found) == len(searched):
         database.create_index(table, found, unique=False)
     return table
+
+
+def replace_index(database: Database, table: Table, delivery: Delivery) -> None:
+    """Index the new key instead of the old, whose unique index would refuse rows that are now right."""
+    own = database.own_indexes(table) if delivery.reindex else {}
+    outdated, searched = _outdated_indexes(own, delivery, {}), _searched_by(delivery)
+    found = [each for name in searched if (each := table.find(name))]
+    # The new one comes first, so that where DDL commits by itself, a kill leaves the table with one.
+    if outdated and len(outdated) == len(own) and searched and len(found) == len(searched):
+        database.create_index(table, found, unique=False)
+    for name in outdated:
+        database.drop_index(table, name)
+
+
+def _outdated_indexes(
+    indexes: Mapping[str, tuple[list[str], bool]], delivery: Delivery, renames: Mapping[str, str]
+) -> list[str]:
+    key = {name.lower() for name in delivery.key}
+    return [
+        name
+        for name, (columns, unique) in indexes.items()
+        if (unique or key) and {renames.get(each, each).lower() for each in columns} != key
+    ]
 
 
 def _searched_by(delivery: Delivery) -> list[str]:

@@ -19,7 +19,7 @@ _BY_STATE = {
     "22": f"a value does not fit its type; {_FIX_ROWS}",
     "23502": "a NULL is not allowed; make the column `required`, or give the table's column a default",
     "23503": "a foreign key would be broken; publish the tables in order, or use `merge`",
-    "23505": "a unique key would be doubled; publish with `merge` on that key",
+    "23505": "a unique key would be doubled; publish with `merge` on that key, or drop it if it is outdated",
     "23": f"a row breaks a constraint; {_FIX_ROWS}",
     "25006": "it may not write here; publish to the primary, and read only views that write nothing",
     "3F000": "no schema on the search path exists; name one, as `schema.table`",

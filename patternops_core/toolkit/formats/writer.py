@@ -1,4 +1,4 @@
-"""Writes rows as one file, in formats that `acquire` reads back equal."""
+"""Writes rows as one file, in formats that `acquire` reads back equal, but for rows with no value."""
 
 import json
 import shutil
