@@ -266,6 +266,8 @@ class Manifest(Data):
     """The run whose result it repeats, without reading or writing a row."""
     same_rows_as: int | None = None
     """The earliest commit since which the rows and the columns have not changed, if that is another."""
+    window_runs: dict[str, dict[str, str]] = {}
+    """For a per-window `append`: the runs whose rows this window has, each with its parameters."""
     state: DatasetState
 
     @property

@@ -263,7 +263,7 @@ class StagePlan(Data):
 
     @property
     def appends_every_run(self) -> bool:
-        """Whether a second run for one window adds that window's rows again."""
+        """Whether a second run for one window brings that window's rows again, and can replace none."""
         stage = self.definition
         return self.per_window and stage.output_mode == "append" and not stage.incremental
 

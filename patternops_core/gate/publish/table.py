@@ -11,6 +11,7 @@ from patternops_core.contracts.attempt import Attempt, Input
 from patternops_core.contracts.connection import Bound
 from patternops_core.contracts.delivery import Delivery, Receipt, TableDestination, TableState
 from patternops_core.contracts.errors import CommitConflictError, TerminalError, UnknownOutcomeError
+from patternops_core.contracts.manifest import window_key
 from patternops_core.contracts.relation import Relation
 from patternops_core.contracts.results import Counts
 from patternops_core.definition.pipeline import Publish, Write
@@ -29,14 +30,16 @@ from patternops_core.gate.validate.staged import DELETES
 from patternops_core.gate.validate.write_rules import content
 from patternops_core.gate.write.long_values import LONG_DIGEST, LongValues
 from patternops_core.gate.write.modes import newest_of
+from patternops_core.gate.write.repeated_window import difference
 from patternops_core.sql.analysis import parse_predicate
 from patternops_core.sql.binding import fix_clock
 from patternops_core.sql.build import column, exists, fill, literal, named, same, select
 from patternops_core.sql.measures import count_rows
-from patternops_core.versions.change_feed import ChangeFeed
+from patternops_core.versions.change_feed import ChangeFeed, rows_of
 from patternops_core.versions.commits import newer_batches, newest_window
 
 _MAX_ROUNDS = 20
+_MAX_NOTED_KEY = 200  # A note has room for 1,000 characters.
 _START_ANEW = "publish by `merge` or `replace`, or empty the table to have all rows sent again"
 
 
@@ -49,6 +52,10 @@ class TablePublisher:
         # A dataset that is replaced holds one run's batch. Any other grows, and is known by its version.
         batch = self._state.batch
         self._batch_key = hashlib.sha256(batch.run_id.encode()).hexdigest() if batch else None
+        self._window_key = None
+        if attempt.stage.appends_every_run and source.snapshot.dataset in attempt.stage.window_batches:
+            place = [window_key(attempt.run.window), sorted(attempt.run.parameters.items())]
+            self._window_key = hashlib.sha256(ascii(place).encode()).hexdigest()
         write = self._write
         require_columns([*write.key, *filter(None, (write.order_by, write.column))], list(self._types))
         refuse_text_order(
@@ -95,10 +102,10 @@ class TablePublisher:
                 after = after.model_copy(update={"rows": self._count_keys(), "shared": is_shared})
             rows, deletions, read = rows_to_merge(attempt, write, source, changed, gone)
         else:
-            appended = self._appended_so_far(table, note) if write.mode == "append" else 0
-            if appended is None:
+            coming = self._rows_to_append(table, note) if write.mode == "append" else source.relation
+            if coming is None:
                 return None
-            rows = select(self._types, self._changed(appended))
+            rows = select(self._types, coming)
             # A table that has lost every window is given all that the dataset has.
             was_emptied = not table.rows and source.dataset_id in table.receipts
             window = [] if was_emptied and not attempt.stage.window_batches else self._window()
@@ -141,7 +148,7 @@ class TablePublisher:
     def _note(self, table: TableState, earlier: Note | None, last: Receipt | None) -> Note:
         attempt, manifest = self._attempt, self._source.snapshot.manifest
         assert manifest
-        sent = earlier.until if earlier else None
+        sent, key = earlier.until if earlier else None, tuple(self._write.key)
         is_window = self._source.snapshot.dataset in attempt.stage.window_batches
         return Note(
             origin=self._state.origin,
@@ -153,7 +160,7 @@ class TablePublisher:
             table=table.identity,
             began=earlier.began if earlier else last.number + 1 if last else 0,
             until=max(manifest.window.end, sent or manifest.window.end) if is_window else None,
-            key=tuple(self._write.key),
+            key=key if len("".join(key)) < _MAX_NOTED_KEY else None,
         )
 
     def _send(
@@ -170,7 +177,7 @@ class TablePublisher:
     ) -> int:
         attempt, write = self._attempt, self._write
         assert write.mode != "history"
-        keys = (attempt.id, *filter(None, [self._batch_key if note.whole else None]))
+        keys = (attempt.id, *filter(None, [self._batch_key, self._window_key] if note.whole else []))
         coming, going = Outgoing(attempt, rows), deletions and Outgoing(attempt, deletions)
         delivery = Delivery(
             table=self._table,
@@ -235,6 +242,14 @@ class TablePublisher:
                 "not match them; use that key, or empty the table"
             )
 
+    def _rows_to_append(self, table: TableState, note: Note | None) -> Relation | None:
+        """None if the table must not be sent more."""
+        if (appended := self._appended_so_far(table, note)) is None:
+            return None
+        if note and not appended and (unsent := self._unsent_of_window(note)):
+            return unsent if count_rows(self._attempt.backend, unsent) else None
+        return self._changed(appended)
+
     def _appended_so_far(self, table: TableState, note: Note | None) -> int | None:
         """The version up to which the table has the dataset's rows. None if it must not be sent more."""
         dataset, batch = self._source.snapshot.dataset, self._state.batch
@@ -267,6 +282,25 @@ class TablePublisher:
                     "`--stage` and `--keep-progress`"
                 )
         return note.version
+
+    def _unsent_of_window(self, note: Note) -> Relation | None:
+        """Give the batch's new rows, if another run has appended the same window."""
+        attempt, source = self._attempt, self._source
+        receipt = self._receipt(self._window_key) if self._window_key else None
+        if not (receipt and receipt.number >= note.began and (sent := note_of(receipt))):
+            return None
+        if earlier := attempt.backend.ledger.at(source.snapshot.dataset, sent.manifest):
+            had = rows_of(attempt.backend, source, earlier, list(self._types))
+            new, lost = difference(attempt.backend, select(self._types, source.relation), had, source.columns)
+            if not (lost and count_rows(attempt.backend, new)):
+                return new
+        if attempt.consent.yes:
+            return None
+        raise TerminalError(
+            f"this window was appended to `{self._table}` before, and its new batch may double those rows; "
+            "publish by `window` or `merge`; if these are other rows, or you have deleted those, run this "
+            "stage alone once, with `--stage` and `--yes`"
+        )
 
     def _merged_so_far(self, table: TableState, note: Note | None) -> int:
         """The version up to which the table has the dataset's rows."""

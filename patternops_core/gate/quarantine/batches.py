@@ -1,6 +1,6 @@
 """What a commit makes of the quarantine: the batches that stay, shrink or go, and the one that it adds."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -34,6 +34,8 @@ class QuarantineUpdate:
     version: int
     attach: Callable[[str, exp.Query], str]
     """Commits rows with the manifest, for a purpose, and gives the attachment's name."""
+    repeated: Collection[str]
+    """The runs that have appended the same window."""
 
     def after_rejection(self) -> tuple[QuarantineBatch, ...]:
         """The rejected rows take the place of those of the last rejected batch."""
@@ -147,6 +149,8 @@ class QuarantineUpdate:
 
     def _replaces(self, batch: QuarantineBatch) -> bool:
         mode, window = self.attempt.stage.definition.write_mode, self.attempt.run.window
+        if batch.run_id in self.repeated:
+            return bool(self.candidate.measured.counts.read) and not self.attempt.consent.yes
         overlaps = batch.window.start < window.end and window.start < batch.window.end
         return mode == "replace" or self.candidate.increment.rebuilds or (mode == "window" and overlaps)
 

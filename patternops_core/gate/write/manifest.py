@@ -30,6 +30,7 @@ from patternops_core.gate.validate.schema_evolution import (
     with_pasts,
 )
 from patternops_core.gate.write import modes
+from patternops_core.gate.write.repeated_window import append_again, are_alike, runs_of_window
 from patternops_core.gate.write.scd2 import write_history
 from patternops_core.gate.write.targets import Target
 from patternops_core.gate.write.upsert import merge
@@ -49,7 +50,12 @@ class Description:
         self._parent = head.manifest.id if head.manifest else None
         self._id = next_manifest_id(self._parent)
         self._attachments: dict[str, exp.Query] = {}
-        self._quarantine = QuarantineUpdate(attempt, candidate, head, version_of(self._id), self._attach)
+        self._window_runs = runs_of_window(attempt, head)
+        alike = [run for run, given in self._window_runs.items() if are_alike(given, attempt.run.parameters)]
+        self._repeated = [] if candidate.replayed else alike
+        self._quarantine = QuarantineUpdate(
+            attempt, candidate, head, version_of(self._id), self._attach, self._repeated
+        )
 
     def rejected(self) -> tuple[Manifest, Change]:
         state = self._head.state.model_copy(update={"quarantine": self._quarantine.after_rejection()})
@@ -127,7 +133,8 @@ class Description:
         last = self._head.manifest
         is_same = last and kept.has_data and not (added or removed) and state.columns == kept.columns
         reuse = {"reuse_key": candidate.reuse_key, "same_rows_as": last.rows_id if last and is_same else None}
-        return manifest.model_copy(update=reuse), change
+        own = {attempt.run.id: dict(attempt.run.parameters)} if attempt.stage.appends_every_run else {}
+        return manifest.model_copy(update={**reuse, "window_runs": self._window_runs | own}), change
 
     def _undone(self, version: int) -> tuple[tuple[int, int], ...]:
         """A restore upstream is passed on, since this dataset's readers may have taken its effects too."""
@@ -185,6 +192,8 @@ class Description:
         match self._stage.write_mode:
             case "append" if rebuilds:
                 return modes.rebuild(attempt, staged, target)
+            case "append" if self._repeated and target.kept.total_rows:
+                return append_again(attempt, staged, target, self._repeated)
             case "merge":
                 return merge(attempt, staged, target)
             case "history":

@@ -42,7 +42,7 @@ class Target:
         """The stored rows, with those columns, `_run_id` and `_source`."""
         appends = self.attempt.stage.definition.write_mode == "append"
         needed = not appends or self.taken_back or self.candidate.increment.rebuilds
-        return self._read() if self.kept.total_rows and needed else self._typed(None)
+        return self.read() if self.kept.total_rows and needed else self._typed(None)
 
     @property
     def rows(self) -> exp.Query:
@@ -79,6 +79,9 @@ class Target:
             return None
         first = min((each.version for each in fresher_commits(attempt, self.head)), default=None)
         return None if first is None else self._changed_after(first - 1)
+
+    def read(self, since: int = 0) -> exp.Query:
+        return self._typed(self.attempt.backend.read(self.head, since))
 
     def memory(self, kind: str) -> Relation | None:
         name = self.kept.progress.memories.get(kind)
@@ -130,16 +133,13 @@ class Target:
             )
 
     def _changed_after(self, version: int) -> exp.Query:
-        rows = self._read(version)
+        rows = self.read(version)
         if self.kept.restored <= version:
             return rows
         # A restore has written old rows again, so their runs tell how new they are.
         chain = standing_commits(self.attempt.backend.ledger, self.head.manifest)
         runs = {each.run_id for each in takewhile(lambda each: each.version > version, chain) if each.mode}
         return select([exp.Star()], rows).where(column(RUN_ID).isin(*sorted(runs)) if runs else exp.false())
-
-    def _read(self, since: int = 0) -> exp.Query:
-        return self._typed(self.attempt.backend.read(self.head, since))
 
     def _typed(self, stored: Relation | None) -> exp.Query:
         types = self.types | {RUN_ID: "text", SOURCE: "text"}

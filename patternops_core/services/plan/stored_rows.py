@@ -84,7 +84,7 @@ class StoredRowsAdvice:
             return
         findings.stored_rows = "rebuilt" if stage.holds_one_window and findings.effect else "mixed"
         if stage.appends_every_run:
-            # A backfill alone would add each window's rows a second time.
+            # A backfill alone is refused, since it cannot replace a window's rows.
             first, *others = sorted(batches, key=lambda each: each.end)
             stages = self._with_batches([first])
             self.backfilled.update(self.plan.stages[name].dataset for name in stages)
