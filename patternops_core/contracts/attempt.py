@@ -108,6 +108,8 @@ class Increment:
     """Gives that condition for quarantined rows too, if this batch takes their place."""
     source_keys: Relation | None = None
     """Under a cursor with `missing: delete`: every key that the source has, as it would be stored."""
+    is_current: Callable[[], bool] | None = None
+    """Under a cursor: asks whether the source has one row for each key, so that none of these is outdated."""
     emptied_at: Sequence[datetime] = ()
     """From a change log: times at which the table had only the batch's rows of that very time."""
     rebuilds: bool = False

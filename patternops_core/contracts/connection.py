@@ -140,6 +140,7 @@ class Source(Protocol):
         """List the parts that the stage's `object` names."""
 
 
+@runtime_checkable
 class KeyedSource(Source, Protocol):
     def primary_key(self, name: str) -> tuple[list[str], list[str]]:
         """Give the names of a table's columns, and of those that make its primary key."""

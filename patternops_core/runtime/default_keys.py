@@ -47,15 +47,17 @@ def with_default_key(
         return stage
     if stage.definition.publish:
         return with_key(stage, published_key(stage.inputs[0], ledger.head(stage.inputs[0]).state))
+    assert stage.connection
     stored = stored_key(ledger.head(stage.dataset).state) if replaying else []
-    return with_key(stage, stored or _source_key(workspace, ledger, stage))
+    return with_key(
+        stage, stored or source_key(workspace.create("connection", stage.connection), ledger, stage)
+    )
 
 
-def _source_key(workspace: Workspace, ledger: Ledger, stage: StagePlan) -> list[str]:
+def source_key(source: KeyedSource, ledger: Ledger, stage: StagePlan) -> list[str]:
+    """Give the stage's names for its table's primary key."""
     definition, acquire = stage.definition, stage.definition.acquire
     assert acquire
-    assert stage.connection
-    source: KeyedSource = workspace.create("connection", stage.connection)
     (names, key), where = source.primary_key(acquire.object), f"`{acquire.object}`"
     if not key or not set(key) <= set(names):
         raise NoKeyError(

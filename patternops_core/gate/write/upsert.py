@@ -57,15 +57,8 @@ def merge(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
         best = best.where(
             exp.not_(exists(windows, "other", same_key, column(_WINDOW_END, "other") > _window_end(target)))
         )
-    # Rows that were made from what the input has lost outrank nothing.
-    stands = not (increment.rebuilds or increment.retracted)
-    for others in filter(None, [select([exp.Star()], rivals), deletions]) if order and stands else ():
-        outranks = fill(
-            "$other > $own or ($other is not null and $own is null)",
-            other=column(order or "", "other"),
-            own=column(order or "", "batch"),
-        )
-        best = best.where(exp.not_(exists(others, "other", same_key, outranks)))
+    for outranked in _outranked(target, best, [select([exp.Star()], rivals), deletions], same_key):
+        best = best.where(exp.not_(outranked))
     winners = backend.stage(best)
     # A row that wins with the values already stored is left as it is, so that it does not count as changed.
     same_values = same([*names, LONG_DIGEST], "other", "batch")
@@ -103,6 +96,28 @@ def merge(attempt: Attempt, staged: Staged, target: Target) -> PlannedWrite:
         deletes_keys=bool(absent or (removed and has_deletions(attempt, staged))),
         memories=memories,
     )
+
+
+def _outranked(
+    target: Target, best: exp.Select, known: Sequence[exp.Query | None], same_key: exp.Expr
+) -> list[exp.Expr]:
+    """Give the conditions under which a row of the batch loses to one that is known."""
+    stage, increment = target.attempt.stage.definition, target.candidate.increment
+    # Rows that were made from what the input has lost outrank nothing.
+    if not (order := order_column(stage)) or increment.rebuilds or increment.retracted:
+        return []
+    higher = fill(
+        "$other > $own or ($other is not null and $own is null)",
+        other=column(order, "other"),
+        own=column(order, "batch"),
+    )
+    outranked = [exists(others, "other", same_key, higher) for others in known if others]
+    # A table's row is right though its time has gone back, as when an older transaction commits last.
+    if not stage.write.order_by and increment.is_current:
+        losers = sum(count_rows(target.attempt.backend, best.where(each)) for each in outranked)
+        if not losers or increment.is_current():
+            return []
+    return outranked
 
 
 def _is_plain_insert(staged: Staged, target: Target) -> bool:

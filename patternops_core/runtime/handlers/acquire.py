@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from patternops_core.contracts.attempt import Attempt, Increment
-from patternops_core.contracts.connection import FileSource, Part, Source, is_table
+from patternops_core.contracts.connection import FileSource, KeyedSource, Part, Source, is_table
 from patternops_core.contracts.endpoints import EndpointSource
 from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.messaging import Marks, MessageSource
@@ -26,6 +26,7 @@ from patternops_core.intake.open_transactions import with_horizon
 from patternops_core.intake.pushdown import oldest_rows
 from patternops_core.intake.selection import listing_of, reading_of, select_parts
 from patternops_core.intake.slices import Slice, slices_of
+from patternops_core.runtime.default_keys import NoKeyError, source_key
 from patternops_core.runtime.handlers.endpoints import load_endpoint
 from patternops_core.runtime.handlers.source_keys import source_keys, with_returned_rows
 from patternops_core.runtime.reuse import SourceState
@@ -72,8 +73,18 @@ class AcquireRows:
             {**increment.progress, **advanced.progress},
             {**increment.memories, **advanced.memories},
             source_keys=keys,
+            is_current=partial(self._has_one_row_per_key, attempt),
         )
         return Candidate(staged, measure(attempt, staged), increment)
+
+    def _has_one_row_per_key(self, attempt: Attempt) -> bool:
+        if self.acquire.query or not isinstance(source := self.reconnect(), KeyedSource):
+            return False
+        try:
+            key = source_key(source, attempt.backend.ledger, attempt.stage)
+        except NoKeyError:
+            return False
+        return set(key) <= set(attempt.stage.definition.write.key)
 
 
 @dataclass(frozen=True)

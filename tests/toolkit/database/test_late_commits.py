@@ -232,9 +232,20 @@ def test_an_engine_in_the_source_database_does_not_count(shop, project):
 
 
 @on("postgres")
-@pytest.mark.parametrize(("clock", "winner"), [("now()", "y"), ("clock_timestamp()", "x")])
-def test_of_two_updates_to_one_key_the_higher_cursor_wins(shop, clock, winner):
-    shop.follow("at", stage=", write: {mode: merge, key: id}")
+@pytest.mark.parametrize(
+    ("write", "clock", "winner"),
+    [
+        ("mode: merge", "now()", "x"),
+        ("mode: merge, key: id", "now()", "x"),
+        ("mode: merge, order_by: at", "now()", "y"),
+        ("mode: merge, order_by: at", "clock_timestamp()", "x"),
+    ],
+)
+def test_of_two_updates_to_one_key_the_later_commit_wins_unless_an_order_is_stated(
+    shop, write, clock, winner
+):
+    shop.follow("at", stage=f", write: {{{write}}}")
+    shop.database.run("alter table t add primary key (id)")
     shop.add("a")
     late = shop.begin()
     shop.database.run(f"update t set v = 'y', at = {clock}")
@@ -243,6 +254,24 @@ def test_of_two_updates_to_one_key_the_higher_cursor_wins(shop, clock, winner):
     shop.run()
 
     assert shop.loaded() == winner
+
+
+@on("sqlite")
+@pytest.mark.parametrize(
+    ("table", "winner"), [("primary key (id)", "fixed"), ("primary key (id, v)", "typo")]
+)
+def test_a_mistyped_year_that_is_corrected_wins_where_the_table_has_one_row_for_the_key(
+    database, project, table, winner
+):
+    database.run(f"create table t (id integer, v text, at text, {table})")
+    database.run("insert into t values (1, 'typo', '2926-01-01'), (2, 'other', '2026-01-01')")
+    acquire = "{from: db, object: t, incremental: {cursor: at}}"
+    project.pipeline(f"s: {{acquire: {acquire}, columns: {{at: date}}, write: {{mode: merge, key: id}}}}")
+    project.complete()
+    database.run("update t set v = 'fixed', at = '2026-01-02' where id = 1")
+    project.complete()
+
+    assert project.column("select v from p.s where id = 1") == [winner]
 
 
 @on("postgres")
