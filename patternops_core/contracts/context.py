@@ -24,6 +24,9 @@ class Window:
     start: datetime
     end: datetime
 
+    def overlaps(self, other: Window) -> bool:
+        return self.start < other.end and other.start < self.end
+
 
 @dataclass(frozen=True)
 class StageInput:

@@ -123,3 +123,28 @@ def test_a_table_is_appended_each_windows_rows_once(database, project):
     for day in (NEXT, DAY):
         project.complete(window=day)
     assert database.column("select n from t order by n") == [4, 7]
+
+
+@on("sqlite")
+@pytest.mark.parametrize("change", ["lookback: 1d", "timezone: Asia/Tokyo"])
+def test_windows_that_overlap_may_append_totals_but_not_the_same_rows(database, project, change):
+    project.write("a.csv", "at\n2026-03-01T20:00:00Z\n2026-03-02T01:00:00Z\n")
+    stages = """
+        got: {acquire: {object: a.csv, where: at >= $window_start and at < $window_end}, columns: {at: timestamp}}
+        s: {transform: from got, write: %s, policy: {on_failure: continue}}
+        out: {publish: {dataset: got, to: db, object: t, write: %s}, policy: {on_failure: continue}}
+        total: {transform: "select $window_end as until, count(*) as n from got", write: append}
+        """
+    project.pipeline(stages % ("append", "append"), header="schedule: {window: day}")
+    project.complete(window=DAY)
+    header = f"schedule: {{window: day, {change}}}"
+    project.pipeline(stages % ("append", "append"), header=header)
+
+    errors = {name: each.error for name, each in project.run(window=NEXT).stages.items() if each.error}
+    assert (
+        {name for name, each in errors.items() if "would double 1 rows" in each} == {*errors} == {"s", "out"}
+    )
+    project.pipeline(stages % (("{mode: window, column: at}",) * 2), header=header)
+    project.complete(window=NEXT)
+    assert project.column("select count(*) from p.s") == database.column("select count(*) from t") == [2]
+    assert project.column("select n from p.total order by until") == [1, 2]

@@ -1,6 +1,5 @@
 """Publishes to a table what it still lacks, judged by the receipts that it keeps with its rows."""
 
-import hashlib
 from dataclasses import replace
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -11,13 +10,13 @@ from patternops_core.contracts.attempt import Attempt, Input
 from patternops_core.contracts.connection import Bound
 from patternops_core.contracts.delivery import Delivery, Receipt, TableDestination, TableState
 from patternops_core.contracts.errors import CommitConflictError, TerminalError, UnknownOutcomeError
-from patternops_core.contracts.manifest import window_key
 from patternops_core.contracts.relation import Relation
 from patternops_core.contracts.results import Counts
 from patternops_core.definition.pipeline import Publish, Write
 from patternops_core.definition.problems import listed
 from patternops_core.definition.types import TEMPORAL, Value
 from patternops_core.gate.governance.enforce import Proposal, govern
+from patternops_core.gate.publish.appending import Appending
 from patternops_core.gate.publish.clear_values import must_send_anew
 from patternops_core.gate.publish.late_batches import is_outdated, rows_still_current
 from patternops_core.gate.publish.missing_keys import PublishedKeys
@@ -30,17 +29,15 @@ from patternops_core.gate.validate.staged import DELETES
 from patternops_core.gate.validate.write_rules import content
 from patternops_core.gate.write.long_values import LONG_DIGEST, LongValues
 from patternops_core.gate.write.modes import newest_of
-from patternops_core.gate.write.repeated_window import difference
 from patternops_core.sql.analysis import parse_predicate
 from patternops_core.sql.binding import fix_clock
 from patternops_core.sql.build import column, exists, fill, literal, named, same, select
 from patternops_core.sql.measures import count_rows
-from patternops_core.versions.change_feed import ChangeFeed, rows_of
+from patternops_core.versions.change_feed import ChangeFeed
 from patternops_core.versions.commits import newer_batches, newest_window
 
 _MAX_ROUNDS = 20
 _MAX_NOTED_KEY = 200  # A note has room for 1,000 characters.
-_START_ANEW = "publish by `merge` or `replace`, or empty the table to have all rows sent again"
 
 
 class TablePublisher:
@@ -49,13 +46,7 @@ class TablePublisher:
         self._publish, self._table, self._write = publish, publish.object, publish.write
         self._state = source.snapshot.state
         self._types = {each.name: each.type for each in source.columns}
-        # A dataset that is replaced holds one run's batch. Any other grows, and is known by its version.
-        batch = self._state.batch
-        self._batch_key = hashlib.sha256(batch.run_id.encode()).hexdigest() if batch else None
-        self._window_key = None
-        if attempt.stage.appends_every_run and source.snapshot.dataset in attempt.stage.window_batches:
-            place = [window_key(attempt.run.window), sorted(attempt.run.parameters.items())]
-            self._window_key = hashlib.sha256(ascii(place).encode()).hexdigest()
+        self._appending = Appending(attempt, publish.object, source, table)
         write = self._write
         require_columns([*write.key, *filter(None, (write.order_by, write.column))], list(self._types))
         refuse_text_order(
@@ -102,7 +93,7 @@ class TablePublisher:
                 after = after.model_copy(update={"rows": self._count_keys(), "shared": is_shared})
             rows, deletions, read = rows_to_merge(attempt, write, source, changed, gone)
         else:
-            coming = self._rows_to_append(table, note) if write.mode == "append" else source.relation
+            coming = self._appending.unsent(table, note) if write.mode == "append" else source.relation
             if coming is None:
                 return None
             rows = select(self._types, coming)
@@ -177,7 +168,7 @@ class TablePublisher:
     ) -> int:
         attempt, write = self._attempt, self._write
         assert write.mode != "history"
-        keys = (attempt.id, *filter(None, [self._batch_key, self._window_key] if note.whole else []))
+        keys = (attempt.id, *(self._appending.receipt_keys if note.whole else ()))
         coming, going = Outgoing(attempt, rows), deletions and Outgoing(attempt, deletions)
         delivery = Delivery(
             table=self._table,
@@ -241,66 +232,6 @@ class TablePublisher:
                 f"`{self._table}` has hashes that were made under another mask key, and the new ones would "
                 "not match them; use that key, or empty the table"
             )
-
-    def _rows_to_append(self, table: TableState, note: Note | None) -> Relation | None:
-        """None if the table must not be sent more."""
-        if (appended := self._appended_so_far(table, note)) is None:
-            return None
-        if note and not appended and (unsent := self._unsent_of_window(note)):
-            return unsent if count_rows(self._attempt.backend, unsent) else None
-        return self._changed(appended)
-
-    def _appended_so_far(self, table: TableState, note: Note | None) -> int | None:
-        """The version up to which the table has the dataset's rows. None if it must not be sent more."""
-        dataset, batch = self._source.snapshot.dataset, self._state.batch
-        if note is None:
-            return 0
-        if batch:
-            receipt = self._receipt(self._batch_key)
-            delivered = note_of(receipt) if receipt and receipt.number >= note.began else None
-            if delivered is None:
-                return 0
-            # A run that is done again does not append again. Rows that a replay has released since do go.
-            replayed = batch.version <= delivered.version < self._source.version
-            return delivered.version if replayed and delivered.origin == self._state.origin else None
-        if note.origin != self._state.origin or not note.whole:
-            if table.rows:
-                raise TerminalError(f"`{self._table}` has rows that {dataset} may double; {_START_ANEW}")
-            return 0
-        if not table.rows:
-            return 0
-        if self._state.rows_taken_back > note.version:
-            raise TerminalError(
-                f"{dataset} has replaced rows since they were appended to `{self._table}`; {_START_ANEW}"
-            )
-        if note.rows and note.table not in (None, table.identity) and not self._attempt.consent.keep_progress:
-            rows = self._destination.state(self._table, self._attempt.check_deadline, count=True).rows
-            if rows < note.rows:
-                raise TerminalError(
-                    f"`{self._table}` was made again, and has {rows:,} rows where {note.rows:,} were "
-                    "appended; empty it to have them all sent again, or run this stage alone once, with "
-                    "`--stage` and `--keep-progress`"
-                )
-        return note.version
-
-    def _unsent_of_window(self, note: Note) -> Relation | None:
-        """Give the batch's new rows, if another run has appended the same window."""
-        attempt, source = self._attempt, self._source
-        receipt = self._receipt(self._window_key) if self._window_key else None
-        if not (receipt and receipt.number >= note.began and (sent := note_of(receipt))):
-            return None
-        if earlier := attempt.backend.ledger.at(source.snapshot.dataset, sent.manifest):
-            had = rows_of(attempt.backend, source, earlier, list(self._types))
-            new, lost = difference(attempt.backend, select(self._types, source.relation), had, source.columns)
-            if not (lost and count_rows(attempt.backend, new)):
-                return new
-        if attempt.consent.yes:
-            return None
-        raise TerminalError(
-            f"this window was appended to `{self._table}` before, and its new batch may double those rows; "
-            "publish by `window` or `merge`; if these are other rows, or you have deleted those, run this "
-            "stage alone once, with `--stage` and `--yes`"
-        )
 
     def _merged_so_far(self, table: TableState, note: Note | None) -> int:
         """The version up to which the table has the dataset's rows."""

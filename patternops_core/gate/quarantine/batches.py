@@ -151,7 +151,7 @@ class QuarantineUpdate:
         mode, window = self.attempt.stage.definition.write_mode, self.attempt.run.window
         if batch.run_id in self.repeated:
             return bool(self.candidate.measured.counts.read) and not self.attempt.consent.yes
-        overlaps = batch.window.start < window.end and window.start < batch.window.end
+        overlaps = batch.window.overlaps(window)
         return mode == "replace" or self.candidate.increment.rebuilds or (mode == "window" and overlaps)
 
     def _read(self, batch: QuarantineBatch) -> Relation:

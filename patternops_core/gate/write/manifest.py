@@ -30,7 +30,7 @@ from patternops_core.gate.validate.schema_evolution import (
     with_pasts,
 )
 from patternops_core.gate.write import modes
-from patternops_core.gate.write.repeated_window import append_again, are_alike, runs_of_window
+from patternops_core.gate.write.repeated_window import append_again, are_alike, refuse_overlap, runs_of_window
 from patternops_core.gate.write.scd2 import write_history
 from patternops_core.gate.write.targets import Target
 from patternops_core.gate.write.upsert import merge
@@ -194,6 +194,8 @@ class Description:
                 return modes.rebuild(attempt, staged, target)
             case "append" if self._repeated and target.kept.total_rows:
                 return append_again(attempt, staged, target, self._repeated)
+            case "append" if attempt.stage.appends_every_run and target.kept.total_rows and not replayed:
+                refuse_overlap(attempt, staged, target)
             case "merge":
                 return merge(attempt, staged, target)
             case "history":

@@ -1,4 +1,4 @@
-"""`append` for a window that has been run before: only the rows that are new are added."""
+"""Keeps `append` from doubling the rows of a window that is run again, or that overlaps the last one."""
 
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
@@ -18,7 +18,7 @@ from patternops_core.gate.write.modes import PlannedWrite, add_all, arrivals
 from patternops_core.gate.write.targets import Target
 from patternops_core.sql.build import column, fill, named, select
 from patternops_core.sql.measures import count_rows
-from patternops_core.versions.commits import standing_commits
+from patternops_core.versions.commits import batches_of, standing_commits
 
 
 def runs_of_window(attempt: Attempt, head: Snapshot) -> dict[str, dict[str, str]]:
@@ -46,8 +46,8 @@ def are_alike(parameters: Mapping[str, str], others: Mapping[str, str]) -> bool:
 
 def append_again(attempt: Attempt, staged: Staged, target: Target, runs: Sequence[str]) -> PlannedWrite:
     backend, counts = attempt.backend, target.candidate.measured.counts
-    earlier = select([exp.Star()], target.read()).where(column(RUN_ID).isin(*runs))
-    new, lost = difference(backend, arrivals(attempt, staged, target.columns), earlier, target.columns)
+    batch = arrivals(attempt, staged, target.columns)
+    new, lost = difference(backend, batch, _rows_of(target, runs), target.columns)
     added = count_rows(backend, new)
     # A quarantined row may be one that is stored already, as corrected by a replay.
     if not (lost and (added or counts.quarantined)):
@@ -59,6 +59,32 @@ def append_again(attempt: Attempt, staged: Staged, target: Target, runs: Sequenc
             "the earlier one; if these are other rows, run once with `--yes`"
         )
     return add_all(attempt, staged, target, counts.written)
+
+
+def refuse_overlap(attempt: Attempt, staged: Staged, target: Target) -> None:
+    """A rolling total differs in each window, so only rows that come again are refused."""
+    window, ledger = attempt.run.window, attempt.backend.ledger
+    recent = takewhile(lambda each: each.window.overlaps(window), batches_of(ledger, target.head))
+    alike = (
+        each for each in recent if are_alike(each.window_runs.get(each.run_id, {}), attempt.run.parameters)
+    )
+    if runs := [each.run_id for each in alike if each.window != window]:
+        batch = arrivals(attempt, staged, target.columns)
+        refuse_shared_rows(attempt.backend, batch, _rows_of(target, runs), target.columns)
+
+
+def refuse_shared_rows(
+    backend: Backend, batch: exp.Query, earlier: exp.Query, columns: Sequence[StoredColumn]
+) -> None:
+    if shared := count_rows(backend, earlier) - difference(backend, batch, earlier, columns)[1]:
+        raise TerminalError(
+            f"this window overlaps the last, as under a `lookback` or in a new time zone, so `append` would "
+            f"double {shared:,} rows; use `window` or `merge`"
+        )
+
+
+def _rows_of(target: Target, runs: Sequence[str]) -> exp.Select:
+    return select([exp.Star()], target.read()).where(column(RUN_ID).isin(*runs))
 
 
 def difference(
