@@ -205,7 +205,12 @@ def column_clashes(
     for old in stored.columns:
         masked = masked_as.get(loose_name(old.name))
         if masked and not old.mask and old.name not in arriving:
-            yield f"`{masked}` is now masked, but stored rows hold it as `{old.name}`; change it back, {anew}"
+            fix = "change it back"
+            if masked == old.name and stage.columns[masked].mask == "drop":
+                fix = "remove it with `patternops remask`"
+            elif all(each.name != masked for each in stored.columns):
+                fix = f"give it `was: {old.name}` and run `patternops remask`"
+            yield f"`{masked}` is now masked, but stored rows hold it as `{old.name}`; {fix}, {anew}"
         if (new := arriving.get(old.name)) is None:
             continue
         if old.mask != new.mask and old.settled:

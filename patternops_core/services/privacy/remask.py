@@ -6,6 +6,7 @@ from patternops_core.contracts.backend import Backend, Snapshot
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.plan import Plan
 from patternops_core.definition.fields import added_mask
+from patternops_core.definition.pipeline import Stage
 from patternops_core.gate.maintenance.remask import clear_versions
 from patternops_core.policy.stored_state import declared_masks
 from patternops_core.runtime.purging import (
@@ -37,20 +38,17 @@ def remask(plans: Sequence[Plan], *, dry_run: bool) -> Iterator[Remasked]:
     """Mask the stored rows. Copies of a masked column get its mask too, in whichever pipeline they are."""
     for environment in {plan.environment.root: plan.environment for plan in plans}.values():
         workspace = Workspace(environment)
-        stages = {
-            f"{plan.name}.{name}": stage
-            for plan in plans
-            for name, stage in plan.definition.stages.items()  # Those that are left out too.
-            if plan.environment.root == environment.root
-        }
-        declared = {
-            f"{dataset}.{name}": mask
-            for dataset, stage in stages.items()
-            for name, mask in declared_masks(stage).items()
-        }
         workspace.audit.catch_up_all()
         with workspace.backend() as backend:
             related, ledger = RelatedColumns(backend), backend.ledger
+            stages = _stored_stages(
+                backend, [each for each in plans if each.environment.root == environment.root]
+            )
+            declared = {
+                f"{dataset}.{name}": mask
+                for dataset, stage in stages.items()
+                for name, mask in _stored_masks(ledger.head(dataset), stage).items()
+            }
             masks = related.passed_on(declared)
             for dataset, wanted in masks_by_dataset(masks).items():
                 refuse_masked_key(ledger.head(dataset), wanted)
@@ -64,6 +62,32 @@ def remask(plans: Sequence[Plan], *, dry_run: bool) -> Iterator[Remasked]:
                     places = places_outside(workspace, {dataset, *by_dataset(derived)})
                     unreached = [each for each in places if each.kind != "source"]
                     yield done.model_copy(update={"derived": derived, "unreached": unreached})
+
+
+def _stored_stages(backend: Backend, plans: Sequence[Plan]) -> dict[str, Stage]:
+    """Give each stage by the name that holds its rows. A refused run has not carried out its `was` yet."""
+    stages = {
+        f"{plan.name}.{name}": stage
+        for plan in plans
+        for name, stage in plan.definition.stages.items()  # Those that are left out too.
+    }
+    earlier = {
+        old: stage.definition
+        for plan in plans
+        for stage in plan.stages.values()
+        for old in stage.former_names
+        if backend.ledger.head(old).state.has_data
+    }
+    return earlier | stages
+
+
+def _stored_masks(head: Snapshot, stage: Stage) -> dict[str, str]:
+    """Give the declared masks by the names under which their columns are stored."""
+    stored = {each.name for each in head.state.columns}
+    return {
+        next((each for each in (name, *stage.columns[name].was) if each in stored), name): mask
+        for name, mask in declared_masks(stage).items()
+    }
 
 
 def _remask(

@@ -125,3 +125,63 @@ def test_a_recursive_path_inherits_the_class_of_any_field(project):
 
     assert [each.classes for each in project.complete()["t"].columns] == [("pii",)]
     assert "Quill" in str(project.column("from p.t"))
+
+
+def test_the_refusal_of_a_dropped_column_leads_to_remask_which_keeps_a_history(project):
+    stage = "s: {acquire: {object: a.csv}, write: {mode: history, key: id}, columns: {note: %s}}"
+    project.pipeline(stage % "text")
+    for city in ("Bonn", "Cork"):
+        project.write("a.csv", f"id,city,note\n1,{city},private\n")
+        project.complete()
+    project.pipeline(stage % "{type: text, mask: drop}")
+
+    assert "remove it with `patternops remask`" in project.error()
+
+    project.cli("remask", "p.yaml", "--yes")
+    project.complete()
+    assert project.rows("select * exclude (valid_from, valid_to) from p.s order by city") == [
+        (1, "Bonn"),
+        (1, "Cork"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("stage", "column", "declared", "stored"),
+    [
+        ("s", "hidden", "was: note, mask: redact", "[REDACTED]"),
+        ("s", "hidden", "was: note, source: note, mask: hash", hashed("private")),
+        ("t", "note", "mask: hash", hashed("private")),
+        ("t", "hidden", "was: note, mask: hash", hashed("private")),
+        ("t", "hidden", "was: note, mask: drop", None),
+    ],
+)
+def test_what_is_renamed_and_masked_in_one_edit_is_masked(project, stage, column, declared, stored):
+    acquire = "acquire: {object: '*.csv', incremental: files}, policy: {quarantine: {limit: 100%}}"
+    project.write("a.csv", "id,note\n1,private\nx,private\n")
+    project.pipeline(f"s: {{{acquire}, columns: {{id: integer}}}}")
+    project.complete()
+    was = "was: s, " * (stage != "s")
+    project.pipeline(
+        f"{stage}: {{{was}{acquire}, columns: {{id: integer, {column}: {{type: text, {declared}}}}}}}"
+    )
+    assert "`patternops remask`" in project.error(stage)
+
+    project.cli("remask", "p.yaml", "--yes")
+
+    assert project.files_holding(["private"], inputs=["a.csv"]) == []
+    project.write("b.csv", "id,note\n2,private\n")
+    project.complete()
+    assert project.records(f"select * from p.{stage} order by id") == [
+        {"id": id_} | ({column: stored} if stored else {}) for id_ in (1, 2)
+    ]
+    assert project.column(f"select id from p.{stage}__quarantine") == ["x"]
+
+
+def test_a_masked_column_with_another_name_than_its_stored_source_is_told_to_use_was(project):
+    stage = "s: {acquire: {object: a.csv, incremental: files}, columns: {%s}}"
+    project.write("a.csv", "id,note\n1,private\n")
+    project.pipeline(stage % "")
+    project.complete()
+    project.pipeline(stage % "hidden: {type: text, source: note, mask: hash}")
+
+    assert "give it `was: note` and run `patternops remask`" in project.error()
