@@ -34,7 +34,7 @@ from patternops_core.definition.pipeline import (
     Publish,
     Transform,
 )
-from patternops_core.definition.placeholders import as_pattern
+from patternops_core.definition.placeholders import as_pattern, with_any_case_ending
 from patternops_core.definition.problems import DefinitionError, advice, listed
 from patternops_core.policy.governance import decide_publication
 from patternops_core.registry import providers
@@ -317,5 +317,5 @@ class StageCompiler:
 
 
 def _matches(path: str, pattern: str) -> bool:
-    path, pattern = as_pattern(path), as_pattern(pattern)
+    path, pattern = as_pattern(path), with_any_case_ending(as_pattern(pattern))
     return fnmatch(path, pattern) and ("**" in pattern or path.count("/") == pattern.count("/"))

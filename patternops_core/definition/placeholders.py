@@ -15,6 +15,7 @@ _DIRECTIVES = "YymdHMSjGVs"
 _DATE_FORMAT = re.compile(rf"[^%]*(%[{_DIRECTIVES}][^%]*)+")
 DATE_PLACEHOLDER = re.compile(rf"\{{([a-z][a-z0-9_]*):([^{{}}%]*(?:%[{_DIRECTIVES}][^{{}}%]*)+)\}}")
 """One that gives only digits and the author's own signs, and so is safe within any text."""
+_ENDING = re.compile(r"\.[a-z]+(\.(gz|zst|zip))?$", re.IGNORECASE | re.ASCII)
 _PADDING = re.compile(r"0[1-9]d?")
 
 Escape = Callable[[str], str]
@@ -41,6 +42,14 @@ def near_misses(template: str, names: Iterable[str]) -> Iterator[tuple[str, str]
 def as_pattern(template: str) -> str:
     """Give the glob that matches whatever the placeholders may become."""
     return PLACEHOLDER.sub(lambda found: "*" + "/*" * found[0].count("/"), template)
+
+
+def with_any_case_ending(pattern: str) -> str:
+    """Let `*.csv` match `A.CSV` too, as some systems name their exports. A name with no wildcard stays."""
+    if not re.search(r"[*?[]", pattern) or not (ending := _ENDING.search(pattern)):
+        return pattern
+    either = (f"[{each.lower()}{each.upper()}]" if each.isalpha() else each for each in ending[0])
+    return pattern[: ending.start()] + "".join(either)
 
 
 def format_problem(format_: str, type_: str) -> str | None:

@@ -59,7 +59,8 @@ def select_parts(attempt: Attempt, acquire: Acquire, source: Source) -> tuple[Se
         progress |= {"windows": joined([*earlier, attempt.run.window])} if by_files else {}
     if not parts and not acquire.incremental:
         # The commonest cause in production is a file that is late.
-        scope = " for this window" if acquire.partition else ""
+        start = attempt.run.window.start.astimezone(ZoneInfo(attempt.zone))
+        scope = f" for this window (from {start:%Y-%m-%d %H:%M})" if acquire.partition else ""
         raise TransientError(f"no file matches `{name}`{scope} in the connection `{acquire.from_}`")
     if not parts and (acquire.partition or not set(names_in(acquire.object)).isdisjoint(WINDOW_PARAMETERS)):
         late_one = "a later run takes it" if by_files and acquire.partition else "backfill the window"

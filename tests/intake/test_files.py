@@ -259,3 +259,38 @@ def test_batches_of_long_parquet_cells_are_sized_by_bytes(tmp_path, repeated):
     batches = list(open_file(lambda: path.open("rb"), path.name, reading).read({0: None}, print))
     assert sum(map(len, batches)) == 500
     assert max(batch.nbytes for batch in batches) < 5 * text.BLOCK_BYTES
+
+
+@pytest.mark.parametrize("pattern", ["in/*.csv", "in/*.CSV", "in/?.csv", "**/[ab].csv"])
+def test_a_pattern_matches_an_ending_in_any_case(project, pattern):
+    for number, name in enumerate(["a.csv", "b.CSV", "c.csvx"]):
+        project.write(f"in/{name}", f"id\n{number}\n")
+    project.pipeline(f"s: {{acquire: {{object: '{pattern}', incremental: files}}}}")
+
+    project.complete()
+
+    assert project.column("select id from p.s order by id") == [0, 1]
+
+
+def test_a_compressed_ending_matches_in_any_case(project):
+    project.write("in/A.CSV.GZ", gzip.compress(b"id\n1\n"))
+    project.pipeline("s: {acquire: {object: 'in/*.csv.gz'}}")
+
+    assert project.complete()["s"].rows_written == 1
+
+
+def test_a_pipeline_may_not_publish_what_it_would_read_in_another_case(project):
+    project.pipeline("s: {acquire: {object: 'in/*.CSV'}}\nout: {publish: {dataset: s, object: in/all.csv}}")
+
+    (problem,) = project.problems()
+
+    assert problem.startswith("4:")
+
+
+def test_a_window_without_a_file_is_named(project):
+    project.pipeline(
+        "s: {acquire: {object: 'in/*/a.csv', partition: {column: day}}}",
+        header="schedule: {cron: '@daily', window: day, timezone: Europe/Berlin}",
+    )
+
+    assert "for this window (from 2026-03-04 00:00) " in project.error(window="2026-03-04")

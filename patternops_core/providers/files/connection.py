@@ -13,6 +13,7 @@ from patternops_core.contracts.errors import TerminalError, TransientError, clas
 from patternops_core.contracts.provider import Site
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Publish
+from patternops_core.definition.placeholders import with_any_case_ending
 from patternops_core.providers.files.client import FilesClient
 from patternops_core.providers.files.pieces import DivisibleFile
 from patternops_core.providers.files.provider import FORMATS, Options, published_form
@@ -41,7 +42,8 @@ class FilesConnection:
                 f"`{pattern}` is a folder; name its files, like `{pattern.rstrip('/')}/*.csv`"
             )
         else:
-            entries = list(self._data_among(finished_files(self._folder, pattern), pattern, acquire.ready))
+            found = finished_files(self._folder, with_any_case_ending(pattern))
+            entries = list(self._data_among(found, pattern, acquire.ready))
             is_parquet = acquire.read.format == "parquet"
             names = (each.name for each in entries if is_parquet or each.name.endswith(".parquet"))
             refuse_table_files(self._folder, names)
@@ -59,7 +61,7 @@ class FilesConnection:
 
     def objects(self, pattern: str | None) -> list[str]:
         named = self._folder.entry(pattern) if pattern else None
-        entries = [named] if named else self._folder.files(pattern or "**/*")
+        entries = [named] if named else self._folder.files(with_any_case_ending(pattern or "**/*"))
         return sorted(
             each.name
             for each in self._data_among(entries, pattern or "", None)

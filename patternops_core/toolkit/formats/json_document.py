@@ -71,7 +71,7 @@ class _Document:
         if self._sign():
             raise self._invalid(self._at)
         if not self._found:
-            place = f"at `{path}`; fix `read.records`" if path else "at its top; fix the file"
+            place = f"at `{path}`; fix the file or `read.records`" if path else "at its top; fix the file"
             raise TerminalError(f"`{self._name}` has no list of records {place}")
 
     def _below(self, steps: Sequence[str] | None, depth: int = 0) -> Iterator[str]:
