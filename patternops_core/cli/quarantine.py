@@ -8,6 +8,7 @@ from rich.text import Text
 
 from patternops_core.cli import terminal
 from patternops_core.cli.terminal import JsonOption, PathArgument, ProfileOption, out
+from patternops_core.definition.problems import counted
 
 if TYPE_CHECKING:
     from patternops_core.services.data.quarantine import Quarantined
@@ -96,7 +97,7 @@ def _show(found: "Quarantined") -> None:
     out.print(
         Text.assemble(
             (found.dataset, "bold"),
-            f" holds {found.rows:,} rows from {runs} run{'s' * (runs > 1)}",
+            f" holds {counted(found.rows, 'row')} from {counted(runs, 'run')}",
         )
     )
     if found.batches[-1].breach:

@@ -85,6 +85,10 @@ def shortened(text: str, most: int) -> str:
     return line if len(line) <= most else f"{line[: most - 1]}…"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def listed(names: Iterable[object], most: int = 20) -> str:
     quoted = [f"`{name}`" for name in names]
     more = f" and {len(quoted) - most} more" if len(quoted) > most else ""

@@ -7,8 +7,7 @@ from statistics import fmean
 
 from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.results import StageResult
-from patternops_core.definition.problems import shortened
-from patternops_core.documentation.rendering import counted
+from patternops_core.definition.problems import counted, shortened
 
 MAX_DRAWN_STAGES = 80
 WIDTH, HEIGHT = 168, 52

@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from patternops_core.contracts.context import Window
-from patternops_core.definition.problems import printable
+from patternops_core.definition.problems import counted, printable
 
 CONTENT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
 """The pages have no script, and load nothing."""
@@ -37,10 +37,6 @@ def duration(span: float | timedelta) -> str:
     minutes, rest = divmod(round(seconds), 60)
     parts = [(minutes // 60, "h"), (minutes % 60, "min"), (rest * (minutes < 60), "s")]
     return " ".join(f"{count:,} {unit}" for count, unit in parts if count)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _as_text(value: Any) -> Any:

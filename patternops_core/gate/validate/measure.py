@@ -8,6 +8,7 @@ from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.results import CheckResult, Counts
 from patternops_core.definition.columns import Check, Freshness, RowCount
+from patternops_core.definition.problems import counted
 from patternops_core.definition.scalars import parse_duration
 from patternops_core.definition.types import TEMPORAL
 from patternops_core.gate.validate.expectations import verdicts
@@ -71,7 +72,9 @@ def measure(attempt: Attempt, staged: Staged) -> Measured:
 def _skipped(attempt: Attempt, staged: Staged) -> int:
     """Count the rows that were read and not staged."""
     if staged.erased:
-        attempt.warn(f"{staged.erased:,} rows of erased people were skipped; erase them in the source too")
+        attempt.warn(
+            f"skipped {counted(staged.erased, 'row')} of erased people; erase them in the source too"
+        )
     return staged.seen_before + staged.erased + sum(staged.coverage.not_data.values())
 
 

@@ -71,6 +71,7 @@ class Description:
             refuse_overflow(attempt, self._head, columns)
         target = Target(attempt, candidate, self._head, kept, columns)
         target.refuse_empty_input()
+        target.refuse_lost_corrections()
         write, taken_back = self._plan_write(target), target.taken_back
         removals = [*taken_back, *filter(None, [write.remove])]
         remove = any_of(removals) if removals and kept.total_rows else None

@@ -13,11 +13,11 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.manifest import DatasetState
 from patternops_core.contracts.relation import RUN_ID, SOURCE, Relation
 from patternops_core.contracts.results import StoredColumn
-from patternops_core.definition.problems import listed
+from patternops_core.definition.problems import counted, listed
 from patternops_core.gate.quarantine import store
 from patternops_core.gate.validate.candidate import Candidate
-from patternops_core.gate.validate.write_rules import in_window
-from patternops_core.sql.build import any_of, as_type, column, fill, select
+from patternops_core.gate.validate.write_rules import content, in_window
+from patternops_core.sql.build import any_of, as_type, column, exists, fill, named, select
 from patternops_core.sql.measures import count_rows
 from patternops_core.sql.sources import from_files, from_loaded_files
 from patternops_core.versions.commits import fresher_commits, newest_window, standing_commits
@@ -131,6 +131,33 @@ class Target:
                 f"{cause}, and would remove {rows:,} stored rows; restore the source or, if that is meant, "
                 "set `write.allow_empty: true`"
             )
+
+    def refuse_lost_corrections(self) -> None:
+        """Refuse a changed file that still has invalid rows, and lacks those that a replay has corrected."""
+        attempt, candidate = self.attempt, self.candidate
+        files, staged, backend = candidate.increment.replaced_files, candidate.staged, attempt.backend
+        if attempt.consent.yes or not (files and self.taken_back and candidate.measured.counts.quarantined):
+            return
+        replayed = select([exp.Star()], self.stored, STORED).where(store.was_replayed(STORED))
+        if not count_rows(backend, replayed):
+            return
+        own = {each.name: each.type for each in staged.stored}
+        known = {each.name for each in self.kept.columns}
+        shared = [each for each in self.columns if each.name in own and each.name in known]
+        arriving = select(
+            [as_type(each.name, own[each.name], each.type) for each in shared], staged.accepted()
+        )
+        digests = select([named(content(shared), "_digest")], arriving)
+        comes_again = exists(digests, "batch", column("_digest", "batch").eq(content(shared, STORED)))
+        lost = backend.stage(select([SOURCE, RUN_ID], replayed, STORED).where(exp.not_(comes_again)))
+        for file in files:
+            rows = count_rows(backend, select([SOURCE], lost).where(from_loaded_files([file])))
+            invalid = select([SOURCE], staged.relation).where(staged.is_quarantined, from_files([file.name]))
+            if rows and count_rows(backend, invalid):
+                raise TerminalError(
+                    f"`{file.name}` has changed, and would undo the corrections of {counted(rows, 'row')}; "
+                    "make them in the file too, or run once with `--yes` and replay them again"
+                )
 
     def _changed_after(self, version: int) -> exp.Query:
         rows = self.read(version)

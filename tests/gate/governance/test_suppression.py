@@ -38,7 +38,7 @@ def test_later_batches_skip_the_person_and_count_the_rows(project):
     results = project.complete()
 
     assert results["plain"].tally == "5 read, 2 written, 1 quarantined, 2 skipped"
-    assert "2 rows of erased people were skipped" in results["later"].warnings[0]
+    assert "skipped 2 rows of erased people" in results["later"].warnings[0]
     project.pipeline("t: {acquire: {object: b.csv}, columns: {id: integer, mail: text}}")
     assert project.complete()["t"].rows_skipped == 1
     assert project.files_holding([ADA, ADA.upper()], ["a.csv", "b.csv"]) == []

@@ -234,3 +234,44 @@ def test_a_replay_may_be_the_first_to_meet_a_renamed_column(project):
 
     assert replay(project) == (1, 0)
     assert project.column("select m from p.s order by 1") == [1, 50]
+
+
+def corrected_file(project, write):
+    """Load a file with two invalid rows, and correct and release the first."""
+    project.write("in/a.csv", "id,n\n1,5\n2,two\n3,three\n")
+    project.pipeline(
+        f"s: {{acquire: {{object: 'in/*.csv', incremental: files}}, columns: {{n: integer}}, write: {write}}}",
+        header=LENIENT,
+    )
+    project.complete()
+    assert replay(project, fix(project, lambda row: {"n": "2"} if row["id"] == "2" else {})) == (1, 1)
+
+
+@pytest.mark.parametrize("write", ["append", "{mode: merge, key: id}"])
+def test_a_changed_file_does_not_undo_a_correction_unasked(project, write):
+    corrected_file(project, write)
+    project.write("in/a.csv", "id,n\n4,8\n1,5\n2,two\n3,three\n")
+
+    assert "`in/a.csv` has changed, and would undo the corrections of 1 row;" in project.error()
+    assert project.rows("select id, n from p.s order by id") == [(1, 5), (2, 2)]
+
+    project.cli("run", "p.yaml", "--yes")
+    assert project.rows("select id, n from p.s order by id") == [(1, 5), (4, 8)]
+    assert sorted(project.column("select id from p.s__quarantine")) == ["2", "3"]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("id,n,note\n1,5,a\n2,2,b\n3,three,c\n", [(1, 5), (2, 2)]),
+        ("id,n\n1,5\n2,20\n3,3\n", [(1, 5), (2, 20), (3, 3)]),
+    ],
+)
+def test_a_file_that_has_the_correction_or_no_invalid_row_replaces_its_rows(project, content, expected):
+    corrected_file(project, "append")
+    project.write("in/a.csv", content)
+    project.write("in/b.csv", "id,n\n9,nine\n")
+
+    project.complete()
+
+    assert project.rows("select id, n from p.s order by id") == expected
