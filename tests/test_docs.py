@@ -1,8 +1,11 @@
 """Runs the examples in the docs, in order, in one new folder for each page."""
 
+import json
 import re
 import runpy
 import shlex
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -41,6 +44,40 @@ def shop(postgres_server, monkeypatch):
     ids=lambda page: page.name,
 )
 def test_examples_work(page, project, monkeypatch, request):
+    follow(page, project, monkeypatch, request)
+
+
+def test_the_star_keeps_a_changed_order_of_a_deleted_customer(project, monkeypatch, request):
+    follow(REPOSITORY / "docs/tutorials/star-schema.md", project, monkeypatch, request)
+    with closing(sqlite3.connect(project.root / "shop.db")) as shop:
+        shop.executescript("""
+            delete from customers where id = 2;
+            update orders set total = 30, updated_at = '2026-03-03 09:00:00' where id = 11;
+            delete from orders where id = 13;
+        """)
+
+    project.complete("star")
+
+    assert project.rows("select order_id, total from star.sales order by 1") == [(10, 20), (11, 30)]
+
+
+def test_flattening_quarantines_an_object_in_place_of_a_list(project, monkeypatch, request):
+    follow(REPOSITORY / "docs/how-to/flatten-nested-json.md", project, monkeypatch, request)
+    item = {"sku": "tea", "quantity": 1}
+    customer = {"email": "bo@example.com", "address": {"city": "Cork"}}
+    orders = [
+        {"id": id_, "customer": customer, "items": items}
+        for id_, items in enumerate([[item], None, [], item])
+    ]
+    project.write("orders.json", json.dumps({"data": {"orders": orders}}))
+
+    project.complete("shop")
+
+    assert project.column("select order_id from shop.lines") == [0]
+    assert project.column("select id from shop.orders__quarantine") == ["3"]
+
+
+def follow(page, project, monkeypatch, request):
     if "```rego" in page.read_text():
         request.getfixturevalue("opa")
     if "```sql\n-- In the shop" in page.read_text():
