@@ -21,7 +21,7 @@ def docs(
 ) -> None:
     """Write a static site of the pipelines and their recent runs."""
     from patternops_core.definition.discovery import absolute
-    from patternops_core.documentation.rendering import counted
+    from patternops_core.definition.problems import counted
     from patternops_core.documentation.site import write_site
     from patternops_core.services.project.definitions import load
 

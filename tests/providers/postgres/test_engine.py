@@ -11,6 +11,7 @@ from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.analysis import parse_query
 from patternops_core.sql.binding import bind_query
 from patternops_core.sql.build import select
+from tests.gate.quarantine.test_replay import corrected_file
 from tests.support.engines import fail_once_to_read, payments
 from tests.support.postgres_engine import ENGINE, PROFILE, server  # noqa: F401
 from tests.support.project import hashed
@@ -288,3 +289,14 @@ def test_a_timeout_stops_the_query(project):
     """)
 
     assert "timeout" in project.error()
+
+
+def test_a_changed_file_does_not_undo_a_correction(project):
+    corrected_file(project, "append")
+    project.write("in/a.csv", "id,n\n1,5\n2,two\n3,three\n4,8\n")
+    assert "would undo the corrections of 1 row" in project.error()
+
+    project.write("in/a.csv", "id,n\n1,5\n2,2\n3,three\n4,8\n")
+    project.complete()
+
+    assert project.column("select n from p.s order by id") == [5, 2, 8]
