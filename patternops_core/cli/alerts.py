@@ -1,4 +1,4 @@
-"""The commands that find late pipelines, and try the sinks of alerts."""
+"""The commands that find late pipelines, resolve failures, and try the sinks of alerts."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +8,9 @@ import typer
 from patternops_core.cli import terminal
 from patternops_core.cli.terminal import EXIT_FAILED, JsonOption, PathArgument, ProfileOption, ProjectOption
 
-app = typer.Typer(help="Find late pipelines, and try the sinks of alerts.", no_args_is_help=True)
+app = typer.Typer(
+    help="Find late pipelines, resolve failures, and try the sinks of alerts.", no_args_is_help=True
+)
 
 
 @app.command()
@@ -27,6 +29,24 @@ def check(path: PathArgument = Path(), profile: ProfileOption = None, as_json: J
         terminal.print_json({"pipelines": [each.model_dump(mode="json") for each in verdicts]})
     if any(each.late or each.undelivered for each in verdicts):
         raise typer.Exit(EXIT_FAILED)
+
+
+@app.command()
+def resolve(
+    stage: Annotated[str, typer.Argument(help="As its alert names it: `pipeline.stage`.")],
+    project: ProjectOption = Path(),
+    profile: ProfileOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Give up the windows that a failed stage has missed, and send `recovered`."""
+    from patternops_core.services.runs.alerts import resolve_failure
+
+    with terminal.expected_failures(as_json), terminal.logging_to_terminal():
+        resolve_failure(project, profile, stage)
+    if as_json:
+        terminal.print_json({"resolved": stage})
+    else:
+        terminal.out.print(f"{stage}: resolved")
 
 
 @app.command("test")

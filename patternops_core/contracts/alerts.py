@@ -1,6 +1,5 @@
 """What people are told about a pipeline, and who is told it."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal, Protocol, get_args
 
@@ -63,14 +62,11 @@ class Route(Model):
             return True
         return owner in self.owners or not set(tags).isdisjoint(self.tags)
 
-    def takes(self, alert: Alert) -> bool:
+    def takes(self, alert: Alert, *, has_heard: bool = False) -> bool:
+        """`has_heard` says that it was told of the problem, and so takes its end whoever owns that now."""
         heard_before = alert.resolves in (None, *self.events) or self.events == ["recovered"]
         is_theirs = self.covers(alert.owner, alert.tags) or alert.model_owner in self.owners
-        return alert.event in self.events and heard_before and is_theirs
-
-    def chosen(self, alerts: Iterable[Alert]) -> list[Alert]:
-        """Give those of one attempt's alerts that it takes. Of several recoveries, the last says it all."""
-        return list({each.event: each for each in alerts if self.takes(each)}.values())
+        return alert.event in self.events and (has_heard or (heard_before and is_theirs))
 
 
 class PartlySentError(TerminalError):

@@ -63,8 +63,6 @@ class StageTotals(Data):
     seconds: float = 0
     failed_by: ErrorKind | None = None
     """Why it last failed for good, unless it has completed since."""
-    open_causes: tuple[ErrorKind, ...] = ()
-    """Why it had failed before that, since it last completed."""
     succeeded_at: datetime | None = None
     written_at: datetime | None = None
     total_rows: int | None = None
@@ -95,20 +93,13 @@ class StageTotals(Data):
 
     def with_verdict(self, envelope: MetricsEnvelope) -> Self:
         if envelope.status is Status.COMPLETED:
-            succeeded_at = _later(self.succeeded_at, envelope)
             return self.model_copy(
-                update={"failed_by": None, "open_causes": (), "succeeded_at": succeeded_at}
+                update={"failed_by": None, "succeeded_at": _later(self.succeeded_at, envelope)}
             )
         outdated = self.succeeded_at and self.succeeded_at > envelope.ended_at  # Its end was found late.
         if envelope.status is Status.FAILED and not outdated:
-            return self.model_copy(update={"failed_by": envelope.cause, "open_causes": self.failures})
+            return self.model_copy(update={"failed_by": envelope.cause})
         return self
-
-    @property
-    def failures(self) -> tuple[ErrorKind, ...]:
-        """List why it has failed for good since it last completed. The latest cause is last."""
-        earlier = (each for each in self.open_causes if each != self.failed_by)
-        return (*earlier, self.failed_by) if self.failed_by else ()
 
 
 class RunTotals(Data):

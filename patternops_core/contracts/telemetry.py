@@ -10,7 +10,6 @@ from typing import Any, Protocol
 
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
-from patternops_core.contracts.errors import ErrorKind
 from patternops_core.contracts.metrics import MetricsEnvelope, RunTotals, StageTotals
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.results import StageResult, Status, StoredColumn
@@ -107,8 +106,6 @@ class AttemptEnded:
     """It was given an end before: it was taken for dead, or its retry never came."""
     has_new_rows: bool = True
     """False if another attempt has reported the same rows."""
-    recovered_from: tuple[ErrorKind, ...] = ()
-    """Why the stage had failed for good, if this is its first success since. The latest cause is last."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from patternops_core.contracts.attempt import Run
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.errors import ErrorKind
 from patternops_core.contracts.results import Decision, StageResult, Status
-from patternops_core.contracts.telemetry import AttemptStarted, Notice, Round, RunStarted
+from patternops_core.contracts.telemetry import AttemptEnded, AttemptStarted, Notice, Round, RunStarted
 from patternops_core.echo import metrics, tables
 from patternops_core.echo.database import Database
 from patternops_core.echo.history import failure_mark
@@ -52,13 +52,15 @@ class Journal:
         run_id: str,
         tell: Callable[[Notice], None] = lambda notice: None,
         link: str | None = None,
+        keep_alerts: Callable[[Connection, AttemptEnded], None] = lambda connection, ended: None,
     ) -> None:
         """Open a run's record. `tell` is called with each start and end, once it is recorded.
 
-        `link` is the run's page in its orchestrator.
+        `link` is the run's page in its orchestrator. `keep_alerts` is called within the transaction that
+        records an end, so that no kill can part the two.
         """
         self._database = database
-        self._tell, self._link = tell, link
+        self._tell, self._link, self._keep_alerts = tell, link, keep_alerts
         self._key = {"pipeline": pipeline, "run_id": run_id}
 
     def join(self, proposed: Run, orchestrator: str, stages: Mapping[str, int], *, fix: bool = True) -> Run:
@@ -259,6 +261,8 @@ class Journal:
         notices: list[Notice | None] = []
         with self._transaction() as connection:
             yield connection, notices
+            for ended in (each for each in notices if isinstance(each, AttemptEnded)):
+                self._keep_alerts(connection, ended)
         for notice in notices:
             if notice:
                 self._tell(notice)

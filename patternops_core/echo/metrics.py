@@ -37,8 +37,7 @@ def end_attempt(connection: Connection, attempt_id: str, result: StageResult, at
     stored = envelope.model_dump(mode="json")
     connection.execute(attempts.update().filter_by(**key, id=attempt_id), {"envelope": stored})
 
-    before = _taken(connection, StageTotals, result.pipeline, result.stage)
-    total = before.with_verdict(envelope)
+    total = _taken(connection, StageTotals, result.pipeline, result.stage).with_verdict(envelope)
     if own.envelope is None:
         total = total.with_execution(envelope)
     # Several attempts may report one commit, such as the one that made it and the one that found it.
@@ -50,13 +49,7 @@ def end_attempt(connection: Connection, attempt_id: str, result: StageResult, at
         total = total.with_rows(envelope)
     _put(connection, total, result.stage)
     return AttemptEnded(
-        round_,
-        envelope,
-        result,
-        total,
-        revised=own.envelope is not None,
-        has_new_rows=not counted,
-        recovered_from=() if total.failed_by else before.failures,
+        round_, envelope, result, total, revised=own.envelope is not None, has_new_rows=not counted
     )
 
 

@@ -18,6 +18,7 @@ _CLAIM = timedelta(minutes=5)
 _PAUSE = timedelta(minutes=1)
 _KEPT_FOR = timedelta(days=7)
 _MOST_KEPT = 100
+"""Both bounds apply only to alerts that a later one repeats."""
 
 
 class Waiting(BaseModel):
@@ -46,10 +47,6 @@ class Outbox:
     def __init__(self, database: Database, sink: str, route: Route) -> None:
         self._marks, self._sink, self._route = EchoMarks(database), sink, route
 
-    def add(self, alerts: Iterable[Alert]) -> None:
-        with self._marks.locked(LOCK) as marks:
-            add(marks, self._sink, alerts)
-
     def has_due(self) -> bool:
         return _next_due(_read(self._marks.get(_mark_name(self._sink)))) is not None
 
@@ -62,7 +59,9 @@ class Outbox:
         """Take the next alert that is due, so that nobody else sends it too."""
         with self._locked() as waiting:
             # The sink's route may have changed since.
-            waiting[:] = [each for each in waiting if self._route.takes(each.alert)]
+            waiting[:] = [
+                each for each in waiting if self._route.takes(each.alert, has_heard=bool(each.alert.resolves))
+            ]
             if found := _next_due(waiting):
                 found.claimed_until = datetime.now(UTC) + _CLAIM
             return found
@@ -96,13 +95,16 @@ def _next_due(waiting: list[Waiting]) -> Waiting | None:
 def _edited(marks: LockedMarks, sink: str) -> Iterator[list[Waiting]]:
     stored = marks.get(name := _mark_name(sink))
     yield (waiting := _read(stored))
-    if (text := _STORED.dump_json(waiting[-_MOST_KEPT:]).decode()) != (stored or "[]"):
+    if (text := _STORED.dump_json(waiting).decode()) != (stored or "[]"):
         marks.set(name, text)
 
 
 def _read(stored: str | None) -> list[Waiting]:
-    oldest = datetime.now(UTC) - _KEPT_FOR
-    return [each for each in _STORED.validate_json(stored or "[]") if each.since > oldest]
+    waiting, oldest = _STORED.validate_json(stored or "[]"), datetime.now(UTC) - _KEPT_FOR
+    latest = {(each.alert.incident, each.alert.event): each for each in waiting}
+    recent = (each for each in waiting[-_MOST_KEPT:] if each.since > oldest)
+    kept = {each.id for each in (*latest.values(), *recent)}
+    return [each for each in waiting if each.id in kept]
 
 
 def _mark_name(sink: str) -> str:

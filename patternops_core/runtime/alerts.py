@@ -1,9 +1,7 @@
 """Works out which alerts the end of an attempt gives, and what they say."""
 
 import shlex
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from patternops_core.compiler.project import Project
 from patternops_core.contracts.alerts import Alert, AlertEvent
@@ -23,16 +21,33 @@ _HEADLINES = {"failure": "failed", "denial": "was denied by governance", "breach
 _MOST_REASONS = 10
 
 
-def alerts_of(ended: AttemptEnded, environment: Environment, plan: Plan | None) -> list[Alert]:
-    """List the alerts. `plan` is the one at hand, which is another pipeline's if this attempt was killed."""
-    if not (events := list(_events(ended))):
+def alerts_of(ended: AttemptEnded, plan: Plan | None) -> list[Alert]:
+    """List the alerts of what has gone wrong. `plan` is the attempt's own, or None if that cannot be read."""
+    if not (found := _event(ended)):
         return []
-    result, envelope = ended.result, ended.envelope
-    if plan is None or plan.name != result.pipeline:
-        plan = look_up(environment, result.pipeline)
+    (event, said), result, envelope = found, ended.result, ended.envelope
+    model = plan.stages[result.stage].model if plan and result.stage in plan.stages else None
+    if model and result.error_kind is ErrorKind.QUALITY:  # There is no batch, and nothing is held back.
+        said = "was written, and failed a test" if result.build and model.table else "failed a test"
+    alert = Alert(
+        event=event,
+        pipeline=result.pipeline,
+        stage=result.stage,
+        headline=said,
+        details=details_of(ended, plan),
+        link=ended.round.link,
+        owner=plan.definition.owner if plan else None,
+        model_owner=model.owner if model else None,
+        tags=_stage_tags(plan, result.stage) if plan else None,
+        envelope=envelope.model_copy(update={"error": envelope.error and without_message(envelope.error)}),
+    )
+    return [alert]
+
+
+def details_of(ended: AttemptEnded, plan: Plan | None) -> tuple[str, ...]:
+    result, envelope, window = ended.result, ended.envelope, ended.round.window
     error = envelope.error and without_message(envelope.error)
     reasons = [f"{name}: {rows:,}" for name, rows in result.quarantined_by_reason.items()]
-    link, window = ended.round.link, ended.round.window
     details = {
         "Run": f"{envelope.run_id} ({envelope.orchestrator}, attempt {envelope.attempt})",
         "Window": plan and plan.has_windows and window and shown(plan.windows, window),
@@ -40,25 +55,9 @@ def alerts_of(ended: AttemptEnded, environment: Environment, plan: Plan | None) 
         "Decision": envelope.reason,
         "Rows": envelope.rows.read and result.tally,
         "Reasons": not error and ", ".join(reasons[:_MOST_REASONS]),
-        "More": not link and f"patternops status --run-id {shlex.quote(envelope.run_id)}",
+        "More": not ended.round.link and f"patternops status --run-id {shlex.quote(envelope.run_id)}",
     }
-    model = plan.stages[result.stage].model if plan and result.stage in plan.stages else None
-    if model and result.error_kind is ErrorKind.QUALITY:  # There is no batch, and nothing is held back.
-        said = "was written, and failed a test" if result.build and model.table else "failed a test"
-        events = [(event, said, over) for event, _, over in events]
-    common = Alert(
-        event="failure",
-        pipeline=result.pipeline,
-        stage=result.stage,
-        headline="",
-        details=tuple(f"{label}: {text}" for label, text in details.items() if text),
-        link=link,
-        owner=plan.definition.owner if plan else None,
-        model_owner=model.owner if model else None,
-        tags=_stage_tags(plan, result.stage) if plan else None,
-        envelope=envelope.model_copy(update={"error": error}),
-    )
-    return [replace(common, event=event, headline=said, resolves=over) for event, said, over in events]
+    return tuple(f"{label}: {text}" for label, text in details.items() if text)
 
 
 def tags_of(pipeline: Pipeline) -> tuple[str, ...]:
@@ -66,20 +65,17 @@ def tags_of(pipeline: Pipeline) -> tuple[str, ...]:
     return (*pipeline.tags, *(tag for stage in pipeline.stages.values() for tag in stage.tags))
 
 
-def _events(ended: AttemptEnded) -> Iterator[tuple[AlertEvent, str, AlertEvent | None]]:
-    """Give each event with its headline, and the event that it resolves."""
+def _event(ended: AttemptEnded) -> tuple[AlertEvent, str] | None:
+    """Give the event with its headline."""
     result = ended.result
     if result.status is Status.FAILED:
         event = _EVENTS.get(result.error_kind, "failure")
-        yield event, _HEADLINES[event], None
-    if result.status is not Status.COMPLETED:
-        return
-    for cause in ended.recovered_from:
-        yield "recovered", "has recovered", _EVENTS.get(cause, "failure")
+        return event, _HEADLINES[event]
     # The rows of a reused batch, and those that a replay leaves, were told when they first came.
     is_news = ended.has_new_rows and not (result.reused or result.run_id.startswith(REPLAY_PREFIX))
-    if result.rows_quarantined and is_news:
-        yield "quarantine", f"quarantined {result.rows_quarantined:,} of {result.rows_read:,} rows", None
+    if result.status is Status.COMPLETED and result.rows_quarantined and is_news:
+        return "quarantine", f"quarantined {result.rows_quarantined:,} of {result.rows_read:,} rows"
+    return None
 
 
 def _stage_tags(plan: Plan, name: str) -> tuple[str, ...]:

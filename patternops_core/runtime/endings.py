@@ -62,8 +62,7 @@ def record_ending(workspace: Workspace, plan: Plan, run_ids: Sequence[str], endi
             return
         for record, change in zip(records, _changes(records, ending), strict=True):
             if change.failures or change.skips or change.failure != record.failure:
-                journal = Journal(workspace.state, plan.name, record.run_id, telemetry.tell, ending.link)
-                journal.overrule(change)
+                telemetry.journal(plan.name, record.run_id, ending.link).overrule(change)
 
 
 def _records(workspace: Workspace, plan: Plan, run_ids: Sequence[str]) -> list[RunRecord]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
@@ -114,34 +114,52 @@ def check_file(
 
 
 def tell_recovery(workspace: Workspace, plan: Plan, link: str | None) -> None:
-    """Tell those who heard that the pipeline is late, if a stage's success has ended that."""
+    """Tell those who heard that the pipeline is late, if a stage's success or an edit has ended that."""
     with suppress(StageError):  # The next check tells them.
-        stored = EchoMarks(workspace.state).get(_mark_name(plan.name))
-        if stored and _Mark.model_validate_json(stored).told:
-            check(workspace, Watched.of(plan), link)
+        marks, watched = EchoMarks(workspace.state), Watched.of(plan)
+        stored = (marks.get(_mark_name(each)) for each in (plan.name, *plan.definition.was))
+        if not any(each and _Mark.model_validate_json(each).told for each in stored):
+            return
+        if watched.has_deadline:
+            check(workspace, watched, link)
+            return
+        alert = _alert(plan.definition, False, ["It has no `late_after` any more."], link)
+        _tell(workspace, plan.definition, alert, datetime.now(UTC))
 
 
 def check(
     workspace: Workspace, watched: Watched, link: str | None = None, now: datetime | None = None
 ) -> Verdict:
     """Judge the pipeline, and tell the sinks that do not know yet. Any number of checks may run at once."""
-    name, now = watched.definition.pipeline, now or datetime.now(UTC)
-    with Telemetry(workspace) as telemetry:
-        with _locked(workspace, name, now) as (mark, _):
-            watched_since = mark.watched_since
-        verdict, alert = _judge(workspace, watched, now, watched_since, link)
-        takers = telemetry.takers(alert)
-        with _locked(workspace, name, now) as (mark, marks):
-            if mark.checked_at > now:  # A check that began later knows better.
-                return verdict
-            told = [each for each in takers if (each in mark.told) != verdict.late]
-            mark.checked_at, mark.told = now, [*mark.told, *told] if verdict.late else []
-            # In the mark's own transaction, so that the alert is neither lost nor added by another check.
-            for sink in told:
-                outbox.add(marks, sink, [alert])
-        telemetry.send_waiting()
+    now = now or datetime.now(UTC)
+    with _locked(workspace, watched.definition.pipeline, now) as (mark, _):
+        watched_since = mark.watched_since
+    verdict, alert = _judge(workspace, watched, now, watched_since, link)
+    telemetry = _tell(workspace, watched.definition, alert, now)
     reached, undelivered = tuple(sorted(telemetry.reached)), tuple(sorted(telemetry.undelivered))
     return verdict.model_copy(update={"told": reached, "undelivered": undelivered})
+
+
+def _tell(workspace: Workspace, pipeline: Pipeline, alert: Alert, now: datetime) -> Telemetry:
+    is_late = alert.event == "late"
+    with Telemetry(workspace) as telemetry:
+        routes = telemetry.routes
+        # An incident ends under the name that it began with.
+        for name in (pipeline.pipeline, *(() if is_late else pipeline.was)):
+            with _locked(workspace, name, now) as (mark, marks):
+                if mark.checked_at > now:  # A check that began later knows better.
+                    continue
+                told = [
+                    sink
+                    for sink, route in routes.items()
+                    if (sink in mark.told) != is_late and route.takes(alert, has_heard=not is_late)
+                ]
+                mark.checked_at, mark.told = now, [*mark.told, *told] if is_late else []
+                # In the mark's own transaction, so that the alert is neither lost nor added by another check.
+                for sink in told:
+                    outbox.add(marks, sink, [replace(alert, pipeline=name)])
+        telemetry.send_waiting()
+    return telemetry
 
 
 def _judge(
@@ -182,15 +200,19 @@ def _judge(
         succeeded_at=succeeded,
         summary=summary,
     )
-    return verdict, Alert(
-        event="late" if passed else "recovered",
+    return verdict, _alert(pipeline, verdict.late, details, link)
+
+
+def _alert(pipeline: Pipeline, is_late: bool, details: list[str], link: str | None) -> Alert:
+    return Alert(
+        event="late" if is_late else "recovered",
         pipeline=pipeline.pipeline,
-        headline="is late" if passed else "is no longer late",
+        headline="is late" if is_late else "is no longer late",
         details=tuple(details),
         link=link,
         owner=pipeline.owner,
         tags=tags_of(pipeline),
-        resolves=None if passed else "late",
+        resolves=None if is_late else "late",
     )
 
 

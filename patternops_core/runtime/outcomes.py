@@ -1,6 +1,6 @@
 """Records what came of an attempt: its result, audit entries, profile and samples, also after a crash."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from patternops_core.contracts.attempt import Attempt, Run
 from patternops_core.contracts.audit import Act, AuditEvent, Identity
@@ -8,10 +8,8 @@ from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.manifest import Manifest
 from patternops_core.contracts.plan import StagePlan
 from patternops_core.contracts.results import Counts, StageResult, Status
-from patternops_core.contracts.telemetry import Notice
 from patternops_core.echo import profiles, samples
 from patternops_core.echo.history import expired_attempts
-from patternops_core.echo.journal import Journal
 from patternops_core.echo.states import UNHEARD, stopped
 from patternops_core.gate.quarantine.sample import shown_columns, take_sample
 from patternops_core.gate.validate.candidate import Candidate
@@ -113,16 +111,15 @@ def with_commit(result: StageResult, manifest: Manifest) -> StageResult:
 def resolve_lost_attempts(workspace: Workspace) -> None:
     """Catch up outside any stage."""
     with Telemetry(workspace) as telemetry:
-        catch_up(workspace, telemetry.tell)
+        catch_up(workspace, telemetry)
 
 
-def catch_up(workspace: Workspace, tell: Callable[[Notice], None], retry: StageResult | None = None) -> None:
+def catch_up(workspace: Workspace, telemetry: Telemetry, retry: StageResult | None = None) -> None:
     """Resolve each attempt whose lease ran out. The store, not Echo, knows whether it committed.
 
     `retry` is about to start, so the end of the attempt before it does not fail its run.
     """
-    database = workspace.state
-    for attempt_id, state in expired_attempts(database):
+    for attempt_id, state in expired_attempts(workspace.state):
         found = workspace.store.find(f"{state.pipeline}.{state.stage}", state.run_id)
         manifest = (
             found.manifest if found and found.manifest and found.manifest.attempt_id == attempt_id else None
@@ -136,9 +133,7 @@ def catch_up(workspace: Workspace, tell: Callable[[Notice], None], retry: StageR
         if manifest:
             workspace.audit.catch_up(manifest)
         notes = manifest.notes if manifest else {}
-        Journal(database, state.pipeline, state.run_id, tell).finish(
-            attempt_id, result, notes, if_expired=True
-        )
+        telemetry.journal(state.pipeline, state.run_id).finish(attempt_id, result, notes, if_expired=True)
 
 
 def _task(result: StageResult) -> tuple[str, str, str]:

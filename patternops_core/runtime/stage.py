@@ -18,7 +18,7 @@ from patternops_core.contracts.plan import Plan
 from patternops_core.contracts.results import Action, Decision, StageResult, Status
 from patternops_core.contracts.telemetry import labelled
 from patternops_core.definition.problems import UsageError
-from patternops_core.echo.journal import LEASE, Journal
+from patternops_core.echo.journal import LEASE
 from patternops_core.echo.states import stopped
 from patternops_core.policy import recovery
 from patternops_core.runtime import logs
@@ -63,7 +63,7 @@ def run_stage(plan: Plan, stage: str, request: RunRequest, workspace: Workspace 
             result = _failed_hard(plan, request, workspace, result, error)
             telemetry.tell_unrecorded(result, request.orchestrator, request.link)
         _log(result)
-    if result.delivered and plan.definition.schedule.late_after:
+    if result.delivered and telemetry.routes:
         tell_recovery(workspace, plan, request.link)
     return result
 
@@ -77,9 +77,9 @@ def _recorded_attempt(
     # Not every runner is sure to run again what an earlier round has run.
     awaited = positions if request.repeats_all or request.orchestrator == "local" else ()
     bare = bare_run(plan, request)
-    journal = Journal(workspace.state, plan.name, request.run_id, telemetry.tell, request.link)
+    journal = telemetry.journal(plan.name, request.run_id, request.link)
     with suppress(StageError):  # Another stage's trouble is no reason for this one to fail.
-        catch_up(workspace, telemetry.tell, started if request.attempt > 1 else None)
+        catch_up(workspace, telemetry, started if request.attempt > 1 else None)
     findings = Findings(columns_read=telemetry.columns_read)
     try:
         run = journal.join(proposed_run(plan, request), request.orchestrator, positions)

@@ -17,11 +17,13 @@ from pkgutil import resolve_name
 from queue import SimpleQueue
 from typing import Any, Literal, Self
 
+from sqlalchemy import Connection
+
 from patternops_core.contracts.alerts import Alert, AlertSink, PartlySentError, Route
 from patternops_core.contracts.environment import Binding, Environment
 from patternops_core.contracts.errors import StageError, TransientError
 from patternops_core.contracts.plan import Plan, StagePlan, Table
-from patternops_core.contracts.results import StageResult, StoredColumn
+from patternops_core.contracts.results import StageResult, Status, StoredColumn
 from patternops_core.contracts.telemetry import (
     AttemptEnded,
     AttemptStarted,
@@ -32,9 +34,12 @@ from patternops_core.contracts.telemetry import (
     Subject,
     envelope_of,
 )
+from patternops_core.echo import incidents
+from patternops_core.echo.journal import Journal
 from patternops_core.echo.outbox import Outbox
 from patternops_core.registry import providers
-from patternops_core.runtime.alerts import alerts_of
+from patternops_core.runtime.alerts import alerts_of, look_up
+from patternops_core.runtime.incidents import note_end
 from patternops_core.runtime.workspace import Workspace
 
 _LEFT_ALONE_SECONDS = 60
@@ -80,6 +85,8 @@ class Telemetry:
         self._dispatchers: dict[str, Dispatcher] = {}
         self._troubles: dict[str, str] = {}
         self._subjects: dict[str, Subject] = {}
+        self._plans: dict[str, Plan | None] = {plan.name: plan} if plan else {}
+        self._kept: list[AttemptEnded] = []
         self._own_start: AttemptStarted | None = None
         self.undelivered: set[str] = set()
         """After the block: the sinks that may not have got what they were told."""
@@ -89,6 +96,13 @@ class Telemetry:
 
     def __enter__(self) -> Self:
         return self
+
+    def journal(self, pipeline: str, run_id: str, link: str | None = None) -> Journal:
+        """Open a run's record, of which the sinks are told."""
+        if self.routes and pipeline not in self._plans:  # Now, since it is too slow for a transaction.
+            with self._guarded("the outbox"):
+                self._plans[pipeline] = look_up(self._workspace.environment, pipeline)
+        return Journal(self._workspace.state, pipeline, run_id, self.tell, link, self._keep_alerts)
 
     def tell(self, notice: Notice) -> None:
         if isinstance(notice, AttemptStarted):
@@ -109,9 +123,10 @@ class Telemetry:
             with self._guarded(name):
                 sink.send(notice, self._subject(notice))
 
-    def takers(self, alert: Alert) -> list[str]:
-        """List the sinks that take an alert, by their ids."""
-        return [self._ids[name] for name, route in self._routes.items() if route.takes(alert)]
+    @cached_property
+    def routes(self) -> dict[str, Route]:
+        """The routes of the sinks of alerts, by their ids."""
+        return {self._ids[name]: route for name, route in self._routes.items()}
 
     def alert(self, alert: Alert, sinks: Collection[str]) -> None:
         for binding in (each for each in self._sinks if each.name in sinks):
@@ -127,22 +142,20 @@ class Telemetry:
                 if outbox.has_due():
                     self._dispatcher(binding).take_outbox(outbox)
 
+    def _keep_alerts(self, connection: Connection, ended: AttemptEnded) -> None:
+        if self.routes and ended.result.status in (Status.COMPLETED, Status.FAILED):
+            with self._guarded("the outbox"):
+                with incidents.edited(connection) as own:
+                    note_end(own, self.routes, ended, self._plans.get(ended.result.pipeline))
+                self._kept.append(ended)
+
     def _tell_people(self, binding: Binding, route: Route, ended: AttemptEnded) -> None:
-        alerts = route.chosen(alerts_of(ended, self._workspace.environment, self._plan))
-        outbox = None
-        if ended.totals:  # Else Echo is down, and the alerts must go without it.
-            with suppress(StageError):
-                own = Outbox(self._workspace.state, self._ids[binding.name], route)
-                if alerts:
-                    own.add(alerts)
-                    alerts, outbox = [], own
-                elif own.has_due():
-                    outbox = own
         dispatcher = self._dispatcher(binding)
-        if outbox:
+        if ended not in self._kept:  # Echo may be down, and then the alerts must go without it.
+            for alert in filter(route.takes, alerts_of(ended, self._plans.get(ended.result.pipeline))):
+                dispatcher.take_alert(alert)
+        elif (outbox := Outbox(self._workspace.state, self._ids[binding.name], route)).has_due():
             dispatcher.take_outbox(outbox)
-        for alert in alerts:
-            dispatcher.take_alert(alert)
 
     def tell_unrecorded(self, result: StageResult, orchestrator: str, link: str | None) -> None:
         """A failure that Echo lacks, perhaps because Echo is down. Somebody must hear of it all the same."""

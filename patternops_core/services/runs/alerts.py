@@ -1,15 +1,18 @@
-"""Checks which pipelines are late, and tries the sinks that tell people."""
+"""Checks which pipelines are late, resolves failures by hand, and tries the sinks that tell people."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from patternops_core.compiler.project import compile_path
-from patternops_core.contracts.alerts import Alert
+from patternops_core.contracts.alerts import Alert, Route
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.errors import TransientError
 from patternops_core.definition.problems import DefinitionError, Problem, UsageError, advice, listed
+from patternops_core.echo import incidents
 from patternops_core.runtime import lateness
 from patternops_core.runtime.alerts import tags_of
+from patternops_core.runtime.incidents import resolve
+from patternops_core.runtime.outcomes import resolve_lost_attempts
 from patternops_core.runtime.telemetry import Telemetry, route_of, sinks_of
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.services.project.definitions import load, open_project
@@ -26,7 +29,7 @@ class Trial(Data):
 def check_lateness(path: Path, profile: str | None) -> Iterator[lateness.Verdict]:
     """Check each pipeline that has `late_after`. A file whose schedule is unreadable is reported last.
 
-    Alerts that could not be delivered before are sent too.
+    Killed attempts are reported too, and the alerts that could not be delivered before are sent.
     """
     compiled = load(path, profile)
     watched = list(map(lateness.Watched.of, compiled.plans))
@@ -36,8 +39,15 @@ def check_lateness(path: Path, profile: str | None) -> Iterator[lateness.Verdict
             watched.append(lateness.Watched.at(file, profile))
         except DefinitionError as error:
             problems += error.problems
-    if not (problems or any(each.has_deadline for each in watched)):
-        _send_waiting(open_project(path, profile))
+    projects = {each.environment.root: Workspace(each.environment) for each in watched}.values()
+    alerting = list(filter(_routes, projects or ([] if problems else [open_project(path, profile)])))
+    timed = {each.environment.root for each in watched if each.has_deadline}
+    if not (problems or timed or alerting):
+        raise UsageError("no pipeline says when it is late; add `late_after` to a `schedule`")
+    for workspace in alerting:
+        resolve_lost_attempts(workspace)
+        if workspace.environment.root not in timed:
+            _send_waiting(workspace)
     for each in watched:
         if each.has_deadline:
             yield lateness.check(Workspace(each.environment), each)
@@ -45,9 +55,25 @@ def check_lateness(path: Path, profile: str | None) -> Iterator[lateness.Verdict
         raise DefinitionError(problems)
 
 
+def resolve_failure(path: Path, profile: str | None, stage: str) -> None:
+    """End a stage's failure without the successes that it waits for."""
+    workspace = open_project(path, profile)
+    routes = Telemetry(workspace).routes
+    like = Alert(event="recovered", pipeline="", headline="", details=("What it missed was given up.",))
+    with workspace.state.transaction() as connection, incidents.edited(connection) as own:
+        if stage not in own.open:
+            failing = f"those that have are {listed(own.open, 10)}" if own.open else "no stage has"
+            raise UsageError(f"`{stage}` has no open failure; {failing}")
+        resolve(own, routes, stage, "was resolved by hand", like)
+    _send_waiting(workspace)
+
+
+def _routes(workspace: Workspace) -> dict[str, Route]:
+    sinks = sinks_of(workspace.environment)
+    return {each.name: route for each in sinks if (route := route_of(workspace, each))}
+
+
 def _send_waiting(workspace: Workspace) -> None:
-    if not any(route_of(workspace, each) for each in sinks_of(workspace.environment)):
-        raise UsageError("no pipeline says when it is late; add `late_after` to a `schedule`")
     with Telemetry(workspace) as telemetry:
         telemetry.send_waiting()
     if telemetry.undelivered:
@@ -58,7 +84,7 @@ def try_sinks(path: Path, profile: str | None, only: str | None) -> list[Trial]:
     """Send a test message to each sink of alerts, or to the one that is named."""
     workspace = open_project(path, profile)
     environment = workspace.environment
-    routes = {each.name: route for each in sinks_of(environment) if (route := route_of(workspace, each))}
+    routes = _routes(workspace)
     if not routes:
         raise UsageError("the profile has no sink of alerts; add `apprise` or `webhook` under `telemetry`")
     if only and only not in routes:

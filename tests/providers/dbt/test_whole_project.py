@@ -118,7 +118,7 @@ def test_a_local_run_builds_what_dbt_builds_and_every_command_knows_of_it(
         failed = project.run(window=DAYS[2]).stages
     plan, notices = project.plan(), (call.args[1] for call in tell.mock_calls)
     ends = (each for each in notices if isinstance(each, AttemptEnded))
-    (alert,) = (alert for each in ends for alert in alerts_of(each, plan.environment, plan))
+    (alert,) = (alert for each in ends for alert in alerts_of(each, plan))
     assert alert.headline == "was written, and failed a test"
     assert [Route(owners=[name]).takes(alert) for name in ("ada@example.org", "other")] == [True, False]
     assert without_hooks(wh.tables()) == without_hooks(by_dbt[2])
