@@ -98,6 +98,17 @@ class Api(ThreadingHTTPServer):
         left = list(replies)
         self.answer = lambda request: left.pop(0)
 
+    def pages(self, *replies):
+        """One for each different request, in order. A request that comes again gets the same reply."""
+        left, given = list(replies), {}
+
+        def answer(request):
+            if (key := (request.target, request.body)) not in given:
+                given[key] = left.pop(0)
+            return given[key]
+
+        self.answer = answer
+
     @property
     def targets(self):
         return [request.target for request in self.requests]

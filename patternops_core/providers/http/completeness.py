@@ -70,6 +70,10 @@ class Completeness:
         self._expects_more = metadata.is_not_last()
         return metadata
 
+    def add_passed_over(self, records: int) -> None:
+        """Count records that were found on an earlier page when that was read again."""
+        self._records += records
+
     def total_in(self, page: Page) -> int | None:
         """Give the number of all records, as this page states it."""
         metadata = PageMetadata(page, self._ignored, self._thing)

@@ -86,11 +86,12 @@ _AUTH_KEYS: dict[str, _Keys] = {
     "service_account": (["key", "scope"], ["user", "token_url"]),
 }
 _PAGINATION_KEYS: dict[str, _Keys] = {
-    "link": ([], ["query"]),
-    "url": (["next"], ["more", "query"]),
+    "link": ([], ["query", "recheck"]),
+    "url": (["next"], ["more", "query", "recheck"]),
     "cursor": (["parameter", "next|last"], ["more", "query"]),
-    "page": (["start"], ["parameter", "more", "query"]),  # A wrong guess would miss a page in silence.
-    "offset": ([], ["parameter", "start", "more", "query"]),
+    # A wrong guess at the start would miss a page in silence.
+    "page": (["start"], ["parameter", "more", "query", "recheck"]),
+    "offset": ([], ["parameter", "start", "more", "query", "recheck"]),
     "graphql": ([], ["parameter", "query"]),
     "none": ([], ["query"]),
 }
@@ -183,6 +184,8 @@ class Pagination(Model):
     """The path of a field that is false on the last page, or true if it is named like `isLast` or `done`."""
     query: dict[str, str] = {}
     """Parameters such as the page size. A stage's own `query` overrides them."""
+    recheck: bool = True
+    """Reads numbered pages twice where rows could move unseen. Turn it off for rows that never move."""
 
     @model_validator(mode="after")
     def _has_its_keys(self) -> Self:

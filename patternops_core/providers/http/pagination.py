@@ -118,14 +118,15 @@ class Pager:
         self._seen.add(_digest(ask))
         page = self._fetch(ask, subject)
         records = _digest(page.records)
-        overlap = self._overlap(ask, page, subject, is_repeat=records in self._seen)
-        if page.records and records in self._seen and not overlap:
+        new = self._new_records(ask, page, subject, is_repeat=records in self._seen)
+        if page.records and records in self._seen and len(new) >= len(page.records):
             raise TerminalError(
                 f"{subject} repeats an earlier page, so the server may ignore the parameter; check "
                 "`pagination` in the profile, and if a field marks the last page, name it as `more`"
             )
         self._seen.add(records)
         metadata = self._read.add(page, subject)
+        self._read.add_passed_over(passed_over := max(0, len(new) - len(page.records)))
         following = self._after(page, metadata, subject, is_first=number == 1)
         if following is not None and _digest(following) in self._seen:
             # Solr and CouchDB end with an empty page that gives the same cursor again.
@@ -146,28 +147,33 @@ class Pager:
             records_before=self._records,
             digest=records,
         )
-        self._next, self._pages, self._records = following, number, self._records + len(page.records)
-        return replace(page, records=page.records[overlap:]) if overlap else page
+        self._next, self._pages = following, number
+        self._records += len(page.records) + passed_over
+        return replace(page, records=new)
 
-    def _overlap(self, ask: _Ask, page: Page, subject: str, *, is_repeat: bool) -> int:
-        """Count the records that were read already. Look only if something shows that rows have moved."""
+    def _new_records(self, ask: _Ask, page: Page, subject: str, *, is_repeat: bool) -> list[str]:
+        """Give a page's records less those that were read already, and with those that were passed over."""
         before, total = self._boundary, self._read.total_in(page)
 
         def read_again() -> list[str]:
             return self._fetch(ask, subject).records
 
-        self._boundary = Boundary(page.records, total, read_again) if page.records else None
+        is_short = before is not None and len(page.records) < len(before.records)
+        self._boundary = Boundary(page.records, total, read_again, is_short) if page.records else None
         if not (
             before and (self._counts or (self._style.type in ("link", "url") and names_a_position(ask.url)))
         ):
-            return 0
-        has_other_total = None not in (total, before.total) and total != before.total
-        if not (has_other_total or (before.repeated(page.records) and not is_repeat)):
-            return 0
+            return page.records
         incremental = self._reading.acquire.incremental
-        return before.overlap(
-            page.records, total, subject, catches_up=bool(incremental and incremental.cursor)
-        )
+        has_cursor = bool(incremental and incremental.cursor)
+        has_other_total = None not in (total, before.total) and total != before.total
+        has_moved = has_other_total or (before.repeated(page.records) and not is_repeat)
+        # Only a total shows a deletion. None shows a row that an update has sent to the end of the list.
+        may_have_moved = self._style.recheck and not is_repeat and (before.total is None or has_cursor)
+        was_last = before.is_short and not page.records
+        if not (has_moved or (may_have_moved and not was_last)):
+            return page.records
+        return before.following(page.records, total, subject, catches_up=has_cursor)
 
     def _fetch(self, ask: _Ask, subject: str) -> Page:
         answer = self._client.send(Message.asking(ask.url, subject, ask.body))

@@ -118,6 +118,12 @@ class HttpTransfer:
         with self._buffer() as file:
             return self._fetch_whole(request, file) is not None
 
+    def has_rows(self, request: Request) -> bool:
+        if not self._is_file:
+            return any(page.records for page in self._pager_for(request).pages())
+        with self._buffer() as file:
+            return bool(self._fetch_whole(request, file) and file.tell())
+
     def position(self, key: bytes) -> str:
         """An address from the server may hold a token, and a cursor a masked value, so it is encrypted."""
         if not self._pager:

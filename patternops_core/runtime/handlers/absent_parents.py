@@ -1,4 +1,4 @@
-"""Decides whether the parents that an API did not find really have no children.
+"""Decides whether the parents that an API did not find, or gave no rows for, really have no children.
 
 An API gives the same answer where access is lost, so a request that is known to work is sent again.
 """
@@ -37,7 +37,7 @@ class AbsentParents:
         if not (new := absent[self._confirmed :]):
             return True
         found = nlargest(_PROBES, set(range(self._start, end)).difference(absent))
-        probes = [self._parents.request(each) for each in found] or self._stored_probes()
+        probes = [self._parents.request(each) for each in found] or self._stored_probes(absent)
         if not any(map(self._transfer.finds, probes)):
             if found:
                 raise TransientError(
@@ -58,7 +58,7 @@ class AbsentParents:
     def accept_unconfirmed(self) -> None:
         """Take it that no parent has children though all were refused, or raise if that is unlikely."""
         absent, per = self._absent, self._attempt.stage.inputs[0]
-        is_doubtful = len(absent) > 1 or self._stored_probes()
+        is_doubtful = len(absent) > 1 or self._stored_probes(absent)
         is_expected = self._allows_empty and not self._parents.with_children()
         if is_doubtful and not (is_expected or self._attempt.consent.yes):
             who = f"all {len(absent):,} parents" if len(absent) > 1 else self._subject(absent)
@@ -68,6 +68,21 @@ class AbsentParents:
                 "with `--yes`" + " or set `write.allow_empty: true`" * (not self._parents.with_children())
             )
         self._refuse_lost_children(absent)
+
+    def confirm_empty(self) -> bool:
+        """Check an increment in which no parent had children. False if nothing shows that there is access."""
+        if self._allows_empty or self._attempt.consent.yes:
+            return True
+        everyone = range(len(self._parents))
+        if any(map(self._transfer.has_rows, self._stored_probes(everyone))):
+            return True
+        if self._losing(everyone):
+            raise TerminalError(
+                f"`{self._attempt.object_name()}` gave no rows for any parent, which would remove stored "
+                "children; check that the credentials may still read them. If they have been deleted, run "
+                "once with `--yes`, or set `write.allow_empty: true` to accept that in every run"
+            )
+        return False
 
     def warn(self) -> None:
         if absent := self._absent:
@@ -81,25 +96,29 @@ class AbsentParents:
         others = f" and {len(numbers) - 1:,} more" * (len(numbers) > 1)
         return self._parents.request(numbers[0]).subject + others
 
-    def _stored_probes(self) -> list[Request]:
-        """Give requests that have worked in an earlier run, and have not been refused in this one."""
-        refused = set(self._parents.keys(self._absent))
-        rows = (row for key, row in self._parents.with_children().items() if key not in refused)
+    def _stored_probes(self, doubted: Sequence[int]) -> list[Request]:
+        """Give requests that have worked in an earlier run, other than those of these parents."""
+        left_out = set(self._parents.keys(doubted))
+        rows = (row for key, row in self._parents.with_children().items() if key not in left_out)
         return [
             self._parents.request_for(row, "a parent with stored children") for row in islice(rows, _PROBES)
         ]
 
     def _refuse_lost_children(self, absent: Sequence[int]) -> None:
         """No request can tell a deleted parent from one that the credentials may no longer see."""
-        if self._allows_empty or self._attempt.consent.yes or (replaced := self._replaced()) is None:
-            return
-        had = self._parents.with_children(replaced)
-        if lost := [each for each, key in zip(absent, self._parents.keys(absent), strict=True) if key in had]:
+        if not (self._allows_empty or self._attempt.consent.yes) and (lost := self._losing(absent)):
             raise TerminalError(
                 f"{self._subject(lost)} answered with {self._refusal}, which would remove stored children; "
                 "check that the credentials may still read them. If they have been deleted, run once with "
                 "`--yes`, or set `write.allow_empty: true` to accept that in every run"
             )
+
+    def _losing(self, numbers: Sequence[int]) -> list[int]:
+        """List those of these parents whose stored children go if they now have none."""
+        if (replaced := self._replaced()) is None:
+            return []
+        had = self._parents.with_children(replaced)
+        return [each for each, key in zip(numbers, self._parents.keys(numbers), strict=True) if key in had]
 
     def _replaced(self) -> exp.Expr | None:
         """Give the condition on the stored children of a parent that they go if it now has none."""

@@ -28,6 +28,7 @@ from patternops_core.intake.selection import reading_of
 from patternops_core.runtime.handlers.absent_parents import AbsentParents
 from patternops_core.sql.build import column, fill, select
 from patternops_core.sql.conversion import as_text
+from patternops_core.sql.measures import count_rows
 
 _GROWTH = 1.05
 """Each wait for a checkpoint is this much longer than the last, so that a load of days has few."""
@@ -68,6 +69,7 @@ def load_endpoint(
         attempt.warn(f"an earlier attempt's load was begun again, since {reason}{fix}")
         attempt.backend.ledger.drop_checkpoints(attempt.stage.dataset)
         staged, horizon = load.from_start(), None
+    load.review_empty(staged)
     return staged, Increment(horizon=horizon) if parents is None else parents.increment(
         is_confirmed=load.is_confirmed
     )
@@ -98,7 +100,7 @@ class _Load:
         keeps = acquire.copy_ and not attempt.backfill
         self._checkpoints = Checkpoints(attempt, ascii((whereabouts, asked))) if keeps else None
         self.is_confirmed = True
-        """Whether it is known that no refusal came from lost access."""
+        """Whether it is known that no refusal or empty answer came from lost access."""
 
     def from_start(self) -> Staged:
         transfer = self._source.transfer(self._reading)
@@ -134,6 +136,17 @@ class _Load:
             ) from None
         steps = "pages" if self._parents is None else "parents"
         return union.finish(f"{last.steps:,} {steps}"), self._horizon(union.slices[0].staged)
+
+    def review_empty(self, staged: Staged) -> None:
+        """Guard against an API that answers every parent with no rows where access is lost."""
+        attempt, parents = self._attempt, self._parents
+        if not parents or staged.erased or count_rows(attempt.backend, staged.relation):
+            return
+        if self._checkpoints:  # After a refusal, every parent must be asked again.
+            attempt.backend.ledger.drop_checkpoints(attempt.stage.dataset)
+        if self._acquire.incremental and self.is_confirmed:  # The gate refuses any other empty batch.
+            transfer = self._source.transfer(self._reading)
+            self.is_confirmed = AbsentParents(attempt, parents, transfer, 0).confirm_empty()
 
     def _chain(self, kept: Sequence[_Link]) -> list[_Link]:
         """Give the checkpoints that follow one another from the start. At a fork the newest counts."""

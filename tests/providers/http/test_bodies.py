@@ -37,10 +37,12 @@ def test_a_body_keeps_its_types_and_takes_the_page_and_the_cursor(project, api):
 
 def test_a_page_number_can_stay_in_the_address(project, api):
     connect(project, api.url, "pagination: {type: page, start: 1, parameter: '?p'}", "body: {}")
-    api.replies(rows(1), [])
+    api.pages(rows(1), [])
 
     assert stored_ids(project) == [1]
-    assert [(each.target, each.json) for each in api.requests] == [(f"/v1/orders?p={n}", {}) for n in (1, 2)]
+    assert [(each.target, each.json) for each in api.requests] == [
+        (f"/v1/orders?p={n}", {}) for n in (1, 2, 1)
+    ]
 
 
 def test_the_window_can_be_sent_in_the_apis_own_format(project, api):

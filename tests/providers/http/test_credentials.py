@@ -108,7 +108,11 @@ def test_an_object_cannot_leave_the_connection(project, api, other):
 def test_an_access_token_is_fetched_and_renewed_when_it_runs_out(project, api, other, secret_in):
     client = f"client_id: me, client_secret: {SECRET}, scope: read, secret_in: {secret_in}"
     auth = f"auth: {{type: oauth2, token_url: '{other.url}/token', {client}}}"
-    connect(project, api.url, f"{auth}, pagination: {{type: page, start: 1}}, headers: {{X-Tenant: shop}}")
+    connect(
+        project,
+        api.url,
+        f"{auth}, pagination: {{type: page, start: 1, recheck: false}}, headers: {{X-Tenant: shop}}",
+    )
     other.replies({"access_token": "first"}, {"access_token": "second"})
     api.replies(rows(1), Reply(status=401), rows(2), [])
 

@@ -84,7 +84,7 @@ def test_silence_is_transient(api, failure):
 
 
 def test_a_pause_is_waited_out_and_the_pages_so_far_are_kept(project, api, slept):
-    connect(project, api.url, "pagination: {type: page, start: 1}, max_wait: 10s")
+    connect(project, api.url, "pagination: {type: page, start: 1, recheck: false}, max_wait: 10s")
     dated = busy("Wed, 01 May 2024 00:00:07 GMT", 503, Date="Wed, 01 May 2024 00:00:00 GMT")
     api.replies(rows(1), busy("3"), dated, rows(2), [])
 

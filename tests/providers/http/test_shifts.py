@@ -42,8 +42,7 @@ def test_a_list_that_changes_harmlessly_gives_each_row_once(project, api, style,
 @pytest.mark.parametrize(
     ("style", "later", "arguments"),
     [
-        *((style, [2, 3, 4, 5], {}) for style in STYLES),
-        ("offset", [2, 3, 4, 5], {"after": 2}),
+        ("offset", [3, 4, 5], {"states_total": False}),
         ("offset", [9, 8, 7, *BEFORE], {}),
         ("page", [5, 1, 2, 3, 4], {}),
         ("link", [5, 1, 2, 3, 4], {"states_total": False}),
@@ -56,6 +55,59 @@ def test_a_read_that_may_miss_a_row_is_tried_again(project, api, style, later, a
 
     assert stored_ids(project) == sorted(later)
     assert "rows moved between pages" in caplog.text
+
+
+@pytest.mark.parametrize("states_total", [True, False])
+@pytest.mark.parametrize(
+    ("style", "later", "after"),
+    [*((style, [2, 3, 4, 5], 1) for style in STYLES), ("offset", [1, 3, 4, 5], 1), ("page", [2, 3, 4, 5], 2)],
+)
+def test_a_row_that_slides_onto_a_page_which_was_read_is_taken(
+    project, api, style, later, after, states_total
+):
+    connect(project, api.url, STYLES[style])
+    serve(api, later, after=after, states_total=states_total)
+
+    assert stored_ids(project) == BEFORE
+
+
+@pytest.mark.parametrize("key", ["id", "sku"])
+def test_a_list_that_loses_a_row_at_every_request_is_read_at_once(project, api, key):
+    def answer(request):
+        start, left = int(request.query["offset"]), range(len(api.requests), 61)
+        return [{key: each} for each in left[start : start + 10]]
+
+    connect(project, api.url, STYLES["offset"])
+    api.answer = answer
+    project.complete()
+
+    assert project.column(f"select {key} from p.s order by 1") == list(range(1, 61))
+
+
+def test_a_row_that_an_update_sends_to_the_end_hides_none_behind_a_cursor(project, api):
+    def answer(request):
+        ids, start = BEFORE if len(api.requests) == 1 else [2, 3, 4, 5, 1], int(request.query["offset"])
+        records = [{"id": each, "at": 6 if each == ids[-1] == 1 else each} for each in ids]
+        return Reply(records[start : start + 2], headers={"X-Total-Count": 5})
+
+    write = "write: {mode: merge, key: id, order_by: at}"
+    connect(project, api.url, STYLES["offset"], "incremental: {cursor: at}", write)
+    api.answer = answer
+
+    assert stored_ids(project) == BEFORE
+
+
+@pytest.mark.parametrize("changing", [BEFORE, [1, 3]])
+def test_records_with_no_id_that_differ_in_each_answer_are_read_once(project, api, changing):
+    def answer(request):
+        asked, start = len(api.requests), int(request.query["offset"])
+        return [{"sku": each, "link": asked * (each in changing)} for each in BEFORE[start : start + 3]]
+
+    connect(project, api.url, STYLES["offset"])
+    api.answer = answer
+    project.complete()
+
+    assert project.column("select sku from p.s order by 1") == BEFORE
 
 
 def test_equal_records_on_both_sides_of_a_page_break_are_kept(project, api):

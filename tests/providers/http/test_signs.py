@@ -15,7 +15,7 @@ from tests.support.api import Api, Reply, rows
 def read(tmp_path, request):
     def count(options, replies, records="data", **acquire):
         with Api() as api:
-            api.replies(*replies)
+            api.pages(*replies)
             given = {"url": api.url, **yaml.safe_load(f"{{{options}}}")}
             source = providers.create("connection", "http", given, Site(tmp_path, tmp_path))
             reading = Reading(
@@ -28,7 +28,7 @@ def read(tmp_path, request):
             (part,) = source.parts(reading)
             batches = part.read({0: None}, print) if part.columns else []
             found = sum(batch.num_rows for batch in batches)
-            assert len(api.requests) == len(replies)
+            assert len(set(api.targets)) == len(replies)
             return found
 
     return count
@@ -116,8 +116,8 @@ def test_a_known_api_gives_all_rows_or_asks_for_its_pagination(read, options, fi
 
 
 WHOLE = {
-    "a total that grows": (OFFSETS, [page(1, total=2), page(2, total=3), page(1, total=3), page(total=3)]),
-    "a total that shrinks": (OFFSETS, [page(1, total=3), page(2, total=2), page(1, total=2), page(total=2)]),
+    "a total that grows": (OFFSETS, [page(1, total=2), page(2, total=3), page(total=3)]),
+    "a total that shrinks": (OFFSETS, [page(1, total=3), page(2, total=2), page(total=2)]),
     "a count of each page": (OFFSETS, [page(1, count=1), page(2, count=1), page(count=0)]),
     "a page size called count": ("", [page(1, 2, paging={"count": 100, "total": 2, "pages": 1})]),
     "a page size beside a start": ("", [page(1, 2, paging={"count": 10, "start": 0})]),
