@@ -8,7 +8,7 @@ from datetime import datetime
 from pydantic import BaseModel, TypeAdapter
 from sqlalchemy import Connection, and_, select
 
-from patternops_core.contracts.alerts import Alert, AlertEvent
+from patternops_core.contracts.alerts import Alert
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.metrics import MetricsEnvelope
 from patternops_core.contracts.results import Status
@@ -30,8 +30,8 @@ class Gap:
 
 
 class Incident(BaseModel):
-    alerts: dict[AlertEvent, Alert] = {}
-    """The latest of each event, without its details. The latest of all is last."""
+    alerts: list[Alert] = []
+    """The latest of each event and name, in order and without their details."""
     told: list[str] = []
     """The ids of the sinks."""
     gaps: list[Gap] = []
@@ -47,7 +47,7 @@ class Incidents:
         self._connection, self.marks = connection, LockedMarks(connection)
         self.stored = self.marks.get(_MARK) or "{}"
         self.open = _STORED.validate_json(self.stored)
-        """By the dataset's name when it failed."""
+        """By the dataset's name when it last failed."""
 
     def completions(
         self, pipeline: str, stages: Collection[str], reaching: datetime

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 
 from patternops_core.contracts.alerts import Alert, Route
 from patternops_core.contracts.context import Window
@@ -34,19 +35,20 @@ def note_end(incidents: Incidents, routes: Routes, ended: AttemptEnded, plan: Pl
 def resolve(incidents: Incidents, routes: Routes, name: str, headline: str, like: Alert) -> None:
     """End an incident. Those who heard of it are told, whatever the routes have become."""
     incident = incidents.open.pop(name)
-    alerts = [
-        replace(each, event="recovered", resolves=event, headline=headline)
-        for event, each in incident.alerts.items()
-    ]
-    alerts = [replace(each, details=like.details, link=like.link, envelope=like.envelope) for each in alerts]
-    for sink, route in routes.items():
-        # Of several recoveries, the last says it all.
+    by_name: dict[str, list[Alert]] = {}
+    for each in incident.alerts:
+        assert each.event != "test"
+        over = replace(each, event="recovered", resolves=each.event, headline=headline)
+        by_name.setdefault(each.name, []).append(
+            replace(over, details=like.details, link=like.link, envelope=like.envelope)
+        )
+    for alerts, (sink, route) in product(by_name.values(), routes.items()):
         heard = (each for each in alerts if route.takes(each, has_heard=sink in incident.told))
         taken = list(filter(route.takes, alerts)) or list(heard)
-        outbox.add(incidents.marks, sink, taken[-1:])
+        outbox.add(incidents.marks, sink, taken[-1:])  # Of several recoveries, the last says it all.
 
 
-def missing_windows(incident: Incident, plan: Plan) -> list[str]:
+def _missing_windows(incident: Incident, plan: Plan) -> list[str]:
     stages = _by_every_name(plan)
     windows = {
         gap.window
@@ -57,13 +59,18 @@ def missing_windows(incident: Incident, plan: Plan) -> list[str]:
 
 
 def _open(incidents: Incidents, routes: Routes, ended: AttemptEnded, plan: Plan | None, alert: Alert) -> None:
-    incident = incidents.open.setdefault(alert.name, Incident())
-    gaps = _gaps_of(incidents, ended, plan)
-    incident.gaps = list(dict.fromkeys([*incident.gaps, *gaps]))
-    assert alert.event != "test"
-    incident.alerts.pop(alert.event, None)
-    incident.alerts[alert.event] = replace(alert, details=(), envelope=None)
-    if plan and len(missing := missing_windows(incident, plan)) > 1:
+    stage = plan.stages.get(ended.result.stage) if plan else None
+    names = (*(stage.former_names if stage else ()), alert.name)
+    parts = [incidents.open.pop(each) for each in names if each in incidents.open]
+    bare = replace(alert, details=(), envelope=None)
+    parts.append(Incident(alerts=[bare], gaps=_gaps_of(incidents, ended, plan)))
+    latest = {(each.name, each.event): each for part in parts for each in part.alerts}
+    incident = incidents.open[alert.name] = Incident(
+        alerts=[*(each for each in latest.values() if each != bare), bare],
+        told=[each for part in parts for each in part.told],
+        gaps=list(dict.fromkeys(each for part in parts for each in part.gaps)),
+    )
+    if plan and len(missing := _missing_windows(incident, plan)) > 1:
         way_out = f"run them, or give them up with `patternops alerts resolve {alert.name}`"
         alert = replace(alert, details=(*alert.details, f"Missing: {listed(missing, 3)}; {way_out}"))
     incident.told = list(dict.fromkeys([*incident.told, *_post(incidents, routes, [alert])]))

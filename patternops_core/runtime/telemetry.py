@@ -189,9 +189,10 @@ class Telemetry:
         self.reached = {name for name, each in self._dispatchers.items() if each.has_sent} - self.undelivered
         for name, trouble in (troubles | self._troubles).items():
             if trouble:
-                log.warning(
-                    "telemetry for `%s` may be lost: %s", name, self._workspace.secrets.redact(trouble)
-                )
+                is_kept = name in self._dispatchers and self._dispatchers[name].has_kept
+                said = "an alert for `%s` waits for the next run or `patternops alerts check`: %s"
+                said = said if is_kept else "telemetry for `%s` may be lost: %s"
+                log.warning(said, name, self._workspace.secrets.redact(trouble))
 
     @cached_property
     def _sinks(self) -> list[Binding]:
@@ -263,7 +264,7 @@ class Dispatcher:
         """`sink` is a Sink, which is given `take`, or an AlertSink, which is given alerts."""
         self._sink, self._address = sink, address
         self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._has_alerts = self.has_sent = False
+        self._has_alerts = self.has_sent = self.has_kept = False
         self._trouble: str | None = None
         # A daemon, so that the process can exit while it hangs.
         self._thread = threading.Thread(target=self._work, name="patternops-telemetry", daemon=True)
@@ -320,6 +321,7 @@ class Dispatcher:
             except Exception as error:
                 self._trouble = trouble_in(error)
                 outbox.put_back(waiting)
+                self.has_kept = True
                 if isinstance(error, TransientError):  # The others would meet the same.
                     return
             else:

@@ -82,6 +82,10 @@ class AbsentParents:
                 "children; check that the credentials may still read them. If they have been deleted, run "
                 "once with `--yes`, or set `write.allow_empty: true` to accept that in every run"
             )
+        if self._attempt.head.state.total_rows:
+            self._attempt.warn(
+                "no parent gave any rows, as if access were lost; the next run asks for all again"
+            )
         return False
 
     def warn(self) -> None:

@@ -199,11 +199,24 @@ def test_a_failure_ends_for_those_who_heard_of_it_under_the_name_that_they_know(
     assert backend.messages_at("/all")[1]["text"].startswith(f"`p.s` {said}")
 
 
+def test_a_stage_that_fails_under_two_names_has_one_failure_which_ends_under_both(project, backend):
+    project.pipeline(DATED)
+    project.error(window="2024-05-01")
+    edit(project, "  s: {", "  t: {was: s, ")
+    project.error("t", window="2024-05-02")
+    load(project, 2)
+    assert heard(backend, "all") == [FAILED, ("failure", "t")]
+
+    project.cli("alerts", "resolve", "p.t")
+
+    assert heard(backend, "all")[2:] == [RECOVERED, ("recovered", "t")]
+
+
 @pytest.mark.parametrize(
     ("old", "new"),
     [("pipeline: p", "pipeline: q\nwas: p"), (", late_after: 90m", ""), ("owner: finance", "owner: sales")],
 )
-def test_so_does_lateness(project, backend, old, new):
+def test_lateness_ends_for_those_who_heard_of_it_after_an_edit(project, backend, old, new):
     telemetry.late_project(project)
     declare(project, backend, all="owners: finance")
     edit(project, "pipeline: p", "pipeline: p\nowner: finance")

@@ -70,7 +70,10 @@ def test_a_redirect_is_not_followed_and_no_warning_names_the_address(project, ba
 
     project.run()
 
-    assert "telemetry for `webhook_1` may be lost: it answered with the status 302" in caplog.text
+    assert (
+        "`webhook_1` waits for the next run or `patternops alerts check`: it answered with the status 302"
+        in caplog.text
+    )
     assert (list(backend.bodies), HOOK in caplog.text) == ([HOOK], False)
 
 
