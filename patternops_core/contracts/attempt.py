@@ -109,7 +109,7 @@ class Increment:
     source_keys: Relation | None = None
     """Under a cursor with `missing: delete`: every key that the source has, as it would be stored."""
     is_current: Callable[[], bool] | None = None
-    """Under a cursor: asks whether the source has one row for each key, so that none of these is outdated."""
+    """Under a cursor with no `order_by`: asks whether the source has one row for each key."""
     emptied_at: Sequence[datetime] = ()
     """From a change log: times at which the table had only the batch's rows of that very time."""
     rebuilds: bool = False

@@ -266,8 +266,10 @@ class Manifest(Data):
     """The run whose result it repeats, without reading or writing a row."""
     same_rows_as: int | None = None
     """The earliest commit since which the rows and the columns have not changed, if that is another."""
-    window_runs: dict[str, dict[str, str]] = {}
-    """For a per-window `append`: the runs whose rows this window has, each with its parameters."""
+    parameters: dict[str, str] = {}
+    """For a per-window stage: a digest of each parameter's value."""
+    repeats_window: bool = False
+    """For a per-window stage: whether an earlier commit had the same window."""
     state: DatasetState
 
     @property

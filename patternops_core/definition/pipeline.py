@@ -134,8 +134,8 @@ class Write(Model):
     """For `merge` and `history`: the columns that identify a row. Default: a source table's primary key or,
     in `publish`, the dataset's key."""
     order_by: Name | None = None
-    """For `merge` and `history`: a key's row with the highest value is the newest. Default: the cursor, or
-    the `partition` column."""
+    """For `merge` and `history`: a key's row with the highest value is the newest. Default: the
+    `partition` column, or the cursor unless the key is a table's primary key."""
     delete_when: Text | None = None
     """For `merge`: a predicate that marks a row as the deletion of its key."""
     missing: Literal["keep", "delete"] | None = None

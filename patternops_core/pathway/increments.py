@@ -7,7 +7,7 @@ from sqlglot import exp
 from patternops_core.contracts.attempt import Attempt, Increment, Input
 from patternops_core.contracts.backend import STORED
 from patternops_core.contracts.errors import TerminalError
-from patternops_core.contracts.manifest import Manifest, window_key
+from patternops_core.contracts.manifest import Manifest
 from patternops_core.contracts.plan import dataset_name
 from patternops_core.contracts.relation import RUN_ID, Relation
 from patternops_core.definition.pipeline import HISTORY_COLUMNS
@@ -16,6 +16,7 @@ from patternops_core.sql.build import column, exists, named, same, select
 from patternops_core.sql.measures import count_rows
 from patternops_core.versions.change_feed import ChangeFeed
 from patternops_core.versions.commits import batches_of, commits
+from patternops_core.versions.window_batches import last_of_window
 
 
 def changed_rows(attempt: Attempt) -> tuple[dict[str, ChangeFeed], Increment]:
@@ -101,8 +102,7 @@ def _has_followed_erasure(attempt: Attempt, source: Input, feed: ChangeFeed) -> 
 
 def _commits_of_window(attempt: Attempt) -> list[Manifest]:
     ledger, window = attempt.backend.ledger, attempt.run.window
-    names = (attempt.stage.dataset, *attempt.head.state.former_names)
-    if not any(ledger.find(name, window_key(window)) for name in names):
+    if not last_of_window(ledger, attempt.head, window):
         return []
     return [each for each in batches_of(ledger, attempt.head) if each.window == window]
 

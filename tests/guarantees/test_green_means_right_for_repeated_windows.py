@@ -78,27 +78,46 @@ def test_a_row_that_both_runs_quarantined_is_replayed_once_and_not_added_by_a_th
     assert stored(project) == [-4, 1, 2, 3]
 
 
-@pytest.mark.parametrize("change", ["rename", "refresh", "restore", "maintain"])
-def test_a_window_is_known_through_other_changes(project, change):
-    define(project)
+CHANGES = {
+    "a stage's name": [
+        ("got: {", "new: {was: got, "),
+        ("from got", "from new"),
+        ("dataset: got", "dataset: new"),
+    ],
+    "a column's name": [("{n: integer}", "{m: {type: integer, source: n, was: n}}")],
+    "a new parameter": [("parameters: {", "parameters: {y: {type: integer, default: 1}, ")],
+    "a parameter's format": [("default: 1.0", "default: 1")],
+    "the table's mode": [("{mode: window, column: day}", "append")],
+    "a refresh": [["run", "p.yaml", "--window", NEXT, "--full-refresh"]],
+    "a restore": [["restore", "p.s", "--before-run", "first", "--yes"]],
+    "an undone refresh": [
+        ["run", "p.yaml", "--window", DAY, "--full-refresh", "--run-id", "slip"],
+        ["restore", "p.s", "--before-run", "slip", "--yes"],
+    ],
+    "pruning": [["maintain", "--keep", "0s"]],
+}
+
+
+@on("sqlite")
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_window_is_known_through_other_changes(database, project, change):
+    write = "{mode: window, column: day}" if "mode" in change else "append"
+    out = f"out: {{publish: {{dataset: got, to: db, object: t, write: {write}}}}}"
+    header = "schedule: {window: day}\nparameters: {x: {type: float, default: 1.0}}"
+    path = project.pipeline(f"{GOT}\ns: {{transform: from got, write: append}}\n{out}", header=header)
     source(project, DAY, 1)
     source(project, NEXT, 2)
     project.complete(window=NEXT)
     project.complete(window=DAY, run_id="first")
-    path = project.root / "p.yaml"
-    if change == "rename":
-        path.write_text(path.read_text().replace("  s: {", "  t: {was: s, "))
-    else:
-        commands = {
-            "refresh": ["run", "p.yaml", "--window", NEXT, "--full-refresh"],
-            "restore": ["restore", "p.s", "--before-run", "first", "--yes"],
-            "maintain": ["maintain"],
-        }
-        project.cli(*commands[change])
+    for step in CHANGES[change]:
+        if isinstance(step, list):
+            project.cli(*step)
+        else:
+            path.write_text(path.read_text().replace(*step))
 
-    for day in (DAY, NEXT, DAY):
+    for day in (DAY, NEXT):
         project.complete(window=day)
-    assert project.column(f"select n from p.{'t' if change == 'rename' else 's'} order by n") == [1, 2]
+    assert project.column("select count(*) from p.s") == database.column("select count(*) from t") == [2]
 
 
 @on("sqlite")
@@ -128,7 +147,7 @@ def test_a_table_is_appended_each_windows_rows_once(database, project):
 @on("sqlite")
 @pytest.mark.parametrize("change", ["lookback: 1d", "timezone: Asia/Tokyo"])
 def test_windows_that_overlap_may_append_totals_but_not_the_same_rows(database, project, change):
-    project.write("a.csv", "at\n2026-03-01T20:00:00Z\n2026-03-02T01:00:00Z\n")
+    project.write("a.csv", "at\n2026-02-01T01:00:00Z\n2026-03-01T20:00:00Z\n2026-03-02T01:00:00Z\n")
     stages = """
         got: {acquire: {object: a.csv, where: at >= $window_start and at < $window_end}, columns: {at: timestamp}}
         s: {transform: from got, write: %s, policy: {on_failure: continue}}
@@ -137,6 +156,7 @@ def test_windows_that_overlap_may_append_totals_but_not_the_same_rows(database, 
         """
     project.pipeline(stages % ("append", "append"), header="schedule: {window: day}")
     project.complete(window=DAY)
+    project.complete(window="2026-02-01")
     header = f"schedule: {{window: day, {change}}}"
     project.pipeline(stages % ("append", "append"), header=header)
 
@@ -146,5 +166,5 @@ def test_windows_that_overlap_may_append_totals_but_not_the_same_rows(database, 
     )
     project.pipeline(stages % (("{mode: window, column: at}",) * 2), header=header)
     project.complete(window=NEXT)
-    assert project.column("select count(*) from p.s") == database.column("select count(*) from t") == [2]
-    assert project.column("select n from p.total order by until") == [1, 2]
+    assert project.column("select count(*) from p.s") == database.column("select count(*) from t") == [3]
+    assert project.column("select n from p.total order by until") == [1, 1, 2]

@@ -1,5 +1,6 @@
 """Which keys a `merge` deletes from a table: those that were published, and have left the dataset."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -39,19 +40,7 @@ class PublishedKeys:
     @cached_property
     def in_table(self) -> Relation:
         """The table's own keys, with the dataset's types."""
-        backend, types = self.attempt.backend, self.source.relation.columns
-        renamed = renamed_columns(self.attempt, self.source)
-        # The table's columns are renamed only with the delivery.
-        names = {name: [name, *renamed.get(name, ())] for name in self.identity}
-        asked = [each for variants in names.values() for each in variants]
-        with self.destination.keys(self.publish.object, asked, self.attempt.check_deadline) as rows:
-            loaded = backend.load(rows)
-            own = backend.view(select(loaded.columns, loaded), asked)
-            values = (
-                named(reduce(_either, (_converted(own, each, types[name]) for each in variants)), name)
-                for name, variants in names.items()
-            )
-            return backend.stage(select(values, own))
+        return table_rows(self.attempt, self.publish.object, self.source, self.destination, self.identity)
 
     def missing(self) -> Relation | None:
         """Find them, or refuse where it is open whether they are to go."""
@@ -139,6 +128,25 @@ class PublishedKeys:
             for name in key
         )
         return select(values, rows)
+
+
+def table_rows(
+    attempt: Attempt, table: str, source: Input, destination: TableDestination, columns: Sequence[str]
+) -> Relation:
+    """Read these columns of a table, with the dataset's names and types."""
+    backend, types = attempt.backend, source.relation.columns
+    renamed = renamed_columns(attempt, source)
+    # The table's columns are renamed only with the delivery.
+    names = {name: [name, *renamed.get(name, ())] for name in columns}
+    asked = [each for variants in names.values() for each in variants]
+    with destination.keys(table, asked, attempt.check_deadline) as rows:
+        loaded = backend.load(rows)
+        own = backend.view(select(loaded.columns, loaded), asked)
+        values = (
+            named(reduce(_either, (_converted(own, each, types[name]) for each in variants)), name)
+            for name, variants in names.items()
+        )
+        return backend.stage(select(values, own))
 
 
 def _converted(rows: Relation, name: str, type_: str) -> exp.Expr:

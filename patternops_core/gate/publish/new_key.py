@@ -19,10 +19,11 @@ def refuse_unfit_rows(keys: PublishedKeys, gone: Relation | None) -> None:
         staying = staying.where(exp.not_(exists(gone, "gone", same(key, "gone", "old"))))
     renamed, earlier = renamed_columns(attempt, keys.source), set((keys.note and keys.note.key) or ())
     if added := [name for name in key if earlier.isdisjoint((name, *renamed.get(name, ())))]:
-        unmatched = staying.where(
+        lacks_key = exp.and_(
             exp.or_(*(column(name).is_(exp.null()) for name in added)),
             exp.not_(exists(keys.source.relation, "now", same(key, "now", "old"))),
         )
+        unmatched, staying = staying.where(lacks_key), staying.where(exp.not_(lacks_key))
         if (rows := count_rows(attempt.backend, unmatched)) and not attempt.consent.keep_progress:
             raise TerminalError(
                 f"{rows:,} rows of `{table}` have no value for its new key, {listed(key)}, and would stay "

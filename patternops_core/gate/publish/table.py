@@ -87,10 +87,10 @@ class TablePublisher:
                     self._changed(0 if undoes else self._merged_so_far(table, note)),
                     keys.missing(),
                 )
-                if note and table.rows and self._has_new_key(note):
-                    refuse_unfit_rows(keys, gone)
                 is_shared = bool(note and note.rows is not None and table.rows > note.rows)
                 after = after.model_copy(update={"rows": self._count_keys(), "shared": is_shared})
+            if note and table.rows and self._has_new_key(note):
+                refuse_unfit_rows(keys, gone)
             rows, deletions, read = rows_to_merge(attempt, write, source, changed, gone)
         else:
             coming = self._appending.unsent(table, note) if write.mode == "append" else source.relation
@@ -168,7 +168,7 @@ class TablePublisher:
     ) -> int:
         attempt, write = self._attempt, self._write
         assert write.mode != "history"
-        keys = (attempt.id, *(self._appending.receipt_keys if note.whole else ()))
+        keys = (attempt.id, *self._appending.receipt_keys(whole=note.whole))
         coming, going = Outgoing(attempt, rows), deletions and Outgoing(attempt, deletions)
         delivery = Delivery(
             table=self._table,

@@ -88,7 +88,7 @@ class QuarantineUpdate:
             yield batch
 
     def _superseded(self, batch: QuarantineBatch) -> exp.Expr | None:
-        """Give a condition on the rows whose file, parent, or row in a table with a log has changed since."""
+        """Give a condition on the rows whose file, parent, or row in a table has changed since."""
         increment, stage = self.candidate.increment, self.attempt.stage.definition
         if increment.replaced_files:
             return from_loaded_files(increment.replaced_files)
@@ -96,11 +96,17 @@ class QuarantineUpdate:
             return increment.outdated(self._read(batch))
         if increment.emptied_at and stage.write.missing != "keep":
             return exp.true()
-        if stage.reads_log and self.candidate.measured.counts.read:
-            rows, key = self.candidate.staged.relation, stage.write.key
-            if self._read(batch).columns.keys() >= set(key):
-                return exists(rows, "later", quarantined_key(key, rows, STORED, "later"))
-        return None
+        follows_rows = stage.reads_log or (increment.is_current and stage.write_mode == "merge")
+        if not (follows_rows and self.candidate.measured.counts.read):
+            return None
+        rows, key, quarantined = self.candidate.staged.relation, stage.write.key, self._read(batch)
+        if not quarantined.columns.keys() >= set(key):
+            return None
+        changed = exists(rows, "later", quarantined_key(key, rows, STORED, "later"))
+        if stage.reads_log:
+            return changed
+        is_due = count_rows(self.attempt.backend, select([SOURCE], quarantined, STORED).where(changed))
+        return changed if is_due and increment.is_current and increment.is_current() else None
 
     @property
     def _keeps_versions(self) -> bool:

@@ -30,7 +30,7 @@ from patternops_core.gate.validate.schema_evolution import (
     with_pasts,
 )
 from patternops_core.gate.write import modes
-from patternops_core.gate.write.repeated_window import append_again, are_alike, refuse_overlap, runs_of_window
+from patternops_core.gate.write.repeated_window import append_again
 from patternops_core.gate.write.scd2 import write_history
 from patternops_core.gate.write.targets import Target
 from patternops_core.gate.write.upsert import merge
@@ -39,6 +39,7 @@ from patternops_core.sql.build import any_of, select, value_text
 from patternops_core.sql.measures import count_rows
 from patternops_core.versions.commits import fresher_commits, newest_window
 from patternops_core.versions.time_travel import first_undone_batch, follows_restores
+from patternops_core.versions.window_batches import last_of_window, overlapping_commits, parameter_digests
 
 
 class Description:
@@ -50,11 +51,17 @@ class Description:
         self._parent = head.manifest.id if head.manifest else None
         self._id = next_manifest_id(self._parent)
         self._attachments: dict[str, exp.Query] = {}
-        self._window_runs = runs_of_window(attempt, head)
-        alike = [run for run, given in self._window_runs.items() if are_alike(given, attempt.run.parameters)]
-        self._repeated = [] if candidate.replayed else alike
+        ledger, window = attempt.backend.ledger, attempt.run.window
+        self._is_repeat = attempt.stage.per_window and bool(last_of_window(ledger, head, window))
+        self._earlier: list[Manifest] = []
+        if attempt.stage.appends_every_run and not (candidate.replayed or attempt.full_refresh):
+            newest = newest_window(ledger, head)
+            self._earlier = overlapping_commits(
+                attempt, head, is_repeat=self._is_repeat, until=newest.end if newest else None
+            )
+        repeated = {each.run_id for each in self._earlier if each.window == window}
         self._quarantine = QuarantineUpdate(
-            attempt, candidate, head, version_of(self._id), self._attach, self._repeated
+            attempt, candidate, head, version_of(self._id), self._attach, repeated
         )
 
     def rejected(self) -> tuple[Manifest, Change]:
@@ -134,8 +141,7 @@ class Description:
         last = self._head.manifest
         is_same = last and kept.has_data and not (added or removed) and state.columns == kept.columns
         reuse = {"reuse_key": candidate.reuse_key, "same_rows_as": last.rows_id if last and is_same else None}
-        own = {attempt.run.id: dict(attempt.run.parameters)} if attempt.stage.appends_every_run else {}
-        return manifest.model_copy(update={**reuse, "window_runs": self._window_runs | own}), change
+        return manifest.model_copy(update=reuse), change
 
     def _undone(self, version: int) -> tuple[tuple[int, int], ...]:
         """A restore upstream is passed on, since this dataset's readers may have taken its effects too."""
@@ -193,10 +199,8 @@ class Description:
         match self._stage.write_mode:
             case "append" if rebuilds:
                 return modes.rebuild(attempt, staged, target)
-            case "append" if self._repeated and target.kept.total_rows:
-                return append_again(attempt, staged, target, self._repeated)
-            case "append" if attempt.stage.appends_every_run and target.kept.total_rows and not replayed:
-                refuse_overlap(attempt, staged, target)
+            case "append" if self._earlier and target.kept.total_rows:
+                return append_again(attempt, staged, target, self._earlier)
             case "merge":
                 return merge(attempt, staged, target)
             case "history":
@@ -231,6 +235,8 @@ class Description:
             build=candidate.build,
             notes=candidate.notes,
             passed_through=candidate.passed_through,
+            parameters=parameter_digests(attempt) if attempt.stage.per_window else {},
+            repeats_window=self._is_repeat,
             state=state,
         )
 
@@ -256,6 +262,7 @@ def repetition(attempt: Attempt, last: Manifest, progress: Mapping[str, Any]) ->
             "detail": f"reused the result of the run `{last.author}`",
             "counts": counts,
             "reuses": last.author,
+            "repeats_window": attempt.stage.per_window,
             "same_rows_as": last.rows_id,
             "state": state.model_copy(update=changes),
         }

@@ -113,7 +113,7 @@ def _outranked(
     )
     outranked = [exists(others, "other", same_key, higher) for others in known if others]
     # A table's row is right though its time has gone back, as when an older transaction commits last.
-    if not stage.write.order_by and increment.is_current:
+    if increment.is_current:
         losers = sum(count_rows(target.attempt.backend, best.where(each)) for each in outranked)
         if not losers or increment.is_current():
             return []

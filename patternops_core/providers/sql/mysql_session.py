@@ -25,8 +25,8 @@ _TERMINAL = {
     (1146,): "a table that it needs does not exist; create it",
     (1048, 1364): "a NULL is not allowed; make the column `required`, or give the table's column a default",
     (1062,): (
-        "a unique key would be doubled; publish with `merge` on that key, and if keys differ only in case, "
-        "accents or trailing spaces, give the column the collation utf8mb4_0900_bin"
+        "a unique key would be doubled; publish with `merge` on that key or drop it, and if keys differ "
+        "only in case, accents or trailing spaces, give the column the collation utf8mb4_0900_bin"
     ),
     (1451, 1452): "a foreign key would be broken; publish the tables in order, or use `merge`",
     (3819, 4025): f"a row breaks a constraint; {_FIX_ROWS}",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from patternops_core.contracts.attempt import Attempt, Increment
 from patternops_core.contracts.connection import FileSource, KeyedSource, Part, Source, is_table
@@ -73,7 +73,9 @@ class AcquireRows:
             {**increment.progress, **advanced.progress},
             {**increment.memories, **advanced.memories},
             source_keys=keys,
-            is_current=partial(self._has_one_row_per_key, attempt),
+            is_current=None
+            if attempt.stage.definition.write.order_by
+            else cache(partial(self._has_one_row_per_key, attempt)),
         )
         return Candidate(staged, measure(attempt, staged), increment)
 

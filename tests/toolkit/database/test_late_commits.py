@@ -8,6 +8,7 @@ from patternops_core.contracts.transactions import Horizon, OpenTransactions
 from patternops_core.gate.incremental.checkpoints import Checkpoints
 from patternops_core.gate.incremental.cursors import next_limits
 from patternops_core.intake import open_transactions, slices
+from patternops_core.services.data import quarantine
 from patternops_core.toolkit.database.source import TableRows
 from tests.support.databases import POSTGRESQL, on
 from tests.support.processes import killed
@@ -272,6 +273,25 @@ def test_a_mistyped_year_that_is_corrected_wins_where_the_table_has_one_row_for_
     project.complete()
 
     assert project.column("select v from p.s where id = 1") == [winner]
+
+
+@on("sqlite")
+def test_a_quarantined_version_cannot_be_replayed_over_its_correction(database, project):
+    database.run("create table t (id integer primary key, v integer, at text)")
+    database.run("insert into t values (1, -1, '2026-01-05'), (2, -2, '2026-01-01')")
+    database.run("insert into t values (3, 3, '2026-01-01'), (4, 4, '2026-01-01')")
+    stage = (
+        "s: {acquire: {from: db, object: t, incremental: {cursor: at}}, write: {mode: merge},"
+        " columns: {at: date, v: {type: integer, min: %d}}}"
+    )
+    project.pipeline(stage % 0)
+    project.complete()
+    database.run("update t set v = 1, at = '2026-01-04' where id = 1")
+    project.complete()
+    project.pipeline(stage % -9)
+    quarantine.replay(project.plan(), "s")
+
+    assert project.column("select v from p.s order by id") == [1, -2, 3, 4]
 
 
 @on("postgres")

@@ -82,3 +82,28 @@ def test_a_renamed_key_keeps_its_index_and_its_rows_with_no_value(database, proj
 
     assert database.rows("select id, store from t order by v") == [(1, None), (2, "x")]
     assert indexed(database) == [["id", "store"]]
+
+
+def test_rows_that_lack_the_new_key_can_be_kept(database, project):
+    send(project, BY_ID, "id,v", "1,a", "2,b")
+    define(project, BY_ID.replace("[id]", "[code]"), "id,code,v", "3,x,c")
+    assert "`--keep-progress`" in project.error("out")
+
+    project.cli("run", "p.yaml", "--stage", "out", "--keep-progress")
+    project.complete()
+    assert database.column("select v from t order by v") == ["a", "b", "c"]
+
+
+def test_a_backfill_under_a_new_key_is_checked_too(database, project):
+    stages = """
+        s: {acquire: {object: '{window_start:%%d}.csv'}}
+        out: {publish: {dataset: s, to: db, object: t, write: %s}}
+        """
+    project.pipeline(stages % BY_ID)
+    for day in (1, 2):
+        project.write(f"0{day}.csv", f"id,v\n{day},a\n")
+        project.complete(window=f"2026-03-0{day}")
+    project.write("01.csv", "id,shop,v\n1,x,a\n")
+    project.pipeline(stages % BY_BOTH)
+
+    assert "no value for its new key" in project.error("out", window="2026-03-01")
