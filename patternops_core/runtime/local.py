@@ -6,20 +6,22 @@ import secrets
 import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
 from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
+from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.results import StageResult, Status
 from patternops_core.echo.states import RunStatus, run_status
 from patternops_core.policy.recovery import decide_downstream
 from patternops_core.runtime.builders import Builders
+from patternops_core.runtime.end_hooks import skipped_hooks
 from patternops_core.runtime.request import RunRequest
-from patternops_core.runtime.stage import run_stage
+from patternops_core.runtime.stage import run_hooks, run_stage
 from patternops_core.runtime.workspace import Workspace, shared_workspace
 
 _DEFAULT_JOBS = min(4, os.cpu_count() or 1)
@@ -94,6 +96,9 @@ def run_in(
                 for done in wait(running, return_when=FIRST_COMPLETED).done:
                     del running[done]
                     agenda.record(done.result())
+            for end in skipped_hooks(plan, agenda.results):
+                with suppress(StageError, OSError):  # The state database may be what failed.
+                    run_hooks(plan, end, request, workspace)
         finally:
             stop.set()
     stages = {name: agenda.results[name] for name in names}

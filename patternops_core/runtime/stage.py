@@ -14,15 +14,17 @@ from patternops_core.contracts.errors import (
     ThrottledError,
     classify_os_error,
 )
-from patternops_core.contracts.plan import Plan
+from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.results import Action, Decision, StageResult, Status
 from patternops_core.contracts.telemetry import labelled
 from patternops_core.definition.problems import UsageError
-from patternops_core.echo.journal import LEASE
+from patternops_core.echo.journal import LEASE, Journal
+from patternops_core.echo.marks import EchoMarks
 from patternops_core.echo.states import stopped
 from patternops_core.policy import recovery
 from patternops_core.runtime import logs
 from patternops_core.runtime.clocks import repeating
+from patternops_core.runtime.end_hooks import OwedHooks
 from patternops_core.runtime.lateness import tell_recovery
 from patternops_core.runtime.lifecycle import Findings, Lifecycle
 from patternops_core.runtime.outcomes import catch_up, with_commit, with_counts
@@ -63,9 +65,35 @@ def run_stage(plan: Plan, stage: str, request: RunRequest, workspace: Workspace 
             result = _failed_hard(plan, request, workspace, result, error)
             telemetry.tell_unrecorded(result, request.orchestrator, request.link)
         _log(result)
+        if plan.project_stamps and not request.builders:
+            with suppress(StageError, OSError):  # This stage has ended, whatever becomes of the hooks.
+                for end in _owed_hooks(plan, request, workspace).take():
+                    run_hooks(plan, end, request, workspace)
     if result.delivered and telemetry.routes:
         tell_recovery(workspace, plan, request.link)
     return result
+
+
+def run_hooks(plan: Plan, end: StagePlan, request: RunRequest, workspace: Workspace | None) -> None:
+    """Run the hooks of a stage that was skipped. It stays so, and its record gains how they ended."""
+    workspace = workspace or Workspace(plan.environment, request.secret, protects_values=plan.protects_values)
+    journal = Journal(workspace.state, plan.name, request.run_id)
+    run = journal.join(bare_run(plan, request), request.orchestrator, {}, fix=False)
+    sizer = Sizer(workspace, plan, end)
+    lifecycle = Lifecycle(
+        plan, end, run, request, secrets.token_hex(8), workspace, journal, Findings(), sizer
+    )
+    reason = "its hooks have run, as they do after any build"
+    if failure := _failure_of(lifecycle):
+        error = without_parameters(workspace.secrets.redact(str(failure)), plan, run.parameters)
+        reason = f"its hooks have failed too: {error[:_LONGEST_ERROR]}"
+    log.log(logging.ERROR if failure else logging.INFO, "%s: %s", end.dataset, reason)
+    journal.decided(end.name, 0, Decision(action=Action.SKIP, reason=reason))
+
+
+def _owed_hooks(plan: Plan, request: RunRequest, workspace: Workspace) -> OwedHooks:
+    journal = Journal(workspace.state, plan.name, request.run_id)
+    return OwedHooks(plan, request.run_id, journal, EchoMarks(workspace.state))
 
 
 def _recorded_attempt(
@@ -95,8 +123,10 @@ def _recorded_attempt(
         journal.start(stage.name, request.attempt, attempt_id, awaited, list(request.own_sinks))
         journal.finish(attempt_id, refused, notes, recovery.decide_downstream(plan, refused))
         return refused
-    if skip := recovery.decide_start(plan, stage.name, journal.results(Status.FAILED)):
+    if skip := recovery.decide_start(plan, stage.name, failed := journal.results(Status.FAILED)):
         return journal.skip(stage.name, skip)
+    # If a stage that has completed runs again, the failed one is likely to as well.
+    follows_failure = bool(failed) and stage.name not in journal.results(Status.COMPLETED)
     sizer = Sizer(workspace, plan, stage)
     lifecycle = Lifecycle(
         plan, stage, run, request, secrets.token_hex(8), workspace, journal, findings, sizer
@@ -114,6 +144,8 @@ def _recorded_attempt(
             journal.finish(lifecycle.attempt_id, stopped(started, "the attempt was interrupted"), {})
         raise
     notes = findings.manifest.notes if findings.manifest else {}
+    if not request.builders and (follows_failure or result.status is Status.FAILED):
+        _owed_hooks(plan, request, workspace).note(stage.name)
     journal.finish(lifecycle.attempt_id, result, notes, recovery.decide_downstream(plan, result))
     return result
 

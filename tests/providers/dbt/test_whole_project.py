@@ -52,10 +52,6 @@ def project(project, wh):
     return shop(project, "${env:WAREHOUSE_URL}")
 
 
-def without_hooks(tables):
-    return {name: table for name, table in tables.items() if name != "hooks"}
-
-
 def test_a_local_run_builds_what_dbt_builds_and_every_command_knows_of_it(
     project, wh, by_dbt, tmp_path, monkeypatch
 ):
@@ -121,7 +117,7 @@ def test_a_local_run_builds_what_dbt_builds_and_every_command_knows_of_it(
     (alert,) = (alert for each in ends for alert in alerts_of(each, plan))
     assert alert.headline == "was written, and failed a test"
     assert [Route(owners=[name]).takes(alert) for name in ("ada@example.org", "other")] == [True, False]
-    assert without_hooks(wh.tables()) == without_hooks(by_dbt[2])
+    assert wh.tables() == by_dbt[2]
     assert (failed["orders"].error_kind, failed["orders"].attempts) == ("quality", 1)
     assert (
         "`dbt.no_huge_order` failed: the dbt test counts 1; the table has been written"

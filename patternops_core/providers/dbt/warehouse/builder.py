@@ -1,7 +1,7 @@
 """One warm dbt process that builds the models of a run, as its stages ask for them."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
 from itertools import count
@@ -18,11 +18,12 @@ from patternops_core.contracts.model_project import (
     RunSettings,
 )
 from patternops_core.contracts.plan import Table
+from patternops_core.contracts.results import StageResult
 from patternops_core.providers.dbt.messages import fields_of
 from patternops_core.providers.dbt.process import POLL_SECONDS, DbtProcess
 from patternops_core.providers.dbt.variables import inert_variables
 from patternops_core.providers.dbt.warehouse.manifests import Manifests
-from patternops_core.providers.dbt.warehouse.messages import Ending, Opening, Order, Report
+from patternops_core.providers.dbt.warehouse.messages import Ending, Opening, Order, Report, ending_of
 
 _CANCEL_SECONDS = 5
 
@@ -70,7 +71,7 @@ class DbtBuilder:
         return self._outcome("test", request)
 
     def _outcome(self, action: str, request: ModelRequest) -> ModelOutcome:
-        endings, protected = dict(_endings(request)), request.protected
+        endings, protected = _endings(request), request.protected
         settings = fields_of(ModelSettings, request)
         report = self._ask(
             request.check_deadline, action=action, model=request.model, endings=endings, **settings
@@ -133,12 +134,26 @@ class DbtBuilder:
                     answer.set_exception(error)
 
 
-def _endings(request: ModelRequest) -> Iterator[tuple[str, Ending]]:
+def _endings(request: ModelRequest) -> dict[str, Ending]:
+    endings = {}
     for model, result in request.earlier:
-        if model.table:
-            status = {"completed": "success", "failed": "error"}.get(result.status, "skipped")
-            yield model.node, Ending(status=status, seconds=result.seconds, rows=result.rows_written)
         tests = model.checks_before | model.checks_after
-        for check in (each for each in result.checks if each.name in tests):
-            status = "pass" if check.passed else "fail" if check.on_fail == "halt" else "warn"
-            yield tests[check.name], Ending(status=status)
+        for key in tests.values():
+            endings.setdefault(key, Ending(status="skipped"))  # Several stages may have a source's test.
+        if model.kind == "end":  # Its result is that of an earlier attempt.
+            continue
+        endings |= {
+            tests[each.name]: ending_of(each, result.error) for each in result.checks if each.name in tests
+        }
+        if model.table:
+            endings[model.node] = _ending_of_build(result)
+    return endings
+
+
+def _ending_of_build(result: StageResult) -> Ending:
+    """A stage fails with its tests, whereas dbt has built the model before them, or skips it after them."""
+    if result.build:
+        return Ending(status="success", seconds=result.seconds, rows=result.rows_written)
+    if result.status != "failed" or any(each.on_fail == "halt" and not each.passed for each in result.checks):
+        return Ending(status="skipped")
+    return Ending(status="error", seconds=result.seconds, message=result.error)

@@ -12,8 +12,11 @@ from patternops_core.contracts.context import Window
 from patternops_core.contracts.data import Data
 from patternops_core.contracts.model_project import ModelFindings, ModelSettings, ProjectGraph, RunSettings
 from patternops_core.contracts.plan import ModelPlan, Table
+from patternops_core.contracts.results import CheckResult
 from patternops_core.definition.pipeline import Models
 from patternops_core.providers.dbt.messages import Failure
+
+NOT_EVALUATED = "it could not be evaluated"
 
 
 class Setup(Data):
@@ -61,6 +64,17 @@ class Ending(Data):
     status: str
     seconds: float = 0
     rows: int | None = None
+    failures: int | None = None
+    message: str | None = None
+
+
+def ending_of(check: CheckResult, error: str | None) -> Ending:
+    if check.detail == NOT_EVALUATED:
+        return Ending(status="error", message=error)
+    if check.passed:
+        return Ending(status="pass", failures=0)
+    status = "fail" if check.on_fail == "halt" else "warn"
+    return Ending(status=status, failures=check.failed_rows, message=check.detail)
 
 
 @dataclass(frozen=True, kw_only=True)

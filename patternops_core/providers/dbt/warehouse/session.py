@@ -38,7 +38,14 @@ from patternops_core.providers.dbt.warehouse.invocation import (
     warehouse_arguments,
     within_build,
 )
-from patternops_core.providers.dbt.warehouse.messages import Ending, Opening, Order, Report
+from patternops_core.providers.dbt.warehouse.messages import (
+    NOT_EVALUATED,
+    Ending,
+    Opening,
+    Order,
+    Report,
+    ending_of,
+)
 from patternops_core.providers.dbt.warehouse.relation_cache import relist
 
 _MOST_THREADS = 256  # The runner decides how many are at work.
@@ -174,13 +181,14 @@ class Session:
         """`found` gains what is known so far, which outlives an error."""
         was_listed = self._schemas is not None
         self._prepare(model)
+        if model.kind == "end":
+            self._end(order, model, found["checks"])
+            return
         self._check(order, model.checks_before, found["checks"])
         if any(each.on_fail == "halt" and not each.passed for each in found["checks"]):
             return
         if model.kind == "start":
             self._run_hooks(self._task.safe_run_hooks, RunHookType.Start, {})
-        elif model.kind == "end":
-            self._run_hooks(self._task.after_run, list(self._as_results(order.endings)))
         else:
             node = self._manifest.expect(model.node)
             if order.is_stale and was_listed:
@@ -193,6 +201,20 @@ class Session:
             rows = (result.adapter_response or {}).get("rows_affected")
             found["rows"] = rows if isinstance(rows, int) and rows >= 0 else None
             found |= {"built": True, "refreshed": self._is_refreshed(node), "sql": self._query_of(node)}
+
+    def _end(self, order: Order, model: ModelPlan, verdicts: list[CheckResult]) -> None:
+        """Run the tests that belong to no model and then, whatever they say, the last hooks."""
+        error = None
+        try:
+            self._check(order, model.checks_before, verdicts)
+        except BuildError as caught:
+            if caught.failure.transient or order.number in self._cancelled:
+                raise  # They run once, with the retry.
+            error = caught
+        own = {model.checks_before[each.name]: ending_of(each, None) for each in verdicts}
+        self._run_hooks(self._task.after_run, list(self._as_results(order.endings | own)))
+        if error:
+            raise error
 
     def _was_rolled_back(self, node: Any) -> bool:
         """Only on PostgreSQL is it known that a model's hooks and grants share its transaction."""
@@ -298,13 +320,15 @@ class Session:
                 result = self._run_check(order, key)
             except BuildError as error:
                 errors.append(error)
-                detail = "it could not be evaluated"
-                verdicts.append(CheckResult(name=name, passed=False, on_fail="halt", detail=detail))
+                verdicts.append(CheckResult(name=name, passed=False, on_fail="halt", detail=NOT_EVALUATED))
                 continue
             if result.node.resource_type == "source":
                 verdicts.append(_freshness_verdict(name, result))
             else:
-                verdicts.append(test_verdict(name, result, protected=order.protected))
+                verdict = test_verdict(name, result, protected=order.protected)
+                if not verdict.passed and getattr(result.node.config, "fail_calc", None) == "count(*)":
+                    verdict = verdict.model_copy(update={"failed_rows": result.failures})
+                verdicts.append(verdict)
         if errors:
             raise min(errors, key=lambda each: each.failure.transient)
 
@@ -341,8 +365,8 @@ class Session:
             node = self._manifest.expect(key)
             if node.resource_type != "source":
                 kind = TestStatus if node.resource_type in ("test", "unit_test") else RunStatus
-                result = RunResult.from_node(node, kind(ending.status), None)
-                result.execution_time = ending.seconds
+                result = RunResult.from_node(node, kind(ending.status), ending.message)
+                result.execution_time, result.failures = ending.seconds, ending.failures
                 result.adapter_response = {} if ending.rows is None else {"rows_affected": ending.rows}
                 yield result
 
