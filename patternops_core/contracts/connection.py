@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Literal, Protocol, Self, TypeGuard, runtime_checkable
 
+from patternops_core.contracts.data import Data
 from patternops_core.contracts.relation import Rows
 from patternops_core.definition.pipeline import Acquire, Publish
 from patternops_core.definition.requests import Body, Query
@@ -144,6 +145,28 @@ class Source(Protocol):
 class KeyedSource(Source, Protocol):
     def primary_key(self, name: str) -> tuple[list[str], list[str]]:
         """Give the names of a table's columns, and of those that make its primary key."""
+
+
+class DatabaseId(Data):
+    """What a database says of itself, by whichever name it was reached."""
+
+    name: str
+    number: int
+    cluster: str | None
+    """Replicas share it, and so do copies that were restored from its files. None if it is not shown."""
+    process: str | None
+    """It tells such a copy from the original. None for a replica."""
+
+    def is_same(self, other: DatabaseId) -> bool:
+        pairs = ((self.cluster, other.cluster), (self.process, other.process))
+        agree = all(own == theirs for own, theirs in pairs if own and theirs)
+        return agree and (self.name, self.number) == (other.name, other.number)
+
+
+@runtime_checkable
+class IdentifiedSource(Protocol):
+    def database_id(self, check_deadline: Callable[[], None]) -> DatabaseId | None:
+        """None if the database cannot tell."""
 
 
 @runtime_checkable

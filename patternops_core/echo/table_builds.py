@@ -86,7 +86,7 @@ class TableBuilds:
         self._connection, self._marks = connection, LockedMarks(connection)
 
     def of(self, table: Table, server: str | None) -> TableBuild | None:
-        return next((each for each in self._named(table) if each.is_of(table, server)), None)
+        return next((each for each in self.named(table) if each.is_of(table, server)), None)
 
     def behind(self, read: Iterable[Table], server: str | None) -> list[TableBuild]:
         """Give the builds of these tables and, through views, of the tables that they show."""
@@ -104,11 +104,11 @@ class TableBuilds:
         self.replace(build, build)
 
     def replace(self, old: TableBuild, new: TableBuild | None) -> None:
-        others = [each for each in self._named(old.table) if not each.is_of(old.table, old.server)]
+        others = [each for each in self.named(old.table) if not each.is_of(old.table, old.server)]
         stored = _Stored(builds=(*others, *([new] if new else ())))
         self._marks.set(f"build {old.table.key}", stored.model_dump_json())
 
-    def _named(self, table: Table) -> tuple[TableBuild, ...]:
+    def named(self, table: Table) -> tuple[TableBuild, ...]:
         text = self._marks.get(f"build {table.key}")
         return _Stored.model_validate_json(text).builds if text else ()
 

@@ -52,6 +52,8 @@ class TableRecord(Data):
     writer: str
     """As `pipeline.stage`."""
     table: Table
+    server: str | None = None
+    """None if no connection tells."""
     is_model: bool = False
     is_view: bool = False
     is_never_refreshed: bool = False
@@ -125,7 +127,14 @@ class TableColumns:
 
     def keep(self, record: TableRecord, *, replaces: bool) -> None:
         """Record a write. Unless it replaces the table's rows, the classes of earlier writes stay."""
-        earlier = self.of(record.table)
+        # A table of the same name on another server keeps its rows, and so their classes.
+        earlier = [
+            each
+            for each in self.of(record.table)
+            if each.writer == record.writer
+            or each.server == record.server
+            or None in (each.server, record.server)
+        ]
         own = [
             each for each in earlier if each.writer == record.writer or (each.is_model and record.is_model)
         ]

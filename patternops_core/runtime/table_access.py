@@ -13,10 +13,10 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
-from patternops_core.compiler.places import server_of, table_of
+from patternops_core.compiler.places import table_of
 from patternops_core.contracts.attempt import Run
 from patternops_core.contracts.errors import TerminalError, ThrottledError
-from patternops_core.contracts.plan import ModelPlan, Plan, StagePlan, Table, fingerprint_of
+from patternops_core.contracts.plan import ModelPlan, Plan, StagePlan, Table
 from patternops_core.contracts.results import CheckResult, Counts
 from patternops_core.echo.table_builds import (
     HeldWindow,
@@ -27,6 +27,12 @@ from patternops_core.echo.table_builds import (
     table_builds,
 )
 from patternops_core.policy.windows import described, window_name
+from patternops_core.runtime.warehouse_aliases import (
+    recorded_server,
+    refuse_alias,
+    remember_warehouse,
+    server_key,
+)
 from patternops_core.runtime.workspace import Workspace
 
 log = logging.getLogger("patternops")
@@ -36,7 +42,8 @@ _RETRY_PAUSE = timedelta(minutes=1)  # The default delay is too short for anothe
 
 
 @dataclass(frozen=True)
-class _Objection:
+class Objection:
+    build: TableBuild
     message: str
     until: StageRun | None = None
     """The stage that may lift it, if that is still to end."""
@@ -65,8 +72,10 @@ class TableAccess:
     def acquiring(self, stage: StagePlan | None) -> Iterator[None]:
         """Check the table that a stage acquires, and keep it from being built during the block."""
         place = stage and _acquired_by(self.workspace, stage)
+        if stage and place:
+            refuse_alias(self.workspace, self.plan, stage, self.check_deadline)
 
-        def look(builds: TableBuilds) -> tuple[list[TableBuild], list[_Objection]]:
+        def look(builds: TableBuilds) -> tuple[list[TableBuild], list[Objection]]:
             found = builds.behind([place[0]], place[1]) if place else []
             found = found if found and found[0].is_model else []
             # A test that waits for this stage cannot come first.
@@ -80,8 +89,9 @@ class TableAccess:
     def building(self, model: ModelPlan) -> Iterator["Write"]:
         """Check the windows of what a model reads, hold those tables, and record that its build has begun."""
         assert model.table
+        remember_warehouse(self.workspace, self.stage, self.check_deadline)
 
-        def look(builds: TableBuilds) -> tuple[list[TableBuild], list[_Objection]]:
+        def look(builds: TableBuilds) -> tuple[list[TableBuild], list[Objection]]:
             found = builds.behind(model.reads, self._server)
             found = [each for each in found if each.holds and each.table.key != own.key]
             return found, list(self._other_windows(found) if self.stage.per_window else ())
@@ -133,6 +143,7 @@ class TableAccess:
         table = environment.projects and table_of(stage, environment.root, self.workspace.secrets.resolve)
         if not table:
             return deliver()
+        refuse_alias(self.workspace, self.plan, stage, self.check_deadline)
         is_whole = stage.per_window and stage.definition.output_mode == "replace"
         write = self._begin(table, is_model=False, holds=self._window if is_whole else None)
         counts = deliver()
@@ -142,6 +153,55 @@ class TableAccess:
         else:
             write.finish()
         return counts
+
+    def foresee(self) -> list[tuple[Objection, bool]]:
+        """Give what would object once the stages before this one have run, each with whether a run is at
+        work on it. Nothing is recorded, and nothing is waited for.
+        """
+        model, objections = self.stage.model, list[Objection]()
+        reads = model.reads if model and self.stage.per_window else ()
+        acquires = (self.stage, *self.stage.in_place.values())
+        places = [place for each in acquires if (place := _acquired_by(self.workspace, each))]
+        if not (reads or places):
+            return []
+        earlier = [self.plan.stages[name] for name in self.plan.ancestors(self.stage.name)]
+        rerun = {each.dataset for each in earlier}
+        with table_builds(self.workspace.state) as builds:
+            objections += self._other_windows(self._left_by(earlier, builds, reads, self._server))
+            for table, server in places:
+                if (own := builds.of(table, server)) and not own.is_model:
+                    continue
+                found = list(self._left_by(earlier, builds, [table], server))
+                untested = (each for each in _untested(found) if not self._comes_before(each.until))
+                objections += [each for each in untested if str(each.until) not in rerun]
+                objections += self._other_windows(found) if self.plan.has_windows else ()
+            return [
+                (each, bool(each.until and builds.activity_of(each.until) != "over")) for each in objections
+            ]
+
+    def _left_by(
+        self, stages: Sequence[StagePlan], builds: TableBuilds, read: Iterable[Table], server: str | None
+    ) -> Iterator[TableBuild]:
+        """Give the builds behind these tables that the stages would not replace."""
+        root, resolve = self.workspace.environment.root, self.workspace.secrets.resolve
+        written = [(each, table_of(each, root, resolve)) for each in stages if each.verb != "acquire"]
+        tables = list(read)
+        for table in tables:
+            build, shows = builds.of(table, server), tuple[Table, ...]()
+            writers = (each for each, own in written if own and own.may_be(table))
+            if writer := next(
+                (
+                    each
+                    for each in writers
+                    if server_key(self.workspace, each) in (None, server, self._server)
+                ),
+                None,
+            ):
+                shows = writer.model.reads if writer.model and writer.model.materialized == "view" else ()
+            elif build:
+                shows = build.shows
+                yield build
+            tables += [each for each in shows if each not in tables]
 
     def forget_removed_tests(self, model: ModelPlan, table: Table) -> None:
         """Stop waiting for tests that are gone or only warn now, where the model is not built again."""
@@ -169,7 +229,7 @@ class TableAccess:
 
     @contextmanager
     def _reading(
-        self, look: Callable[[TableBuilds], tuple[list[TableBuild], list[_Objection]]], *, is_needed: bool
+        self, look: Callable[[TableBuilds], tuple[list[TableBuild], list[Objection]]], *, is_needed: bool
     ) -> Iterator[list[TableBuild]]:
         found: list[TableBuild] = []
         wait = self._waiter()
@@ -201,7 +261,7 @@ class TableAccess:
 
         return wait
 
-    def _other_windows(self, found: Iterable[TableBuild]) -> Iterator[_Objection]:
+    def _other_windows(self, found: Iterable[TableBuild]) -> Iterator[Objection]:
         own, schedule = self.run.window, self.plan.windows
         for build in found:
             if not build.holds or build.holds.kind != self._window.kind:
@@ -215,13 +275,14 @@ class TableAccess:
                 f"`window`; if that stage has gone, run `patternops drop {build.writer}`"
             )
             if held.end != own.end and not held.start <= own.start < own.end <= held.end:
-                yield _Objection(
+                yield Objection(
+                    build,
                     f"`{build.table}` holds one window at a time, and the run `{build.writer.run_id}` has "
-                    f"written it for {window_name(schedule, held)}, not {name}; {fix}"
+                    f"written it for {window_name(schedule, held)}, not {name}; {fix}",
                 )
             elif not build.is_finished:
-                yield _Objection(
-                    f"{build.writer} has not finished writing `{build.table}`; {fix}", build.writer
+                yield Objection(
+                    build, f"{build.writer} has not finished writing `{build.table}`; {fix}", build.writer
                 )
 
     def _comes_before(self, other: StageRun | None) -> bool:
@@ -242,7 +303,7 @@ class TableAccess:
 
     @cached_property
     def _server(self) -> str | None:
-        return _server_of(self.workspace, self.stage)
+        return server_key(self.workspace, self.stage)
 
 
 @dataclass(frozen=True)
@@ -269,7 +330,7 @@ class Write:
                 builds.replace(self.build, build)
 
 
-def _untested(found: Sequence[TableBuild]) -> Iterator[_Objection]:
+def _untested(found: Sequence[TableBuild]) -> Iterator[Objection]:
     """Give the tests that these builds have not passed, the failed ones first."""
     tests = [(build, test) for build in found for test in build.open_tests.values()]
     for build, test in sorted(tests, key=lambda each: not each[1].has_failed):
@@ -277,15 +338,19 @@ def _untested(found: Sequence[TableBuild]) -> Iterator[_Objection]:
         both = " and ".join(dict.fromkeys(map(str, (build.writer, test.host))))
         if test.has_failed:
             fix = f"fix the model, its input or the test, and run {both} again"
-            yield _Objection(f"{rows} have failed the test `{test.name}`; {fix}", test.host)
+            yield Objection(build, f"{rows} have failed the test `{test.name}`; {fix}", test.host)
         elif build.is_finished:
-            yield _Objection(f"{rows} have yet to pass the test `{test.name}`; run {test.host}", test.host)
+            yield Objection(
+                build, f"{rows} have yet to pass the test `{test.name}`; run {test.host}", test.host
+            )
         else:
             state = f"has not finished building `{build.table}`, whose rows have yet to pass"
-            yield _Objection(f"{build.writer} {state} the test `{test.name}`; run {both} again", build.writer)
+            yield Objection(
+                build, f"{build.writer} {state} the test `{test.name}`; run {both} again", build.writer
+            )
 
 
-def _running_stage(builds: TableBuilds, objections: Sequence[_Objection]) -> StageRun:
+def _running_stage(builds: TableBuilds, objections: Sequence[Objection]) -> StageRun:
     """Give a running stage that may lift an objection. If waiting for one cannot help, refuse."""
     states = [(each, builds.activity_of(each.until) if each.until else "over") for each in objections]
     objection, state = min(states, key=lambda each: ("over", "running", "due").index(each[1]))
@@ -300,12 +365,4 @@ def _acquired_by(workspace: Workspace, stage: StagePlan) -> tuple[Table, str | N
     if not (stage.may_inherit_classes and workspace.environment.projects):
         return None
     table = table_of(stage, workspace.environment.root, workspace.secrets.resolve)
-    return (table, _server_of(workspace, stage)) if table else None
-
-
-def _server_of(workspace: Workspace, stage: StagePlan) -> str | None:
-    if not (binding := stage.connection):
-        return None
-    resolved = binding.model_copy(update={"options": workspace.secrets.resolve(binding.options)})
-    # With no locator it is made of the options, which may hold a password.
-    return fingerprint_of(server_of(resolved, workspace.environment.root))
+    return (table, recorded_server(workspace, stage, table)) if table else None

@@ -19,6 +19,7 @@ from patternops_core.echo.table_columns import (
     table_columns,
 )
 from patternops_core.gate.governance.enforce import as_governed
+from patternops_core.runtime.warehouse_aliases import server_key
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.lineage import Output, Shape
 from patternops_core.sql.warehouse_lineage import parse_in_dialect, shape_in_warehouse
@@ -35,7 +36,13 @@ def record_publication(workspace: Workspace, attempt: Attempt, *, is_pending: bo
     }
     if is_pending and not any(each.protection for each in columns.values()):
         return
-    record = TableRecord(writer=stage.dataset, table=table, is_pending=is_pending, columns=columns)
+    record = TableRecord(
+        writer=stage.dataset,
+        table=table,
+        server=server_key(workspace, stage),
+        is_pending=is_pending,
+        columns=columns,
+    )
     with table_columns(workspace.state) as records:
         records.keep(record, replaces=replaces)
 
@@ -76,6 +83,7 @@ class ModelColumns:
 
     def __init__(self, workspace: Workspace, stage: StagePlan, model: ModelPlan) -> None:
         self._state, self._stage, self._model = workspace.state, stage, model
+        self._server = server_key(workspace, stage)
         with table_columns(self._state) as records:
             self._inputs = self._column(records, [(each, ANY) for each in model.reads])
             seen = self._inputs.protection
@@ -152,7 +160,9 @@ class ModelColumns:
             kind["is_never_refreshed"] = model.kind == "snapshot" or (
                 model.keeps_rows and model.full_refresh is False
             )
-        return TableRecord(writer=self._stage.dataset, table=table, columns=columns, **kind)
+        return TableRecord(
+            writer=self._stage.dataset, table=table, server=self._server, columns=columns, **kind
+        )
 
     def _columns_in(
         self, tables: Mapping[str, Table], columns_of: Callable[[Table], Mapping[str, str]]

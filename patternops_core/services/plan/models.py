@@ -1,14 +1,18 @@
-"""Plans a stage of `models`, by comparing it with its last build. The warehouse is not looked at."""
+"""Plans a stage of `models`, and any use of its tables, by the record of builds and not by their rows."""
 
 import json
 from collections.abc import Iterator, Mapping
 from difflib import unified_diff
 
+from patternops_core.contracts.errors import StageError, TerminalError
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.results import StageResult
 from patternops_core.echo.table_columns import table_columns
-from patternops_core.runtime.orphaned_models import orphans_among
-from patternops_core.services.plan.dry_run import DryWorkspace
+from patternops_core.runtime.orphaned_models import is_still_written, orphans_among, refuse_orphaned_table
+from patternops_core.runtime.request import RunRequest, bare_run
+from patternops_core.runtime.table_access import TableAccess
+from patternops_core.runtime.warehouse_aliases import AliasError, refuse_alias
+from patternops_core.services.plan.dry_run import NO_STATE, DryWorkspace
 from patternops_core.services.plan.report import DatasetPlan, Findings
 
 
@@ -35,6 +39,47 @@ def plan_model(
         findings.stored_rows = "mixed" if model.keeps_rows else "rebuilt"
         if model.materialized in ("incremental", "microbatch"):
             findings.fix = f"to rebuild its earlier rows too, run with `--stage {stage.name}+ --full-refresh`"
+
+
+def plan_table_access(
+    workspace: DryWorkspace,
+    chosen: Mapping[str, Plan],
+    plan: Plan,
+    stage: StagePlan,
+    findings: Findings,
+    *,
+    is_blocked: bool,
+) -> None:
+    """Find what would keep a stage from the tables of a warehouse, in a run of the `chosen` pipelines."""
+    if not workspace.environment.projects or workspace.state_problem not in (None, NO_STATE):
+        return
+    try:
+        refuse_orphaned_table(workspace, plan, stage)
+    except TerminalError as error:
+        findings.refuse(error)
+    if findings.refusal or is_blocked:
+        return
+    access = TableAccess(workspace, plan, stage, bare_run(plan, RunRequest(run_id="plan")), "", lambda: None)
+    try:
+        for each in () if stage.model else (stage, *stage.in_place.values()):
+            refuse_alias(workspace, plan, each, access.check_deadline)
+        objections = [] if workspace.state_problem else access.foresee()
+    except AliasError as error:
+        findings.refuse(error)
+        return
+    except StageError as error:
+        findings.unknown.append(f"whether it may use its tables: {error}")
+        return
+    first = list(plan.upstream_pipelines & chosen.keys())
+    for name in first:
+        first += (chosen[name].upstream_pipelines & chosen.keys()).difference(first)
+    for objection, is_under_way in objections:
+        # Which window a run asks for is not known, but a table that nothing writes gets no other.
+        is_sure = objection.until or not is_still_written(workspace, objection.build)
+        if is_sure and not (is_under_way or (objection.until and objection.until.pipeline in first)):
+            findings.refuse(objection.message)
+        else:
+            findings.unknown.append(f"whether its table will be ready; for a run now, {objection.message}")
 
 
 def orphaned_models(workspace: DryWorkspace, plans: Mapping[str, Plan]) -> Iterator[tuple[str, DatasetPlan]]:

@@ -16,11 +16,10 @@ from patternops_core.definition.discovery import pipeline_name
 from patternops_core.definition.problems import UsageError, listed, shown_path
 from patternops_core.runtime.default_keys import NoKeyError, lacks_key, stored_key, with_default_key, with_key
 from patternops_core.runtime.inputs import version_to_read
-from patternops_core.runtime.orphaned_models import refuse_orphaned_table
 from patternops_core.services.plan.datasets import DatasetRun, Doubts
 from patternops_core.services.plan.differences import Comparison, Difference, schema_changes
 from patternops_core.services.plan.dry_run import NO_STATE, DryWorkspace
-from patternops_core.services.plan.models import orphaned_models, plan_model
+from patternops_core.services.plan.models import orphaned_models, plan_model, plan_table_access
 from patternops_core.services.plan.orphans import claimed_datasets, orphaned
 from patternops_core.services.plan.publishing import PublishRun, publications, published_columns
 from patternops_core.services.plan.report import DatasetPlan, Effect, Findings, ProjectPlan
@@ -115,17 +114,14 @@ class _Planner:
             findings.inherited.append(f"it waits for {blocker}, which would be refused")
         changed = [name for name in stage.table_writers if self._has_changed(f"{plan.name}.{name}")]
         findings.inherited += [f"it comes after `{name}`, whose table may change" for name in changed]
+        plan_table_access(self._workspace, self._chosen, plan, stage, findings, is_blocked=bool(blocker))
+        if findings.refusal:
+            self._blocked[stage.dataset] = stage.dataset
+            return findings.as_plan()
         if stage.model:
             plan_model(self._workspace, stage, self._built, findings)
             self._blocked |= {stage.dataset: blocker} if blocker else {}
             return findings.as_plan()
-        if self._built:
-            try:
-                refuse_orphaned_table(self._workspace, plan, stage)
-            except TerminalError as error:
-                findings.refuse(error)
-                self._blocked[stage.dataset] = stage.dataset
-                return findings.as_plan()
         findings.effect.rows = bool(changed)
         self._written[stage.dataset], stage = stage, self._keyed(stage, findings)
         if (

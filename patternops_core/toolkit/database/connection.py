@@ -8,7 +8,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from patternops_core.contracts.clients import Opening
-from patternops_core.contracts.connection import Part, Reading
+from patternops_core.contracts.connection import DatabaseId, Part, Reading
 from patternops_core.contracts.delivery import Alterations, Delivery, Receipt, TableState
 from patternops_core.contracts.relation import Rows
 from patternops_core.contracts.survey import Survey
@@ -53,6 +53,13 @@ class TableConnection:
             table = _source_table(database, name)
             with database.exclusive():
                 return [each.name for each in table.columns], database.primary_key(table.name)
+
+    def database_id(self, check_deadline: Callable[[], None]) -> DatabaseId | None:
+        if self._is_missing():
+            return None
+        operation = Operation("use the database", check_deadline=check_deadline)
+        with closing(self._open(operation)) as database, database.exclusive():
+            return database.database_id()
 
     def objects(self, pattern: str | None) -> list[str]:
         with closing(self._open(Operation("list the tables"))) as database, database.exclusive():

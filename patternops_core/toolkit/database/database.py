@@ -14,6 +14,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.types import TypeEngine
 
+from patternops_core.contracts.connection import DatabaseId
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.transactions import OpenTransactions
 from patternops_core.definition.types import Value
@@ -151,6 +152,10 @@ class Database(Session):
 
     def identity(self, name: TableName) -> str | None:
         """Tell this table from an earlier one of the same name, where that is possible."""
+        return None
+
+    def database_id(self) -> DatabaseId | None:
+        """Tell this database from others, whatever they are called, where that is possible."""
         return None
 
     def has_any(self, table: Table, *conditions: Expression) -> bool:

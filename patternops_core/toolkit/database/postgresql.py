@@ -16,6 +16,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.types import TypeEngine
 
+from patternops_core.contracts.connection import DatabaseId
 from patternops_core.contracts.transactions import OpenTransactions
 from patternops_core.toolkit.database import postgresql_errors, postgresql_types
 from patternops_core.toolkit.database.database import Database, Fetched, Prefixed, next_batch_rows
@@ -78,6 +79,13 @@ _OID = """
     select c.oid from pg_class c join pg_namespace n on n.oid = c.relnamespace
     where n.nspname = :schema and c.relname = :name
 """
+_DATABASE = """
+    select datname, oid,
+        case when not pg_is_in_recovery() then extract(epoch from pg_postmaster_start_time()) end,
+        has_function_privilege(to_regproc('pg_catalog.pg_control_system'), 'execute')
+    from pg_database where datname = current_database()
+"""
+_CLUSTER = "select cast(system_identifier as text) from pg_catalog.pg_control_system()"
 _ATTRIBUTE = f"select * from pg_attribute where attrelid = ({_OID}) and attname = :column"
 _VIEWS = f"""
     select distinct cast(cast(r.ev_class as regclass) as text) from ({_ATTRIBUTE}) a
@@ -139,6 +147,11 @@ class PostgreSQL(Database):
         """Give the oid. It outlives TRUNCATE, VACUUM FULL and ALTER, which replace only the table's file."""
         oid = self.connection.scalar(sa.text(_OID), vars(name))
         return None if oid is None else str(oid)
+
+    def database_id(self) -> DatabaseId:
+        name, oid, started, may_ask = self.connection.exec_driver_sql(_DATABASE).one()
+        cluster = self.connection.exec_driver_sql(_CLUSTER).scalar() if may_ask else None
+        return DatabaseId(name=name, number=oid, cluster=cluster, process=started and str(started))
 
     def readable(self, value: Expression, column: TableColumn) -> Expression:
         if column.kind == "binary":

@@ -9,6 +9,7 @@ import pytest
 
 from patternops_core.runtime.request import RunRequest
 from patternops_core.runtime.stage import run_stage
+from patternops_core.services.plan.planner import plan_path
 from tests.support.dbt_warehouse import DAYS, warehouse, write_models
 from tests.support.project import eventually
 
@@ -36,6 +37,15 @@ def locked(wh, table):
 
 def errors(report):
     return {name: each.error for name, each in report.stages.items() if each.status == "failed"}
+
+
+def refusals(project, name="."):
+    planned = plan_path(project.root / name, None).datasets
+    return {
+        key: "; ".join(filter(None, (each.reasons[0], each.fix)))
+        for key, each in planned.items()
+        if each.change == "refused"
+    }
 
 
 def test_only_rows_that_have_passed_their_tests_are_acquired(project, wh):
@@ -87,6 +97,13 @@ def test_only_rows_that_have_passed_their_tests_are_acquired(project, wh):
         "fix the model, its input or the test, and run p.orders and p.known again"
     )
     assert errors(project.run("report")) == dict.fromkeys(("table", "view", "in_place"), failed)
+    assert refusals(project) == {f"report.{each}": failed for each in ("table", "view", "in_place")}
+    project.cli("plan", "report.yaml", status=1)
+    project.pipeline(
+        "s: {acquire: {from: wh, object: shop.seen}}", name="later", header="schedule: {after: [p.known]}"
+    )
+    assert (refusals(project, "later.yaml"), "later.s" in refusals(project)) == ({"later.s": failed}, False)
+    (project.root / "later.yaml").unlink()
     assert project.error("copied", name="report", stages=["copied"]) == failed
     assert failed in " ".join(project.cli("query", "from report.in_place", status=1).stderr.split())
     assert project.column("select id from report.table") == [1]
@@ -137,6 +154,7 @@ def test_a_test_that_is_yet_to_start_is_retried_for(project, wh):
     project.pipeline("s: {acquire: {from: wh, object: shop.a}}", name="report")
     plan, request = project.plan(), RunRequest(run_id="one")
     run_stage(plan, "a", request)
+    assert refusals(project) == {}
 
     project.wait = lambda seconds: run_stage(plan, "b", request)
 
@@ -244,3 +262,8 @@ def test_no_stage_reads_the_rows_of_another_window(project, wh):
     project.complete(window=DAYS[0], stages=["rows", "loaded", "from_load"])
     assert wh.rows("select day from shop.kept order by 1") == [(DAYS[0],), (DAYS[1],)]
     assert wh.rows("select (at at time zone 'utc')::date::text from shop.from_load") == [(DAYS[0],)]
+
+    assert refusals(project) == {}
+    project.pipeline("all: {models: shop}", header=DAILY)
+    assert "run `patternops drop p.loaded`" in refusals(project)["p.staged"]
+    assert "run `patternops drop p.loaded`" in project.error("staged", stages=["staged"])
