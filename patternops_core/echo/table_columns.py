@@ -89,10 +89,14 @@ class TableColumns:
         self._read: dict[str, tuple[TableRecord, ...]] = {}
 
     def of(self, table: Table) -> list[TableRecord]:
+        return [each for each in self.named(table) if each.table.may_be(table)]
+
+    def named(self, table: Table) -> tuple[TableRecord, ...]:
+        """Give the records of the tables of this name, in whichever database."""
         if table.key not in self._read:
             text = self._marks.get(f"table {table.key}")
             self._read[table.key] = _Stored.model_validate_json(text).records if text else ()
-        return [each for each in self._read[table.key] if each.table.may_be(table)]
+        return self._read[table.key]
 
     def every(self) -> list[TableRecord]:
         stored = map(_Stored.model_validate_json, self._marks.starting_with("table "))

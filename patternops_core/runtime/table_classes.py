@@ -89,6 +89,12 @@ class ModelColumns:
             seen = self._inputs.protection
             for table in (*model.checked, *([model.table] if model.table else ())):
                 seen |= records.protection(table, ANY, _is_view)
+            self.loads_elsewhere = {
+                record.writer
+                for table in (*model.reads, *model.behind)
+                for record in (() if records.of(table) else records.named(table))
+                if not record.is_model and any(each.protection for each in record.columns.values())
+            }
             # The project's hooks can read any table, and give no word of which.
             hooks_see = not model.table and any(
                 each.protection for record in records.every() for each in record.columns.values()

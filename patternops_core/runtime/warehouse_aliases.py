@@ -83,9 +83,32 @@ def refuse_alias(
             error.args = (f"`{table}` may be the project's table, so `{warehouse}` is asked: {error}",)
             raise
         if other and own.is_same(other):
+            swap = f", or make `{connection.name}` the project's `connection`" if own.process else ""
             raise AliasError(
                 f"`{connection.name}` reaches the database of `{warehouse}`, {harm}; use `{warehouse}` in "
-                f"this stage, or make `{connection.name}` the project's `connection`"
+                f"this stage{swap}"
+            )
+
+
+def refuse_aliased_loads(
+    workspace: Workspace, model: StagePlan, loads: Collection[str], check_deadline: Callable[[], None]
+) -> None:
+    """Check the stages that have published classes under a source's name, but in another database.
+
+    Before a model's first build, a `publish` in another pipeline cannot know of the clash itself.
+    """
+    for load in _defined(workspace, loads):
+        if not (load.connection and model.connection and load.connection != model.connection):
+            continue
+        try:
+            theirs = _ask(workspace, load.connection, check_deadline)
+        except StageError:
+            continue  # The project must not depend on an unrelated database.
+        if theirs and (own := _ask(workspace, model.connection, check_deadline)) and own.is_same(theirs):
+            raise AliasError(
+                f"{load.dataset} has published classified columns to this model's source through "
+                f"`{load.connection.name}`, another name for the database of `{model.connection.name}`, so "
+                f"their classes would be lost; use `{model.connection.name}` in that stage, and run it again"
             )
 
 

@@ -31,6 +31,7 @@ from patternops_core.runtime.clocks import Deadline
 from patternops_core.runtime.request import RunRequest, typed_parameters
 from patternops_core.runtime.table_access import TableAccess
 from patternops_core.runtime.table_classes import ModelColumns
+from patternops_core.runtime.warehouse_aliases import refuse_aliased_loads
 from patternops_core.runtime.workspace import Workspace
 
 log = logging.getLogger("patternops")
@@ -99,6 +100,7 @@ class BuildInWarehouse:
                 raise
             has_waited = self._wait_for_turn(model, deadline)
             lineage = ModelColumns(self.workspace, self.stage, model)
+            refuse_aliased_loads(self.workspace, self.stage, lineage.loads_elsewhere, deadline.check)
             sees_classes = lineage.is_protected or (model.table is None and self.plan.protects_values)
             request = ModelRequest(
                 model=model,

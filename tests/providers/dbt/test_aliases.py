@@ -68,6 +68,17 @@ def test_another_name_for_the_warehouse_is_refused_and_another_database_is_not(p
     assert project.complete("report")["s"].columns[0].classes == ()
 
 
+def test_a_first_build_refuses_a_source_whose_classes_went_by_another_name(project, wh):
+    project.pipeline(MARTS + READ % "wh")
+    project.pipeline(ROWS + LOAD % "pooled", name="load")
+    project.complete("load")
+    assert "use `wh` in that stage, and run it again" in project.error("orders")
+
+    project.pipeline(ROWS + LOAD % "wh", name="load")
+    project.complete("load")
+    assert project.complete()["s"].columns[0].classes == ("pii",)
+
+
 def test_replacing_a_table_of_the_same_name_on_another_server_keeps_the_classes(project, wh, monkeypatch):
     project.pipeline(ROWS + LOAD % "wh" + MARTS + READ % "wh")
     project.complete(stages=["rows", "loaded"])
