@@ -25,7 +25,7 @@ def skipped_hooks(plan: Plan, results: Mapping[str, StageResult]) -> Iterator[St
         }
         is_over = statuses.isdisjoint((Status.PENDING, Status.RUNNING, Status.RETRYING))
         if end.model and end.name in lost & results.keys() and is_over and statuses != {Status.SKIPPED}:
-            no_tests = {"checks_before": {}, "tests": (), "failures_tables": ()}
+            no_tests: dict[str, object] = {"checks_before": {}, "tests": (), "failures_tables": ()}
             yield end.model_copy(update={"model": end.model.model_copy(update=no_tests)})
 
 

@@ -149,7 +149,8 @@ class PostgreSQL(Database):
         return None if oid is None else str(oid)
 
     def database_id(self) -> DatabaseId:
-        name, oid, started, may_ask = self.connection.exec_driver_sql(_DATABASE).one()
+        row: Sequence[Any] = self.connection.exec_driver_sql(_DATABASE).one()
+        name, oid, started, may_ask = row
         cluster = self.connection.exec_driver_sql(_CLUSTER).scalar() if may_ask else None
         return DatabaseId(name=name, number=oid, cluster=cluster, process=started and str(started))
 

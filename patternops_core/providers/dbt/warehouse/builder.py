@@ -135,7 +135,7 @@ class DbtBuilder:
 
 
 def _endings(request: ModelRequest) -> dict[str, Ending]:
-    endings = {}
+    endings: dict[str, Ending] = {}
     for model, result in request.earlier:
         tests = model.checks_before | model.checks_after
         for key in tests.values():
