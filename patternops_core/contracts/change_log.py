@@ -63,6 +63,8 @@ class Omitted(Generic[_Column]):
 class Changes:
     part: Part
     """The changes, then the snapshot if there is one. No two commits have the same time."""
+    table: Part
+    """The table as the changes leave it. It is read only if different keys could be stored as one."""
     position: Callable[[], str]
     """Gives how far that is, in the provider's own terms, once the part has been read."""
     advance: Advance

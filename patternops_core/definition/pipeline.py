@@ -399,6 +399,11 @@ class Stage(Model):
         return bool(incremental and incremental.by == "log")
 
     @property
+    def mirrors_table(self) -> bool:
+        """Whether it follows a table's rows, and their deletion, one increment at a time."""
+        return self.reads_log or bool(self.cursor and self.write.missing == "delete")
+
+    @property
     def named_columns(self) -> list[str]:
         """Those that its write, cursor and checks name outside of predicates."""
         write, checks = self.write, self.checks.values()

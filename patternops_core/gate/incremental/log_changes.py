@@ -10,10 +10,9 @@ from patternops_core.contracts.backend import STORED
 from patternops_core.contracts.change_log import Omitted
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import SOURCE
-from patternops_core.gate.quarantine.store import REPLACED, has_reason, read_quarantine
+from patternops_core.gate.quarantine.store import REPLACED, has_reason, quarantined_key, read_quarantine
 from patternops_core.gate.validate.rules import columns_of
 from patternops_core.gate.validate.staged import DELETES, Staged, flag
-from patternops_core.gate.validate.write_rules import quarantined_key
 from patternops_core.sql.analysis import columns_in
 from patternops_core.sql.build import any_of, column, equal, exists, fill, named, same, select
 from patternops_core.sql.measures import count_rows

@@ -16,7 +16,6 @@ from patternops_core.gate.quarantine import store
 from patternops_core.gate.types.columns import GateColumn
 from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.gate.validate.rules import masked_rules
-from patternops_core.gate.validate.write_rules import quarantined_key
 from patternops_core.policy.stored_state import masked_parents, masked_sources
 from patternops_core.sql.build import any_of, column, exists, fill, literal, named, select
 from patternops_core.sql.measures import count_rows
@@ -102,7 +101,7 @@ class QuarantineUpdate:
         rows, key, quarantined = self.candidate.staged.relation, stage.write.key, self._read(batch)
         if not quarantined.columns.keys() >= set(key):
             return None
-        changed = exists(rows, "later", quarantined_key(key, rows, STORED, "later"))
+        changed = exists(rows, "later", store.quarantined_key(key, rows, STORED, "later"))
         if stage.reads_log:
             return changed
         is_due = count_rows(self.attempt.backend, select([SOURCE], quarantined, STORED).where(changed))
@@ -129,10 +128,11 @@ class QuarantineUpdate:
 
         tests = list(map(is_before, times))
         if quarantined.columns.keys() >= set(key):
-            changes = select([*key, named(exp.Max(this=commit_time()), "_time")], rows).group_by(
-                *map(column, key)
+            names = [*key, *(text for name in key if (text := f"_quarantined_{name}") in rows.columns)]
+            changes = select([*names, named(exp.Max(this=commit_time()), "_time")], rows).group_by(
+                *map(column, names)
             )
-            is_its = quarantined_key(key, rows, STORED, "later")
+            is_its = store.quarantined_key(key, rows, STORED, "later")
             tests.append(exists(changes, "later", is_its, is_before(column("_time", "later"))))
         is_due = exp.and_(any_of(tests), exp.not_(store.has_reason(store.REPLACED)))
         if not count_rows(backend, select([SOURCE], quarantined, STORED).where(is_due.copy())):

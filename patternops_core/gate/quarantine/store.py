@@ -9,6 +9,8 @@ from patternops_core.contracts.backend import STORED, Backend, Snapshot
 from patternops_core.contracts.manifest import QUARANTINE_ROW, QuarantineBatch
 from patternops_core.contracts.relation import REASONS, RUN_ID, SOURCE, Relation, Rows
 from patternops_core.sql.build import any_of, column, fill, named, select, without_nulls
+from patternops_core.sql.conversion import as_text, from_text, trimmed
+from patternops_core.sql.local_formats import is_ambiguous_number, is_number
 from patternops_core.sql.measures import count_rows, records
 
 REPLAY_PREFIX = "replay__"
@@ -50,8 +52,34 @@ def was_replayed(of: str | None = None) -> exp.Expr:
     return fill("starts_with($run, $prefix)", run=column(RUN_ID, of), prefix=REPLAY_PREFIX)
 
 
-def has_reason(reason: str) -> exp.Expr:
-    return fill("list_contains($reasons, $reason)", reasons=column(REASONS), reason=reason)
+def has_reason(reason: str, of: str | None = None) -> exp.Expr:
+    return fill("list_contains($reasons, $reason)", reasons=column(REASONS, of), reason=reason)
+
+
+def quarantined_key(key: Sequence[str], rows: Relation, quarantined: str, typed: str) -> exp.Expr:
+    """Whether a quarantined row, which is all text, has the key of one of these rows.
+
+    It has the source's text, so `007` must be found by `7`. A text that failed its cast equals only itself.
+    """
+
+    def agrees(name: str) -> exp.Expr:
+        type_, own, text = rows.columns[name], column(name, typed), column(name, quarantined)
+        if type_ in ("text", "binary"):
+            return text.eq(as_text(own, type_))
+
+        def standard(text: exp.Expr, failed: exp.Expr) -> exp.Expr:
+            if is_number(type_):  # 1.000 may be a thousand.
+                failed = exp.or_(failed, is_ambiguous_number(text, "."))
+            value = as_text(from_text(trimmed(text), type_, "UTC"), type_)
+            template = "coalesce(case when not $failed then $value end, $text)"
+            return fill(template, failed=failed, value=value, text=text)
+
+        source, other = f"_quarantined_{name}", as_text(own, type_)
+        if source in rows.columns:
+            other = standard(column(source, typed), own.is_(exp.null()))
+        return standard(text, has_reason(f"{name}.type", quarantined)).eq(other)
+
+    return exp.and_(*map(agrees, key))
 
 
 def is_malformed() -> exp.Expr:

@@ -28,6 +28,7 @@ from patternops_core.gate.types.widening import widened_columns
 from patternops_core.gate.validate import expectations, write_rules
 from patternops_core.gate.validate.masking import masked_value, review_unmatched_fields, with_masked_fields
 from patternops_core.gate.validate.rules import Rule, row_condition, row_rules
+from patternops_core.gate.validate.source_key import source_key
 from patternops_core.gate.validate.staged import DELETES, Staged, any_quarantining, flag, key_of
 from patternops_core.gate.validate.write_rules import stored_duplicates
 from patternops_core.sql.build import any_of, column, fill, named, select
@@ -41,11 +42,14 @@ from patternops_core.sql.sources import is_change, is_deletion
 _Columns = Mapping[str, GateColumn]
 
 
-def scan_batch(attempt: Attempt, batch: Batch, *, whole_load: bool = False) -> Staged:
-    """Stage every row that was read, judged by the rules that need only the row itself."""
+def scan_batch(attempt: Attempt, batch: Batch, *, whole_load: bool = False, digests: bool = True) -> Staged:
+    """Stage every row that was read, judged by the rules that need only the row itself.
+
+    Without `digests`, the rows lack what a cursor remembers them by.
+    """
     columns = resolve_columns(attempt, batch)
     erased = ErasedRows(attempt, columns)
-    stage = partial(_stage, attempt, batch, erased, whole_load)
+    stage = partial(_stage, attempt, batch, erased, whole_load, digests)
     staged = _stage_with_formats(attempt, batch, columns, stage)
     if wider := widened_columns(attempt, staged):
         staged = stage({**staged.columns, **wider})
@@ -74,7 +78,12 @@ def _undeclared_order(attempt: Attempt, staged: Staged) -> list[StoredColumn]:
 
 
 def _stage(
-    attempt: Attempt, batch: Batch, erased: ErasedRows, whole_load: bool, columns: Mapping[str, GateColumn]
+    attempt: Attempt,
+    batch: Batch,
+    erased: ErasedRows,
+    whole_load: bool,
+    digests: bool,
+    columns: Mapping[str, GateColumn],
 ) -> Staged:
     stage = attempt.stage.definition
     key_id = _mask_key_id(attempt, hashes=any(uses_key(each.mask) for each in columns.values()))
@@ -91,7 +100,9 @@ def _stage(
     extras |= {**erased.digests(typed), DELETES: deletes}
     if stage.applies_changes or (stage.reads_log and not whole_load):
         rules = [write_rules.sparing_deletions(rule, stage, deletes) for rule in rules]
-    if stage.cursor:
+    if stage.mirrors_table:
+        extras |= source_key(attempt, batch, typed)
+    if stage.cursor and digests:
         extras |= row_digests(attempt, typed)
     query, backend = _scan(attempt, typed, rules, extras, wanted), attempt.backend
     # A row's fate is known at once unless it depends on other rows.

@@ -101,12 +101,6 @@ def keys_are_known(attempt: Attempt, staged: Staged) -> bool:
     return True
 
 
-def quarantined_key(key: Sequence[str], rows: Relation, quarantined: str, typed: str) -> exp.Expr:
-    """Whether a quarantined row, which is all text, has the key of one of these rows."""
-    texts = (column(name, quarantined).eq(as_text(column(name, typed), rows.columns[name])) for name in key)
-    return exp.and_(*texts)
-
-
 def content(columns: Iterable[StoredColumn], of: str | None = None) -> exp.Expr:
     """A digest of stored values. They are already masked, so it needs no key."""
     return fill("md5($text)", text=joined_text(as_text(column(each.name, of), each.type) for each in columns))

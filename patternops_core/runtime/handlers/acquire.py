@@ -28,7 +28,7 @@ from patternops_core.intake.selection import listing_of, reading_of, select_part
 from patternops_core.intake.slices import Slice, slices_of
 from patternops_core.runtime.default_keys import NoKeyError, source_key
 from patternops_core.runtime.handlers.endpoints import load_endpoint
-from patternops_core.runtime.handlers.source_keys import source_keys, with_returned_rows
+from patternops_core.runtime.handlers.source_keys import with_source_keys
 from patternops_core.runtime.reuse import SourceState
 from patternops_core.sql.measures import count_rows
 
@@ -65,8 +65,7 @@ class AcquireRows:
         cursor = Cursor(attempt, incremental, staged, increment.changed_files)
         unseen = cursor.unseen()
         cursor.refuse_restart(unseen, lambda: _load_oldest(attempt, self.acquire, self.reconnect()))
-        if keys := source_keys(attempt, self.acquire, self.reconnect):
-            unseen = with_returned_rows(attempt, unseen, keys, cursor.is_passed(), self.reconnect)
+        unseen, keys = with_source_keys(attempt, self.acquire, unseen, cursor.is_passed(), self.reconnect)
         staged = compare_rows(attempt, unseen, increment)
         advanced = cursor.advance(staged, increment.horizon)
         increment = Increment(

@@ -7,6 +7,12 @@ from patternops_core.contracts.change_log import LogSource
 from patternops_core.contracts.errors import StageError
 from patternops_core.contracts.manifest import LogPosition
 from patternops_core.definition.pipeline import Acquire
+from patternops_core.gate.incremental.key_collisions import (
+    may_collide,
+    refuse_collisions,
+    refuse_null_keys,
+    without_namesakes,
+)
 from patternops_core.gate.incremental.log_changes import last_changes
 from patternops_core.gate.stage import candidate_of, stage
 from patternops_core.gate.validate.candidate import Candidate
@@ -17,7 +23,9 @@ from patternops_core.intake.change_log import (
     take_changes,
     takes_every_version,
 )
+from patternops_core.runtime.handlers.source_keys import scan_keys
 from patternops_core.runtime.log_slots import LogSlots
+from patternops_core.sql.measures import count_rows
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,13 @@ class AcquireChanges:
         changes = take_changes(attempt, acquire, self.source, slot)
         only_snapshot = bool(changes.snapshot_at) and not takes_every_version(own)
         staged = stage(attempt, acquire_batch(attempt, acquire, [changes.part]), whole_load=only_snapshot)
-        if not only_snapshot:
+        refuse_null_keys(attempt, staged)
+        if only_snapshot:
+            refuse_collisions(attempt, staged)
+        else:
+            if may_collide(staged) and count_rows(attempt.backend, staged.relation):
+                keys = scan_keys(attempt, acquire, staged, lambda *_: [changes.table])
+                staged = without_namesakes(attempt, staged, keys)
             staged = last_changes(attempt, staged, omitted_columns(attempt, acquire, changes))
 
         def advance() -> None:

@@ -351,3 +351,20 @@ def test_json_that_an_array_would_change_is_refused(database):
         ) as caught:
             database.deliver("append", [(document,)], {"v": "json"}, number=1)
         assert "hush" not in str(caught.value)
+
+
+def test_a_row_with_an_unreadable_cursor_does_not_stop_deletes(project, database):
+    database.run("""
+        create table t (id int primary key, changed date);
+        insert into t values (1, '2020-01-01'), (2, '2020-01-02'), (3, '2020-01-03')
+    """)
+    project.pipeline("""
+        s:
+          acquire: {from: db, object: t, incremental: {cursor: changed}}
+          write: {mode: merge, missing: delete}
+          policy: {quarantine: {limit: 9}}
+    """)
+    project.complete()
+    database.run("update t set changed = 'infinity' where id = 1; delete from t where id = 2")
+    project.complete()
+    assert project.column("select id from p.s order by 1") == [1, 3]

@@ -59,6 +59,36 @@ def test_a_quarantined_key_stays_and_one_that_has_left_the_filter_goes(project, 
     assert mirror(database) == [("a", 1, 5), ("a", 2, 6), ("c", 1, 1)]
 
 
+def numbered(project, database, rows):
+    run(
+        database,
+        "create table items (id varchar(9) primary key, n integer, changed integer)",
+        f"insert into items values {rows}",
+    )
+    project.pipeline(STAGES % ("", "id: integer, n: {type: integer, min: 0}"))
+
+
+def test_keys_that_are_equal_only_in_the_declared_type_are_refused(project, database):
+    numbered(project, database, "('2', 1, 1), ('02', 2, 2)")
+    assert "different keys that are equal as" in project.error()
+    database.run("delete from items where id = '02'")
+    project.complete()
+    database.run("insert into items values ('+2', 3, 3)")
+    assert "different keys that are equal as" in project.error()
+    database.run("delete from items where id = '+2'")
+    project.complete()
+    assert project.rows("select id, n from p.s") == [(2, 1)]
+
+
+def test_a_quarantined_key_neither_stops_deletes_nor_comes_twice(project, database):
+    numbered(project, database, "('x', 1, 1), ('07', -1, 2), ('1', 1, 3), ('2', 1, 4), ('3', 1, 5)")
+    project.complete()
+    database.run("delete from items where id = '1'")
+    project.complete()
+    assert project.column("select id from p.s order by 1") == [2, 3]
+    assert project.column("select id from p.s__quarantine order by 1") == ["07", "x"]
+
+
 def test_an_emptied_table_is_refused(project, database):
     replica(project, database)
     database.run("delete from items")

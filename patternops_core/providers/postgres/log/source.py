@@ -202,6 +202,7 @@ def _as_changes(read: _Read, since: Position | None, advance: Advance, *, every_
 
     return Changes(
         part=part,
+        table=read.rows,
         position=position,
         advance=advance,
         renamed=shape.renamed_since(since.shape) if since else {},

@@ -182,16 +182,6 @@ def test_a_key_may_hold_null(project, database):
     assert project.rows("from p.t") == [(1, None, 2)]
 
 
-def test_a_snapshots_rows_whose_keys_are_equal_in_the_declared_type_are_quarantined(project, database):
-    database.run(
-        "create table t (id text primary key, n int); insert into t values ('1', 1), ('01', 2), ('3', 3), ('4', 4)"
-    )
-    project.pipeline(stage(more="columns: {id: integer}"))
-    project.complete()
-    assert project.rows("from p.t order by 1") == [(3, 3), (4, 4)]
-    assert project.column("select id from p.t__quarantine order by 1") == ["01", "1"]
-
-
 def test_missing_keep_keeps_an_invalid_row_through_a_truncation(project, database):
     database.run("create table t (id int primary key, n int); insert into t values (1, 1), (2, null)")
     project.pipeline(
