@@ -5,14 +5,18 @@ from dataclasses import replace
 from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.errors import TerminalError
+from patternops_core.contracts.relation import QUOTED, SOURCE, UNTYPED, Batch
 from patternops_core.definition import types
 from patternops_core.gate.types.casting import standard_text
 from patternops_core.gate.types.columns import GateColumn
 from patternops_core.gate.types.inference import MIN_SCALE
 from patternops_core.gate.validate.staged import Staged, flag
+from patternops_core.policy.stored_state import start_anew
 from patternops_core.sql.build import column, fill, named, select
 from patternops_core.sql.conversion import from_text, trimmed
 from patternops_core.sql.local_formats import matches, tidied
+from patternops_core.sql.measures import count_rows
 
 _PLAIN_NUMBER = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?|-?\.[0-9]+"
 
@@ -35,6 +39,24 @@ def widened_columns(attempt: Attempt, staged: Staged) -> dict[str, GateColumn]:
         if has_failures and each.stored and (wider := _wider_type(attempt, staged, each)) != each.type:
             found[name] = replace(each, type=wider, stored=each.stored.model_copy(update={"type": wider}))
     return found
+
+
+def refuse_retyped(attempt: Attempt, batch: Batch, staged: Staged) -> None:
+    """A table's column that has a new type has no bad rows. To quarantine them would leave stale ones."""
+    stage = attempt.stage.definition
+    for name, each in staged.columns.items():
+        if (
+            each.declared
+            or not each.converted
+            or name in stage.ordering
+            or batch.types[name] in (UNTYPED, QUOTED)
+        ):
+            continue
+        if count_rows(attempt.backend, select([SOURCE], staged.relation).where(flag(f"{name}.type"))):
+            raise TerminalError(
+                f"`{name}` is stored as {each.type}, but is {each.arrives_as} in the source now, with values "
+                f"that do not fit; declare it as {each.type} to quarantine those rows, {start_anew(stage)}"
+            )
 
 
 def _wider_type(attempt: Attempt, staged: Staged, each: GateColumn) -> str:

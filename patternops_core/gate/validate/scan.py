@@ -24,7 +24,7 @@ from patternops_core.gate.types.columns import GateColumn, LocalFormat, resolve_
 from patternops_core.gate.types.local_types import with_local_types
 from patternops_core.gate.types.locale import any_in_another_format, infer_formats, with_currencies
 from patternops_core.gate.types.text_order import refuse_text_order
-from patternops_core.gate.types.widening import widened_columns
+from patternops_core.gate.types.widening import refuse_retyped, widened_columns
 from patternops_core.gate.validate import expectations, write_rules
 from patternops_core.gate.validate.masking import masked_value, review_unmatched_fields, with_masked_fields
 from patternops_core.gate.validate.rules import Rule, row_condition, row_rules
@@ -54,6 +54,8 @@ def scan_batch(attempt: Attempt, batch: Batch, *, whole_load: bool = False, dige
     if wider := widened_columns(attempt, staged):
         staged = stage({**staged.columns, **wider})
     staged = erased.left_out(staged)
+    if attempt.stage.definition.mirrors_table:
+        refuse_retyped(attempt, batch, staged)
     refuse_text_order(attempt, staged.relation, _undeclared_order(attempt, staged))
     return staged
 

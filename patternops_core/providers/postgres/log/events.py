@@ -57,6 +57,9 @@ class Events:
         self._names = [name for _, (name, _) in columns]
         same_table = shape.oid == since.shape.oid
         self._former = {name: before[at][0] for at, (name, _) in columns if same_table and at in before}
+        # Until a column is dropped, its place tells it in the log, whatever it was called at the time.
+        has_places = same_table and shape.unlogged == since.shape.unlogged
+        self._by_place = [name for at, (name, _) in columns if has_places and at not in shape.unlogged]
         # A column that a change lacks is looked up, unless it is computed, or was added after this version.
         known = {name for name, _ in before.values()} | self._former.keys()
         self._absent: Values = [
@@ -97,7 +100,7 @@ class Events:
                     commit, is_timed = pgoutput.commit_of(message), False
                     is_wanted = not self._since.covers(commit)
                 elif kind == pgoutput.RELATION:
-                    layout = pgoutput.layout_of(message)
+                    layout = self._renamed(pgoutput.layout_of(message))
                     arrange, has_key = self._arranger(layout), self._has_key(layout)
                 elif is_wanted and (kind != pgoutput.TRUNCATE or self._is_truncated(message)):
                     if not self._snapshot.sees(commit.xid):  # The next run takes it.
@@ -135,6 +138,12 @@ class Events:
                 events.append(Event(number, time, new, has_moved=True))
         else:
             events.append(Event(number, time, new))
+
+    def _renamed(self, layout: Layout) -> Layout:
+        if len(self._by_place) < len(layout.names):
+            return layout
+        names = dict(zip(layout.names, self._by_place, strict=False))
+        return Layout(list(names.values()), frozenset(names[each] for each in layout.identity))
 
     def _logged_name(self, name: str, layout: Layout) -> str:
         return name if name in layout.names else self._former.get(name, name)

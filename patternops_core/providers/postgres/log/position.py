@@ -13,18 +13,22 @@ class Shape(Data):
     publication: str | None
     """Differs once the table has left the publication, or that has been altered. None if it is not in it."""
     storage: str
-    """A digest of its files and partitions, defaults for old rows, enum labels, and the server's timeline."""
+    """A digest of its files, partitions, defaults for old rows, types' members, and the server's timeline."""
     columns: dict[int, tuple[str, int]]
     """Each column's name and type, by its number."""
+    unlogged: frozenset[int]
+    """The numbers of the columns that the log leaves out: dropped ones, and generated ones if it has none."""
+    unique_keys: frozenset[int]
+    """The ids of its unique constraints and indexes. While one was away, two rows may have shared a key."""
 
     def follows_from(self, earlier: "Shape") -> bool:
         """Say whether the log leads from that table to this. It may have gained columns that began empty."""
-        same = (self.oid, self.publication, self.storage) == (
-            earlier.oid,
-            earlier.publication,
-            earlier.storage,
+        growing = {"columns", "unique_keys"}
+        return (
+            self.model_dump(exclude=growing) == earlier.model_dump(exclude=growing)
+            and earlier.columns.items() <= self.columns.items()
+            and earlier.unique_keys <= self.unique_keys
         )
-        return same and earlier.columns.items() <= self.columns.items()
 
     def added_since(self, earlier: "Shape") -> list[str]:
         return [name for number, (name, _) in self.columns.items() if number not in earlier.columns]
@@ -62,6 +66,9 @@ class Position(Data):
     microseconds: int
     """The time that was given to the last change."""
     shape: Shape
+    server_start: str
+    previous_lsn: int
+    """Where the table's position was before, or `lsn` if that did not hold the slot."""
 
     def covers(self, commit: Commit) -> bool:
         return commit.lsn < self.lsn or self.snapshot.sees(commit.xid)

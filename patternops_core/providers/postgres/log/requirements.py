@@ -11,6 +11,7 @@ from patternops_core.providers.postgres.log.position import Shape
 from patternops_core.toolkit.database.database import Database
 
 _OLDEST_VERSION = 13
+_WITH_GENERATED = "publish_generated_columns = stored"
 _SERVER = """
     select current_setting('wal_level') as wal_level, pg_is_in_recovery() as is_standby,
         quote_ident(current_user) as role,
@@ -33,19 +34,33 @@ _TABLE = """
     ), parts as (
         select c.* from own, pg_class c
         where c.oid = own.oid or c.oid in (select relid from pg_partition_tree(own.oid))
+    ), unlogged as (
+        -- From 18 on, a publication can have stored generated columns, and one that is made here does.
+        select a.* from parts, pg_attribute a where attrelid = parts.oid and attgenerated <> '' and not (
+            attgenerated = 's' and :logs_generated and not exists(
+                select from pg_publication p where pubname = :slot and to_jsonb(p) ->> 'pubgencols' <> 's'
+            )
+        )
     ), columns as (
         select a.* from own, pg_attribute a where a.attrelid = own.oid and a.attnum > 0 and not a.attisdropped
     ), keys as (
         select i.*, array(
-            select cast(attname as text) from pg_attribute
+            select cast(attname as text) from pg_attribute a
             where attrelid = i.indrelid and attnotnull and attgenerated = ''
                 and attnum = any((cast(i.indkey as int2[]))[0 : i.indnkeyatts - 1])
-        ) as names
+                and not exists(
+                    select from pg_constraint where conrelid = a.attrelid and conkey = array[a.attnum]
+                        and contype = 'n' and not convalidated
+                )
+        ) as names,
+        case relreplident when 'd' then indisprimary when 'i' then indisreplident end as is_identity
         from parts join pg_index i on i.indrelid = parts.oid
         where i.indisunique and i.indimmediate and i.indisvalid and i.indpred is null
     ), generated as (
-        select jsonb_object_agg(attname, pg_get_expr(adbin, adrelid)) as expressions from columns
-        join pg_attrdef on adrelid = attrelid and adnum = attnum where attgenerated <> ''
+        select parts.oid, (
+            select jsonb_object_agg(attname, pg_get_expr(adbin, adrelid)) from unlogged
+            join pg_attrdef on adrelid = attrelid and adnum = attnum where attrelid = parts.oid
+        ) as expressions from parts
     ), member as (
         select p.xmin as version, r.oid, to_jsonb(r) as filters from own
         join pg_publication p on p.pubname = :slot
@@ -54,7 +69,17 @@ _TABLE = """
     )
     select own.oid, own.relkind in ('r', 'p') as is_table, pg_has_role(own.relowner, 'usage') as is_owned,
         has_table_privilege(own.oid, 'select') as may_read, row_security_active(own.oid) as has_row_security,
-        cast(current_setting('server_version_num') as integer) >= 180000 as checks_generated,
+        (
+            select max(cast(attgenerated as text)) from unlogged join parts on parts.oid = attrelid
+            where :logs_generated and (relreplident = 'f' or attnum in (
+                select unnest(cast(indkey as int2[])) from keys where indrelid = attrelid and is_identity
+            ))
+        ) as generated_identity,
+        (select count(distinct coalesce(expressions, '{}')) > 1 from generated) as partitions_differ,
+        exists(
+            select from pg_partition_ancestors(own.oid) join pg_publication_rel on prrelid = relid
+            where relid <> own.oid and prpubid = (select oid from pg_publication where pubname = :slot)
+        ) as has_published_parent,
         own.relkind = 'r' and exists(select from pg_inherits where inhparent = own.oid) as has_children,
         (select bool_and(relpersistence = 'p' and relkind in ('r', 'p')) from parts) as is_logged,
         (
@@ -62,8 +87,7 @@ _TABLE = """
         ) as keys,
         (
             select json_agg(case when relreplident <> 'f' then coalesce((
-                select names from keys where indrelid = parts.oid
-                    and case relreplident when 'd' then indisprimary when 'i' then indisreplident end
+                select names from keys where indrelid = parts.oid and is_identity
             ), '{}') end) from parts
         ) as identities,
         (select concat(version, ' ', oid) from member) as publication,
@@ -76,18 +100,38 @@ _TABLE = """
                 select array_agg(attname order by attrelid, attnum) from parts, pg_attribute
                 where attrelid = parts.oid and atthasmissing
             ),
-            (select expressions from generated),
+            (
+                select array_agg(pg_get_expr(adbin, adrelid) order by adrelid, adnum) from parts, pg_attrdef
+                join pg_attribute on attrelid = adrelid and attnum = adnum and attgenerated <> ''
+                where adrelid = parts.oid
+            ),
             (
                 select array_agg(enumlabel order by e.oid) from columns
                 join pg_type t on t.oid = atttypid
                 join pg_enum e on enumtypid in (t.oid, typelem, typbasetype)
+            ),
+            (
+                select array_agg(field.attname order by field.attrelid, field.attnum) from columns
+                join pg_type t on t.oid = columns.atttypid
+                join pg_type composite on composite.oid in (t.oid, t.typelem, t.typbasetype)
+                join pg_attribute field on field.attrelid = composite.typrelid
             ),
             left(pg_walfile_name(pg_current_wal_lsn()), 8)
         )) as storage,
         (
             select json_object_agg(attnum, json_build_array(attname, cast(atttypid as int8))) from columns
         ) as columns,
-        (select expressions from generated) as generated
+        array(
+            select attnum from pg_attribute where attrelid = own.oid and attisdropped
+            union select attnum from unlogged where attrelid = own.oid
+        ) as unlogged,
+        array(
+            select cast(coalesce((
+                select oid from pg_constraint where conrelid = indrelid and conindid = indexrelid
+                    and contype in ('p', 'u')
+            ), indexrelid) as int8) from keys where indrelid = own.oid
+        ) as unique_keys,
+        (select expressions from generated where oid = own.oid) as generated
     from own
 """
 
@@ -104,16 +148,30 @@ class LoggedTable:
 
     @property
     def generated(self) -> dict[str, str]:
-        """The expression of each generated column. The log leaves these out."""
+        """The expression of each generated column that the log leaves out."""
         return self.facts.generated or {}
 
-    def problems(self, role: str, key: Sequence[str] | None = None) -> Iterator[str]:
+    def problems(self, slot: str, role: str, key: Sequence[str] | None = None) -> Iterator[str]:
         facts, name, instead = self.facts, f"`{self.name}`", "read it with a `cursor`"
         if not (facts.is_table and facts.is_logged):
             yield f"{name} is a view or an unlogged table, so its changes are in no log; {instead}"
             return
         if facts.has_children:
             yield f"other tables inherit from {name}, and their changes are logged as their own; {instead}"
+        if facts.has_published_parent:
+            yield f"{name} is a partition of a table that the pipeline reads too; filter that in a transform"
+        if facts.partitions_differ:
+            yield f"the partitions of {name} generate a column each in its own way; {instead}"
+        if facts.generated_identity:  # That is `v` for a virtual column, which no publication can have.
+            fix = (
+                f"alter table {self.sql_name} replica identity using index KEY_INDEX"
+                if facts.generated_identity == "v"
+                else f"alter publication {slot} set ({_WITH_GENERATED})"
+            )
+            yield (
+                f"the server refuses updates of {name} while it is published, since its replica identity has "
+                f"a generated column; run: {fix};"
+            )
         if not facts.may_read:
             yield f"the role may not read {name}; run: grant select on {self.sql_name} to {role};"
         if facts.has_row_security:
@@ -131,11 +189,6 @@ class LoggedTable:
                 f"`{self.name}` has no primary key or unique index{columns} that is checked at once and "
                 "allows no NULL, so its log cannot tell rows apart; add one, or read it with a `cursor`"
             )
-        elif self.generated and None in identities and self.facts.checks_generated:
-            yield (
-                f"the server would refuse updates of `{self.name}`, since its replica identity has generated "
-                f"columns; run: alter table {self.sql_name} replica identity using index KEY_INDEX;"
-            )
         elif not all(each is None or (each and set(key or ()) <= set(each)) for each in identities):
             yield (
                 f"the log would not say which row of `{self.name}` was deleted; run, for its partitions too: "
@@ -145,7 +198,8 @@ class LoggedTable:
 
 def look_at(database: Database, slot: str, name: str) -> LoggedTable | None:
     located = database.locate(name)
-    facts = database.connection.execute(sa.text(_TABLE), {**vars(located), "slot": slot}).first()
+    values = {**vars(located), "slot": slot, "logs_generated": _logs_generated(database)}
+    facts = database.connection.execute(sa.text(_TABLE), values).first()
     sql_name = ".".join(
         database.quote(each).replace("%%", "%") for each in (located.schema or "", located.name)
     )
@@ -166,20 +220,25 @@ def problems(database: Database, slot: str, names: Sequence[str], key: Sequence[
     for name in names:
         if not (table := look_at(database, slot, name)):
             yield f"there is no table `{name}`; check its spelling, its case and its schema, or create it"
-        elif found := list(table.problems(server.role, key)):
+        elif found := list(table.problems(slot, server.role, key)):
             yield from found
         elif not table.facts.publication:
             unpublished.append(table)
     may_alter = server.owns_publication if server.has_publication else server.may_create
     if unpublished and not (may_alter and all(each.facts.is_owned for each in unpublished)):
-        steps = [] if server.has_publication else [new_publication(slot)]
+        steps = [] if server.has_publication else [new_publication(database, slot)]
         steps += [f"begin; {publishing(slot, each)}; commit" for each in unpublished]
         names = listed([each.name for each in unpublished], 3)
         yield f"the role may not publish {names}; have the owner run: {'; '.join(steps)};"
 
 
-def new_publication(slot: str) -> str:
-    return f"create publication {slot} with (publish_via_partition_root = true)"
+def new_publication(database: Database, slot: str) -> str:
+    generated = f", {_WITH_GENERATED}" if _logs_generated(database) else ""
+    return f"create publication {slot} with (publish_via_partition_root = true{generated})"
+
+
+def _logs_generated(database: Database) -> bool:
+    return (database.connection.dialect.server_version_info or ()) >= (18,)
 
 
 def publishing(slot: str, table: LoggedTable) -> str:

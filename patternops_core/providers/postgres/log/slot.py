@@ -8,12 +8,14 @@ import hashlib
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
+from functools import cached_property
 from typing import Any
 
 import psycopg
 import sqlalchemy as sa
 
 from patternops_core.contracts.errors import TransientError
+from patternops_core.providers.postgres.log.position import Position
 from patternops_core.providers.postgres.log.requirements import (
     LoggedTable,
     look_at,
@@ -31,8 +33,9 @@ PEEK = """
 """
 _STATE = """
     select active, wal_status = 'lost' as is_invalid, cast(confirmed_flush_lsn - '0/0' as int8) as confirmed,
-        cast(coalesce(pg_current_wal_lsn() - restart_lsn, 0) as int8) as retained
-    from pg_replication_slots where slot_name = :slot and database = current_database()
+        cast(coalesce(pg_current_wal_lsn() - restart_lsn, 0) as int8) as retained,
+        to_jsonb(s) ->> 'invalidation_reason' as reason
+    from pg_replication_slots s where slot_name = :slot and database = current_database()
 """
 _WRITERS = """
     select virtualtransaction from pg_locks
@@ -43,6 +46,11 @@ _WRITERS = """
 """
 _OWN_PUBLICATION = "select oid from pg_publication where pubname = :slot and pg_has_role(pubowner, 'usage')"
 _OWN_MEMBER = f"select 1 from pg_publication_rel where prpubid = ({_OWN_PUBLICATION}) and prrelid = :oid"
+_REASONS = {
+    **dict.fromkeys([None, "wal_removed"], "which held more than `max_slot_wal_keep_size`"),
+    "idle_timeout": "which was unused for longer than `idle_replication_slot_timeout`",
+}
+"""A server gives the reason from 17 on."""
 _PATIENCE_SECONDS = 60
 _LOCK_NOT_AVAILABLE = "55P03"
 
@@ -69,10 +77,25 @@ class Slot:
         if not state:
             return f"{slot} is gone, as after a failover"
         if state.is_invalid:
-            return f"the server has given up {slot}, which held more than `max_slot_wal_keep_size`"
+            return f"the server has given up {slot}, {_REASONS.get(state.reason, f'for `{state.reason}`')}"
         if state.confirmed is None or state.confirmed > lsn:
             return f"{slot} has moved on without this dataset, or was made anew"
         return "the server has been set back to an earlier state" if lsn > self.flushed() else None
+
+    @cached_property
+    def server_start(self) -> str:
+        return str(self._run("select extract(epoch from pg_postmaster_start_time())").scalar_one())
+
+    def may_have_lost(self, position: Position) -> bool:
+        """Say whether the server may have been restored from before a position, and have written past it.
+
+        That takes a restart. It is ruled out if the slot has left the table's previous position, which it
+        could do only once this one was committed.
+        """
+        if position.server_start == self.server_start:
+            return False
+        state = self.state()
+        return not (state and (state.confirmed > position.previous_lsn or state.confirmed == position.lsn))
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -131,7 +154,7 @@ class Slot:
             self._wait(lambda: self.flushed() >= lsn, "the server does not flush its log")
         return lsn
 
-    def advance(self, positions: Callable[[], Collection[int]]) -> None:
+    def advance(self, positions: Callable[[], Collection[Position]]) -> None:
         with self.turn():
             # The positions are read under the lock, so a first load has either committed, or still holds it.
             if not self._run("select pg_try_advisory_xact_lock(:lock)", lock=self._lock("hold")).scalar():
@@ -140,8 +163,10 @@ class Slot:
             if not state or state.is_invalid:
                 return
             # One that is behind the slot already has nothing left to keep.
-            lsn = min((each for each in positions() if each >= state.confirmed), default=0)
-            if lsn > state.confirmed:
+            waiting = [each for each in positions() if each.lsn >= state.confirmed]
+            lsn = min((each.lsn for each in waiting), default=0)
+            # To advance it would hide a restore from the tables that have not been read since.
+            if lsn > state.confirmed and not any(map(self.may_have_lost, waiting)):
                 self._run(
                     "select pg_replication_slot_advance(:slot, cast(:lsn as pg_lsn))", lsn=lsn_text(lsn)
                 )
@@ -173,7 +198,7 @@ class Slot:
                 if not self._run("select 1 from pg_publication where pubname = :slot").first():
                     if self.state():  # What it has kept so far cannot be decoded any more.
                         self._run("select pg_drop_replication_slot(:slot)")
-                    self._database.driver.execute(new_publication(self.name))
+                    self._database.driver.execute(new_publication(self._database, self.name))
                 self._database.driver.execute(publishing(self.name, table))
         except psycopg.errors.LockNotAvailable:
             self._database.connection.rollback()

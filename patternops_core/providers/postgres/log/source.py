@@ -53,6 +53,7 @@ class _Read:
     table: LoggedTable
     snapshot: Snapshot
     microseconds: int
+    server_start: str
     events: Events | None = None
     """The changes that lead up to it, if they are wanted."""
     start: int | None = None
@@ -70,17 +71,18 @@ class LoggedConnection(TableConnection):
             table = _checked(control, slot, name, request)
             try:
                 read = self._go_on(request, slot, table, since) if since else None
+                held = since.lsn if since else None
             except LostPositionError:
                 if not request.may_skip:
                     raise
-                read = None
+                read, held = None, None
             read = read or self._whole(request, slot, table)
 
         def advance(positions: Callable[[], Collection[str]]) -> None:
             with control.exclusive():
-                slot.advance(lambda: [Position.model_validate_json(each).lsn for each in positions()])
+                slot.advance(lambda: [Position.model_validate_json(each) for each in positions()])
 
-        return _as_changes(read, since, advance, every_version=request.every_version)
+        return _as_changes(read, since, held, advance, every_version=request.every_version)
 
     def _whole(self, request: LogRequest, slot: Slot, table: LoggedTable) -> _Read:
         slot.prepare(table)
@@ -93,7 +95,8 @@ class LoggedConnection(TableConnection):
             raise LostPositionError(gap)
         start = None
         has_returned = any(map(request.is_stored, table.shape.added_since(since.shape)))
-        if request.needs_snapshot or has_returned or not table.shape.follows_from(since.shape):
+        follows = table.shape.follows_from(since.shape) and not slot.may_have_lost(since)
+        if request.needs_snapshot or has_returned or not follows:
             if not request.every_version:
                 return None
             slot.prepare(table)
@@ -120,7 +123,7 @@ class LoggedConnection(TableConnection):
             found = look_at(rows.database, slot.name, rows.name)
         if not (found and found.shape.publication and found.shape.oid == table.shape.oid):
             raise rows.database.failure(_ALTERED)
-        return _Read(rows, found, Snapshot.parse(seen[0]), seen[1])
+        return _Read(rows, found, Snapshot.parse(seen[0]), seen[1], slot.server_start)
 
     def unread(self, slot: str, positions: Sequence[tuple[str, str]]) -> str | None:
         tables = [(name, Position.model_validate_json(text)) for name, text in positions]
@@ -134,7 +137,7 @@ class LoggedConnection(TableConnection):
                 if not ((table := look_at(database, slot, name)) and table.shape == position.shape)
             ]
             with own.turn():
-                if altered or own.gap_before(oldest):
+                if altered or own.gap_before(oldest) or any(own.may_have_lost(each) for _, each in tables):
                     return f"{oldest} {altered}"
                 behind = own.flushed() - oldest
                 values = {"slot": slot, "until": None, "most": _MOST_MESSAGES}
@@ -180,7 +183,10 @@ class LoggedConnection(TableConnection):
             yield database
 
 
-def _as_changes(read: _Read, since: Position | None, advance: Advance, *, every_version: bool) -> Changes:
+def _as_changes(
+    read: _Read, since: Position | None, held: int | None, advance: Advance, *, every_version: bool
+) -> Changes:
+    """`held` is where the last position has kept the slot, if it has."""
     events, shape, replacements = read.events, read.table.shape, None
     if since and events and every_version:
         replacements = Replacements(chain.from_iterable(events.batches()), events.key_at)
@@ -198,7 +204,14 @@ def _as_changes(read: _Read, since: Position | None, advance: Advance, *, every_
             assert events
             assert events.is_read
             lsn, time = events.lsn, events.microseconds
-        return Position(lsn=lsn, snapshot=read.snapshot, microseconds=time, shape=shape).model_dump_json()
+        return Position(
+            lsn=lsn,
+            snapshot=read.snapshot,
+            microseconds=time,
+            shape=shape,
+            server_start=read.server_start,
+            previous_lsn=held or lsn,
+        ).model_dump_json()
 
     return Changes(
         part=part,

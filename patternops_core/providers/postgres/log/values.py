@@ -54,6 +54,9 @@ def generate(
         row[at] = Missing.UNKNOWN
     rows = [row for row in rows if not any(isinstance(row[each], Missing) for each in inputs)]
     own = ", ".join(f"{typed(table, each)} as {database.quote(table.columns[each].name)}" for each in inputs)
+    if inputs:  # The union gives each input the collation of its column.
+        names = ", ".join(database.quote(table.columns[each].name) for each in inputs)
+        own += f" union all select {names} from {database.sql_name(table)} where false"
     value = f"cast({generated[column.name]} as {column.native})".replace("%", "%%")
     found = over_rows(
         database,

@@ -81,18 +81,3 @@ def test_keys_that_are_read_as_null_are_refused(project, database):
     project.pipeline(stage(acquire=", read: {nulls: [n/a]}"))
     project.complete()
     assert project.rows("from p.t order by n") == [("-", 1), ("a", 2)]
-
-
-def test_a_key_that_the_source_retypes_is_not_taken_for_another(project, database):
-    database.run("create table t (id int primary key, n int); insert into t values (1, 1), (2, 2)")
-    project.pipeline(stage(more="policy: {quarantine: {limit: 9}}"))
-    for statement in (
-        "select",
-        "alter table t alter id type text",
-        "update t set id = '02' where id = '2'; insert into t values ('03', 3), ('3', 3)",
-        "delete from t where id = '03'",
-    ):
-        database.run(statement)
-        project.complete()
-    assert project.rows("from p.t order by 1") == [(1, 1), (3, 3)]
-    assert project.column("select id from p.t__quarantine") == ["02"]

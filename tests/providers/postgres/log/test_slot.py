@@ -7,6 +7,7 @@ import pytest
 from patternops_core.documentation.monitoring import rules_of
 from patternops_core.providers.postgres.log import source
 from patternops_core.providers.postgres.log.position import Snapshot
+from patternops_core.providers.postgres.log.slot import Slot
 from patternops_core.runtime.arrivals import Arrivals
 from patternops_core.services.runs.metrics import Exporter
 from tests.support.change_log import assert_mirrored, log_end, slots, stage
@@ -82,6 +83,25 @@ def test_a_lost_slot_is_an_error_even_once_another_table_has_made_it_anew(projec
     project.cli("run", "p.yaml", "--yes")
     for name in "ab":
         assert_mirrored(project, database, name)
+
+
+def test_a_restart_leads_to_a_snapshot_unless_the_slot_rules_out_a_restore(project, database, monkeypatch):
+    project.pipeline(stage("a") + stage("b"))
+
+    def rows_read_after_restart(start):
+        monkeypatch.setattr(Slot, "server_start", start)
+        return [project.complete(stages=[name])[name].counts.read for name in "ab"]
+
+    for _ in range(2):
+        database.run("insert into c select max(id) + 1 from c")
+        project.complete()
+    assert rows_read_after_restart("second") == [0, 0]
+    with monkeypatch.context() as patched:  # A restored server has the slot where it was at the backup.
+        patched.setattr(Slot, "advance", lambda *_: None)
+        database.run("insert into c select max(id) + 1 from c")
+        project.complete()
+    assert rows_read_after_restart("third") == [1, 1]
+    assert rows_read_after_restart("third") == [0, 0]
 
 
 def test_a_commit_is_taken_once_whichever_side_of_a_snapshot_it_falls(project, database, monkeypatch):
