@@ -60,8 +60,9 @@ def test_a_field_that_a_type_gains_reaches_the_stored_rows(project, database):
 
 
 def test_a_generated_column_follows_the_collation_of_its_input(project, database):
+    database.run("create collation accents (locale = 'C.UTF-8')")
     kind = "virtual" if version(database) >= 18 else "stored"
-    columns = f"""alter a type text collate "und-x-icu", add g text generated always as (upper(a)) {kind}"""
+    columns = f"""alter a type text collate accents, add g text generated always as (upper(a)) {kind}"""
     assert_followed(project, database, f"{TABLE}; alter table t {columns}", UPDATE)
 
 
