@@ -53,7 +53,7 @@ def scan_keys(
     # A cursor like `infinity` or `0000-00-00` makes a row malformed, and leaves its key known.
     needed = [name for name in columns if name in (*own.write.key, *columns_in(acquire.where))]
     is_malformed = exp.and_(column(MALFORMED), any_of(column(name).is_(exp.null()) for name in needed))
-    names = rows.relation.columns
+    names = list(rows.relation.columns)
     values = (named(is_malformed, name) if name == MALFORMED else column(name) for name in names)
     rows = replace(rows, relation=attempt.backend.view(select(values, rows.relation), names))
     # A declared type accepts more than an inferred one, and a key must be typed as in the batch.
@@ -81,14 +81,15 @@ def with_source_keys(
         refuse_collisions(attempt, batch)
     if not stored or (attempt.backfill and not may_collide(batch)):
         return batch, None
-    keys = scan_keys(attempt, acquire, batch, lambda *read: select_parts(*read, reconnect())[0])
+    keys = scan_keys(attempt, acquire, batch, lambda its, whole: select_parts(its, whole, reconnect())[0])
     batch = without_namesakes(attempt, batch, keys)
     if attempt.backfill:
         return batch, None
     # A table's key that is invalid is no stored key.
     failures = {f"{name}.{rule}" for name in own.write.key for rule in ("type", "required")}
     fails = any_of(flag(rule.name) for rule in keys.rules if rule.name in failures)
-    present = backend.view(select([exp.Star()], keys.relation).where(exp.not_(fails)), keys.relation.columns)
+    names = list(keys.relation.columns)
+    present = backend.view(select(names, keys.relation).where(exp.not_(fails)), names)
     if not (count_rows(backend, present) or own.write.allow_empty):
         lacking = "no key of the stored type" if count_rows(backend, keys.relation) else "no rows"
         raise TerminalError(
