@@ -147,6 +147,13 @@ window:
     - {files: {a.csv: "id,at_\n1,2024-03-30T22:59:59Z\n"}, window: "2024-03-30"}
     - files: {a.csv: "id,at_\n2,2024-03-30T23:00:00Z\n3,2024-03-31T22:00:00Z\n"}
     - files: {a.csv: "id,at_\n4,2024-03-31T21:59:59Z\n5,\n"}
+window_appended_again:
+  stages:
+    s: {acquire: {object: a.csv, where: at_ >= $window_start}, columns: {at_: timestamp}, write: append}
+  runs:
+    - files: {a.csv: "v,at_\na,2024-03-31T10:00:00Z\na,2024-03-31T10:00:00Z\n"}
+    - {files: {a.csv: "v,at_\nb,2024-03-31T10:00:00Z\n"}, fails: [s]}
+    - files: {a.csv: "v,at_\na,2024-03-31T10:00:00Z\na,2024-03-31T10:00:00Z\n,2024-03-31T11:00:00Z\n"}
 history:
   stages:
     s:
