@@ -76,6 +76,8 @@ class Progress(Data):
     digest_key_id: str | None = None
     edits_confirmed_at: str | None = None
     """The cursor at which a person confirmed that the source still holds the same data."""
+    has_replays: bool = False
+    """Whether a replay has appended rows, which the cursor remembers only as they were quarantined."""
     watermark: str | None = None
     """No transaction in the source, other than those listed here, writes a cursor value below it."""
     running_transactions: dict[str, str | None] = {}
@@ -126,6 +128,8 @@ class SourceId(Data):
     """Of each way to name it, such as an absolute path and one within the project. One in common will do."""
     parameters: dict[str, str] = {}
     """A digest of the value of each parameter in `query`, `body` or `where`. Older manifests have none."""
+    reading: dict[str, str] = {}
+    """A digest of each key that decides which rows are taken, or what their values mean."""
 
     def changed_parameters(self, other: "SourceId") -> list[str]:
         return [name for name, each in self.parameters.items() if other.parameters.get(name, each) != each]

@@ -15,7 +15,7 @@ from patternops_core.contracts.manifest import SourceId
 from patternops_core.contracts.plan import Plan, StagePlan
 from patternops_core.contracts.telemetry import Location
 from patternops_core.definition.fields import uses_key
-from patternops_core.definition.pipeline import Acquire
+from patternops_core.definition.pipeline import Acquire, Stage
 from patternops_core.definition.placeholders import as_text
 from patternops_core.definition.requests import names_in_text
 from patternops_core.echo import feeds, profiles, samples
@@ -119,7 +119,27 @@ def source_of(workspace: Workspace, attempt: Attempt) -> SourceId | None:
             for each in _selecting_names(acquire)
             if (value := attempt.parameters.get(each)) is not None
         },
+        reading={key: _digest(value) for key, value in _reading(stage.definition).items()},
     )
+
+
+def _reading(stage: Stage) -> dict[str, object]:
+    """Give the keys that rows which are already loaded would have to be read again for."""
+    acquire = stage.acquire
+    if not acquire or stage.reads_log:  # A log takes a new snapshot by itself.
+        return {}
+    read, tree = acquire.read, parse_predicate(acquire.where).tree if acquire.where else None
+    found: dict[str, object] = {
+        "where": tree.sql(comments=False) if tree else None,
+        "read.timezone": read.timezone,
+    }
+    if stage.cursor and stage.write_mode == "append":  # A row that is read another way would look new.
+        found |= {
+            "read.decimal": read.decimal,
+            "read.date_order": read.date_order,
+            "read.nulls": sorted(read.nulls),
+        }
+    return found
 
 
 def _selecting_names(acquire: Acquire) -> list[str]:

@@ -309,3 +309,52 @@ def test_a_day_that_is_run_again_replaces_its_changes_and_only_a_loaded_day_is_g
 
     assert "would wipe 2 stored rows" in project.error(window="2024-01-01")
     assert stored(project, "n", "p.t") == [(1,), (2,), (3,)]
+
+
+@pytest.mark.parametrize(
+    ("incremental", "key", "edit", "expected"),
+    [
+        ("files", "where", "where: id > 0", [(1, 10, "NA"), (2, 11, "NA")]),
+        ("{cursor: ts}", "where", "where: id > 0", [(1, 10, "NA"), (2, 11, "NA")]),
+        (
+            "{cursor: ts}",
+            "read.timezone",
+            "where: id > 1, read: {timezone: America/New_York}",
+            [(2, 16, "NA")],
+        ),
+        ("{cursor: ts}", "read.nulls", "where: id > 1, read: {nulls: [NA]}", [(2, 11, None)]),
+    ],
+)
+def test_progress_is_not_used_once_rows_are_chosen_or_read_another_way(
+    project, incremental, key, edit, expected
+):
+    def define(options):
+        acquire = f"{{object: a.csv, incremental: {incremental}, {options}}}"
+        project.pipeline(f"s: {{acquire: {acquire}, columns: {{id: integer, ts: timestamp}}}}")
+
+    project.write("a.csv", "id,ts,v\n1,2026-01-01 10:00,NA\n2,2026-01-01 11:00,NA\n")
+    define("where: id > 1")
+    project.complete()
+    define("where: id>1")
+    project.complete()
+    define(edit)
+
+    assert f"`{key}` has changed" in project.error()
+
+    project.cli("run", "p.yaml", "--stage", "s", "--full-refresh")
+    project.complete()
+    assert project.rows("select id, hour(ts), v from p.s order by id") == expected
+
+
+def test_a_new_filter_can_be_kept_to_the_files_that_are_still_to_come(project):
+    stage = "s: {acquire: {object: '*.csv', incremental: files, where: id > %d}, columns: {id: integer}}"
+    project.write("a.csv", "id\n1\n")
+    project.pipeline(stage % 0)
+    project.complete()
+    project.write("b.csv", "id\n2\n3\n")
+    project.pipeline(stage % 2)
+
+    project.cli("run", "p.yaml", "--keep-progress")
+    project.complete()
+
+    assert project.column("select id from p.s order by id") == [1, 3]

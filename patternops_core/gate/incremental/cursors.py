@@ -17,7 +17,7 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.manifest import Progress
 from patternops_core.contracts.relation import SOURCE, Relation
 from patternops_core.contracts.transactions import Horizon
-from patternops_core.definition.pipeline import Incremental
+from patternops_core.definition.pipeline import HISTORY_COLUMNS, Incremental
 from patternops_core.definition.scalars import parse_duration
 from patternops_core.definition.types import TEMPORAL, Value, parse_value, widens
 from patternops_core.gate.incremental.file_cursors import FileCursors
@@ -31,6 +31,7 @@ from patternops_core.gate.incremental.row_digests import (
     beyond,
     digest_key_id,
     with_kept,
+    with_replayed,
 )
 from patternops_core.gate.validate.staged import Staged
 from patternops_core.gate.validate.write_rules import in_window
@@ -98,12 +99,21 @@ class Cursor:
         names = list(scanned.relation.columns)
         query: exp.Query = select(names, scanned.relation).where(self._is_remembered())
         if self._memory:
-            digest = REMEMBERED_DIGEST if REMEMBERED_DIGEST in names else DIGEST
-            records = [{digest: select([named(column(DIGEST), digest), COPIES], self._memory)}]
+            digests = [each for each in (REMEMBERED_DIGEST, DIGEST) if each in names]
+            records = [
+                {each: select([named(column(DIGEST), each), COPIES], self._memory)} for each in digests
+            ]
+            known = {
+                *self._progress.digest_columns,
+                *(each.name for each in self._attempt.head.state.columns),
+            }
             # With a column lost or widened a row has another digest, but is still known by what is stored.
-            if not scanned.columns.keys() >= set(self._progress.digest_columns) or self._is_widened():
+            if not scanned.columns.keys() >= known - set(HISTORY_COLUMNS) or self._is_widened():
                 query, kept = with_kept(self._attempt, scanned, query, self._is_remembered())
                 records.insert(0, kept)
+            elif self._progress.has_replays:  # The source may have been given the same corrections since.
+                query, kept = with_replayed(self._attempt, scanned, query, self._is_remembered())
+                records.append(kept)
             query = beyond(backend, query, scanned.relation.columns, *records)
         if self._attempt.backfill and self._type in TEMPORAL:
             query = query.union(self._gaps(), distinct=False)
@@ -171,7 +181,9 @@ class Cursor:
                 if (lowest := limits.lowest(self._parsed)) != cursor:
                     (floor,) = backend.fetch(select_values([self._floor_at(self._value(lowest))]))
         if not (self._attempt.backfill and columns) and count_rows(backend, self._scanned.relation):
-            columns.update(judged.columns)
+            # Rows that were appended while a column was gone must not look new when it returns.
+            appends = self._attempt.stage.definition.write_mode == "append"
+            columns = {*judged.columns, *(() if appends else columns)}
         progress = {
             "cursor": cursor,
             "floor": floor,

@@ -8,8 +8,8 @@ from sqlglot import exp
 
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.backend import Backend
-from patternops_core.contracts.relation import MALFORMED, SOURCE
-from patternops_core.gate.quarantine.store import read_quarantine
+from patternops_core.contracts.relation import MALFORMED, RUN_ID, SOURCE
+from patternops_core.gate.quarantine.store import read_quarantine, was_replayed
 from patternops_core.gate.types.casting import Typed
 from patternops_core.gate.validate.staged import Staged
 from patternops_core.gate.validate.write_rules import content
@@ -120,7 +120,8 @@ def with_kept(
     """Give scanned rows digests of what they would be kept as, and count the kept copies of each digest."""
     stored, quarantined = attempt.backend.read(attempt.head), read_quarantine(attempt.backend, attempt.head)
     shared = [each for each in scanned.stored if each.name in stored.columns]
-    retyped = select((as_type(each.name, stored.columns[each.name], each.type) for each in shared), stored)
+    values = (as_type(each.name, stored.columns[each.name], each.type) for each in shared)
+    retyped = select([*values, RUN_ID], stored)
     shown = [each.name for each in shared if each.name in quarantined.columns]
     as_stored = named(content(shared), "_as_stored")
     digests = [as_stored, _as_quarantined(map(scanned.quarantined_text, shown))]
@@ -132,6 +133,14 @@ def with_kept(
         ),
     }
     return select([*scanned.relation.columns, *digests], rows), seen
+
+
+def with_replayed(
+    attempt: Attempt, scanned: Staged, rows: exp.Query, scope: exp.Expr
+) -> tuple[exp.Query, dict[str, exp.Select]]:
+    """As `with_kept`, but count only the rows that a replay has stored."""
+    digested, kept = with_kept(attempt, scanned, rows, exp.and_(scope, was_replayed()))
+    return digested, {"_as_stored": kept["_as_stored"]}
 
 
 def _as_quarantined(texts: Iterable[exp.Expr]) -> exp.Expr:

@@ -10,17 +10,19 @@ from sqlglot import exp
 from patternops_core.contracts.attempt import Attempt
 from patternops_core.contracts.backend import STORED, Snapshot
 from patternops_core.contracts.manifest import QuarantineBatch
-from patternops_core.contracts.relation import SOURCE, Relation
+from patternops_core.contracts.relation import RUN_ID, SOURCE, Relation
 from patternops_core.definition.fields import added_mask
 from patternops_core.gate.quarantine import store
 from patternops_core.gate.types.columns import GateColumn
 from patternops_core.gate.validate.candidate import Candidate
 from patternops_core.gate.validate.rules import masked_rules
+from patternops_core.gate.validate.write_rules import order_column
 from patternops_core.policy.stored_state import masked_parents, masked_sources
 from patternops_core.sql.build import any_of, column, exists, fill, literal, named, select
-from patternops_core.sql.measures import count_rows
+from patternops_core.sql.measures import count_rows, records
 from patternops_core.sql.naming import loose_name
 from patternops_core.sql.sources import commit_time, from_loaded_files
+from patternops_core.versions.commits import fresher_commits
 
 _Batches = Iterator[QuarantineBatch]
 
@@ -48,8 +50,10 @@ class QuarantineUpdate:
     def _left_of(self, batch: QuarantineBatch) -> _Batches:
         replayed = self.candidate.replayed
         own = batch.run_id == self.attempt.run.id
-        if replayed:
-            yield from self._reduced(batch, replayed.remaining) if batch == replayed.batch else [batch]
+        if replayed and batch == replayed.batch:
+            yield from self._reduced(batch, replayed.remaining)
+        elif replayed:
+            yield from self._without(batch, later) if (later := self._has_later_row(batch)) else [batch]
         elif batch.breach:
             if own and self.candidate.passed_through:  # They are why the stage failed.
                 yield batch
@@ -77,17 +81,20 @@ class QuarantineUpdate:
             marked = self._with_replaced(self._read(batch)) if self._has_changes else None
             yield from self._reduced(batch, marked) if marked else [batch]
         elif superseded := self._superseded(batch):
-            quarantined = self._read(batch)
-            rest = select(quarantined.columns, quarantined, STORED).where(exp.not_(superseded))
-            untouched = count_rows(self.attempt.backend, rest) == batch.rows
-            yield from [batch] if untouched else self._reduced(batch, rest)
+            yield from self._without(batch, superseded)
         elif batch.current and self._replaces(batch):
             yield batch.model_copy(update={"current": False})
         else:
             yield batch
 
+    def _without(self, batch: QuarantineBatch, superseded: exp.Expr) -> _Batches:
+        quarantined = self._read(batch)
+        rest = select(quarantined.columns, quarantined, STORED).where(exp.not_(superseded))
+        untouched = count_rows(self.attempt.backend, rest) == batch.rows
+        yield from [batch] if untouched else self._reduced(batch, rest)
+
     def _superseded(self, batch: QuarantineBatch) -> exp.Expr | None:
-        """Give a condition on the rows whose file, parent, or row in a table has changed since."""
+        """Give a condition on the rows whose file, parent or key has come again since."""
         increment, stage = self.candidate.increment, self.attempt.stage.definition
         if increment.replaced_files:
             return from_loaded_files(increment.replaced_files)
@@ -97,7 +104,7 @@ class QuarantineUpdate:
             return exp.true()
         follows_rows = stage.reads_log or (increment.is_current and stage.write_mode == "merge")
         if not (follows_rows and self.candidate.measured.counts.read):
-            return None
+            return self._has_later_row(batch)
         rows, key, quarantined = self.candidate.staged.relation, stage.write.key, self._read(batch)
         if not quarantined.columns.keys() >= set(key):
             return None
@@ -106,6 +113,49 @@ class QuarantineUpdate:
             return changed
         is_due = count_rows(self.attempt.backend, select([SOURCE], quarantined, STORED).where(changed))
         return changed if is_due and increment.is_current and increment.is_current() else None
+
+    def _has_later_row(self, batch: QuarantineBatch) -> exp.Expr | None:
+        """A later row that changes nothing, or deletes its key, leaves no trace for a replay to yield to."""
+        if batch.run_id not in self._runs_with_accepted_keys or not self._follows(batch):
+            return None
+        return self._is_accepted_key()
+
+    def _is_accepted_key(self) -> exp.Expr:
+        staged, key = self.candidate.staged, self.attempt.stage.definition.write.key
+        accepted = select([exp.Star()], staged.relation).where(exp.not_(staged.is_quarantined))
+        return exists(accepted, "later", store.quarantined_key(key, staged.relation, STORED, "later"))
+
+    @cached_property
+    def _runs_with_accepted_keys(self) -> set[str]:
+        """Search all batches at once, since there may be one for each run so far."""
+        stage, backend = self.attempt.stage.definition, self.attempt.backend
+        if not stage.write.key or order_column(stage) or stage.reads_log or self._is_whole_source:
+            return set()
+        quarantined = store.read_quarantine(backend, self.head)
+        if not quarantined.columns.keys() >= set(stage.write.key):
+            return set()
+        runs = select([RUN_ID], quarantined, STORED).where(self._is_accepted_key()).group_by(RUN_ID)
+        return {each[RUN_ID] for each in records(backend, runs)}
+
+    @property
+    def _is_whole_source(self) -> bool:
+        """Whether the batch has every key that there is, and so each row that is still invalid."""
+        stage = self.attempt.stage.definition
+        lists_keys = stage.write_mode == "history" or stage.write.missing == "delete"
+        return self.candidate.increment.rebuilds or (lists_keys and not stage.incremental)
+
+    def _follows(self, batch: QuarantineBatch) -> bool:
+        """Whether this batch is the newer one, though runs and replays may come in any order."""
+        attempt, replayed = self.attempt, self.candidate.replayed
+        if attempt.stage.per_window:
+            end = (replayed.batch if replayed else attempt.run).window.end
+            if end != batch.window.end:
+                return end > batch.window.end
+        return replayed.batch.version > batch.version if replayed else not self._is_old_run
+
+    @cached_property
+    def _is_old_run(self) -> bool:
+        return bool(fresher_commits(self.attempt, self.head))
 
     @property
     def _keeps_versions(self) -> bool:
@@ -157,6 +207,8 @@ class QuarantineUpdate:
         mode, window = self.attempt.stage.definition.write_mode, self.attempt.run.window
         if batch.run_id in self.repeated:
             return bool(self.candidate.measured.counts.read) and not self.attempt.consent.yes
+        if self._is_whole_source and self._follows(batch):
+            return True
         overlaps = batch.window.overlaps(window)
         return mode == "replace" or self.candidate.increment.rebuilds or (mode == "window" and overlaps)
 

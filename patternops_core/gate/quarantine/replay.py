@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from patternops_core.contracts.attempt import Attempt
+from patternops_core.contracts.attempt import Attempt, Increment
 from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.manifest import QUARANTINE_ROW, QuarantineBatch
 from patternops_core.contracts.plan import dataset_name
@@ -23,6 +23,7 @@ from patternops_core.contracts.relation import (
 )
 from patternops_core.definition.columns import Check, Column
 from patternops_core.definition.pipeline import Stage
+from patternops_core.gate.incremental.row_digests import COPIES, beyond
 from patternops_core.gate.quarantine.store import (
     REPLACED,
     has_reason,
@@ -36,11 +37,12 @@ from patternops_core.gate.validate.measure import measure
 from patternops_core.gate.validate.rules import columns_of, conditions_of, masked_rules
 from patternops_core.gate.validate.scan import compare_rows, scan_batch
 from patternops_core.gate.validate.staged import Staged
-from patternops_core.gate.validate.write_rules import unique_keys
+from patternops_core.gate.validate.write_rules import content, unique_keys
 from patternops_core.policy.stored_state import declared_masks
 from patternops_core.sql.analysis import columns_in
 from patternops_core.sql.build import (
     any_of,
+    as_type,
     cast,
     column,
     count_with_prefix,
@@ -51,7 +53,9 @@ from patternops_core.sql.build import (
     select,
     table,
 )
+from patternops_core.sql.measures import count_rows
 
+_CONTENT = "_content"
 _CORRECTED = "_corrected"
 _LISTED = "_listed"
 
@@ -81,10 +85,41 @@ def replay_candidate(
         .where(stays)
         .union(_quarantined_again(staged, rows, quarantined), distinct=False)
     )
+    appends_by_cursor = bool(stage.cursor) and stage.write_mode == "append"
+    if appends_by_cursor and corrections:
+        staged = _without_loaded(attempt, staged, rows, batch)
     staged = replace(
         staged, relation=backend.stage(_with_sources(staged, rows)), mask_key_id=batch.mask_key_id
     )
-    return attempt, Candidate(staged, measure(attempt, staged), replayed=Replayed(batch, remaining))
+    increment = Increment({"has_replays": True} if appends_by_cursor else {})
+    return attempt, Candidate(
+        staged, measure(attempt, staged), increment, replayed=Replayed(batch, remaining)
+    )
+
+
+def _without_loaded(attempt: Attempt, staged: Staged, rows: Relation, batch: QuarantineBatch) -> Staged:
+    """Skip the corrected rows that the cursor has taken since, as the source was corrected too."""
+    backend, names = attempt.backend, list(staged.relation.columns)
+    since = backend.read(attempt.head, batch.version)
+    shared = [each for each in staged.stored if each.name in since.columns]
+    values = (as_type(each.name, since.columns[each.name], each.type) for each in shared)
+    loaded = select(values, since).where(exp.not_(was_replayed()))
+    copies = select([named(content(shared), _CONTENT), named(fill("count(*)"), COPIES)], loaded).group_by("1")
+    is_corrected = exists(
+        rows,
+        "quarantined",
+        column(QUARANTINE_ROW, "quarantined").eq(column(SOURCE, "staged")),
+        column(_CORRECTED),
+    )
+    may_be_loaded = exp.and_(is_corrected, exp.not_(staged.is_quarantined))
+    corrected = select([*names, named(content(shared), _CONTENT)], staged.relation, "staged").where(
+        may_be_loaded
+    )
+    others = select(names, staged.relation, "staged").where(exp.not_(may_be_loaded))
+    new = beyond(backend, corrected, staged.relation.columns, {_CONTENT: copies})
+    relation = backend.stage(others.union(new, distinct=False))
+    skipped = count_rows(backend, staged.relation) - count_rows(backend, relation)
+    return replace(staged, relation=relation, seen_before=skipped)
 
 
 def _obstacles(attempt: Attempt, batch: QuarantineBatch, unjudgeable: Mapping[str, Check]) -> Iterator[str]:

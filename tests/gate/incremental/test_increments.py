@@ -316,3 +316,23 @@ def test_a_file_that_was_taken_is_not_opened_again(project, monkeypatch):
     monkeypatch.setattr(DelimitedFile, "columns", property(lambda self: 1 / 0))
 
     assert project.complete()["s"].rows_read == 0
+
+
+def test_rows_taken_while_a_column_was_gone_are_not_taken_again_when_it_returns(project):
+    project.pipeline("s: {acquire: {object: a.csv, incremental: {cursor: k}}}")
+    for text in (
+        "k,id,w\n1,1,a\n1,2,b",
+        "k,id\n1,1\n1,3",
+        "k,id\n1,1\n1,3\n1,4",
+        "k,id,w\n1,1,a\n1,2,b\n1,3,c\n1,4,d\n1,5,e",
+    ):
+        project.write("a.csv", f"{text}\n")
+        project.complete()
+
+    assert project.rows("select id, w from p.s order by id") == [
+        (1, "a"),
+        (2, "b"),
+        (3, None),
+        (4, None),
+        (5, "e"),
+    ]

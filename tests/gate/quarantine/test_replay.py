@@ -168,17 +168,74 @@ def test_a_corrected_row_must_meet_where(project):
     assert project.column("select id from p.s order by id") == [1, 2, 4]
 
 
-@pytest.mark.parametrize("mode", ["merge", "history"])
-def test_without_an_order_a_replayed_row_does_not_beat_one_written_since(project, mode):
+@pytest.mark.parametrize(
+    ("write", "later", "expected"),
+    [
+        ("mode: merge", "1,200\n2,0", [200]),
+        ("mode: merge", "1,5\n2,0", [5]),
+        ("mode: merge", "2,0", [100]),
+        ("mode: merge, delete_when: n < 0", "1,-1\n2,0", []),
+        ("mode: merge, missing: delete", "2,0", []),
+        ("mode: history", "1,200\n2,0", [5, 200]),
+        ("mode: history", "1,5\n2,0", [5]),
+        ("mode: history", "2,0", [5]),
+    ],
+)
+def test_a_replay_does_not_undo_what_a_later_batch_said_of_the_key(project, write, later, expected):
     project.pipeline(
-        f"s: {{acquire: {{object: a.csv}}, columns: {{n: integer}}, write: {{mode: {mode}, key: id}}}}"
+        f"s: {{acquire: {{object: a.csv}}, columns: {{n: integer}}, write: {{key: id, {write}}}}}"
     )
-    for rows in ("1,x\n2,0", "1,200\n2,0"):
+    for rows in ("1,5\n2,0", "1,x\n2,0"):
         project.write("a.csv", f"id,n\n{rows}\n")
         project.complete()
+    corrections = fix(project, lambda row: {"n": "100"})
+    project.write("a.csv", f"id,n\n{later}\n")
+    project.complete()
 
-    assert replay(project, fix(project, lambda row: {"n": "100"})) == (1, 0)
-    assert project.column("select n from p.s where id = 1") == [200]
+    replay(project, corrections)
+
+    assert project.column("select n from p.s where id = 1 order by n") == expected
+
+
+def test_an_older_row_is_not_replayed_over_a_newer_one_that_was_replayed_first(project):
+    stage = "s: {acquire: {object: '*.csv', incremental: files}, columns: {n: {type: integer, max: %d}}, write: {mode: merge, key: id}}"
+    project.pipeline(stage % 9, header=LENIENT)
+    for name, n in (("a", 500), ("b", 50)):
+        project.write(f"{name}.csv", f"id,n\n1,{n}\n2,0\n")
+        project.complete()
+
+    for most in (99, 999):
+        project.pipeline(stage % most)
+        replay(project)
+
+    assert project.column("select n from p.s where id = 1") == [50]
+
+
+def test_an_older_window_does_not_supersede_a_quarantined_row(project):
+    project.pipeline(
+        "s: {acquire: {object: '{window_start:%d}.csv'}, columns: {n: integer}, write: {mode: merge, key: id}}"
+    )
+    for day, n in (("02", "x"), ("01", "5")):
+        project.write(f"{day}.csv", f"id,n\n1,{n}\n2,0\n")
+        project.complete(window=f"2026-03-{day}")
+
+    assert project.column("select n from p.s__quarantine") == ["x"]
+
+
+@pytest.mark.parametrize("source_first", [False, True])
+def test_a_row_corrected_in_both_the_source_and_the_quarantine_is_appended_once(project, source_first):
+    project.pipeline("s: {acquire: {object: a.csv, incremental: {cursor: id}}, columns: {n: integer}}")
+    project.write("a.csv", "id,n\n1,1\n2,2\n3,x\n4,y\n")
+    project.complete()
+    corrections = fix(project, lambda row: {"n": row["id"]})
+    project.write("a.csv", "id,n\n1,1\n2,2\n3,3\n4,y\n5,5\n")
+
+    if source_first:
+        project.complete()
+    assert replay(project, corrections) == (2, 0)
+    project.complete()
+
+    assert project.rows("select id, n from p.s order by id") == [(n, n) for n in range(1, 6)]
 
 
 def test_bytes_come_back_as_they_were(project):
