@@ -52,7 +52,7 @@ class Transfer(Protocol):
         """Send a request, and keep nothing of its answer. False if that would count as `absent`."""
 
     def has_rows(self, request: Request) -> bool:
-        """Send a request, and keep nothing of its answer. False if it gives no record, and no file."""
+        """Send a request, and keep nothing of its answer. False if it is refused, or gives no rows."""
 
     def position(self, key: bytes) -> str:
         """Say where the last of `pages` was. It is stored, so credentials and values are encrypted.

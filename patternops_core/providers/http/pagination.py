@@ -173,7 +173,9 @@ class Pager:
         was_last = before.is_short and not page.records
         if not (has_moved or (may_have_moved and not was_last)):
             return page.records
-        return before.following(page.records, total, subject, catches_up=has_cursor)
+        return before.following(
+            page.records, total, subject, catches_up=has_cursor, by_number=self._style.type == "page"
+        )
 
     def _fetch(self, ask: _Ask, subject: str) -> Page:
         answer = self._client.send(Message.asking(ask.url, subject, ask.body))

@@ -9,6 +9,7 @@ from base64 import urlsafe_b64encode
 from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice, pairwise
 from tempfile import SpooledTemporaryFile
@@ -119,10 +120,12 @@ class HttpTransfer:
             return self._fetch_whole(request, file) is not None
 
     def has_rows(self, request: Request) -> bool:
-        if not self._is_file:
-            return any(page.records for page in self._pager_for(request).pages())
-        with self._buffer() as file:
-            return bool(self._fetch_whole(request, file) and file.tell())
+        with suppress(TerminalError):  # The parent may have gone since its children were stored.
+            if not self._is_file:
+                return any(page.records for page in self._pager_for(request).pages())
+            with self._buffer() as file:
+                return bool(self._fetch_whole(request, file) and file.tell())
+        return False
 
     def position(self, key: bytes) -> str:
         """An address from the server may hold a token, and a cursor a masked value, so it is encrypted."""

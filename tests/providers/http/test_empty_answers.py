@@ -3,7 +3,7 @@
 import pytest
 
 from tests.providers.http.test_children import CHANGES, asked, family, serve, write_parents
-from tests.support.api import rows
+from tests.support.api import Reply, rows
 
 KEYED = "write: {mode: merge, key: [parent_id, id]%s}"
 
@@ -80,3 +80,17 @@ def test_new_parents_are_asked_for_again_if_nothing_shows_that_there_was_access(
     project.complete()
 
     assert stored(project) == [1, 2]
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_stored_parent_that_has_gone_does_not_fail_a_new_one_with_no_children(project, api, status):
+    family(project, api, acquire=CHANGES)
+    serve(api, items := {"a": rows(1), "b": rows(2)})
+    write_parents(project, a="open", b="open")
+    project.complete()
+
+    items |= {"b": Reply(status=status), "c": []}
+    write_parents(project, a="open", b="open", c="open")
+    project.complete()
+
+    assert (stored(project), asked(project, api)) == ([1, 2], [])

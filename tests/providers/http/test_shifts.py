@@ -143,3 +143,44 @@ def test_a_growing_list_whose_records_differ_in_each_answer_is_read_at_once(proj
     api.answer = answer
 
     assert stored_ids(project) == BEFORE
+
+
+@pytest.mark.parametrize(("total", "acquire"), [("count", ""), ("total", "incremental: {cursor: sku}")])
+def test_the_empty_last_page_shows_no_change_of_the_total(project, api, total, acquire):
+    def answer(request):
+        skus = [1, 2][int(request.query["offset"]) :]
+        return {total: 2, "data": [{"sku": each, "link": len(api.requests)} for each in skus]}
+
+    connect(project, api.url, STYLES["offset"], f"read: {{records: data}}, {acquire}")
+    api.answer = answer
+
+    assert project.complete()["s"].rows_written == 2
+
+
+@pytest.mark.parametrize("key", ["Id", "_id", "uuid"])
+def test_a_last_record_that_differs_in_each_answer_is_known_by_its_id(project, api, key):
+    def answer(request):
+        asked, start = len(api.requests), int(request.query["offset"])
+        return [{key: each, "link": asked * (each == 3)} for each in BEFORE[start : start + 3]]
+
+    connect(project, api.url, STYLES["offset"])
+    api.answer = answer
+
+    assert project.complete()["s"].rows_written == 5
+
+
+@pytest.mark.parametrize("style", ["page", "offset"])
+@pytest.mark.parametrize("states_total", [True, False])
+def test_rows_that_fill_a_short_page_after_it_was_read_come_once(project, api, style, states_total):
+    def answer(request):
+        has_ended = any(each.query in ({"page": "4"}, {"offset": "5"}) for each in api.requests)
+        ids, query = [*BEFORE, 6, 7] if has_ended else BEFORE, request.query
+        start = int(query["offset"]) if "offset" in query else 2 * (int(query["page"]) - 1)
+        return Reply(
+            rows(*ids[start : start + 2]), headers={"X-Total-Count": len(ids) if states_total else None}
+        )
+
+    connect(project, api.url, STYLES[style])
+    api.answer = answer
+
+    assert stored_ids(project) == [*BEFORE, 6, 7]
