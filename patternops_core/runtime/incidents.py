@@ -70,8 +70,8 @@ def _open(incidents: Incidents, routes: Routes, ended: AttemptEnded, plan: Plan 
         told=[each for part in parts for each in part.told],
         gaps=list(dict.fromkeys(each for part in parts for each in part.gaps)),
     )
-    if plan and len(missing := _missing_windows(incident, plan)) > 1:
-        way_out = f"run them, or give them up with `patternops alerts resolve {alert.name}`"
+    if plan and (missing := _missing_windows(incident, plan)):
+        way_out = f"run that, or give it up with `patternops alerts resolve {alert.name}`"
         alert = replace(alert, details=(*alert.details, f"Missing: {listed(missing, 3)}; {way_out}"))
     incident.told = list(dict.fromkeys([*incident.told, *_post(incidents, routes, [alert])]))
     if not incident.gaps:  # A kill was found only after the work had been done again.

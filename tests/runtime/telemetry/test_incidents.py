@@ -106,6 +106,7 @@ def test_a_window_that_a_failure_kept_from_a_later_stage_is_missing_too(project,
     project.write("in.csv", "n\n1\n")
     project.complete(window="2024-05-02")
     assert heard(backend, "all") == [FAILED]
+    assert "`patternops alerts resolve p.s`" in backend.messages_at("/all")[0]["text"]
 
     project.complete(window="2024-05-01", stages=["t"])
 
