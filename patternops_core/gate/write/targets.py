@@ -143,7 +143,9 @@ class Target:
             return
         own = {each.name: each.type for each in staged.stored}
         known = {each.name for each in self.kept.columns}
-        shared = [each for each in self.columns if each.name in own and each.name in known]
+        # Where there is a key, any valid row with it is the file's own correction.
+        compared = known.intersection(attempt.stage.definition.write.key) or known
+        shared = [each for each in self.columns if each.name in own and each.name in compared]
         arriving = select(
             [as_type(each.name, own[each.name], each.type) for each in shared], staged.accepted()
         )

@@ -317,6 +317,14 @@ def test_a_changed_file_does_not_undo_a_correction_unasked(project, write):
     assert sorted(project.column("select id from p.s__quarantine")) == ["2", "3"]
 
 
+def test_a_file_may_give_a_corrected_key_another_valid_value(project):
+    corrected_file(project, "{mode: merge, key: id}")
+    project.write("in/a.csv", "id,n\n1,5\n2,20\n3,three\n")
+    project.complete()
+
+    assert project.rows("select id, n from p.s order by id") == [(1, 5), (2, 20)]
+
+
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
