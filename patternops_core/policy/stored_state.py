@@ -346,17 +346,21 @@ def _other_source(today: Today, stored: DatasetState) -> Iterator[str]:
     old, new = stored.source, today.source
     # A stage with `per` fetches all children again if its request has changed.
     if (
-        not (old and new and stored.progress.memories)
+        not (old and new and (stored.progress.memories or stored.progress.consumed))
         or today.consent.keep_progress
         or today.stage.sent_columns
     ):
         return
-    if old.digests:
+    if today.stage.definition.changes:  # The input is known by its origin.
+        same = True
+    elif old.digests:
         same = not set(old.digests).isdisjoint(new.digests)
     else:  # Format 1 has only the names.
         by_cursor = today.stage.definition.cursor
         same = old.place == new.place if by_cursor else old.place.split(":")[0] == new.place.split(":")[0]
     memory = "cursor" if today.stage.definition.cursor else "list of loaded files"
+    if today.stage.definition.changes:
+        memory = "position in its input"
     if same and (changed := old.changed_parameters(new)):
         yield (
             f"the parameter `{changed[0]}` has another value, and the {memory} belongs to the earlier one; "

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pkgutil import resolve_name
 
@@ -23,7 +23,7 @@ from patternops_core.gate.maintenance import rename
 from patternops_core.policy.stored_state import Today, Verdict, compare
 from patternops_core.registry import providers
 from patternops_core.runtime.workspace import Workspace
-from patternops_core.sql.analysis import WINDOW_PARAMETERS, parse_predicate
+from patternops_core.sql.analysis import WINDOW_PARAMETERS, parse_predicate, parse_query
 from patternops_core.versions.commits import commits, recorded_state
 
 
@@ -93,6 +93,8 @@ def source_of(workspace: Workspace, attempt: Attempt) -> SourceId | None:
     """Name the source that a cursor or a list of loaded files belongs to. Offsets name their own."""
     stage = attempt.stage
     acquire = stage.definition.acquire
+    if stage.definition.changes and stage.sql and not stage.per_window:
+        return _filtered_changes(attempt, stage.sql)
     if not (acquire and acquire.incremental and stage.connection) or stage.definition.takes_messages:
         return None
     # A cursor goes on from one window to the next, but another parameter names another source.
@@ -114,13 +116,23 @@ def source_of(workspace: Workspace, attempt: Attempt) -> SourceId | None:
     return SourceId(
         place=f"{stage.connection.name}: {named}",
         digests=tuple(dict.fromkeys(digests)),
-        parameters={
-            each: _digest(as_text(value))
-            for each in _selecting_names(acquire)
-            if (value := attempt.parameters.get(each)) is not None
-        },
+        parameters=_values_of(attempt, _selecting_names(acquire)),
         reading={key: _digest(value) for key, value in _reading(stage.definition).items()},
     )
+
+
+def _filtered_changes(attempt: Attempt, sql: str) -> SourceId | None:
+    """A transform sees each change once, so the rows that a parameter has filtered out do not come again."""
+    tree = parse_query(sql, attempt.stage.pipeline).tree
+    holes = tree.find_all(exp.Placeholder) if tree else ()
+    names = {each.name for each in holes if each.find_ancestor(exp.Where, exp.Join, exp.Having, exp.Qualify)}
+    values = _values_of(attempt, sorted(names.difference(WINDOW_PARAMETERS)))
+    return SourceId(place="changes", parameters=values) if values else None
+
+
+def _values_of(attempt: Attempt, names: Iterable[str]) -> dict[str, str]:
+    values = {name: attempt.parameters.get(name) for name in names}
+    return {name: _digest(as_text(value)) for name, value in values.items() if value is not None}
 
 
 def _reading(stage: Stage) -> dict[str, object]:

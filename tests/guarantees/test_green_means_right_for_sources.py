@@ -358,3 +358,26 @@ def test_a_new_filter_can_be_kept_to_the_files_that_are_still_to_come(project):
     project.complete()
 
     assert project.column("select id from p.s order by id") == [1, 3]
+
+
+@pytest.mark.parametrize(("answer", "expected"), [("--full-refresh", [2, 4]), ("--keep-progress", [1, 4])])
+def test_an_incremental_transform_does_not_go_on_with_another_value_in_its_filter(project, answer, expected):
+    def define(kind, label):
+        project.pipeline(
+            FILES % ""
+            + "\nt: {transform: {sql: 'select id, $label as label from s where v = $kind', incremental: {changes: s}}}",
+            header=f"parameters: {{kind: {{type: text, default: {kind}}}, label: {{type: text, default: {label}}}}}",
+        )
+
+    project.write("in/1.csv", "id,v\n1,a\n2,b\n")
+    for label in "xy":
+        define("a", label)
+        project.complete()
+    project.write("in/2.csv", "id,v\n3,a\n4,b\n")
+    define("b", "y")
+
+    assert "the parameter `kind` has another value" in project.error("t")
+
+    project.cli("run", "p.yaml", "--stage", "t", answer)
+    project.complete()
+    assert project.column("select id from p.t order by id") == expected
