@@ -128,8 +128,8 @@ class SourceId(Data):
     """Of each way to name it, such as an absolute path and one within the project. One in common will do."""
     parameters: dict[str, str] = {}
     """A digest of the value of each parameter in `query`, `body` or `where`. Older manifests have none."""
-    reading: dict[str, str] = {}
-    """A digest of each key that decides which rows are taken, or what their values mean."""
+    reading: dict[str, tuple[str, ...]] = {}
+    """Digests of each key that decides which rows are taken, or what they mean. One in common will do."""
 
     def changed_parameters(self, other: "SourceId") -> list[str]:
         return [name for name, each in self.parameters.items() if other.parameters.get(name, each) != each]

@@ -367,7 +367,8 @@ def _other_source(today: Today, stored: DatasetState) -> Iterator[str]:
             "if both select the same rows, run once with `--keep-progress`; if not, give each value a stage "
             f"of its own, {start_anew(today.stage.definition)}"
         )
-    for key in (key for key, each in old.reading.items() if same and new.reading.get(key, each) != each):
+    edited = (key for key, each in old.reading.items() if set(each).isdisjoint(new.reading.get(key, each)))
+    for key in edited if same else ():
         yield (
             f"`{key}` has changed, and the {memory} belongs to the earlier one; if the rows that were read "
             "before would come out the same, or are not read again and may stay as they are, run once with "

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice, product
 from pkgutil import resolve_name
 
 from sqlglot import exp
@@ -25,6 +26,8 @@ from patternops_core.registry import providers
 from patternops_core.runtime.workspace import Workspace
 from patternops_core.sql.analysis import WINDOW_PARAMETERS, parse_predicate, parse_query
 from patternops_core.versions.commits import commits, recorded_state
+
+_MAX_FORMS = 64
 
 
 def plan_migration(plan: Plan, attempt: Attempt, head: Snapshot) -> tuple[Verdict, dict[str, Snapshot]]:
@@ -117,7 +120,7 @@ def source_of(workspace: Workspace, attempt: Attempt) -> SourceId | None:
         place=f"{stage.connection.name}: {named}",
         digests=tuple(dict.fromkeys(digests)),
         parameters=_values_of(attempt, _selecting_names(acquire)),
-        reading={key: _digest(value) for key, value in _reading(stage.definition).items()},
+        reading=_reading(stage.definition),
     )
 
 
@@ -135,23 +138,32 @@ def _values_of(attempt: Attempt, names: Iterable[str]) -> dict[str, str]:
     return {name: _digest(as_text(value)) for name, value in values.items() if value is not None}
 
 
-def _reading(stage: Stage) -> dict[str, object]:
-    """Give the keys that rows which are already loaded would have to be read again for."""
+def _reading(stage: Stage) -> dict[str, tuple[str, ...]]:
+    """Digest the keys that rows which are already loaded would have to be read again for."""
     acquire = stage.acquire
     if not acquire or stage.reads_log:  # A log takes a new snapshot by itself.
         return {}
     read, tree = acquire.read, parse_predicate(acquire.where).tree if acquire.where else None
-    found: dict[str, object] = {
-        "where": tree.sql(comments=False) if tree else None,
-        "read.timezone": read.timezone,
-    }
+    found: dict[str, object] = {"read.timezone": read.timezone}
     if stage.cursor and stage.write_mode == "append":  # A row that is read another way would look new.
         found |= {
             "read.decimal": read.decimal,
             "read.date_order": read.date_order,
             "read.nulls": sorted(read.nulls),
         }
-    return found
+    forms = _under_every_name(tree, stage) if tree else [None]
+    return {"where": tuple(map(_digest, forms))} | {key: (_digest(each),) for key, each in found.items()}
+
+
+def _under_every_name(condition: exp.Expr, stage: Stage) -> Iterator[str]:
+    """Write a condition with its columns' names of today, and with their earlier ones."""
+    used = {each.name for each in condition.find_all(exp.Column)}
+    names = {name: (name, *each.was) for name, each in stage.columns.items() if name in used}
+    for chosen in islice(product(*names.values()), _MAX_FORMS):
+        renames, form = dict(zip(names, chosen, strict=True)), condition.copy()
+        for each in form.find_all(exp.Column):
+            each.set("this", exp.to_identifier(renames.get(each.name, each.name)))
+        yield form.sql(comments=False)
 
 
 def _selecting_names(acquire: Acquire) -> list[str]:

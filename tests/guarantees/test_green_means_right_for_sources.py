@@ -381,3 +381,17 @@ def test_an_incremental_transform_does_not_go_on_with_another_value_in_its_filte
     project.cli("run", "p.yaml", "--stage", "t", answer)
     project.complete()
     assert project.column("select id from p.t order by id") == expected
+
+
+def test_a_column_that_is_renamed_in_where_too_keeps_the_progress(project):
+    stage = "s: {acquire: {object: '*.csv', incremental: files, where: %s}, columns: {%s}}"
+    project.write("a.csv", "n\n1\n-2\n")
+    project.pipeline(stage % ("n > 0", "n: integer"))
+    project.complete()
+    project.write("b.csv", "n\n3\n")
+    project.pipeline(stage % ("m > 0", "m: {type: integer, was: n}"))
+    project.complete()
+
+    assert project.column("select m from p.s order by m") == [1, 3]
+    project.pipeline(stage % ("m > -5", "m: {type: integer, was: n}"))
+    assert "`where` has changed" in project.error()
