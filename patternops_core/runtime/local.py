@@ -93,7 +93,8 @@ def run_in(
                 for stage in starting:
                     work = partial(carry_out, stage, replace(request, stop=stop), workspace)
                     running[threads.submit(contextvars.copy_context().run, work)] = stage
-                for done in wait(running, return_when=FIRST_COMPLETED).done:
+                # Once Polars has been imported, Ctrl-C ends only a wait that has a time limit.
+                for done in wait(running, 1, FIRST_COMPLETED).done:
                     del running[done]
                     agenda.record(done.result())
             for end in skipped_hooks(plan, agenda.results):

@@ -100,7 +100,10 @@ def test_running_out_of_memory_is_final_only_for_a_stage_that_had_it_to_itself(p
     assert "raise `engine.memory_limit`" in stages["a"].error
 
 
-def test_an_interrupt_stops_every_thread_and_is_recorded(project, monkeypatch):
+def test_an_interrupt_stops_every_thread_and_is_recorded(project, monkeypatch, request):
+    # Polars does this when it is imported, so that a signal no longer ends a wait.
+    signal.siginterrupt(signal.SIGINT, False)
+    request.addfinalizer(lambda: signal.siginterrupt(signal.SIGINT, True))
     project.pipeline(f"a: {{transform: {ENDLESS}}}\nb: {{transform: {ENDLESS}}}")
     both = threading.Barrier(2, lambda: os.kill(os.getpid(), signal.SIGINT), timeout=60)
     original = Lifecycle._write
