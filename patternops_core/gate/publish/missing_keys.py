@@ -13,7 +13,7 @@ from patternops_core.contracts.errors import TerminalError
 from patternops_core.contracts.relation import Relation
 from patternops_core.definition.pipeline import Publish
 from patternops_core.gate.publish.outgoing import renamed_columns
-from patternops_core.gate.publish.receipts import Note
+from patternops_core.gate.publish.receipts import Note, former_publishers
 from patternops_core.gate.quarantine.store import read_quarantine
 from patternops_core.gate.write.modes import newest_of
 from patternops_core.gate.write.upsert import not_the_whole_source
@@ -74,7 +74,7 @@ class PublishedKeys:
         if owns_table and (is_new or self.source.snapshot.state.batch):
             return self._lacking(select(self.identity, self.in_table))
         if note is None:
-            return None
+            return self._left_by_another_dataset()
         feed = ChangeFeed.after(attempt.backend, self.source, note.manifest)
         if feed.seen and not feed.may_have_lost_keys(write.key):
             return None
@@ -102,6 +102,26 @@ class PublishedKeys:
             f"nothing tells which of them are its own, since {cause}; {fix} its own by hand, and run this "
             "stage alone once, with `--stage` and `--keep-progress`"
         )
+
+    def _left_by_another_dataset(self) -> Relation | None:
+        """Find the keys that would stay behind when a stage is given another dataset to publish."""
+        attempt, table, dataset = self.attempt, self.publish.object, self.source.snapshot.dataset
+        if attempt.consent.keep_progress or self.source.dataset_id in self.table.receipts:
+            return None
+        for former in former_publishers(attempt, self.table):
+            # One that this store does not have is another project's, and may still be published.
+            if not attempt.backend.ledger.head(former).state.has_data:
+                continue
+            unknown = self._lacking(select(self.identity, self.in_table))
+            may_delete = len(self.table.receipts) == 1 and self.publish.write.missing == "delete"
+            if (may_delete and attempt.consent.yes) or not (keys := count_rows(attempt.backend, unknown)):
+                return unknown
+            fix = "`--yes` to delete them, or " if may_delete else ""
+            raise TerminalError(
+                f"`{table}` was sent {former} before, and has {keys:,} keys that {dataset} lacks; empty "
+                f"it, or run this stage alone once, with `--stage` and {fix}`--keep-progress` to keep them"
+            )
+        return None
 
     def _lacking(self, published: exp.Query) -> Relation:
         write = self.publish.write

@@ -60,18 +60,25 @@ def refuse_rivals(attempt: Attempt) -> None:
             )
 
 
+def former_publishers(attempt: Attempt, table: TableState) -> list[str]:
+    """Name the datasets that a table has receipts of, and that no other stage here sends to it."""
+    others = {note.dataset or id_ for id_, each in table.receipts.items() if (note := note_of(each))}
+    if not others:
+        return []
+    sent = {name for each in attempt.definitions.rivals_of(attempt.stage) for name in each.inputs}
+    heads = (attempt.backend.ledger.head(name).state for name in sent)
+    return sorted(others - sent - {name for each in heads for name in each.former_names})
+
+
 def refuse_resending(attempt: Attempt, publish: Publish, source: Input, table: TableState) -> None:
     """Refuse a first delivery to a table that has the rows of a dataset which no stage sends any more."""
     write, state = publish.write, source.snapshot.state
     doubles = (write.mode == "append" and not state.batch) or (
         write.mode == "merge" and HISTORY_COLUMNS[0] in write.key
     )
-    others = {note.dataset or id_ for id_, each in table.receipts.items() if (note := note_of(each))}
-    if not (doubles and others) or attempt.consent.yes:
+    if not doubles or attempt.consent.yes:
         return
-    sent = {name for each in attempt.definitions.rivals_of(attempt.stage) for name in each.inputs}
-    heads = (attempt.backend.ledger.head(name).state for name in sent)
-    for orphan in sorted(others - sent - {name for each in heads for name in each.former_names}):
+    for orphan in former_publishers(attempt, table):
         dataset = source.snapshot.dataset
         fix = f"if it was renamed, run `patternops drop {dataset} --yes` and give its stage `was: {orphan}`"
         if attempt.definitions.has_stage(orphan):

@@ -165,3 +165,23 @@ def test_a_key_that_an_update_has_changed_leaves_the_table(database, project):
     send(project, (1, 1, "new"))
 
     assert table(database) == [(1, "new"), (2, "same")]
+
+
+@pytest.mark.parametrize(
+    ("option", "left"), [("--yes", [(2, "b")]), ("--keep-progress", [(1, "a"), (2, "b")])]
+)
+def test_another_dataset_does_not_leave_the_first_ones_keys_behind_unasked(database, project, option, left):
+    stages = """
+        s: {acquire: {object: a.csv}}
+        cleaned: {transform: from s where id > 1}
+        out: {publish: {dataset: %s, to: db, object: t, write: {mode: merge, key: id, missing: delete}}}
+        """
+    project.pipeline(stages % "s")
+    send(project, (1, 1, "a"), (2, 1, "b"))
+    project.pipeline(stages % "cleaned")
+
+    assert "was sent p.s before, and has 1 keys that p.cleaned lacks" in project.error("out")
+    project.cli("run", "p.yaml", "--stage", "out", option)
+    send(project, (2, 1, "b"), (3, 1, "c"))
+    send(project, (2, 1, "b"))
+    assert table(database) == left
